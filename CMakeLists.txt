@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(ranktest VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "GoogleTest for code that runs on several ranks")
+
+option(RANKTEST_BUILD_TESTS "Build ranktest's own tests" ${PROJECT_IS_TOP_LEVEL})
+option(RANKTEST_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(RANKTEST_WITH_TORCH "Build ranktest::ranktest, which needs libtorch" ON)
+option(RANKTEST_INSTALL "Add ranktest's install rules" ${PROJECT_IS_TOP_LEVEL})
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "ranktest runs on Linux only (WSL2 included).")
+endif()
+
+# The project uses no modules, and scanning for them would preprocess every file twice.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(GNUInstallDirs)
+include(harness/cmake/ranktestDependencies.cmake)
+include(harness/cmake/ranktestDiscoverTests.cmake)
+
+add_subdirectory(harness)
+
+if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
+  enable_testing()
+  if(RANKTEST_WITH_TORCH)
+    # c10d's headers take most of the time of any file that includes them.
+    file(CONFIGURE OUTPUT torch_header.cc CONTENT "")
+    add_library(ranktest_torch_header OBJECT "${CMAKE_CURRENT_BINARY_DIR}/torch_header.cc")
+    target_link_libraries(ranktest_torch_header PRIVATE ranktest::ranktest)
+    target_precompile_headers(ranktest_torch_header PRIVATE <ranktest/torch.h>)
+  endif()
+endif()
+if(RANKTEST_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(RANKTEST_BUILD_TESTS)
+  add_subdirectory(tests)
+  if(RANKTEST_WITH_TORCH)
+    add_subdirectory(benchmarks)
+  endif()
+endif()

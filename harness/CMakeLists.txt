@@ -1,0 +1,140 @@
+ranktest_find_core_dependencies()
+if(NOT TARGET nlohmann_json::nlohmann_json)
+  find_package(nlohmann_json 3.11 REQUIRED)
+endif()
+
+add_library(ranktest_core STATIC
+  check/call_checker.cc
+  check/call_matching.cc
+  check/deadlock.cc
+  check/group_ledger.cc
+  check/nccl_rules.cc
+  check/portability.cc
+  check/value_checker.cc
+  check/value_difference.cc
+  gtest/catalog.cc
+  gtest/ctest_support.cc
+  gtest/hook.cc
+  gtest/rank_run.cc
+  gtest/stand_in.cc
+  gtest/test_options.cc
+  launch/keeper.cc
+  launch/launcher.cc
+  launch/relay.cc
+  launch/role.cc
+  model/backend_choice.cc
+  model/byte_region.cc
+  model/call.cc
+  model/case_spec.cc
+  model/finding.cc
+  model/frame.cc
+  model/name_filter.cc
+  model/settings.cc
+  model/testimony.cc
+  model/text.cc
+  model/value_parsing.cc
+  model/verdict.cc
+  os/crash_handler.cc
+  os/descriptor.cc
+  os/instrumentation.cc
+  os/process.cc
+  os/program.cc
+  os/scratch_dir.cc
+  os/signals.cc
+  os/socket.cc
+  os/symbols.cc
+  os/threads.cc
+  os/unwind.cc
+  rank/call_log.cc
+  rank/context.cc
+  rank/last_words.cc
+  rank/life.cc
+  rank/uplink.cc
+  rank/value_writer.cc
+  report/call_table.cc
+  report/case_report.cc
+  report/fault_text.cc
+  report/places.cc
+  report/printable.cc
+  report/rerun.cc
+  report/stack_list.cc
+  report/trace.cc
+  supervisor/case_run.cc
+  supervisor/chronicle.cc
+  supervisor/rank_output.cc
+  supervisor/scheduler.cc
+  supervisor/supervisor.cc
+  supervisor/symbol_table.cc
+  wire/codec.cc
+  wire/framing.cc)
+add_library(ranktest::core ALIAS ranktest_core)
+set_target_properties(ranktest_core PROPERTIES EXPORT_NAME core POSITION_INDEPENDENT_CODE ON)
+target_compile_features(ranktest_core PUBLIC cxx_std_20)
+target_include_directories(ranktest_core
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
+  PRIVATE "${PROJECT_SOURCE_DIR}")
+target_link_libraries(ranktest_core
+  PUBLIC GTest::gtest
+  PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${RANKTEST_BOOST_LIBRARIES})
+# Header-only, so users of the installed package do not need it.
+target_include_directories(ranktest_core SYSTEM PRIVATE
+  "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
+# Linking is the whole set-up, so the entry must be kept although nothing calls it.
+target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
+set_source_files_properties(os/symbols.cc PROPERTIES
+  COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${CMAKE_ADDR2LINE}\"")
+if(NOT TARGET Boost::process)
+  set_source_files_properties(os/program.cc PROPERTIES
+    COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)
+endif()
+set(exported_targets ranktest_core)
+
+if(RANKTEST_WITH_TORCH)
+  ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/torch/gloo_declarations")
+  ranktest_detect_nccl(nccl_found)
+  option(RANKTEST_WITH_NCCL "Support backend=nccl, which needs a CUDA libtorch" ${nccl_found})
+  if(RANKTEST_WITH_NCCL)
+    ranktest_use_nccl()
+  endif()
+  add_library(ranktest_torch STATIC
+    torch/backend_adapter.cc
+    torch/emulated_stream.cc
+    torch/gpus.cc
+    torch/groups.cc
+    torch/nccl_emulation.cc
+    torch/numeric_names.cc
+    torch/recorded_work.cc
+    torch/recording_backend.cc
+    torch/request.cc
+    torch/stores.cc
+    torch/tensor_comparison.cc
+    torch/write_watch.cc)
+  add_library(ranktest::ranktest ALIAS ranktest_torch)
+  set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(ranktest_torch PUBLIC ranktest_core GTest::gmock ranktest::libtorch)
+  target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch")
+  target_precompile_headers(ranktest_torch PRIVATE <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
+  list(APPEND exported_targets ranktest_torch)
+endif()
+
+if(RANKTEST_INSTALL)
+  include(CMakePackageConfigHelpers)
+  set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/ranktest")
+  configure_package_config_file(cmake/ranktestConfig.cmake.in ranktestConfig.cmake
+    INSTALL_DESTINATION "${package_dir}")
+  write_basic_package_version_file(ranktestConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS ${exported_targets} EXPORT ranktestTargets)
+  install(EXPORT ranktestTargets NAMESPACE ranktest:: DESTINATION "${package_dir}")
+  install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
+  install(DIRECTORY torch/gloo_declarations DESTINATION "${package_dir}")
+  install(FILES
+    "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfig.cmake"
+    "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfigVersion.cmake"
+    cmake/ranktestAddTests.cmake
+    cmake/ranktestDependencies.cmake
+    cmake/ranktestDiscoverTests.cmake
+    DESTINATION "${package_dir}")
+  install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)
+endif()

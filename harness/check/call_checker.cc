@@ -1,0 +1,247 @@
+#include "harness/check/call_checker.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace ranktest::internal {
+
+CallChecker::CallChecker(int world_size, bool nccl_rules)
+    : nccl_rules_(nccl_rules), ranks_(static_cast<std::size_t>(world_size)) {
+  std::vector<int> all(ranks_.size());
+  std::iota(all.begin(), all.end(), 0);
+  GroupLedger& harness = ledgers_.try_emplace("", all).first->second;
+  for (const int rank : all) {
+    State(rank).groups[kHarnessGroup] = {&harness, ""};
+    State(rank).last.rank = rank;
+  }
+}
+
+std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
+  RankState& state = State(rank);
+  if (const auto* made = std::get_if<CallMade>(&event)) return Make(rank, made->call);
+  if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
+  if (const auto* completed = std::get_if<CallCompleted>(&event)) {
+    const auto open = state.open.find(completed->number);
+    if (open == state.open.end() || open->second.call->kind != CallKind::kRecvAnysource) return {};
+    GroupLedger& ledger = LedgerOf(open->second);
+    return Close(ledger, ledger.Resolve(open->second, completed->source));
+  }
+  const auto* crashed = std::get_if<Crashed>(&event);
+  if (const auto* joined = std::get_if<GroupJoined>(&event)) {
+    Join(rank, *joined);
+  } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
+    for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
+  } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
+    SetRest(state, state.finished, stuck->awaited);
+  } else if (std::holds_alternative<Resumed>(event)) {
+    SetRest(state, state.finished, std::nullopt);
+  } else if (std::holds_alternative<Finished>(event) || std::holds_alternative<Exited>(event) ||
+             (crashed != nullptr && crashed->fatal)) {
+    SetRest(state, true, std::nullopt);
+    finished_.insert(rank);
+  }
+  return {};
+}
+
+void CallChecker::SetRest(RankState& state, bool finished,
+                          std::optional<std::vector<std::uint64_t>> stuck) {
+  if (state.finished || state.stuck) --resting_;
+  state.finished = finished;
+  state.stuck = std::move(stuck);
+  if (state.finished || state.stuck) ++resting_;
+}
+
+void CallChecker::Join(int rank, const GroupJoined& joined) {
+  GroupLedger& ledger = ledgers_.try_emplace(joined.key, joined.members).first->second;
+  const RankSet members(joined.members.begin(), joined.members.end());
+  State(rank).groups[joined.group] = {
+      &ledger, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
+      nccl_rules_ && joined.on_gloo ? &portability_[joined.key] : nullptr};
+}
+
+GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
+  return *ranks_.at(static_cast<std::size_t>(recorded.rank)).groups.at(recorded.call->group).ledger;
+}
+
+std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
+  RankState& state = State(rank);
+  state.last = {rank, std::make_shared<const Call>(call), {state.last.before[1], state.last.call}};
+  if (call.group == kNoGroup) return {};
+  state.unsettled[call.number] = state.last;
+  return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
+                                         : std::vector<Recorded>();
+}
+
+std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
+  RankState& state = State(rank);
+  auto node = state.unsettled.extract(settled.number);
+  if (node.empty() || settled.refused) return {};
+  const Recorded& recorded = state.open.insert(std::move(node)).position->second;
+  GroupLedger& ledger = LedgerOf(recorded);
+  if (PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability) {
+    portability->Add(recorded, ledger.MemberOf(rank));
+  }
+  return Close(ledger, ledger.Add(recorded));
+}
+
+std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
+                                         std::vector<Recorded> completed) {
+  has_mismatch_ = has_mismatch_ || ledger.has_mismatch();
+  for (const Recorded& recorded : completed) State(recorded.rank).open.erase(recorded.call->number);
+  return completed;
+}
+
+bool CallChecker::Hopeless(const Recorded& recorded) const {
+  const RankSet needs = LedgerOf(recorded).Needs(recorded);
+  const auto gone = [this](int rank) { return finished_.contains(rank); };
+  if (recorded.call->kind != CallKind::kRecvAnysource) return std::ranges::any_of(needs, gone);
+  return !needs.empty() && std::ranges::all_of(needs, gone);
+}
+
+bool CallChecker::Doomed() const {
+  if (has_mismatch_) return true;
+  return !finished_.empty() && std::ranges::any_of(ranks_, [this](const RankState& state) {
+    return std::ranges::any_of(state.open,
+                               [this](const auto& open) { return Hopeless(open.second); });
+  });
+}
+
+bool CallChecker::AtRest() const {
+  return AllFinishedOrStuck() && std::ranges::all_of(ranks_, [this](const RankState& state) {
+           const auto blocked = [&](std::uint64_t number) {
+             const auto open = state.open.find(number);
+             if (open == state.open.end()) return false;
+             const GroupLedger& ledger = LedgerOf(open->second);
+             return ledger.has_mismatch() || !ledger.Needs(open->second).empty();
+           };
+           return state.finished || (state.stuck && !state.stuck->empty() &&
+                                     std::ranges::all_of(*state.stuck, blocked));
+         });
+}
+
+std::optional<Finding> CallChecker::Diagnose() {
+  for (int rank = 0; std::cmp_less(rank, ranks_.size()); ++rank) {
+    while (!State(rank).unsettled.empty())
+      Settle(rank, {State(rank).unsettled.begin()->first, false});
+  }
+  if (auto mismatch = FindMismatch()) return mismatch;
+  return FindDeadlock();
+}
+
+std::optional<Finding> CallChecker::FindMismatch() const {
+  // Of two mismatches, the first is the one that a rank in both met first.
+  const auto earlier = [](const Mismatch& a, const Mismatch& b) {
+    for (const Recorded& mine : a.calls) {
+      const auto theirs = std::ranges::find(b.calls, mine.rank, &Recorded::rank);
+      if (theirs != b.calls.end()) return mine.call->number < theirs->call->number;
+    }
+    return false;
+  };
+  std::optional<Mismatch> first;
+  for (const auto& [key, ledger] : ledgers_) {
+    auto mismatch = ledger.FirstMismatch();
+    if (mismatch && (!first || earlier(*mismatch, *first))) first = std::move(mismatch);
+  }
+  if (!first) return std::nullopt;
+
+  Finding finding;
+  finding.cause = Cause::kMismatch;
+  finding.ranks = first->disagreement.odd;
+  finding.text = first->disagreement.text;
+  std::ranges::sort(first->calls, {}, &Recorded::rank);
+  for (const Recorded& recorded : first->calls) {
+    finding.table.push_back(Column(recorded, ""));
+    finding.failures_before[recorded.rank] = recorded.call->failures_before;
+  }
+  return finding;
+}
+
+std::optional<Finding> CallChecker::FindDeadlock() const {
+  const bool at_rest = AtRest();
+  Finding finding;
+  std::vector<Wait> waits;
+  for (const RankState& state : ranks_) {
+    auto open =
+        std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
+    if (open == state.open.end() && at_rest && state.stuck) {
+      open = state.open.find(std::ranges::min(*state.stuck));
+    }
+    if (open == state.open.end()) {
+      finding.table.push_back(Column(state.last, state.finished ? "finished" : "running"));
+      continue;
+    }
+    const Recorded& recorded = open->second;
+    RankSet needs = LedgerOf(recorded).Needs(recorded);
+    if (!Hopeless(recorded))
+      std::erase_if(needs, [this](int rank) { return finished_.contains(rank); });
+    waits.push_back({recorded.rank, open->first, needs});
+    finding.table.push_back(Column(recorded, ""));
+  }
+  if (waits.empty()) return std::nullopt;
+
+  Deadlock deadlock = ExplainDeadlock(waits, finished_);
+  finding.cause = Cause::kDeadlock;
+  finding.ranks = std::move(deadlock.at_fault);
+  finding.text = std::move(deadlock.text);
+  finding.absence = true;
+  return finding;
+}
+
+std::vector<Finding> CallChecker::PortabilityFindings() const {
+  // For each rule, each rank's first call that breaks it.
+  std::map<const NcclRule*, std::map<int, Recorded>> first;
+  for (const auto& [key, portability] : portability_) {
+    for (const Breach& breach : portability.Breaches()) {
+      for (const Recorded& recorded : breach.calls) {
+        Recorded& kept = first[breach.rule].try_emplace(recorded.rank, recorded).first->second;
+        if (recorded.call->number < kept.call->number) kept = recorded;
+      }
+    }
+  }
+  std::vector<Finding> findings;
+  for (const auto& [rule, calls] : first) {
+    Finding& finding = findings.emplace_back();
+    finding.cause = Cause::kPortability;
+    for (const auto& [rank, recorded] : calls) {
+      finding.ranks.insert(rank);
+      finding.table.push_back(Column(recorded, ""));
+    }
+    finding.text = "the marked call of " + NameRanks(finding.ranks) +
+                   " works on Gloo, and would not on NCCL.\n" + std::string(rule->rule) + "\n" +
+                   std::string(rule->way_out) +
+                   " If the test is for Gloo alone, say Backends(\"gloo\").";
+  }
+  return findings;
+}
+
+std::vector<RankCalls> CallChecker::Table(
+    const std::map<int, std::vector<std::uint64_t>>& awaited) const {
+  if (std::ranges::none_of(ranks_, [](const RankState& s) { return s.last.call != nullptr; }))
+    return {};
+  std::vector<RankCalls> table;
+  for (const RankState& state : ranks_) {
+    const auto waiting = awaited.find(state.last.rank);
+    if (waiting == awaited.end() || waiting->second.empty()) {
+      table.push_back(Column(state.last, state.finished ? "finished" : "in no call"));
+      continue;
+    }
+    const auto open = state.open.find(std::ranges::min(waiting->second));
+    table.push_back(Column(open != state.open.end() ? open->second : state.last, ""));
+  }
+  return table;
+}
+
+RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state) const {
+  const auto& groups = ranks_.at(static_cast<std::size_t>(recorded.rank)).groups;
+  RankCalls column{recorded.rank, {}, state};
+  for (const auto& call :
+       {state.empty() ? recorded.before[0] : nullptr, recorded.before[1], recorded.call}) {
+    if (!call) continue;
+    const auto group = groups.find(call->group);
+    column.rows.push_back({*call, group == groups.end() ? "" : group->second.label});
+  }
+  return column;
+}
+
+}  // namespace ranktest::internal

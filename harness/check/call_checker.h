@@ -1,0 +1,91 @@
+// Follows the calls of all ranks of a case, and finds mismatches and deadlocks.
+//
+// It needs each rank's events in order, and nothing of the order between ranks. A deadlock is
+// proven, not timed. Suppose that each rank has finished or has said that it is stuck on calls that
+// lack a partner. The first rank to run again would need a new call from another, which would have
+// had to run first; so none ever does.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/check/deadlock.h"
+#include "harness/check/group_ledger.h"
+#include "harness/check/portability.h"
+#include "harness/model/event.h"
+#include "harness/model/finding.h"
+
+namespace ranktest::internal {
+
+class CallChecker {
+ public:
+  // `nccl_rules` says whether groups on Gloo are held to them.
+  CallChecker(int world_size, bool nccl_rules);
+
+  // Returns the calls that the event completes. Throws std::out_of_range for one that names a
+  // group that its rank is not in.
+  std::vector<Recorded> Apply(int rank, const Event& event);
+
+  // Whether calls disagree, or a call needs a rank that has finished. Other ranks may still run.
+  bool Doomed() const;
+  // Whether no rank can make progress any more.
+  bool AtRest() const;
+  // Whether every rank has finished or is stuck, be it on a call that is about to complete.
+  bool AllFinishedOrStuck() const { return resting_ == ranks_.size(); }
+
+  // The mismatch or else the deadlock, if there is one. It ends the checking, since it counts
+  // calls of which the backend has not yet said whether it takes them.
+  std::optional<Finding> Diagnose();
+
+  // After Diagnose(): one finding for each of NCCL's rules that was broken.
+  std::vector<Finding> PortabilityFindings() const;
+  // Null if the rank has made none.
+  const Call* LastCall(int rank) const {
+    return ranks_.at(static_cast<std::size_t>(rank)).last.call.get();
+  }
+
+  // Each rank's last calls, for a case that timed out. `awaited` is what ranks said they wait for.
+  std::vector<RankCalls> Table(const std::map<int, std::vector<std::uint64_t>>& awaited) const;
+
+ private:
+  struct Membership {
+    GroupLedger* ledger;
+    std::string label;
+    PortabilityChecker* portability = nullptr;
+  };
+  struct RankState {
+    std::map<int, Membership> groups;
+    Recorded last;
+    std::map<std::uint64_t, Recorded> unsettled;
+    std::map<std::uint64_t, Recorded> open;  // Settled, and still without their partners.
+    bool finished = false;
+    std::optional<std::vector<std::uint64_t>> stuck;
+  };
+
+  RankState& State(int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
+  GroupLedger& LedgerOf(const Recorded& recorded) const;
+  void SetRest(RankState& state, bool finished, std::optional<std::vector<std::uint64_t>> stuck);
+  void Join(int rank, const GroupJoined& joined);
+  std::vector<Recorded> Make(int rank, const Call& call);
+  std::vector<Recorded> Settle(int rank, const CallSettled& settled);
+  std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
+
+  bool Hopeless(const Recorded& recorded) const;
+  std::optional<Finding> FindMismatch() const;
+  std::optional<Finding> FindDeadlock() const;
+  // With `recorded` as the call in question, or if there is a `state`, as the last call made.
+  RankCalls Column(const Recorded& recorded, const std::string& state) const;
+
+  std::map<std::string, GroupLedger> ledgers_;
+  std::map<std::string, PortabilityChecker> portability_;
+  bool nccl_rules_;
+  std::vector<RankState> ranks_;
+  RankSet finished_;
+  std::size_t resting_ = 0;
+  bool has_mismatch_ = false;
+};
+
+}  // namespace ranktest::internal

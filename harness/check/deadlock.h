@@ -1,0 +1,26 @@
+// Explains a proven deadlock: who waits for whom, and whose fault it is.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "harness/model/text.h"
+
+namespace ranktest::internal {
+
+// A rank's earliest call that can never complete.
+struct Wait {
+  int rank = 0;
+  std::uint64_t call = 0;
+  RankSet needs;
+};
+
+struct Deadlock {
+  RankSet at_fault;
+  std::string text;
+};
+
+Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const RankSet& finished);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,80 @@
+// Pairs the calls of one group's members, and forgets each call once it has met its partners.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "harness/check/call_matching.h"
+
+namespace ranktest::internal {
+
+// A call, with the few that its rank made before it, for the report.
+struct Recorded {
+  int rank = 0;
+  std::shared_ptr<const Call> call;
+  std::array<std::shared_ptr<const Call>, 2> before;  // Oldest first; null where there was none.
+};
+
+struct Mismatch {
+  Disagreement disagreement;
+  std::vector<Recorded> calls;
+};
+
+class GroupLedger {
+ public:
+  explicit GroupLedger(std::vector<int> members);
+
+  // Takes each member's calls in the order in which it made them. Returns those that this one
+  // completes, itself included.
+  std::vector<Recorded> Add(const Recorded& recorded);
+  // A recvAnysource has received from member `source`.
+  std::vector<Recorded> Resolve(const Recorded& recorded, int source);
+
+  // Of a call that Add has not returned: the ranks that it still needs. It needs any one of them
+  // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
+  RankSet Needs(const Recorded& recorded) const;
+
+  bool has_mismatch() const { return has_mismatch_; }
+  // The earliest, also among calls that some members have yet to make.
+  std::optional<Mismatch> FirstMismatch() const;
+
+  int MemberOf(int rank) const { return member_of_rank_.at(rank); }
+
+ private:
+  // One collective: the nth call of each member.
+  struct Round {
+    std::vector<Recorded> calls;
+    std::size_t arrived = 0;
+    std::size_t first = 0;
+  };
+  using Route = std::tuple<int, int, int>;  // Destination, tag and source, as members.
+  using Inbox = std::pair<int, int>;        // Destination and tag.
+
+  std::vector<Recorded> AddCollective(const Recorded& recorded, std::size_t member);
+  std::vector<Recorded> AddTransfer(const Recorded& recorded, const Route& route);
+  std::vector<Party> Parties(const Round& round) const;
+  bool HasUnmatchedSend(const Inbox& inbox) const;
+
+  std::vector<int> members_;
+  std::map<int, int> member_of_rank_;
+  bool has_mismatch_ = false;
+
+  std::deque<Round> rounds_;
+  std::vector<std::size_t> made_;  // By each member, counting forgotten rounds.
+  std::size_t forgotten_ = 0;
+
+  std::map<Route, std::deque<Recorded>> unmatched_;  // On one route, all sends or all receives.
+  std::map<Inbox, int> open_wildcards_;
+  // Where several receives were open beside a wildcard, nobody knows which got which message.
+  std::set<Inbox> tangled_;
+  std::optional<Mismatch> transfer_mismatch_;
+};
+
+}  // namespace ranktest::internal

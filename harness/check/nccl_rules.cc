@@ -1,0 +1,118 @@
+#include "harness/check/nccl_rules.h"
+
+#include <algorithm>
+#include <array>
+
+namespace ranktest::internal {
+namespace {
+
+using enum CallKind;
+
+template <typename Predicate>
+bool AnyTensor(const Call& call, Predicate holds) {
+  return std::ranges::any_of(call.inputs, holds) || std::ranges::any_of(call.outputs, holds);
+}
+
+bool IsOneOf(CallKind kind, std::initializer_list<CallKind> kinds) {
+  return std::ranges::find(kinds, kind) != kinds.end();
+}
+
+bool HasSeveralTensors(const Call& call, int /*rank*/) {
+  if (IsOneOf(call.kind, {kReduceScatter, kScatter})) return call.outputs.size() > 1;
+  return IsOneOf(call.kind, {kAllreduce, kBroadcast, kReduce, kAllgather, kGather}) &&
+         call.inputs.size() > 1;
+}
+
+bool HasUnknownDtype(const Call& call, int /*rank*/) {
+  constexpr auto kUnknown = std::to_array<std::string_view>(
+      {"int16", "uint16", "uint32", "uint64", "float8_e8m0fnu", "float4_e2m1fn_x2"});
+  return AnyTensor(call, [&](const TensorInfo& t) {
+    return std::ranges::find(kUnknown, t.dtype) != kUnknown.end();
+  });
+}
+
+bool HasComplex(const Call& call, int /*rank*/) {
+  return !IsOneOf(call.kind, {kAllreduce, kReduce, kBroadcast}) &&
+         AnyTensor(call, [](const TensorInfo& t) { return t.dtype.starts_with("complex"); });
+}
+
+bool HasOddLayout(const Call& call, int /*rank*/) {
+  const auto has_gaps = [](const TensorInfo& t) { return t.layout.starts_with(kStridedLayout); };
+  const auto odd = [&](const TensorInfo& t) {
+    return has_gaps(t) || t.layout.starts_with(kPermutedLayout);
+  };
+  // NCCL copies the lists of these two.
+  if (call.kind == kAllgather) return std::ranges::any_of(call.inputs, odd);
+  if (call.kind == kReduceScatter) return std::ranges::any_of(call.outputs, odd);
+  if (IsOneOf(call.kind, {kAllreduceCoalesced, kSend, kRecv, kScatter}))
+    return AnyTensor(call, has_gaps);
+  return AnyTensor(call, odd);
+}
+
+// "libtorch" is its class ProcessGroupNCCL. The 2.14.1 headers were read as released, and the
+// bodies in a fork whose declarations match them.
+constexpr auto kRules = std::to_array<NcclRule>({
+    {"missing-call",
+     "NCCL has no recvAnysource, allgather_coalesced, allreduce_sparse or monitoredBarrier.",
+     "Use recv from a known rank, all_gather_single_coalesced, a dense allreduce or barrier.",
+     "libtorch 2.14: each of these methods throws",
+     [](const Call& c, int) {
+       return IsOneOf(c.kind,
+                      {kRecvAnysource, kAllgatherCoalesced, kAllreduceSparse, kMonitoredBarrier});
+     }},
+    {"sparse", "NCCL takes no sparse tensors.", "Pass tensor.to_dense().",
+     "libtorch 2.14: check_gpu_single_tensor",
+     [](const Call& c, int) {
+       return AnyTensor(c, [](const TensorInfo& t) { return t.layout == kSparseLayout; });
+     }},
+    {"several-tensors", "NCCL takes one tensor per call.",
+     "Make a call for each, or use the _coalesced form.",
+     "libtorch 2.14: the first check of each collective", HasSeveralTensors},
+    {"bitwise", "NCCL has no BAND, BOR or BXOR.",
+     "Use MIN and MAX on flags of 0 and 1, or allgather and reduce locally.",
+     "libtorch 2.14: getNcclReduceOp",
+     [](const Call& c, int) {
+       return c.reduce_op == "BAND" || c.reduce_op == "BOR" || c.reduce_op == "BXOR";
+     }},
+    {"dtype", "NCCL has no int16, uint16, uint32, uint64, float8_e8m0fnu or float4.",
+     "Convert to int32 or int64, or pass tensor.view(at::kByte) if the call only moves data.",
+     "libtorch 2.14.1: ncclDataType in NCCLUtils.hpp", HasUnknownDtype},
+    {"complex", "NCCL takes complex tensors only in allreduce, reduce and broadcast.",
+     "Pass at::view_as_real(tensor).",
+     "libtorch 2.14: ncclDataType, and the methods that call view_as_real", HasComplex},
+    {"layout", "NCCL needs a contiguous or channels_last tensor here.", "Pass tensor.contiguous().",
+     "libtorch 2.14: check_gpu_single_tensor", HasOddLayout},
+    {"self", "On NCCL a rank can send to itself only within a batch.",
+     "Put the send and the recv between startCoalescing() and endCoalescing().",
+     "NCCL 2: ncclInvalidUsage for a lone send to self",
+     [](const Call& c, int rank) {
+       return IsPointToPoint(c.kind) && c.peer == rank && !c.batched;
+     }},
+    {"tags", "NCCL ignores tags: between two ranks, the nth send goes to the nth recv.",
+     "Post the receives in the order of the sends.", "libtorch 2.14: send and recv drop the tag",
+     nullptr},
+    {"crossing",
+     "On NCCL, sends and receives between two ranks run one after the other, so the two wait for "
+     "each other.",
+     "Put them between startCoalescing() and endCoalescing(), or let one rank receive first.",
+     "libtorch 2.14: pointToPoint uses one stream per pair", nullptr},
+    {"first-contact",
+     "On NCCL, the first send or recv between two ranks blocks until the peer posts its own, and "
+     "these form a cycle.",
+     "Put them between startCoalescing() and endCoalescing(), or let every other rank receive "
+     "first.",
+     "libtorch 2.14: pointToPoint calls initNCCLComm for a new pair", nullptr},
+    {"half-batched", "On NCCL, a send or recv within a batch cannot meet one outside a batch.",
+     "Batch both, or neither.", "libtorch 2.14: pointToPoint gives the two different communicators",
+     nullptr},
+});
+
+}  // namespace
+
+std::span<const NcclRule> NcclRules() { return kRules; }
+
+const NcclRule& NcclRuleNamed(std::string_view name) {
+  return *std::ranges::find(kRules, name, &NcclRule::name);
+}
+
+}  // namespace ranktest::internal

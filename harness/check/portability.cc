@@ -1,0 +1,98 @@
+#include "harness/check/portability.h"
+
+#include <algorithm>
+
+namespace ranktest::internal {
+
+void PortabilityChecker::Add(const Recorded& recorded, int member) {
+  const Call& call = *recorded.call;
+  const auto broken = std::ranges::find_if(NcclRules(), [&](const NcclRule& rule) {
+    return rule.broken_by != nullptr && rule.broken_by(call, member);
+  });
+  if (broken != NcclRules().end()) Note(*broken, {recorded});
+  // Nobody knows how NCCL would pair the rest, and the wildcard is reported anyway.
+  has_wildcard_ = has_wildcard_ || call.kind == CallKind::kRecvAnysource;
+  if (IsPointToPoint(call.kind) && call.peer != member && !has_wildcard_)
+    AddTransfer(recorded, member);
+}
+
+void PortabilityChecker::Note(const NcclRule& rule, std::vector<Recorded> calls) {
+  constexpr std::size_t kMostKept = 64;
+  std::vector<Breach>& kept = breaches_[{&rule, calls.front().rank}];
+  if (kept.size() < kMostKept) kept.push_back({&rule, std::move(calls)});
+}
+
+void PortabilityChecker::Withdraw(int rank, std::uint64_t number) {
+  const auto is_it = [&](const Recorded& r) { return r.rank == rank && r.call->number == number; };
+  for (auto& [key, kept] : breaches_) {
+    std::erase_if(kept,
+                  [&](const Breach& breach) { return std::ranges::any_of(breach.calls, is_it); });
+  }
+}
+
+void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
+  const Call& call = *recorded.call;
+  const Transfer mine{recorded, call.batched ? 0 : turns_[{member, call.peer}]++};
+  if (!call.batched && mine.turn == 0)
+    contacts_[{member, call.thread}].push_back({recorded, call.peer});
+
+  const bool sends = call.kind == CallKind::kSend;
+  std::deque<Transfer>& queue =
+      unpaired_[sends ? Pair(member, call.peer) : Pair(call.peer, member)];
+  if (queue.empty() || queue.front().recorded.call->kind == call.kind) {
+    queue.push_back(mine);
+    return;
+  }
+  const Transfer theirs = queue.front();
+  queue.pop_front();
+  const Call& other = *theirs.recorded.call;
+  const std::vector<Recorded> pair =
+      sends ? std::vector{recorded, theirs.recorded} : std::vector{theirs.recorded, recorded};
+  if (call.tag != other.tag) {
+    Note(NcclRuleNamed("tags"), pair);
+  } else if (call.batched != other.batched) {
+    Note(NcclRuleNamed("half-batched"), pair);
+  } else if (mine.turn != theirs.turn) {
+    Note(NcclRuleNamed("crossing"), pair);
+  }
+}
+
+// Plays the first contacts through: two ranks get past theirs when each has come to the other.
+std::vector<Recorded> PortabilityChecker::BlockedFirstContacts() const {
+  auto queues = contacts_;
+  for (bool progress = true; progress;) {
+    progress = false;
+    std::map<Pair, std::deque<Contact>*> waiting;
+    for (auto& [thread, queue] : queues) {
+      if (queue.empty()) continue;
+      const Pair way{thread.first, queue.front().peer};
+      const auto other = waiting.find({way.second, way.first});
+      // A peer that never came is a deadlock, or has used a batch: both are reported as such.
+      if (other == waiting.end() && turns_.contains({way.second, way.first})) {
+        waiting[way] = &queue;
+        continue;
+      }
+      if (other != waiting.end()) other->second->pop_front();
+      queue.pop_front();
+      progress = true;
+    }
+  }
+  std::vector<Recorded> blocked;
+  for (const auto& [thread, queue] : queues) {
+    if (!queue.empty()) blocked.push_back(queue.front().recorded);
+  }
+  return blocked;
+}
+
+std::vector<Breach> PortabilityChecker::Breaches() const {
+  std::vector<Breach> all;
+  for (const auto& [key, kept] : breaches_) {
+    if (!kept.empty() && !(has_wildcard_ && key.first->broken_by == nullptr))
+      all.push_back(kept.front());
+  }
+  std::vector<Recorded> blocked = has_wildcard_ ? std::vector<Recorded>() : BlockedFirstContacts();
+  if (!blocked.empty()) all.push_back({&NcclRuleNamed("first-contact"), std::move(blocked)});
+  return all;
+}
+
+}  // namespace ranktest::internal

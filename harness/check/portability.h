@@ -1,0 +1,53 @@
+// Holds the calls of one group on Gloo to NCCL's rules.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "harness/check/group_ledger.h"
+#include "harness/check/nccl_rules.h"
+
+namespace ranktest::internal {
+
+struct Breach {
+  const NcclRule* rule;
+  std::vector<Recorded> calls;
+};
+
+class PortabilityChecker {
+ public:
+  // Takes each member's calls in order. `member` is the caller's rank within the group.
+  void Add(const Recorded& recorded, int member);
+  // Gloo failed the call too, so a test that goes on has expected that.
+  void Withdraw(int rank, std::uint64_t number);
+
+  std::vector<Breach> Breaches() const;
+
+ private:
+  using Pair = std::pair<int, int>;
+  struct Transfer {
+    Recorded recorded;
+    std::uint64_t turn;  // Among its rank's unbatched calls with that peer, in either direction.
+  };
+  struct Contact {
+    Recorded recorded;
+    int peer;
+  };
+
+  void Note(const NcclRule& rule, std::vector<Recorded> calls);
+  void AddTransfer(const Recorded& recorded, int member);
+  std::vector<Recorded> BlockedFirstContacts() const;
+
+  // Bounded for each rule and rank; more than one, since some may be withdrawn.
+  std::map<std::pair<const NcclRule*, int>, std::vector<Breach>> breaches_;
+  std::map<Pair, std::deque<Transfer>> unpaired_;  // By source and destination.
+  std::map<Pair, std::uint64_t> turns_;            // By member and peer.
+  std::map<Pair, std::deque<Contact>> contacts_;   // By member and thread.
+  bool has_wildcard_ = false;
+};
+
+}  // namespace ranktest::internal

@@ -1,0 +1,51 @@
+// The distributed tests of this program, and the cases that they become.
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <ranktest/detail/registration.h>
+
+#include "harness/model/case_spec.h"
+
+namespace ranktest::detail {
+
+struct Case {
+  internal::CaseSpec spec;  // Without the name and the parameter, which GoogleTest completes.
+  std::vector<std::string> labels;
+};
+
+}  // namespace ranktest::detail
+
+namespace ranktest::internal {
+
+class Catalog {
+ public:
+  void Define(detail::Definition definition) { definitions_.push_back(std::move(definition)); }
+
+  // Registers each test with GoogleTest once per world size. Throws UsageError for a bad option.
+  void RegisterCases(const Settings& settings);
+
+  // Null for a plain test.
+  const detail::Case* Find(const testing::TestInfo& test) const;
+  // A pattern of `filter` that is the name of a test without its size, or nothing.
+  std::string NamedWithoutSize(std::string filter) const;
+  const std::set<int>& world_sizes() const { return world_sizes_; }
+
+ private:
+  std::vector<detail::Definition> definitions_;
+  std::deque<detail::Case> cases_;
+  std::map<std::string, const detail::Case*> by_name_;  // "Suite.Name/ws2".
+  std::set<int> world_sizes_;
+};
+
+std::string FullName(const testing::TestInfo& test);
+
+// All tests that the filter and the shard select, disabled ones included, in the order of the run.
+std::vector<const testing::TestInfo*> SelectedTests();
+
+}  // namespace ranktest::internal

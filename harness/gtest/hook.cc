@@ -1,0 +1,264 @@
+// Where ranktest enters a program that makes no call to it. There are three moments:
+//
+//  1. Before static initialisation, when a spawned process learns its role.
+//  2. Inside InitGoogleTest(), after the flags are parsed and before tests are filtered.
+//  3. At the start of RUN_ALL_TESTS(), when main() has done its set-up and no test has run.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+#include <optional>
+
+#include "harness/gtest/catalog.h"
+#include "harness/gtest/ctest_support.h"
+#include "harness/gtest/flags.h"
+#include "harness/gtest/rank_run.h"
+#include "harness/gtest/stand_in.h"
+#include "harness/launch/keeper.h"
+#include "harness/launch/role.h"
+#include "harness/model/name_filter.h"
+#include "harness/os/process.h"
+#include "harness/os/signals.h"
+#include "harness/os/threads.h"
+#include "harness/rank/context.h"
+#include "harness/rank/runtime.h"
+
+namespace ranktest::internal {
+namespace {
+
+std::string CurrentDir() {
+  std::error_code error;
+  return std::filesystem::current_path(error);
+}
+
+[[noreturn]] void EndProgram(int status) {
+  FlushStreams();
+  _exit(status);
+}
+
+[[noreturn]] void RefuseToRun(const UsageError& error) {
+  std::cerr << "ranktest: " << error.what() << "\n--ranktest_help lists the flags.\n";
+  EndProgram(2);
+}
+
+// A rank dies with its keeper, and has a process group of its own.
+void SetRankApart() {
+  SignalOnParentDeath(SIGKILL);
+  LeaveProcessGroup();
+  UnblockAllSignals();
+}
+
+class Program {
+ public:
+  // Never destroyed: GoogleTest's factories point into it.
+  static Program& Get() {
+    static auto* const program = new Program;
+    return *program;
+  }
+
+  Catalog& catalog() { return catalog_; }
+
+  void OnLoad(std::vector<std::string> arguments) {
+    surroundings_.arguments = std::move(arguments);
+    surroundings_.start_dir = CurrentDir();
+    const Role role = TakeRole();
+    if (role == Role::kKeeper) RunKeeper(TakeStandardInput(), LaunchKind::kSpawn);
+    if (role == Role::kRank) {
+      SetRankApart();
+      spawned_channel_ = TakeStandardInput();
+    }
+  }
+
+  void OnInit() {
+    RefuseThreadsafeDeathTest();
+    // main() may have given GoogleTest more arguments than the program got, or fewer.
+    std::vector<std::string> arguments = surroundings_.arguments;
+    for (const std::string& argument : testing::internal::GetArgvs()) arguments.push_back(argument);
+    settings_ = ReadSettings(arguments, CurrentEnvironment());
+    if (settings_.help) {
+      std::cout << HelpText();
+      EndProgram(EXIT_SUCCESS);
+    }
+    if (settings_.backend == BackendKind::kNccl &&
+        (InstalledRuntime() == nullptr || !InstalledRuntime()->HasNccl())) {
+      throw UsageError(
+          "backend=nccl needs a ranktest that was built with NCCL, and this program's was not. "
+          "Link "
+          "ranktest::ranktest, built against a CUDA libtorch with -DRANKTEST_WITH_NCCL=ON.");
+    }
+    if (settings_.require_gpus && settings_.backend == BackendKind::kGloo) {
+      throw UsageError(
+          "require_gpus needs --ranktest_backend=nccl or auto; on gloo no case uses a GPU.");
+    }
+    catalog_.RegisterCases(settings_);
+    if (!GTEST_FLAG_GET(internal_run_death_test).empty()) return;
+    if (spawned_channel_ || !settings_.ctest_manifest.empty()) {
+      GTEST_FLAG_SET(output, "");
+      GTEST_FLAG_SET(stream_result_to, "");
+    }
+    if (spawned_channel_) return;
+    unsetenv(kInRankVariable);
+    if (settings_.ctest_case) {
+      // Discovery has chosen this shard's tests already.
+      DisableSharding();
+      if (!GTEST_FLAG_GET(list_tests)) GuardExitStatus();
+    }
+    given_filter_ = GTEST_FLAG_GET(filter);
+    GTEST_FLAG_SET(filter, Widened(given_filter_));
+  }
+
+  void OnStart() {
+    if (spawned_channel_) RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
+    RestoreFilter();
+    if (!settings_.ctest_manifest.empty()) {
+      WriteManifest(catalog_, settings_.ctest_manifest);
+      EndProgram(EXIT_SUCCESS);
+    }
+    const auto runs_on_ranks = [&](const auto* test) {
+      return test->should_run() && catalog_.Find(*test) != nullptr;
+    };
+    if (std::ranges::any_of(SelectedTests(), runs_on_ranks)) StartSupervisor();
+  }
+
+  // GoogleTest looks at the filter once more, to warn if it matches nothing.
+  void OnLastIteration() { GTEST_FLAG_SET(filter, Widened(GTEST_FLAG_GET(filter))); }
+
+  void OnEnd(const testing::UnitTest& unit) {
+    supervisor_.reset();
+    NoteEndOfRun(unit);
+  }
+
+  testing::Test* CreateTest(const detail::Case& which, testing::internal::TestFactoryBase& real) {
+    if (RankContext::Find() != nullptr) return CreateTestOnRank(real);
+    if (!supervisor_)
+      throw std::logic_error("ranktest's event listener has been removed or silenced.");
+    return CreateStandIn(*supervisor_, which.spec);
+  }
+
+ private:
+  std::string Widened(const std::string& filter) const {
+    return WidenFilter(filter, catalog_.world_sizes());
+  }
+
+  // The tests have been chosen. What GoogleTest prints as the filter should be the user's.
+  void RestoreFilter() {
+    const std::string filter = GTEST_FLAG_GET(filter);
+    if (filter == Widened(given_filter_)) {
+      GTEST_FLAG_SET(filter, given_filter_);
+    } else if (const std::string missed = catalog_.NamedWithoutSize(filter); !missed.empty()) {
+      throw UsageError("main() sets the filter after InitGoogleTest(), too late for " + missed +
+                       " to cover its sizes. Set it before, or write " + missed + "/ws*.");
+    }
+  }
+
+  void StartSupervisor() {
+    PrepareFolders(settings_, surroundings_.start_dir);
+    if (settings_.launch == LaunchKind::kFork && ThreadIds().size() > 1) {
+      settings_.launch = LaunchKind::kSpawn;
+      std::cout
+          << "ranktest: this program has threads before its first test, so forking is unsafe. "
+             "Ranks are spawned instead, which is slower.\n";
+    }
+    surroundings_.environment = CurrentEnvironment();
+    surroundings_.working_dir = CurrentDir();
+    StoreServer store_server;
+    if (Runtime* const runtime = InstalledRuntime())
+      store_server = std::bind_front(&Runtime::ServeStore, runtime);
+    supervisor_.emplace(settings_, surroundings_, std::move(store_server));
+    if (Descriptor channel = supervisor_->launcher().ForkTemplate()) {
+      SetRankApart();
+      RunRank(std::move(channel), LaunchKind::kFork);
+    }
+  }
+
+  Catalog catalog_;
+  Settings settings_;
+  Surroundings surroundings_;
+  std::string given_filter_;
+  Descriptor spawned_channel_;
+  std::optional<Supervisor> supervisor_;
+};
+
+class ProgramListener : public testing::EmptyTestEventListener {
+  void OnTestProgramStart(const testing::UnitTest& /*unit*/) override {
+    try {
+      Program::Get().OnStart();
+    } catch (const UsageError& error) {
+      RefuseToRun(error);
+    }
+  }
+  void OnTestIterationEnd(const testing::UnitTest& /*unit*/, int iteration) override {
+    if (iteration + 1 == GTEST_FLAG_GET(repeat)) Program::Get().OnLastIteration();
+  }
+  void OnTestProgramEnd(const testing::UnitTest& unit) override { Program::Get().OnEnd(unit); }
+};
+
+// A parameterised suite with no parameters, whose generator GoogleTest calls at the right moment.
+class InitHook : public testing::TestWithParam<int> {
+ public:
+  // It must be the first such suite, since it adds tests to the others.
+  static void Install() {
+    namespace gtest = testing::internal;
+    constexpr const char* kName = "RanktestInitHook";
+    auto* const suite = testing::UnitTest::GetInstance()
+                            ->parameterized_test_registry()
+                            .GetTestSuitePatternHolder<InitHook>(kName, {__FILE__, __LINE__});
+    suite->AddTestPattern(kName, "Unused", new gtest::TestMetaFactory<InitHook>,
+                          {__FILE__, __LINE__});
+    suite->AddTestSuiteInstantiation("", Generate, gtest::DefaultParamName<int>, __FILE__,
+                                     __LINE__);
+    const gtest::MarkAsIgnored may_be_empty(kName);
+  }
+
+ private:
+  static testing::internal::ParamGenerator<int> Generate() {
+    try {
+      Program::Get().OnInit();
+    } catch (const UsageError& error) {
+      RefuseToRun(error);
+    }
+    return testing::ValuesIn(std::vector<int>());
+  }
+
+  void TestBody() override {}
+};
+
+class Factory : public testing::internal::TestFactoryBase {
+ public:
+  Factory(const detail::Case& which, TestFactoryBase* real) : case_(which), real_(real) {}
+  testing::Test* CreateTest() override { return Program::Get().CreateTest(case_, *real_); }
+
+ private:
+  const detail::Case& case_;
+  std::unique_ptr<TestFactoryBase> real_;
+};
+
+}  // namespace
+
+// The CMake target names this symbol to the linker, so that it is there even in a program with
+// plain tests only. glibc passes constructors the arguments of main().
+extern "C" [[gnu::constructor(101)]] void RanktestLoadCore(int argc, char** argv) {
+  const std::ios_base::Init streams;
+  Program::Get().OnLoad({argv, argv + argc});
+  InitHook::Install();
+  testing::UnitTest::GetInstance()->listeners().Append(new ProgramListener);
+}
+
+}  // namespace ranktest::internal
+
+namespace ranktest::detail {
+
+void Define(Definition definition) {
+  internal::Program::Get().catalog().Define(std::move(definition));
+}
+
+testing::internal::TestFactoryBase* WrapFactory(const Case& which,
+                                                testing::internal::TestFactoryBase* real) {
+  return new internal::Factory(which, real);
+}
+
+}  // namespace ranktest::detail

@@ -1,0 +1,143 @@
+#include "harness/gtest/rank_run.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <iostream>
+#include <new>
+
+#include "harness/gtest/catalog.h"
+#include "harness/gtest/flags.h"
+#include "harness/model/limits.h"
+#include "harness/model/name_filter.h"
+#include "harness/os/process.h"
+#include "harness/os/unwind.h"
+#include "harness/rank/life.h"
+
+namespace ranktest::internal {
+namespace {
+
+RankLife* life = nullptr;
+
+class RankListener : public testing::EmptyTestEventListener {
+ private:
+  static RankContext& rank() { return life->context(); }
+
+  void OnEnvironmentsSetUpStart(const testing::UnitTest& /*unit*/) override {
+    rank().EnterPhase(Phase::kEnvironmentSetUp);
+  }
+  void OnTestSuiteStart(const testing::TestSuite& /*suite*/) override {
+    rank().EnterPhase(Phase::kSuiteSetUp);
+  }
+
+  void OnTestPartResult(const testing::TestPartResult& result) override {
+    const std::string file = result.file_name() != nullptr ? result.file_name() : "";
+    if (result.skipped()) {
+      rank().Report(Skipped{file, result.line_number(), result.message()});
+    } else if (result.failed()) {
+      rank().Report(Failed{file, result.line_number(), WithoutTorchFrames(result.message()),
+                           result.fatally_failed()});
+    }
+  }
+
+  // Properties have no event of their own.
+  void OnTestEnd(const testing::TestInfo& test) override {
+    life->Leave();
+    for (int i = 0; i < test.result()->test_property_count(); ++i) {
+      const testing::TestProperty& property = test.result()->GetTestProperty(i);
+      rank().uplink().SendLater(
+          PropertyRecorded{property.key(), CutMiddle(property.value(), kMaxMessageBytes)});
+    }
+    rank().EnterPhase(Phase::kSuiteTearDown);
+  }
+
+  void OnEnvironmentsTearDownStart(const testing::UnitTest& /*unit*/) override {
+    rank().EnterPhase(Phase::kEnvironmentTearDown);
+  }
+};
+
+// The user's listeners, the console printer and the XML writer belong to the supervisor.
+// GoogleTest has no way to list them, so an empty list is built over the old one, which the outer
+// run is still walking and which therefore must not be destroyed.
+void ReplaceListeners() {
+  testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
+  // Keeps the old list reachable for LeakSanitizer.
+  [[gnu::used]] static std::array<void*, sizeof listeners / sizeof(void*)> old;
+  std::memcpy(static_cast<void*>(old.data()), static_cast<const void*>(&listeners),
+              sizeof listeners);
+  (new (&listeners) testing::TestEventListeners)->Append(new RankListener);
+}
+
+void SelectOnly(const CaseSpec& spec) {
+  DisableSharding();
+  GTEST_FLAG_SET(filter, FilterFor(spec.name));
+  GTEST_FLAG_SET(also_run_disabled_tests, true);
+  GTEST_FLAG_SET(repeat, 1);
+  GTEST_FLAG_SET(shuffle, false);
+  GTEST_FLAG_SET(random_seed, spec.gtest_seed);
+  GTEST_FLAG_SET(output, "");
+  GTEST_FLAG_SET(break_on_failure, false);
+  GTEST_FLAG_SET(throw_on_failure, false);
+}
+
+// A spawned rank has run the parameter generators again. Addresses, and the bytes of an object
+// with no printer, may differ without meaning anything.
+void CheckParameter(RankContext& rank) {
+  const char* const own = testing::UnitTest::GetInstance()->current_test_info()->value_param();
+  const std::string& expected = rank.spec().parameter;
+  if (own == nullptr || own == expected || Contains(expected, "0x") ||
+      Contains(expected, "-byte object <"))
+    return;
+  rank.uplink().Send(SetupFailed{
+      "its parameter is " + CutMiddle(own, 200) + ", and the supervisor's is " +
+      CutMiddle(expected, 200) +
+      ". Spawned ranks run the generator again, so it must give the same values each time."});
+  life->Finish();
+}
+
+}  // namespace
+
+void RunRank(Descriptor channel, LaunchKind launch) noexcept {
+  MarkStackBottom(__builtin_frame_address(0));
+  life = new RankLife(std::move(channel), launch);
+  RankContext& rank = life->context();
+  ReplaceListeners();
+  SelectOnly(rank.spec());
+  if (RUN_ALL_TESTS() != 0 && rank.failures() == 0) {
+    rank.Report(Failed{"", 0, "GoogleTest failed on this rank before the test began.", true});
+  }
+  life->Finish();
+}
+
+testing::Test* CreateTestOnRank(testing::internal::TestFactoryBase& factory) {
+  RankContext& rank = life->context();
+  CheckParameter(rank);
+  life->Join();
+  rank.EnterPhase(Phase::kConstructor);
+  testing::Test* const test = factory.CreateTest();
+  rank.EnterPhase(Phase::kSetUp);
+  return test;
+}
+
+void RefuseThreadsafeDeathTest() {
+  const std::string flag = GTEST_FLAG_GET(internal_run_death_test);
+  if (flag.empty() || std::getenv(kInRankVariable) == nullptr) return;
+  std::cerr << "ranktest: a death test of the \"threadsafe\" style cannot run on a rank, since it "
+               "would run the test "
+               "again without the other ranks. Use GTEST_FLAG_SET(death_test_style, \"fast\").\n";
+  // The flag ends with a descriptor. "L" on it tells the parent that the statement did not die,
+  // which fails the assertion whatever status it expects.
+  const int status_pipe = std::stoi(flag.substr(flag.rfind('|') + 1));
+  _exit(write(status_pipe, "L", 1) == 1 ? EXIT_FAILURE : 2);
+}
+
+}  // namespace ranktest::internal
+
+namespace ranktest::detail {
+
+void EnterBody() { internal::life->context().EnterPhase(internal::Phase::kBody); }
+void EnterTearDown() { internal::life->context().EnterPhase(internal::Phase::kTearDown); }
+void EnterDestructor() { internal::life->context().EnterPhase(internal::Phase::kDestructor); }
+
+}  // namespace ranktest::detail

@@ -1,0 +1,208 @@
+#include "harness/launch/relay.h"
+
+#include <algorithm>
+#include <csignal>
+#include <deque>
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/signal_set.hpp>
+
+#include "harness/os/process.h"
+#include "harness/os/signals.h"
+#include "harness/wire/codec.h"
+
+namespace ranktest::internal {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+using Stream = asio::posix::stream_descriptor;
+
+constexpr std::size_t kChunk = std::size_t{64} << 10;
+
+class Relay {
+ public:
+  Relay(const Descriptor& supervisor, FrameReader& commands, std::vector<RankProcess> ranks)
+      : supervisor_(io_, supervisor.get()), commands_(commands), living_(ranks.size()) {
+    for (RankProcess& process : ranks) {
+      const int number = static_cast<int>(ranks_.size());
+      ranks_.push_back({number,
+                        process.pid,
+                        Stream(io_, process.channel.Release()),
+                        Stream(io_, process.output.Release()),
+                        {}});
+    }
+  }
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  ~Relay() { supervisor_.release(); }
+
+  bool Run() {
+    const SavedSignalAction saved_term(SIGTERM);
+    const SavedSignalAction saved_int(SIGINT);
+    const SavedSignalAction saved_hup(SIGHUP);
+    asio::signal_set signals(io_, SIGCHLD, SIGTERM, SIGINT);
+    signals.add(SIGHUP);
+    WatchSignals(signals);
+    Watch(supervisor_, [this](std::string_view bytes) { OnCommands(bytes); });
+    for (Rank& rank : ranks_) {
+      Watch(rank.channel, [this, &rank](std::string_view bytes) { OnEvents(rank, bytes); });
+      Watch(rank.output, [this, &rank](std::string_view bytes) { OnOutput(rank, bytes); });
+    }
+    OnCommands({});
+    {
+      const SignalsUnblocked unblocked;
+      while (living_ > 0 && !abandoned_) {
+        io_.run_one();
+        io_.poll();
+        Flush();
+      }
+    }
+    KillDescendants();
+    return !abandoned_;
+  }
+
+ private:
+  struct Rank {
+    int number;
+    pid_t pid;  // 0 once it has been reaped.
+    Stream channel;
+    Stream output;
+    FrameReader events;
+    bool killed = false;
+  };
+
+  // Reading happens here and not in Asio, so that no bytes lie in a handler's queue while a rank
+  // that has exited is drained.
+  template <typename Consume>
+  void Watch(Stream& stream, Consume consume) {
+    stream.async_wait(Stream::wait_read, [this, &stream, consume](const error_code& cancelled) {
+      if (cancelled || !stream.is_open()) return;
+      if (!stream.non_blocking()) stream.non_blocking(true);
+      error_code error;
+      const std::size_t size = stream.read_some(asio::buffer(buffer_), error);
+      if (error && error != asio::error::would_block) {
+        if (&stream == &supervisor_) Abandon();
+        return;
+      }
+      if (size > 0) consume(std::string_view(buffer_.data(), size));
+      if (outbox_.size() >= kChunk) Flush();
+      if (stream.is_open()) Watch(stream, consume);
+    });
+  }
+
+  // Only what is there now: a child of the rank may go on writing.
+  template <typename Consume>
+  void Drain(Stream& stream, Consume consume) {
+    if (!stream.is_open()) return;
+    for (std::size_t left = BytesWaiting(stream.native_handle()); left > 0 && stream.is_open();) {
+      const std::string_view bytes =
+          ReadSome(stream.native_handle(), std::span(buffer_).first(std::min(left, kChunk)));
+      if (bytes.empty()) break;
+      left -= bytes.size();
+      consume(bytes);
+    }
+    stream.close();
+  }
+
+  void WatchSignals(asio::signal_set& signals) {
+    signals.async_wait([this, &signals](const error_code& cancelled, int signal) {
+      if (cancelled) return;
+      signal == SIGCHLD ? ReapChildren() : Abandon();
+      WatchSignals(signals);
+    });
+  }
+
+  void OnCommands(std::string_view bytes) {
+    commands_.Feed(bytes);
+    while (const auto frame = commands_.Next()) {
+      const Command command = DecodeCommand(frame->payload);
+      std::string relayed;
+      AppendFrame(frame->rank, command, relayed);
+      const auto obey = [&](Rank& rank) {
+        if (rank.pid == 0) return;
+        if (std::holds_alternative<Stop>(command)) {
+          rank.killed = true;
+          kill(rank.pid, SIGKILL);
+        } else if (rank.channel.is_open()) {
+          SendAll(rank.channel.native_handle(), relayed);
+        }
+      };
+      if (frame->rank == kAllRanks) {
+        std::ranges::for_each(ranks_, obey);
+      } else {
+        obey(ranks_.at(static_cast<std::size_t>(frame->rank)));
+      }
+    }
+  }
+
+  void OnEvents(Rank& rank, std::string_view bytes) {
+    try {
+      rank.events.Feed(bytes);
+      while (const auto frame = rank.events.Next()) {
+        const std::size_t start = BeginFrame(outbox_);
+        outbox_ += frame->payload;
+        EndFrame(start, rank.number, outbox_);
+      }
+    } catch (const WireError&) {
+      Post(rank, SetupFailed{"something in the rank wrote to ranktest's own descriptor."});
+      rank.channel.close();
+    }
+  }
+
+  void OnOutput(const Rank& rank, std::string_view bytes) {
+    Post(rank, Printed{std::string(bytes)});
+  }
+
+  void ReapChildren() {
+    using Kind = ChildChange::Kind;
+    while (const auto change = PollChildren()) {
+      const auto rank = std::ranges::find(ranks_, change->pid, &Rank::pid);
+      if (rank == ranks_.end()) continue;
+      if (change->kind == Kind::kSuspended || change->kind == Kind::kContinued) {
+        Post(*rank, Suspended{change->kind == Kind::kSuspended});
+        continue;
+      }
+      rank->pid = 0;
+      --living_;
+      Drain(rank->channel, [&](std::string_view bytes) { OnEvents(*rank, bytes); });
+      Drain(rank->output, [&](std::string_view bytes) { OnOutput(*rank, bytes); });
+      const int signal = change->kind == Kind::kKilled ? change->number : 0;
+      Post(*rank,
+           Exited{signal == 0 ? change->number : 0, signal, rank->killed && signal == SIGKILL});
+    }
+  }
+
+  void Post(const Rank& rank, const Event& event) { AppendFrame(rank.number, event, outbox_); }
+
+  // Waiting here is what holds back a rank that prints faster than the supervisor reads.
+  void Flush() {
+    if (!SendAll(supervisor_.native_handle(), outbox_)) Abandon();
+    outbox_.clear();
+  }
+
+  void Abandon() {
+    abandoned_ = true;
+    io_.stop();
+  }
+
+  asio::io_context io_{1};
+  Stream supervisor_;
+  FrameReader& commands_;
+  std::deque<Rank> ranks_;
+  std::size_t living_;
+  std::vector<char> buffer_ = std::vector<char>(kChunk);
+  std::string outbox_;
+  bool abandoned_ = false;
+};
+
+}  // namespace
+
+bool RelayCase(const Descriptor& supervisor, FrameReader& commands,
+               std::vector<RankProcess> ranks) {
+  return Relay(supervisor, commands, std::move(ranks)).Run();
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,24 @@
+// The keeper's event loop, between the supervisor and the ranks of one case.
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "harness/os/descriptor.h"
+#include "harness/wire/framing.h"
+
+namespace ranktest::internal {
+
+struct RankProcess {
+  pid_t pid = 0;
+  Descriptor channel;
+  Descriptor output;
+};
+
+// Returns when the ranks and all their descendants are gone; false if the supervisor is gone too,
+// or the keeper was told to terminate. A rank's Exited follows all else that it sent or printed.
+// Call it with signals blocked.
+bool RelayCase(const Descriptor& supervisor, FrameReader& commands, std::vector<RankProcess> ranks);
+
+}  // namespace ranktest::internal

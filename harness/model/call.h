@@ -1,0 +1,94 @@
+// A communication call, described without any tensor.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ranktest::internal {
+
+enum class CallKind : std::uint8_t {
+  kAllreduce,
+  kAllreduceCoalesced,
+  kAllreduceSparse,
+  kBroadcast,
+  kReduce,
+  kAllgather,
+  kAllgatherCoalesced,
+  kAllgatherSingle,
+  kAllgatherSingleCoalesced,
+  kGather,
+  kGatherSingle,
+  kScatter,
+  kReduceScatter,
+  kReduceScatterSingle,
+  kReduceScatterSingleCoalesced,
+  kAlltoall,
+  kAlltoallSingle,
+  kBarrier,
+  kMonitoredBarrier,
+  kSend,
+  kRecv,
+  kRecvAnysource,
+  // These three are served by the supervisor, not by a backend.
+  kHarnessBarrier,
+  kNewGroup,
+  kWatch,
+  kLast = kWatch,
+};
+
+// The name of the c10d method, or of ranktest's function.
+std::string_view CallName(CallKind kind);
+bool IsPointToPoint(CallKind kind);
+bool IsServedBySupervisor(CallKind kind);
+bool IsReduceScatter(CallKind kind);
+bool IsReduction(CallKind kind);
+// Whether it has one set of tensors, which the model calls its inputs.
+bool IsInPlace(CallKind kind);
+
+// The last two are followed by the strides.
+inline constexpr std::string_view kSparseLayout = "sparse";
+inline constexpr std::string_view kChannelsLastLayout = "channels_last";
+inline constexpr std::string_view kPermutedLayout = "permuted";  // Dense, as when transposed.
+inline constexpr std::string_view kStridedLayout = "strided";    // With gaps or repeats.
+
+struct TensorInfo {
+  std::string dtype;
+  std::vector<std::int64_t> shape;
+  std::string layout;  // Empty if contiguous.
+
+  bool operator==(const TensorInfo&) const = default;
+};
+
+std::int64_t ElementCount(const std::vector<std::int64_t>& shape);
+
+// A rank numbers its groups itself. This one, of all ranks, needs no backend and no announcement.
+inline constexpr int kHarnessGroup = 0;
+// For a NewGroup() by a rank that is not a member: it is shown in tables and matched with nothing.
+inline constexpr int kNoGroup = -1;
+
+// The key of the backend's group of all ranks.
+inline constexpr std::string_view kWorldKey = "world";
+
+struct Call {
+  std::uint64_t number = 0;  // From 1, over all groups of the rank.
+  int group = kHarnessGroup;
+  CallKind kind = CallKind::kBarrier;
+  std::vector<TensorInfo> inputs;  // Also the tensors of a call that works in place, and of recv.
+  std::vector<TensorInfo> outputs;
+  std::string reduce_op;
+  int peer = -1;  // The root, destination or source, as a rank of the group.
+  int tag = 0;
+  std::vector<std::int64_t> input_splits;
+  std::vector<std::int64_t> output_splits;
+  std::vector<int> members;  // Of NewGroup().
+  bool async = true;
+  bool batched = false;  // Between startCoalescing() and endCoalescing().
+  int thread = 0;
+  int site = 0;  // Which SiteSeen of the rank made the call.
+  std::uint64_t failures_before = 0;
+  std::int64_t time_us = 0;
+};
+
+}  // namespace ranktest::internal

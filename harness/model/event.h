@@ -1,0 +1,195 @@
+// All that the supervisor hears about a rank, and all that it says to one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/model/call.h"
+#include "harness/model/case_spec.h"
+#include "harness/model/shared_value.h"
+
+namespace ranktest::internal {
+
+// In place of a rank: the case as a whole.
+inline constexpr int kAllRanks = -1;
+
+enum class Phase : std::uint8_t {
+  kStarting,
+  kEnvironmentSetUp,
+  kSuiteSetUp,
+  kJoining,
+  kConstructor,
+  kSetUp,
+  kBody,
+  kTearDown,
+  kDestructor,
+  kSuiteTearDown,
+  kEnvironmentTearDown,
+  kFinished,
+  kLast = kFinished,
+};
+
+// Code addresses, innermost first, one per line as "<hexadecimal offset> <module's path>".
+using RawStack = std::string;
+
+// ---- The test's course ----
+
+struct PhaseEntered {
+  Phase phase = Phase::kStarting;
+  std::int64_t time_us = 0;
+};
+struct Failed {
+  std::string file;
+  int line = 0;
+  std::string message;
+  bool fatal = false;
+  std::uint64_t failures_before = 0;
+};
+struct Skipped {
+  std::string file;
+  int line = 0;
+  std::string reason;
+};
+struct PropertyRecorded {
+  std::string key;
+  std::string value;
+};
+struct SetupFailed {
+  std::string message;
+};
+struct BackendChosen {
+  BackendKind backend = BackendKind::kGloo;
+};
+// The rank's GoogleTest run is over. It now waits for Release.
+struct Finished {
+  bool ran_test = false;
+};
+
+// ---- The process ----
+
+struct Printed {
+  std::string bytes;
+};
+struct Crashed {
+  int signal = 0;
+  bool fatal = true;  // False if another handler gets the signal next, and may recover.
+  RawStack stack;
+  std::string exception;  // The uncaught exception that led to it.
+};
+struct ExitCalled {
+  RawStack stack;
+};
+struct ThreadStack {
+  bool main = false;
+  RawStack stack;
+  std::string obstacle;  // Why there is no stack.
+};
+struct StacksTaken {
+  std::vector<ThreadStack> threads;
+  std::vector<std::uint64_t> awaited;  // Calls that the rank is waiting for.
+};
+// Stopped by a signal such as SIGSTOP, or continued.
+struct Suspended {
+  bool suspended = true;
+};
+struct Exited {
+  int status = 0;
+  int signal = 0;
+  bool stopped_by_harness = false;
+};
+// The last event of a case: its processes and files are gone.
+struct Cleared {};
+
+// ---- Communication ----
+
+// A place from which calls are made: a file and line where they are known, or else a stack.
+struct SiteSeen {
+  int site = 0;
+  std::string file;
+  int line = 0;
+  RawStack stack;
+};
+struct GroupJoined {
+  int group = 0;
+  std::string key;  // The same on all members.
+  std::vector<int> members;
+  bool on_gloo = true;
+};
+// Sent before the backend sees the call, so that it is known even if the backend aborts.
+struct CallMade {
+  Call call;
+};
+// The backend took the call, or threw at once, in which case the call does not count.
+struct CallSettled {
+  std::uint64_t number = 0;
+  bool refused = false;
+};
+struct CallCompleted {
+  std::uint64_t number = 0;
+  int source = -1;  // Of recvAnysource.
+  std::int64_t time_us = 0;
+};
+struct CallFailed {
+  std::uint64_t number = 0;
+  std::string message;
+};
+struct CallAwaited {
+  std::uint64_t number = 0;
+  std::int64_t begin_us = 0;
+  std::int64_t end_us = 0;
+};
+// No thread of the rank can run again unless one of these calls completes.
+struct Stuck {
+  std::vector<std::uint64_t> awaited;
+};
+struct Resumed {};
+
+enum class Misuse : std::uint8_t { kNeverAwaited, kWrittenInFlight, kLayout, kLast = kLayout };
+struct Misused {
+  Misuse misuse = Misuse::kNeverAwaited;
+  Call call;
+  std::string writer;  // The op that wrote, and its site.
+  int writer_site = 0;
+};
+struct ValueShared {
+  std::string file;
+  int line = 0;
+  std::string expression;
+  std::string note;
+  bool near = false;
+  double tolerance = 0;
+  SharedValue value;
+  std::uint64_t failures_before = 0;
+};
+
+using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
+                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
+                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
+                           CallAwaited, Stuck, Resumed, Misused, ValueShared, BackendChosen>;
+
+// ---- From the supervisor ----
+
+// The call that the supervisor serves is complete. Number 0 is the meeting before the test.
+struct Proceed {
+  std::uint64_t number = 0;
+};
+// The rank is about to be killed. It also aborts its NCCL communicators before it answers.
+struct TakeStacks {};
+// All ranks have finished and may exit.
+struct Release {};
+// Kill the ranks.
+struct Stop {};
+
+using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop>;
+
+// Builds a visitor for std::visit from lambdas.
+template <typename... Lambdas>
+struct Overloaded : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <typename... Lambdas>
+Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
+
+}  // namespace ranktest::internal

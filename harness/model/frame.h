@@ -1,0 +1,26 @@
+// A frame of a stack, and how the user's frames are told from those of libraries.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace ranktest::internal {
+
+struct Frame {
+  std::string module;  // The path of the program or shared library.
+  std::string offset;
+  std::string function;  // Empty where it is not known, as are file and line.
+  std::string file;
+  int line = 0;
+};
+
+// Whether the shared library is one that tests stand on: libc, libtorch, GoogleTest and the like.
+bool IsLibraryModule(std::string_view path);
+
+// Also true for a library's code that was compiled into the user's program.
+bool IsLibraryFrame(const Frame& frame);
+
+// A demangled name without its return type, template arguments and parameters.
+std::string ShortFunctionName(std::string_view function);
+
+}  // namespace ranktest::internal

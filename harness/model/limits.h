@@ -1,0 +1,29 @@
+// The sizes and times that bound a case. docs/reference.md states them for users.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace ranktest::internal {
+
+inline constexpr int kMaxWorldSize = 1024;
+inline constexpr std::chrono::hours kMaxTimeout{24 * 30};
+
+// Of one assertion's message or one property, the first and last half of this are kept.
+inline constexpr std::size_t kMaxMessageBytes = std::size_t{32} << 10;
+// Of one rank's output, the first and last half of this are kept.
+inline constexpr std::size_t kMaxOutputBytes = std::size_t{32} << 10;
+inline constexpr std::size_t kFirstFailuresKept = 20;
+inline constexpr std::size_t kLastFailuresKept = 5;
+inline constexpr std::size_t kMaxPropertiesKept = 1000;
+inline constexpr std::size_t kMaxComparedBytes = std::size_t{1000} << 20;
+inline constexpr std::size_t kMaxTracedCalls = 100'000;
+
+// What the other ranks get to finish in, once the case cannot pass any more.
+inline constexpr std::chrono::milliseconds kFailureGrace{500};
+// Longer, since the case is still good if the other ranks skip too.
+inline constexpr std::chrono::milliseconds kSkipGrace{3000};
+// How far the store's and the group's own timeouts lie above the case's, so that they never fire.
+inline constexpr std::chrono::seconds kBackendTimeoutMargin{60};
+
+}  // namespace ranktest::internal

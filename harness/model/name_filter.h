@@ -1,0 +1,17 @@
+// Makes --gtest_filter see through the /wsN in the names of cases.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace ranktest::internal {
+
+// A filter that also matches each name that `filter` would match if its /wsN were left out.
+std::string WidenFilter(std::string_view filter, const std::set<int>& world_sizes);
+
+// A filter that selects the test of this name. GoogleTest has no escapes, so a character that
+// means something in a filter becomes a wildcard.
+std::string FilterFor(std::string_view name);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,113 @@
+#include "harness/model/value_parsing.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "harness/model/limits.h"
+#include "harness/model/settings.h"
+#include "harness/model/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+template <typename Number>
+std::optional<Number> ToNumber(std::string_view text) {
+  text = Trim(text);
+  Number value{};
+  const char* const first = std::to_address(text.begin());
+  const auto [end, error] = std::from_chars(first, first + text.size(), value);
+  if (error != std::errc() || end != first + text.size()) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+bool ParseBool(std::string_view text) {
+  return ParseChoice(text, {"1", "0", "true", "false", "on", "off", "yes", "no"}) % 2 == 0;
+}
+
+std::uint64_t ParseWhole(std::string_view text, std::uint64_t least, std::uint64_t most) {
+  const auto value = ToNumber<std::uint64_t>(text);
+  if (!value || *value < least || *value > most) {
+    throw UsageError("It takes a whole number from " + std::to_string(least) + " to " +
+                     std::to_string(most) + ".");
+  }
+  return *value;
+}
+
+double ParseFactor(std::string_view text) {
+  const auto value = ToNumber<double>(text);
+  if (!value || !std::isfinite(*value) || *value <= 0) {
+    throw UsageError("It takes a number above 0, such as 3 or 0.5.");
+  }
+  return *value;
+}
+
+std::chrono::milliseconds ParseDuration(std::string_view text) {
+  const std::map<std::string, double> units{
+      {"ms", 1}, {"", 1e3}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}};
+  const std::string lower = Lower(Trim(text));
+  const std::size_t unit_start = lower.find_last_of("0123456789.") + 1;
+  const auto number = ToNumber<double>(lower.substr(0, unit_start));
+  const auto unit = units.find(std::string(Trim(lower.substr(unit_start))));
+  if (number && unit != units.end()) {
+    const std::chrono::duration<double, std::milli> value(*number * unit->second);
+    if (value.count() >= 1 && value <= kMaxTimeout) {
+      return std::chrono::round<std::chrono::milliseconds>(value);
+    }
+  }
+  throw UsageError("It takes a duration from 1ms to " + std::to_string(kMaxTimeout.count()) +
+                   "h: a number with ms, s, m or h, or a bare number of seconds.");
+}
+
+std::vector<int> ParseNumberList(std::string_view text, int least, int most) {
+  std::vector<int> numbers;
+  for (const std::string& item : Split(text, ',')) {
+    const std::vector<std::string> ends = Split(item, '-');
+    const auto first = ToNumber<int>(ends.front());
+    const auto last = ToNumber<int>(ends.back());
+    if (ends.size() > 2 || !first || !last || *first < least || *last > most || *first > *last) {
+      throw UsageError("It takes whole numbers from " + std::to_string(least) + " to " +
+                       std::to_string(most) + " with commas between, such as 2,4,8 or 1-3.");
+    }
+    for (int number = *first; number <= *last; ++number) {
+      if (std::ranges::find(numbers, number) == numbers.end()) numbers.push_back(number);
+    }
+  }
+  return numbers;
+}
+
+std::size_t ParseChoice(std::string_view text, const std::vector<std::string>& choices) {
+  const std::string word = Lower(Trim(text));
+  const auto found = std::ranges::find(choices, word);
+  if (found != choices.end()) return static_cast<std::size_t>(found - choices.begin());
+  std::string message = "It takes one of: " + Join(choices, ", ") + ".";
+  const std::string& nearest = NearestSpelling(word, choices);
+  if (EditDistance(word, nearest) < word.size()) message += " Did you mean " + nearest + "?";
+  throw UsageError(message);
+}
+
+std::size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+const std::string& NearestSpelling(std::string_view text, const std::vector<std::string>& choices) {
+  return *std::ranges::min_element(
+      choices, {}, [&](const std::string& choice) { return EditDistance(text, choice); });
+}
+
+}  // namespace ranktest::internal

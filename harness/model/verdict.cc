@@ -1,0 +1,273 @@
+#include "harness/model/verdict.h"
+
+#include <algorithm>
+#include <array>
+#include <tuple>
+#include <utility>
+
+#include "harness/model/testimony.h"
+
+namespace ranktest::internal {
+namespace {
+
+using Faults = std::vector<Fault>;
+
+template <typename Predicate>
+RankSet RanksWhere(const std::vector<RankFate>& fates, Predicate holds) {
+  RankSet ranks;
+  for (int rank = 0; const RankFate& fate : fates) {
+    if (holds(fate)) ranks.insert(rank);
+    ++rank;
+  }
+  return ranks;
+}
+
+const RankFate& FateOf(const Verdict& verdict, int rank) {
+  return verdict.fates.at(static_cast<std::size_t>(rank));
+}
+
+// An assertion, a crash or an exit: what a rank does wrong without any peer.
+bool IsLocal(Cause cause) {
+  return cause == Cause::kAssertion || cause == Cause::kCrash || cause == Cause::kExit;
+}
+
+bool IsAbsence(const Fault& fault) {
+  const auto* finding = std::get_if<Finding>(&fault.evidence);
+  return finding != nullptr && finding->absence;
+}
+
+// Whether the rank leaves the course of the test at this fault.
+bool EndsTheTest(const Fault& fault) {
+  const auto* failed = std::get_if<Failed>(&fault.evidence);
+  return failed != nullptr ? failed->fatal : IsLocal(fault.cause) || fault.cause == Cause::kSetup;
+}
+
+// For a fault that the checks found, the point that each rank had reached.
+std::map<int, std::uint64_t> PointsOf(const Fault& fault) {
+  if (const auto* misused = std::get_if<Misused>(&fault.evidence)) {
+    return {{*fault.ranks.begin(), misused->call.failures_before}};
+  }
+  const auto* finding = std::get_if<Finding>(&fault.evidence);
+  if (finding == nullptr || finding->absence) return {};
+  return finding->failures_before;
+}
+
+// Whether `fault` is known to have come before `points`. Arrival order cannot tell, since a
+// finding needs the word of several ranks.
+bool Precedes(const Fault& fault, const std::map<int, std::uint64_t>& points) {
+  const auto* failed = std::get_if<Failed>(&fault.evidence);
+  if (failed == nullptr) return false;
+  const auto point = points.find(*fault.ranks.begin());
+  return point != points.end() && failed->failures_before < point->second;
+}
+
+// Connection errors are folded only where something else explains them.
+Faults FoldConnectionErrors(const std::vector<Testimony::Claim>& claims, Verdict& verdict) {
+  const RankSet skipped =
+      RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
+  Faults faults;
+  for (const Testimony::Claim& claim : claims) {
+    const auto explains = [&](const Testimony::Claim& other) {
+      return !other.after_connection_error && other.fault.ranks != claim.fault.ranks;
+    };
+    if (claim.after_connection_error &&
+        (!skipped.empty() || std::ranges::any_of(claims, explains))) {
+      verdict.lost_connection.insert(*claim.fault.ranks.begin());
+    } else {
+      faults.push_back(claim.fault);
+    }
+  }
+  return faults;
+}
+
+// A rank that left the test early makes other calls than its peers, in TearDown() for instance.
+// Otherwise the mismatch is the cause of all that its ranks did wrong after it.
+void ResolveMismatch(Faults& faults, Verdict& verdict) {
+  const auto mismatch = std::ranges::find(faults, Cause::kMismatch, &Fault::cause);
+  if (mismatch == faults.end()) return;
+  const auto points = PointsOf(*mismatch);
+  const bool left_early =
+      std::ranges::any_of(faults,
+                          [&](const Fault& f) { return EndsTheTest(f) && Precedes(f, points); }) ||
+      std::ranges::any_of(points,
+                          [&](const auto& p) { return FateOf(verdict, p.first).skip.has_value(); });
+  if (left_early) faults.erase(mismatch);
+
+  const auto stands = [&](const Fault& fault) {
+    return !IsLocal(fault.cause) || !points.contains(*fault.ranks.begin()) ||
+           Precedes(fault, points);
+  };
+  const auto folded = std::ranges::stable_partition(faults, stands);
+  verdict.after_mismatch.assign(folded.begin(), folded.end());
+  faults.erase(folded.begin(), folded.end());
+}
+
+void AddPartialSkip(Faults& faults, const Verdict& verdict) {
+  RankSet skipped = RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
+  if (skipped.size() == verdict.fates.size()) return;
+  // GoogleTest itself skips a test whose SetUpTestSuite() failed.
+  for (const Fault& fault : faults) {
+    if (IsLocal(fault.cause) || fault.cause == Cause::kSetup) {
+      for (const int rank : fault.ranks) skipped.erase(rank);
+    }
+  }
+  if (skipped.empty()) return;
+  faults.push_back({Cause::kSkip, skipped, Phase::kBody,
+                    FateOf(verdict, *skipped.begin()).skip.value_or(Skipped{})});
+}
+
+// That ranks wait for one that has failed and gone says nothing new.
+void FoldAbsences(Faults& faults, const Verdict& verdict) {
+  const bool explained = std::ranges::any_of(faults, [&](const Fault& fault) {
+    return EndsTheTest(fault) || fault.cause == Cause::kSkip || fault.cause == Cause::kMismatch ||
+           (fault.cause == Cause::kAssertion && FateOf(verdict, *fault.ranks.begin()).finished);
+  });
+  if (explained) std::erase_if(faults, IsAbsence);
+}
+
+void PutCauseFirst(Faults& faults) {
+  // Wrong communication leads to wrong values, so it goes before whatever did not precede it.
+  std::map<int, std::uint64_t> points;
+  for (const Fault& fault : faults) {
+    for (const auto& [rank, point] : PointsOf(fault)) {
+      auto& earliest = points.try_emplace(rank, point).first->second;
+      earliest = std::min(earliest, point);
+    }
+  }
+  const auto tier = [&](const Fault& fault) {
+    if (Precedes(fault, points)) return 0;
+    if (fault.cause == Cause::kMismatch) return 1;
+    if (fault.cause == Cause::kMisuse) return 2;
+    if (fault.cause == Cause::kDivergence && !IsAbsence(fault)) return 3;
+    if (fault.cause == Cause::kSkip) return 5;
+    if (fault.cause == Cause::kDeadlock) return 6;
+    if (fault.cause == Cause::kPortability) return 8;
+    return IsAbsence(fault) ? 7 : 4;
+  };
+  std::ranges::stable_sort(faults, {}, tier);
+  // A timeout that came after a skip is what the skip brought.
+  const auto timeout = std::ranges::find(faults, Cause::kTimeout, &Fault::cause);
+  const auto skip = std::ranges::find(faults, Cause::kSkip, &Fault::cause);
+  if (timeout < skip && skip != faults.end()) std::rotate(timeout, timeout + 1, skip + 1);
+}
+
+// Of the ranks that are late, those that merely wait for the others are not at fault.
+void BlameTimeout(Faults& faults, const Verdict& verdict) {
+  const auto timeout = std::ranges::find(faults, Cause::kTimeout, &Fault::cause);
+  if (timeout == faults.end()) return;
+  RankSet busy = timeout->ranks;
+  std::erase_if(busy, [&](int rank) {
+    const auto& stacks = FateOf(verdict, rank).stacks;
+    return stacks && !stacks->awaited.empty();
+  });
+  if (!busy.empty()) timeout->ranks = busy;
+}
+
+bool Alike(const Fault& a, const Fault& b) {
+  if (a.cause != b.cause || a.phase != b.phase) return false;
+  return std::visit(
+      Overloaded{[](const Failed& x, const Failed& y) {
+                   return std::tie(x.line, x.fatal, x.file, x.message) ==
+                          std::tie(y.line, y.fatal, y.file, y.message);
+                 },
+                 [](const SetupFailed& x, const SetupFailed& y) { return x.message == y.message; },
+                 [](const Death& x, const Death& y) {
+                   return std::tie(x.signal, x.status, x.exception) ==
+                          std::tie(y.signal, y.status, y.exception);
+                 },
+                 [](const Misused& x, const Misused& y) {
+                   return std::tie(x.misuse, x.call.number, x.call.kind, x.call.site, x.writer) ==
+                          std::tie(y.misuse, y.call.number, y.call.kind, y.call.site, y.writer);
+                 },
+                 [](const auto&, const auto&) { return false; }},
+      a.evidence, b.evidence);
+}
+
+Faults Merge(Faults faults) {
+  Faults merged;
+  for (Fault& fault : faults) {
+    const auto same = std::ranges::find_if(merged, [&](const Fault& f) { return Alike(f, fault); });
+    if (same == merged.end()) {
+      merged.push_back(std::move(fault));
+      continue;
+    }
+    // The lowest rank's evidence stands for all, since sites are numbered by each rank.
+    if (!fault.ranks.empty() && fault.ranks < same->ranks) same->evidence = fault.evidence;
+    same->ranks.merge(fault.ranks);
+    ++same->occurrences;
+  }
+  return merged;
+}
+
+RankSet RanksAtFault(const Verdict& verdict) {
+  const Cause cause = verdict.faults.front().cause;
+  RankSet ranks;
+  for (const Fault& fault : verdict.faults) {
+    if (fault.cause == cause || (IsLocal(cause) && IsLocal(fault.cause))) {
+      ranks.insert(fault.ranks.begin(), fault.ranks.end());
+    }
+  }
+  return ranks.empty() ? RanksWhere(verdict.fates, [](const auto&) { return true; }) : ranks;
+}
+
+// A key keeps the lowest rank's value. Where ranks differ, each also gets a key of its own.
+std::map<std::string, std::string> MergeProperties(const Testimony& testimony) {
+  std::map<std::string, std::string> merged;
+  for (const auto& [key, by_rank] : testimony.properties) {
+    const std::string& first = merged[key] = by_rank.begin()->second;
+    if (std::ranges::all_of(by_rank, [&](const auto& p) { return p.second == first; })) continue;
+    for (const auto& [rank, value] : by_rank) merged[key + ".rank" + std::to_string(rank)] = value;
+  }
+  return merged;
+}
+
+}  // namespace
+
+bool IsConnectionError(std::string_view message) {
+  constexpr auto kSources = std::to_array<std::string_view>({"gloo", "c10d", "TCPStore"});
+  constexpr auto kSymptoms = std::to_array<std::string_view>(
+      {"Connection closed", "Connection reset", "Connection refused",
+       "Connection was likely closed", "Broken pipe", "Socket closed", "Socket unexpectedly closed",
+       "pair closure"});
+  const auto in_message = [&](std::string_view part) { return Contains(message, part); };
+  return std::ranges::any_of(kSources, in_message) && std::ranges::any_of(kSymptoms, in_message);
+}
+
+Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
+  Testimony testimony = Hear(spec.world_size, history);
+  Verdict verdict;
+  verdict.properties = MergeProperties(testimony);
+  verdict.fates = std::move(testimony.fates);
+
+  Faults faults = FoldConnectionErrors(testimony.claims, verdict);
+  ResolveMismatch(faults, verdict);
+  AddPartialSkip(faults, verdict);
+  FoldAbsences(faults, verdict);
+  BlameTimeout(faults, verdict);
+  // Folding needs a fault to fold under.
+  if (faults.empty()) {
+    for (const Testimony::Claim& claim : testimony.claims) faults.push_back(claim.fault);
+    verdict.lost_connection.clear();
+    verdict.after_mismatch.clear();
+  }
+  PutCauseFirst(faults);
+  verdict.faults = Merge(std::move(faults));
+  verdict.after_mismatch = Merge(std::move(verdict.after_mismatch));
+
+  const RankSet unaccounted = RanksWhere(verdict.fates, [](const auto& f) { return !f.clean; });
+  if (verdict.faults.empty() && !unaccounted.empty()) {
+    verdict.faults.push_back(
+        {Cause::kSetup, unaccounted, Phase::kStarting,
+         SetupFailed{"the case ended before the rank had finished and exited."}});
+  }
+  if (verdict.faults.empty()) {
+    verdict.outcome = verdict.fates.front().skip ? Outcome::kSkipped : Outcome::kPassed;
+    return verdict;
+  }
+  verdict.ranks_at_fault = RanksAtFault(verdict);
+  verdict.left_waiting =
+      RanksWhere(verdict.fates, [](const auto& f) { return f.stopped && !f.finished; });
+  return verdict;
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,68 @@
+// Decides a case from its history, and orders what went wrong so that the cause comes first.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/model/case_spec.h"
+#include "harness/model/history.h"
+
+namespace ranktest::internal {
+
+// How one rank ended.
+struct RankFate {
+  Phase phase = Phase::kStarting;
+  bool finished = false;
+  bool dead = false;     // It crashed or left of its own accord, before it was done.
+  bool stopped = false;  // The harness killed it.
+  bool clean = false;    // It finished, was released, and exited with status 0.
+  bool suspended = false;
+  std::optional<Skipped> skip;
+  std::optional<StacksTaken> stacks;
+  RawStack last_stack;  // Of its crash or its call to exit().
+  std::uint64_t failures_left_out = 0;
+};
+
+struct Death {
+  int signal = 0;
+  int status = 0;
+  std::string exception;
+};
+
+// One thing that went wrong, on all the ranks where it went wrong alike.
+struct Fault {
+  Cause cause = Cause::kSetup;
+  RankSet ranks;
+  Phase phase = Phase::kStarting;
+  std::variant<Failed, SetupFailed, Death, Skipped, DeadlinePassed, Interrupted, Misused, Finding>
+      evidence;
+  std::uint64_t occurrences = 1;  // Over all its ranks.
+};
+
+enum class Outcome : std::uint8_t { kPassed, kSkipped, kFailed };
+
+struct Verdict {
+  Outcome outcome = Outcome::kFailed;
+  std::vector<Fault> faults;  // The cause first. Empty unless the case failed.
+  RankSet ranks_at_fault;
+  // What followed from the faults, and is folded away.
+  RankSet lost_connection;
+  std::vector<Fault> after_mismatch;
+  RankSet left_waiting;
+
+  std::vector<RankFate> fates;
+  std::map<std::string, std::string> properties;
+};
+
+// Passes only if every rank ran the test, said that it finished, and exited cleanly on release.
+Verdict Judge(const CaseSpec& spec, std::span<const Entry> history);
+
+// Whether `message` is Gloo's or a store's way of saying that the other end has gone.
+bool IsConnectionError(std::string_view message);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,23 @@
+// Catches the signals of a crash, so that the rank can say where it was.
+#pragma once
+
+#include <string_view>
+
+#include "harness/os/unwind.h"
+
+namespace ranktest::internal {
+
+struct CrashReport {
+  int signal;
+  bool fatal;  // False if a handler that was there before gets the signal next.
+  const Addresses& stack;
+  std::string_view exception;  // If an uncaught one led to the crash.
+};
+
+// `report` runs in the signal handler. Afterwards the process stays, with that thread halted,
+// until it is killed: its peers then keep their connections, and their stacks show where they
+// were. It dies as usual if a core dump is wanted or another handler (a sanitizer's) was there
+// before. Children that the process forks, such as death tests, report nothing.
+void InstallCrashHandler(void (*report)(const CrashReport&));
+
+}  // namespace ranktest::internal

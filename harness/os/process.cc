@@ -1,0 +1,146 @@
+#include "harness/os/process.h"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <sstream>
+#include <thread>
+
+#include "harness/os/descriptor.h"
+
+namespace ranktest::internal {
+namespace {
+
+// From each process's parent, since /proc/self/task/*/children is optional and may skip entries.
+std::vector<pid_t> Children() {
+  std::vector<pid_t> children;
+  for (const int pid : NumberedEntries("/proc")) {
+    const std::string stat = ReadFile("/proc/" + std::to_string(pid) + "/stat").value_or("");
+    std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
+    char state = 0;
+    pid_t parent = 0;
+    if (after_name >> state >> parent && parent == getpid()) children.push_back(pid);
+  }
+  return children;
+}
+
+}  // namespace
+
+void FlushStreams() {
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+}
+
+pid_t Fork() {
+  FlushStreams();
+  const pid_t pid = fork();
+  if (pid < 0) ThrowErrno("fork");
+  return pid;
+}
+
+void LeaveProcessGroup() { setpgid(0, 0); }
+
+void SignalOnParentDeath(int signal) { prctl(PR_SET_PDEATHSIG, signal); }
+
+void AdoptOrphans() {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // If main() ignores it, the kernel discards exit statuses.
+  std::signal(SIGCHLD, SIG_DFL);
+}
+
+std::optional<ChildChange> PollChildren() {
+  using Kind = ChildChange::Kind;
+  int status = 0;
+  const pid_t pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED);
+  if (pid <= 0) return std::nullopt;
+  if (WIFEXITED(status)) return ChildChange{pid, Kind::kExited, WEXITSTATUS(status)};
+  if (WIFSIGNALED(status)) return ChildChange{pid, Kind::kKilled, WTERMSIG(status)};
+  return ChildChange{pid, WIFSTOPPED(status) ? Kind::kSuspended : Kind::kContinued, 0};
+}
+
+void Reap(pid_t pid, std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (waitpid(pid, nullptr, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() >= deadline) kill(pid, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
+
+void KillDescendants() {
+  while (true) {
+    const pid_t reaped = waitpid(-1, nullptr, WNOHANG);
+    if (reaped < 0) return;
+    if (reaped > 0) continue;
+    // A child's id cannot pass to another process before we reap it, so these kills are safe.
+    std::vector<pid_t> children = Children();
+    std::erase_if(children, [](pid_t pid) { return kill(pid, SIGKILL) != 0; });
+    if (children.empty()) return;
+    for (const pid_t pid : children) {
+      while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+      }
+    }
+  }
+}
+
+std::vector<int> NumberedEntries(const std::string& folder) {
+  std::vector<int> numbers;
+  std::error_code error;
+  for (std::filesystem::directory_iterator it(folder, error), end; !error && it != end;
+       it.increment(error)) {
+    const std::string name = it->path().filename();
+    if (name.find_first_not_of("0123456789") == std::string::npos)
+      numbers.push_back(std::stoi(name));
+  }
+  return numbers;
+}
+
+std::vector<std::string> CurrentEnvironment() {
+  std::vector<std::string> environment;
+  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    environment.emplace_back(*entry);
+  }
+  return environment;
+}
+
+void ReplaceEnvironment(const std::vector<std::string>& environment) {
+  clearenv();
+  for (const std::string& entry : environment) {
+    const std::size_t equals = entry.find('=');
+    setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
+  }
+}
+
+std::string OwnProgram() {
+  const std::filesystem::path link = "/proc/self/exe";
+  std::error_code error;
+  const std::filesystem::path path = std::filesystem::read_symlink(link, error);
+  // The link still works after the program was rebuilt, but names the process "exe".
+  return !error && std::filesystem::exists(path, error) ? path : link;
+}
+
+std::uint64_t RaiseDescriptorLimit(std::uint64_t needed) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (limit.rlim_cur < needed) {
+    limit.rlim_cur = std::min<rlim_t>(needed, limit.rlim_max);
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+  return limit.rlim_cur;
+}
+
+std::int64_t MonotonicMicroseconds() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
+}  // namespace ranktest::internal

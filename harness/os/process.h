@@ -1,0 +1,53 @@
+// Forking, reaping and ending processes, and this process's environment and limits.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ranktest::internal {
+
+// Flushes C and C++ streams first, so that the child does not print their contents again.
+pid_t Fork();
+void FlushStreams();
+
+// Leaves the parent's process group, so that Ctrl-C reaches the supervisor alone and a rank's
+// kill(0, ...) reaches that rank alone.
+void LeaveProcessGroup();
+// Gets `signal` when the thread that forked this process ends.
+void SignalOnParentDeath(int signal);
+// Makes this process the parent of its orphaned descendants, even of those that call setsid().
+void AdoptOrphans();
+
+struct ChildChange {
+  enum class Kind : std::uint8_t { kExited, kKilled, kSuspended, kContinued };
+  pid_t pid = 0;
+  Kind kind = Kind::kExited;
+  int number = 0;  // The status or the signal.
+};
+// The next change in any child, without waiting.
+std::optional<ChildChange> PollChildren();
+// Waits for a child to end, and kills it if it takes longer than `patience`.
+void Reap(pid_t pid, std::chrono::milliseconds patience);
+// Kills and reaps all children and, after AdoptOrphans(), all their descendants.
+void KillDescendants();
+
+// The entries of a folder of /proc whose names are numbers.
+std::vector<int> NumberedEntries(const std::string& folder);
+
+std::vector<std::string> CurrentEnvironment();
+void ReplaceEnvironment(const std::vector<std::string>& environment);
+// A path by which this very program can be started again.
+std::string OwnProgram();
+
+// Raises the soft limit on descriptors to at least `needed` where it can. Returns the limit.
+std::uint64_t RaiseDescriptorLimit(std::uint64_t needed);
+
+// Microseconds on a clock that all processes of a machine share.
+std::int64_t MonotonicMicroseconds();
+
+}  // namespace ranktest::internal

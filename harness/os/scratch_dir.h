@@ -1,0 +1,30 @@
+// A temporary folder that goes with its owner or, if that is killed, with the next run.
+#pragma once
+
+#include <filesystem>
+
+#include "harness/os/descriptor.h"
+
+namespace ranktest::internal {
+
+class ScratchDir {
+ public:
+  // In $TMPDIR, or /tmp. Throws std::system_error.
+  ScratchDir();
+  ScratchDir(const ScratchDir&) = delete;
+  ScratchDir& operator=(const ScratchDir&) = delete;
+  ~ScratchDir();
+
+  const std::filesystem::path& path() const { return path_; }
+  // For a forked child, which must neither hold the folder nor remove it.
+  void Disown();
+
+ private:
+  std::filesystem::path path_;
+  Descriptor lock_;
+};
+
+// Removes this user's scratch folders whose owners have died.
+void RemoveAbandonedScratchDirs();
+
+}  // namespace ranktest::internal

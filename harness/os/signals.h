@@ -1,0 +1,49 @@
+// Scoped changes to how signals are delivered.
+#pragma once
+
+#include <csignal>
+#include <string>
+
+namespace ranktest::internal {
+
+// Blocks all signals on this thread, and on the threads that it starts meanwhile.
+class SignalsBlocked {
+ public:
+  SignalsBlocked();
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t before_{};
+};
+
+class SignalsUnblocked {
+ public:
+  SignalsUnblocked();
+
+ private:
+  SignalsBlocked restores_the_mask_;
+};
+
+void UnblockAllSignals();
+
+// Puts back the action that a signal had, whatever was installed meanwhile.
+class SavedSignalAction {
+ public:
+  explicit SavedSignalAction(int signal);
+  SavedSignalAction(const SavedSignalAction&) = delete;
+  SavedSignalAction& operator=(const SavedSignalAction&) = delete;
+  ~SavedSignalAction();
+
+  bool ignored() const { return before_.sa_handler == SIG_IGN; }
+
+ private:
+  int signal_;
+  struct sigaction before_{};
+};
+
+// Makes `signal` do nothing but interrupt the system call that it meets.
+void InterruptOn(int signal);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,186 @@
+#include "harness/os/threads.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <sstream>
+#include <thread>
+
+#include "harness/os/descriptor.h"
+#include "harness/os/process.h"
+#include "harness/os/unwind.h"
+
+namespace ranktest::internal {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+std::string ThreadFile(int id, const std::string& name) {
+  return ReadFile("/proc/self/task/" + std::to_string(id) + "/" + name).value_or("");
+}
+
+std::string StatusField(const std::string& status, const std::string& name) {
+  const std::size_t found = ("\n" + status).find("\n" + name + ":\t");
+  if (found == std::string::npos) return "";
+  const std::size_t start = found + name.size() + 2;
+  return status.substr(start, status.find('\n', start) - start);
+}
+
+std::vector<int> OtherThreads() {
+  std::vector<int> ids = ThreadIds();
+  std::erase(ids, CurrentThreadId());
+  return ids;
+}
+
+struct Slot {
+  int id = 0;
+  Addresses stack;
+  std::atomic<bool> filled{false};
+};
+// Never freed: a thread may answer after we have given up on it.
+std::atomic<std::vector<Slot>*> slots{nullptr};
+
+void FillOwnSlot(int /*signal*/) {
+  const int saved_errno = errno;
+  for (Slot& slot : *slots.load()) {
+    if (slot.id != CurrentThreadId() || slot.filled) continue;
+    slot.stack = InterruptedStack();
+    slot.filled = true;
+  }
+  errno = saved_errno;
+}
+
+bool Blocks(int id, int signal) {
+  const std::string mask = StatusField(ThreadFile(id, "status"), "SigBlk");
+  return !mask.empty() && ((std::stoull(mask, nullptr, 16) >> (signal - 1)) & 1) != 0;
+}
+
+bool InSharedMemory(std::uintptr_t address) {
+  std::istringstream maps(ReadFile("/proc/self/maps").value_or(""));
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  char dash = 0;
+  for (std::string rights, rest; maps >> std::hex >> begin >> dash >> end >> rights;) {
+    if (begin <= address && address < end) return rights.ends_with('s');
+    std::getline(maps, rest);
+  }
+  return true;
+}
+
+// Through the kernel, since the thread may wake and the memory go while we look.
+std::optional<std::chrono::duration<double>> TimeAt(std::uintptr_t address) {
+  const Descriptor memory(open("/proc/self/mem", O_RDONLY | O_CLOEXEC));
+  timespec time{};
+  if (pread(memory.get(), &time, sizeof time, static_cast<off_t>(address)) != sizeof time) {
+    return std::nullopt;
+  }
+  return std::chrono::duration<double>(static_cast<double>(time.tv_sec));
+}
+
+// `call` is the thread's "syscall" file: the call's number and arguments, or "running".
+bool IsParked(const std::string& call, Clock::time_point horizon) {
+  std::istringstream fields(call);
+  std::int64_t number = -1;
+  std::uintptr_t address = 0;
+  std::uintptr_t operation = 0;
+  std::uintptr_t value = 0;
+  std::uintptr_t timeout = 0;
+  fields >> number >> std::hex >> address >> operation >> value >> timeout;
+  if (!fields || number != SYS_futex) return false;
+  const int command = static_cast<int>(operation) & FUTEX_CMD_MASK;
+  if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET) return false;
+  // Joining a thread and std::future wait without the private flag too, but in private memory.
+  if ((operation & FUTEX_PRIVATE_FLAG) == 0 && InSharedMemory(address)) return false;
+  if (timeout == 0) return true;
+
+  const auto time = TimeAt(timeout);
+  if (!time || command == FUTEX_WAIT) return false;  // Its timeout runs from an unknown start.
+  const std::chrono::duration<double> now =
+      (operation & FUTEX_CLOCK_REALTIME) != 0 ? std::chrono::system_clock::now().time_since_epoch()
+                                              : Clock::now().time_since_epoch();
+  return *time - now > horizon - Clock::now();
+}
+
+}  // namespace
+
+std::vector<int> ThreadIds() { return NumberedEntries("/proc/self/task"); }
+
+int CurrentThreadId() { return static_cast<int>(syscall(SYS_gettid)); }
+
+std::string CurrentThreadName() {
+  std::array<char, 17> name{};
+  prctl(PR_GET_NAME, name.data());
+  return name.data();
+}
+
+void NameCurrentThread(const char* name) { prctl(PR_SET_NAME, name); }
+
+std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
+  const int signal = SIGRTMAX - 3;
+  const std::vector<int> ids = OtherThreads();
+  auto* const mine = new std::vector<Slot>(ids.size());
+  for (std::size_t i = 0; i < ids.size(); ++i) (*mine)[i].id = ids[i];
+  slots = mine;
+  struct sigaction action{};
+  action.sa_handler = FillOwnSlot;
+  action.sa_flags = SA_RESTART | SA_ONSTACK;
+  sigaction(signal, &action, nullptr);
+
+  std::vector<bool> asked;
+  asked.reserve(ids.size());
+  for (const int id : ids) {
+    asked.push_back(!Blocks(id, signal) && syscall(SYS_tgkill, getpid(), id, signal) == 0);
+  }
+
+  const auto deadline = Clock::now() + patience;
+  std::vector<ThreadSample> samples;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const Slot& slot = (*mine)[i];
+    const auto alive = [&] { return syscall(SYS_tgkill, getpid(), slot.id, 0) == 0; };
+    while (asked[i] && !slot.filled && alive() && Clock::now() < deadline) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    if (slot.filled) {
+      samples.push_back({slot.id, PortableStack(slot.stack.view()), ""});
+    } else if (alive()) {
+      samples.push_back({slot.id, "", asked[i] ? "it did not answer" : "it has signals blocked"});
+    }
+  }
+  return samples;
+}
+
+bool AllThreadsParked(Clock::time_point horizon,
+                      const std::function<bool(int id, const std::string& name)>& exempt) {
+  // Threads are looked at one by one. A thread that is parked in two rounds, and was never switched
+  // out between them, slept throughout; so all slept at once when the first round ended.
+  const auto switches = [](const std::string& status) {
+    return StatusField(status, "voluntary_ctxt_switches");
+  };
+  const std::vector<int> ids = OtherThreads();
+  std::map<int, std::string> first_round;
+  for (const int id : ids) {
+    const std::string status = ThreadFile(id, "status");
+    if (exempt(id, StatusField(status, "Name"))) continue;
+    if (switches(status).empty() || !IsParked(ThreadFile(id, "syscall"), horizon)) return false;
+    first_round[id] = switches(status);
+  }
+  const auto slept_on = [&](const auto& thread) {
+    return IsParked(ThreadFile(thread.first, "syscall"), horizon) &&
+           switches(ThreadFile(thread.first, "status")) == thread.second;
+  };
+  return !first_round.empty() && std::ranges::all_of(first_round, slept_on) &&
+         OtherThreads() == ids;
+}
+
+}  // namespace ranktest::internal

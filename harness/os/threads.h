@@ -1,0 +1,33 @@
+// Looks at the threads of this process from within, with no ptrace.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace ranktest::internal {
+
+std::vector<int> ThreadIds();
+int CurrentThreadId();
+std::string CurrentThreadName();
+void NameCurrentThread(const char* name);
+
+struct ThreadSample {
+  int id = 0;
+  std::string stack;     // As PortableStack() writes it.
+  std::string obstacle;  // Why there is no stack.
+};
+
+// The stack of every other thread. It sends each a signal, which may cut a sleep short, so it is
+// only for a case that is about to be stopped.
+std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience);
+
+// Whether there was a moment in which every other thread, but those that `exempt` picks by id and
+// name, slept on a lock or condition that only a thread of this process can signal, with no
+// timeout before `horizon`. Such threads cannot wake each other. It sends no signal, and says no
+// where the kernel does not tell.
+bool AllThreadsParked(std::chrono::steady_clock::time_point horizon,
+                      const std::function<bool(int id, const std::string& name)>& exempt);
+
+}  // namespace ranktest::internal

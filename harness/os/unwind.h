@@ -1,0 +1,46 @@
+// Takes the calling thread's stack as addresses, in ways that are safe in a signal handler.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace ranktest::internal {
+
+struct Addresses {
+  std::array<std::uintptr_t, 96> values{};
+  std::size_t size = 0;
+
+  std::span<const std::uintptr_t> view() const { return {values.data(), size}; }
+};
+
+// From here on, this thread's stacks end at the caller of this function: what lies further out is
+// how the process became a rank.
+void MarkStackBottom(const void* frame);
+
+Addresses CurrentStack();
+// In a signal handler: the stack of the code that the signal interrupted.
+Addresses InterruptedStack();
+
+// Appends one line per address, "<hexadecimal offset> <module's path>", which means the same in
+// any process. The program itself has an empty path. Stops rather than let `out` grow past `limit`.
+void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,
+                         std::string& out);
+std::string PortableStack(std::span<const std::uintptr_t> addresses);
+
+// Takes the innermost frames that lie outside some modules, without unwinding any further.
+class CallerFinder {
+ public:
+  explicit CallerFinder(bool (*skip_module)(std::string_view path));
+  Addresses Find(std::size_t count) const;
+
+ private:
+  std::vector<std::pair<std::uintptr_t, std::uintptr_t>> skipped_;
+};
+
+}  // namespace ranktest::internal

@@ -1,0 +1,172 @@
+#include "harness/rank/call_log.h"
+
+#include <utility>
+
+#include "harness/model/frame.h"
+#include "harness/model/limits.h"
+#include "harness/model/text.h"
+#include "harness/os/instrumentation.h"
+#include "harness/os/process.h"
+#include "harness/os/threads.h"
+
+namespace ranktest::internal {
+
+CallLog::CallLog(const CaseSpec& spec, Uplink& uplink, const std::atomic<std::uint64_t>& failures)
+    : check_(spec.check),
+      trace_(spec.trace),
+      deadline_(std::chrono::steady_clock::now() + spec.timeout),
+      uplink_(uplink),
+      failures_(failures) {
+  if (!UnderThreadSanitizer()) return;
+  for (const int id : ThreadIds()) {
+    if (id != CurrentThreadId()) foreign_threads_.insert(id);
+  }
+}
+
+int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members, bool on_gloo) {
+  const std::scoped_lock lock(mutex_);
+  std::string key = name;
+  if (name != kWorldKey) {
+    key += "/" + JoinNumbers(members, ",");
+    key += "#" + std::to_string(++groups_by_name_[key]);
+  }
+  uplink_.SendLater(GroupJoined{++groups_, key, members, on_gloo});
+  keys_[groups_] = key;
+  return groups_;
+}
+
+std::string CallLog::GroupKey(int group) {
+  const std::scoped_lock lock(mutex_);
+  return keys_.at(group);
+}
+
+int CallLog::CallerSite() {
+  // Enough for the harness's own frames and libtorch's inline ones in an unoptimised build.
+  constexpr std::size_t kFrames = 20;
+  if (!reporting()) return 0;
+  const std::scoped_lock lock(mutex_);
+  if (!caller_finder_) caller_finder_.emplace(IsLibraryModule);
+  const Addresses stack = caller_finder_->Find(kFrames);
+  const auto [site, is_new] = sites_.try_emplace({stack.view().begin(), stack.view().end()},
+                                                 static_cast<int>(sites_.size()) + 1);
+  if (is_new) uplink_.SendLater(SiteSeen{site->second, "", 0, PortableStack(stack.view())});
+  return site->second;
+}
+
+int CallLog::SiteAt(const char* file, int line) {
+  const std::scoped_lock lock(mutex_);
+  const auto [site, is_new] = sites_.try_emplace(
+      {reinterpret_cast<std::uintptr_t>(file), static_cast<std::uintptr_t>(line)},
+      static_cast<int>(sites_.size()) + 1);
+  if (is_new) uplink_.SendLater(SiteSeen{site->second, file, line, ""});
+  return site->second;
+}
+
+void CallLog::Begin(Call& call) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivity();
+  call.number = ++calls_;
+  thread_local const int thread = CurrentThreadId();
+  call.thread = thread;
+  call.failures_before = failures_;
+  call.time_us = MonotonicMicroseconds();
+  if (reporting() || IsServedBySupervisor(call.kind)) uplink_.Send(CallMade{call});
+}
+
+void CallLog::Settle(std::uint64_t number, bool refused) {
+  if (reporting()) uplink_.SendLater(CallSettled{number, refused});
+}
+
+void CallLog::Complete(std::uint64_t number, int source) {
+  if (trace_ || (check_ && source >= 0)) {
+    uplink_.SendLater(CallCompleted{number, source, MonotonicMicroseconds()});
+  }
+}
+
+void CallLog::Fail(std::uint64_t number, const std::string& message) {
+  uplink_.Send(CallFailed{number, CutMiddle(WithoutTorchFrames(message), kMaxMessageBytes)});
+}
+
+void CallLog::BeginAwait(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivity();
+  awaited_.insert(number);
+}
+
+void CallLog::EndAwait(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivity();
+  awaited_.erase(awaited_.find(number));
+}
+
+CallLog::Waiting::Waiting(CallLog& log, std::uint64_t number)
+    : log_(log), wait_{number, log.trace_ ? MonotonicMicroseconds() : 0, 0} {
+  if (log_.trace_) log_.uplink_.SendLater(wait_);
+  log_.BeginAwait(number);
+}
+
+CallLog::Waiting::~Waiting() {
+  log_.EndAwait(wait_.number);
+  if (!log_.trace_) return;
+  wait_.end_us = MonotonicMicroseconds();
+  log_.uplink_.SendLater(wait_);
+}
+
+void CallLog::Serve(Call call) {
+  if (uplink_.InForkedChild()) {
+    throw std::logic_error(
+        "ranktest: " + std::string(CallName(call.kind)) +
+        " cannot be used in a process that a rank forked, such as a death test.");
+  }
+  Begin(call);
+  if (call.group != kNoGroup) {
+    const Waiting waiting(*this, call.number);
+    AwaitProceed(call.number);
+  }
+  Complete(call.number);
+}
+
+void CallLog::AwaitProceed(std::uint64_t number) {
+  std::unique_lock lock(mutex_);
+  proceed_.wait(lock, [&] { return proceeded_.erase(number) != 0; });
+}
+
+void CallLog::Proceed(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  proceeded_.insert(number);
+  proceed_.notify_all();
+}
+
+void CallLog::ExemptPollingThread(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  polling_threads_.insert(name);
+}
+
+std::vector<std::uint64_t> CallLog::Awaited() {
+  const std::scoped_lock lock(mutex_);
+  return {awaited_.begin(), awaited_.end()};
+}
+
+void CallLog::NoteActivity() {
+  ++activity_;
+  if (std::exchange(stuck_, false)) uplink_.Send(Resumed{});
+}
+
+void CallLog::ReportIfStuck() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(activity_seen_, activity_) != activity_ || stuck_ || awaited_.empty()) return;
+  std::multiset<std::string> polling = polling_threads_;
+  lock.unlock();
+
+  const bool parked = AllThreadsParked(deadline_, [&](int id, const std::string& name) {
+    // A TCPStore's server wakes only threads that read a socket, and those are never parked.
+    return foreign_threads_.contains(id) || name == "pt_tcpstore_uv" ||
+           !polling.extract(name).empty();
+  });
+
+  lock.lock();
+  stuck_ = parked && activity_ == activity_seen_;
+  if (stuck_) uplink_.Send(Stuck{{awaited_.begin(), awaited_.end()}});
+}
+
+}  // namespace ranktest::internal

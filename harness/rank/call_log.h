@@ -1,0 +1,102 @@
+// A rank's side of the communication checks: it numbers and reports calls, knows which are being
+// waited for, and says when the rank is stuck.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/model/event.h"
+#include "harness/os/unwind.h"
+#include "harness/rank/uplink.h"
+
+namespace ranktest::internal {
+
+class CallLog {
+ public:
+  CallLog(const CaseSpec& spec, Uplink& uplink, const std::atomic<std::uint64_t>& failures);
+
+  // Whether the supervisor wants to hear of the backend's calls.
+  bool reporting() const { return check_ || trace_; }
+
+  // Announces a group, and returns its number. The nth group of one name and membership on this
+  // rank is the nth on its other members.
+  int JoinGroup(const std::string& name, const std::vector<int>& members, bool on_gloo);
+
+  // What the group is called on all its members.
+  std::string GroupKey(int group);
+
+  // The number of the place from which the caller was called.
+  int CallerSite();
+  int SiteAt(const char* file, int line);
+
+  // Fills in the number, time and failure count, and reports the call.
+  void Begin(Call& call);
+  void Settle(std::uint64_t number, bool refused);
+  // `source` is given for recvAnysource.
+  void Complete(std::uint64_t number, int source = -1);
+  void Fail(std::uint64_t number, const std::string& message);
+
+  // Between these, completing the call could wake a thread or run a callback.
+  void BeginAwait(std::uint64_t number);
+  void EndAwait(std::uint64_t number);
+  // The same for a thread that blocks, which also shows in the trace.
+  class Waiting {
+   public:
+    Waiting(CallLog& log, std::uint64_t number);
+    Waiting(const Waiting&) = delete;
+    Waiting& operator=(const Waiting&) = delete;
+    ~Waiting();
+
+   private:
+    CallLog& log_;
+    CallAwaited wait_;
+  };
+
+  // Makes a call that the supervisor serves, and waits until it is complete.
+  void Serve(Call call);
+  void AwaitProceed(std::uint64_t number);
+  void Proceed(std::uint64_t number);
+
+  // A thread of this name polls the network for a recorded backend. It wakes no other thread
+  // unless a recorded call completes, so it does not keep the rank from being stuck.
+  void ExemptPollingThread(const std::string& name);
+
+  std::vector<std::uint64_t> Awaited();
+  // Called at intervals by a thread that the test did not start.
+  void ReportIfStuck();
+
+ private:
+  void NoteActivity();
+
+  const bool check_;
+  const bool trace_;
+  const std::chrono::steady_clock::time_point deadline_;
+  Uplink& uplink_;
+  const std::atomic<std::uint64_t>& failures_;
+  std::set<int> foreign_threads_;
+
+  std::mutex mutex_;
+  std::uint64_t calls_ = 0;
+  std::map<std::string, int> groups_by_name_;
+  std::map<int, std::string> keys_;
+  int groups_ = kHarnessGroup;
+  std::optional<CallerFinder> caller_finder_;
+  std::map<std::vector<std::uintptr_t>, int> sites_;
+  std::multiset<std::uint64_t> awaited_;
+  std::multiset<std::string> polling_threads_;
+  std::set<std::uint64_t> proceeded_;
+  std::condition_variable proceed_;
+  std::uint64_t activity_ = 0;
+  std::uint64_t activity_seen_ = 0;
+  bool stuck_ = false;
+};
+
+}  // namespace ranktest::internal

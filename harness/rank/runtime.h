@@ -1,0 +1,36 @@
+// What the harness asks of libtorch. The torch layer installs an implementation when it is linked.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "harness/model/settings.h"
+#include "harness/os/socket.h"
+
+namespace ranktest::internal {
+
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  virtual bool HasNccl() const = 0;
+  // In the supervisor: serves a TCPStore on `port` for as long as the result lives.
+  virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
+
+  // On a rank, in this order. Before any of the user's code:
+  virtual void Prepare() = 0;
+  // Before the fixture's constructor:
+  virtual int CountGpus() = 0;
+  virtual void JoinGroup(BackendKind backend) = 0;
+  // After its destructor. Connections stay open, since peers may still be using them.
+  virtual void LeaveGroup() = 0;
+  // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
+  virtual void AbortGpuWork() = 0;
+  // Only if static destructors are to run. False if they must not, since a call is unfinished.
+  virtual bool Destroy() = 0;
+};
+
+// Null in a program without libtorch.
+Runtime*& InstalledRuntime();
+
+}  // namespace ranktest::internal

@@ -1,0 +1,20 @@
+// Shows calls, alone and side by side.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/model/finding.h"
+#include "harness/report/places.h"
+
+namespace ranktest::internal {
+
+// Such as "allreduce float32[1024] MAX".
+std::string DescribeCall(const Call& call);
+
+// Ranks with equal calls share a column, and the row in question is marked. Of many columns, the
+// ranks at fault and the largest are shown.
+std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& at_fault,
+                          const Places& places);
+
+}  // namespace ranktest::internal

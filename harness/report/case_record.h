@@ -1,0 +1,38 @@
+// All that was gathered about one case, and the names for the addresses in it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "harness/model/frame.h"
+#include "harness/model/history.h"
+
+namespace ranktest::internal {
+
+struct Timeline {
+  std::vector<std::pair<int, Event>> events;  // Phases, calls, completions and waits, by rank.
+  std::uint64_t calls_left_out = 0;
+  std::int64_t end_us = 0;
+};
+
+struct CaseRecord {
+  CaseSpec spec;
+  History history;
+  std::map<std::pair<int, int>, SiteSeen> sites;  // By rank and site.
+  std::vector<RankCalls> last_calls;              // If it timed out.
+  std::map<int, std::string> output;              // Of the ranks whose output is to be shown.
+  std::map<int, std::string> death_hints;         // What may explain a rank's crash or bad status.
+  std::vector<Finding> warnings;
+  std::optional<BackendKind> backend;  // That the ranks ran on.
+  std::string logs;                    // Where the whole output is, if anywhere.
+  Timeline timeline;
+};
+
+// Innermost first, with a frame for each inlined function.
+using SymbolTable = std::map<RawStack, std::vector<Frame>>;
+
+}  // namespace ranktest::internal

@@ -1,0 +1,168 @@
+#include "harness/report/case_report.h"
+
+#include <algorithm>
+
+#include "harness/report/printable.h"
+#include "harness/report/stack_list.h"
+
+namespace ranktest::internal {
+namespace {
+
+constexpr std::size_t kMostParts = 60;
+constexpr std::size_t kMostOutputs = 8;
+
+bool ShowsStacks(const Fault& fault) {
+  return fault.cause == Cause::kTimeout ||
+         (std::holds_alternative<Death>(fault.evidence) && fault.phase != Phase::kFinished);
+}
+
+std::string CountLeftOut(const Verdict& verdict) {
+  std::map<std::uint64_t, RankSet> by_count;
+  for (int rank = 0; const RankFate& fate : verdict.fates) {
+    if (fate.failures_left_out > 0) by_count[fate.failures_left_out].insert(rank);
+    ++rank;
+  }
+  std::string text;
+  for (const auto& [count, ranks] : by_count) {
+    text += Count(count, "failure") + " left out between the first and the last on " +
+            NameRanks(ranks) + ".\n";
+  }
+  return text;
+}
+
+// All that only followed from the cause, in one line.
+std::string Aftermath(const Verdict& verdict) {
+  std::vector<std::string> clauses;
+  RankSet failed;
+  for (const Fault& fault : verdict.after_mismatch) {
+    if (const auto* death = std::get_if<Death>(&fault.evidence)) {
+      clauses.push_back(DescribeDeath(fault.ranks, *death));
+    } else {
+      failed.insert(fault.ranks.begin(), fault.ranks.end());
+    }
+  }
+  if (!failed.empty()) clauses.push_back(NameRanks(failed) + " failed");
+  if (!verdict.lost_connection.empty()) {
+    clauses.push_back(NameRanks(verdict.lost_connection) + " got connection errors");
+  }
+  const Fault& cause = verdict.faults.front();
+  const bool goes_without_saying = cause.cause == Cause::kTimeout ||
+                                   cause.cause == Cause::kDeadlock ||
+                                   std::holds_alternative<Interrupted>(cause.evidence);
+  if (!verdict.left_waiting.empty() && !goes_without_saying) {
+    clauses.push_back(RanksDo(verdict.left_waiting, "was", "were") +
+                      " left waiting or running, and stopped");
+  }
+  return clauses.empty() ? "" : "After that, " + Join(clauses, "; ") + ".\n";
+}
+
+std::string ShowOutput(const CaseRecord& record, const RankSet& first) {
+  std::vector<std::pair<std::string_view, RankSet>> groups;
+  for (const auto& [rank, text] : record.output) {
+    auto group = std::ranges::find_if(groups, [&](const auto& g) { return g.first == text; });
+    if (group == groups.end()) group = groups.insert(group, {text, {}});
+    group->second.insert(rank);
+  }
+  std::ranges::stable_partition(groups,
+                                [&](const auto& g) { return first.contains(*g.second.begin()); });
+  RankSet hidden;
+  for (; groups.size() > kMostOutputs; groups.pop_back()) hidden.merge(groups.back().second);
+
+  std::string shown;
+  for (const auto& [text, ranks] : groups)
+    shown += PrefixLines(text, "[" + NameRanks(ranks) + "] ");
+  if (!hidden.empty()) {
+    shown += "The output of " + NameRanks(hidden) +
+             " is not shown; choose with --ranktest_output_ranks.\n";
+  }
+  return shown.empty() ? "" : "Output:\n" + shown;
+}
+
+// With one empty line between, however the two end and start.
+void AppendParagraph(std::string& text, const std::string& paragraph) {
+  if (paragraph.empty()) return;
+  text.erase(text.find_last_not_of('\n') + 1);
+  text += "\n\n" + paragraph;
+}
+
+std::vector<Part> DescribeFailure(const CaseRecord& record, const Verdict& verdict,
+                                  const Places& places, const std::string& rerun_command) {
+  std::vector<Part> parts;
+  bool stacks_shown = false;
+  for (const Fault& fault : verdict.faults) {
+    if (parts.size() == kMostParts) break;
+    parts.push_back(DescribeFault(fault, verdict, record, places));
+    if (ShowsStacks(fault) && !std::exchange(stacks_shown, true)) {
+      AppendParagraph(parts.back().message, ShowStacks(verdict.fates, fault.ranks, places));
+    }
+  }
+  std::string& last = parts.back().message;
+  if (verdict.faults.size() > kMostParts) {
+    AppendParagraph(last, Count(verdict.faults.size() - kMostParts, "more failure") + " left out.");
+  }
+  AppendParagraph(last, CountLeftOut(verdict));
+  AppendParagraph(last, Aftermath(verdict));
+  AppendParagraph(last, ShowOutput(record, verdict.ranks_at_fault));
+  AppendParagraph(
+      last, (record.logs.empty() ? "" : "Logs: " + record.logs + "\n") + "Rerun: " + rerun_command);
+  return parts;
+}
+
+}  // namespace
+
+std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict) {
+  std::set<RawStack> stacks;
+  const bool shows_calls =
+      record.spec.trace || !record.warnings.empty() ||
+      std::ranges::any_of(verdict.faults, [](const Fault& f) {
+        return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
+               (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
+      });
+  if (shows_calls) {
+    for (const auto& [key, site] : record.sites) stacks.insert(site.stack);
+  }
+  if (std::ranges::none_of(verdict.faults, ShowsStacks)) return stacks;
+  for (const RankFate& fate : verdict.fates) {
+    stacks.insert(fate.last_stack);
+    if (!fate.stacks) continue;
+    for (const ThreadStack& thread : fate.stacks->threads) stacks.insert(thread.stack);
+  }
+  return stacks;
+}
+
+CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
+                      const std::string& rerun_command) {
+  CaseReport report;
+  report.outcome = verdict.outcome;
+  for (const auto& [key, value] : verdict.properties)
+    report.properties[Printable(key)] = Printable(value);
+  if (verdict.outcome == Outcome::kSkipped) {
+    const Skipped skipped = verdict.fates.front().skip.value_or(Skipped{});
+    report.parts = {{skipped.file, skipped.line, std::string(Trim(skipped.reason))}};
+  } else if (verdict.outcome == Outcome::kFailed) {
+    report.parts = DescribeFailure(record, verdict, Places(record, symbols), rerun_command);
+    report.properties["ranktest_cause"] = CauseName(verdict.faults.front().cause);
+    report.properties["ranktest_ranks"] = JoinNumbers(verdict.ranks_at_fault, ",");
+  }
+  if (record.backend) {
+    const std::string backend = record.backend == BackendKind::kNccl ? "nccl" : "gloo";
+    report.properties["ranktest_backend"] = backend;
+    if (record.spec.backend != BackendKind::kGloo)
+      report.notes = "ranktest: this case ran on " + backend + ".\n";
+  }
+  for (const Finding& finding : record.warnings) {
+    const Part part = DescribeFault({finding.cause, finding.ranks, Phase::kBody, finding}, verdict,
+                                    record, Places(record, symbols));
+    const std::string warning =
+        Printable(part.file + ":" + std::to_string(part.line) + ": Warning\n" + part.message);
+    report.notes += warning;
+    report.properties["ranktest_warning"] += warning;
+  }
+  for (Part& part : report.parts) {
+    part.file = Printable(part.file);
+    part.message = Printable(part.message.substr(0, part.message.find_last_not_of('\n') + 1));
+  }
+  return report;
+}
+
+}  // namespace ranktest::internal

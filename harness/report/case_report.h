@@ -1,0 +1,28 @@
+// Puts together what people and machines are told about one case.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "harness/model/verdict.h"
+#include "harness/report/fault_text.h"
+
+namespace ranktest::internal {
+
+struct CaseReport {
+  Outcome outcome = Outcome::kFailed;
+  std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
+  std::map<std::string, std::string> properties;
+  std::string notes;  // For the console, whatever the outcome.
+};
+
+// The stacks that the report of this case, or its trace, may show.
+std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict);
+
+// All text in the result is printable.
+CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
+                      const std::string& rerun_command);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,202 @@
+#include "harness/report/fault_text.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <map>
+
+#include "harness/model/limits.h"
+#include "harness/report/call_table.h"
+#include "harness/report/stack_list.h"
+
+namespace ranktest::internal {
+namespace {
+
+std::string AdviceOn(std::string_view error) {
+  struct Remedy {
+    std::string_view symptom;
+    std::string_view advice;
+  };
+  constexpr std::string_view kMoreRoom =
+      "Free some space, or set TMPDIR (or log_dir) to a folder that has room.";
+  constexpr std::string_view kWritable =
+      "Set TMPDIR to a folder that exists and that you can write to.";
+  constexpr auto kRemedies = std::to_array<Remedy>({
+      {"Too many open files", "Raise the limit on descriptors (ulimit -n), or use fewer ranks."},
+      {"Resource temporarily unavailable",
+       "Raise the limit on processes and threads (ulimit -u, or the cgroup's pids.max), or use "
+       "fewer ranks."},
+      {"Cannot allocate memory", "Free memory or raise its limit (ulimit -v), or use fewer ranks."},
+      {"No space left on device", kMoreRoom},
+      {"Disk quota exceeded", kMoreRoom},
+      {"Read-only file system", kWritable},
+      {"a folder in TMPDIR", kWritable},
+      {"Cannot assign requested address",
+       "ranktest needs the loopback interface (ip link set lo up)."},
+  });
+  const auto remedy =
+      std::ranges::find_if(kRemedies, [&](const Remedy& r) { return Contains(error, r.symptom); });
+  return remedy == kRemedies.end() ? "" : "\n" + std::string(remedy->advice);
+}
+
+class Describer {
+ public:
+  Describer(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
+            const Places& places)
+      : fault_(fault), verdict_(verdict), record_(record), places_(places) {}
+
+  Part operator()(const Failed& failed) const {
+    std::string lead = "On " + NameRanks(fault_.ranks);
+    if (fault_.phase != Phase::kBody) lead += ", " + When();
+    if (fault_.occurrences > fault_.ranks.size())
+      lead += ", " + Count(fault_.occurrences, "time") + " in all";
+    return At({failed.file, failed.line, ""}, lead + ":\n" + failed.message);
+  }
+
+  Part operator()(const SetupFailed& failed) const {
+    const std::string where = fault_.ranks.empty() ? "" : " on " + NameRanks(fault_.ranks);
+    return At({}, "Set-up failed" + where + ": " + WithoutTorchFrames(failed.message) +
+                      AdviceOn(failed.message));
+  }
+
+  Part operator()(const Death& death) const {
+    std::string text = death.signal != 0 ? "Crash: " : "Exit: ";
+    if (fault_.cause == Cause::kSetup) text = "Set-up failed: ";
+    text += DescribeDeath(fault_.ranks, death) + " " + When() + ".";
+    if (!death.exception.empty())
+      text += "\nUncaught exception: " + WithoutTorchFrames(death.exception);
+    if (fault_.cause == Cause::kSetup) text += AdviceOn(death.exception);
+    if (const auto found = record_.death_hints.find(First()); found != record_.death_hints.end()) {
+      text += "\n" + found->second;
+    } else if (death.signal == SIGKILL) {
+      text += "\nranktest did not send it. The kernel does when memory runs out.";
+    } else if (death.signal == 0 && fault_.phase != Phase::kFinished) {
+      text += "\nA rank must return from the test, whatever its status would be.";
+    }
+    return At(LastPlace(Fate(), places_), text);
+  }
+
+  Part operator()(const Skipped& skipped) const {
+    RankSet others;
+    for (int rank = 0; rank < record_.spec.world_size; ++rank) {
+      if (!verdict_.fates.at(static_cast<std::size_t>(rank)).skip) others.insert(rank);
+    }
+    const std::string reason(Trim(skipped.reason));
+    return At(
+        {skipped.file, skipped.line, ""},
+        "Partial skip: " + NameRanks(fault_.ranks) + " skipped the test, and " + NameRanks(others) +
+            " did not." + (reason.empty() ? "" : "\nThe reason given: " + reason) +
+            "\nSkip on all ranks or on none. If a rank has no part in the test, let it `return`.");
+  }
+
+  Part operator()(const DeadlinePassed& /*passed*/) const {
+    std::map<Phase, RankSet> by_phase;
+    for (const int rank : fault_.ranks)
+      by_phase[verdict_.fates.at(static_cast<std::size_t>(rank)).phase].insert(rank);
+    std::vector<std::string> clauses;
+    clauses.reserve(by_phase.size());
+    for (const auto& [phase, ranks] : by_phase) {
+      const std::string_view doing = phase == Phase::kFinished ? "exiting" : DescribePhase(phase);
+      clauses.push_back(RanksDo(ranks, "is", "are") + " still " +
+                        std::string(doing.substr(doing.starts_with("while ") ? 6 : 0)));
+    }
+    std::string text = "Timeout: after " + FormatDuration(record_.spec.timeout) + ", " +
+                       (clauses.empty() ? "the case is not over" : Join(clauses, ", and ")) + ".";
+    text += "\nIf the test needs longer, raise its Timeout() or --ranktest_timeout_scale.";
+    return At(fault_.ranks.empty() ? Place{} : LastPlace(Fate(), places_),
+              text + Table(record_.last_calls));
+  }
+
+  Part operator()(const Interrupted& interrupted) const {
+    return At({}, "Interrupted by " + SignalName(interrupted.signal) + " while " +
+                      record_.spec.name + " was running.");
+  }
+
+  Part operator()(const Misused& misused) const {
+    const Place call_place = places_.OfSite(First(), misused.call.site);
+    const auto at = [](const Place& place) {
+      return place.label.empty() ? "" : " at " + place.label;
+    };
+    const std::string call = "call " + std::to_string(misused.call.number) + " (" +
+                             DescribeCall(misused.call) + at(call_place) + ")";
+    const std::string ranks = NameRanks(fault_.ranks);
+    switch (misused.misuse) {
+      case Misuse::kNeverAwaited:
+        return At(call_place,
+                  "Misuse: " + ranks + " never waited for " + call +
+                      ".\nCall wait() on its Work, use its future, or set asyncOp = false.");
+      case Misuse::kWrittenInFlight: {
+        const Place writer = places_.OfSite(First(), misused.writer_site);
+        return At(writer, "Misuse: on " + ranks + ", " + misused.writer + at(writer) +
+                              " wrote to a tensor that " + call +
+                              " was still using.\nWait for the call first, or give it a copy.");
+      }
+      case Misuse::kLayout:
+        break;
+    }
+    return At(call_place,
+              "Misuse: " + ranks + " passed a tensor with gaps or repeats in its memory to " +
+                  call +
+                  ".\nGloo would treat it as contiguous, give wrong values and overwrite its "
+                  "neighbours. Pass tensor.contiguous(), and copy the result back.");
+  }
+
+  Part operator()(const Finding& finding) const {
+    std::string title(CauseName(finding.cause));
+    title.front() = static_cast<char>(title.front() - 'a' + 'A');
+    // The line of a rank at fault, if one has a call in question.
+    Place place{finding.file, finding.line, ""};
+    bool of_culprit = false;
+    for (const RankCalls& calls : finding.table) {
+      const bool culprit = finding.ranks.contains(calls.rank);
+      if (!calls.state.empty() || of_culprit || (place.line > 0 && !culprit)) continue;
+      place = places_.OfSite(calls.rank, calls.rows.back().call.site);
+      of_culprit = culprit;
+    }
+    return At(place, title + ": " + finding.text + Table(finding.table));
+  }
+
+ private:
+  int First() const { return *fault_.ranks.begin(); }
+  const RankFate& Fate() const { return verdict_.fates.at(static_cast<std::size_t>(First())); }
+  std::string When() const { return std::string(DescribePhase(fault_.phase)); }
+
+  std::string Table(const std::vector<RankCalls>& table) const {
+    return table.empty() ? "" : "\n\n" + ShowCallTable(table, fault_.ranks, places_);
+  }
+
+  Part At(const Place& place, std::string message) const {
+    if (place.line <= 0) return {record_.spec.file, record_.spec.line, std::move(message)};
+    return {place.file, place.line, std::move(message)};
+  }
+
+  const Fault& fault_;
+  const Verdict& verdict_;
+  const CaseRecord& record_;
+  const Places& places_;
+};
+
+}  // namespace
+
+std::string SignalName(int signal) {
+  const std::map<int, std::string> names{
+      {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+      {SIGTRAP, "SIGTRAP"}, {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
+      {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"},
+      {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"},
+      {SIGXFSZ, "SIGXFSZ"}, {SIGSYS, "SIGSYS"}};
+  const auto name = names.find(signal);
+  return name == names.end() ? "signal " + std::to_string(signal) : name->second;
+}
+
+std::string DescribeDeath(const RankSet& ranks, const Death& death) {
+  if (death.signal != 0) return NameRanks(ranks) + " died of " + SignalName(death.signal);
+  return NameRanks(ranks) + " exited with status " + std::to_string(death.status);
+}
+
+Part DescribeFault(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
+                   const Places& places) {
+  return std::visit(Describer(fault, verdict, record, places), fault.evidence);
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,27 @@
+// The words for each kind of fault.
+#pragma once
+
+#include <string>
+
+#include "harness/model/verdict.h"
+#include "harness/report/places.h"
+
+namespace ranktest::internal {
+
+// One result as GoogleTest takes it.
+struct Part {
+  std::string file;
+  int line = 0;
+  std::string message;
+};
+
+// Where the fault has no line of its own, it gets the test's.
+Part DescribeFault(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
+                   const Places& places);
+
+// Such as "rank 1 died of SIGSEGV".
+std::string DescribeDeath(const RankSet& ranks, const Death& death);
+
+std::string SignalName(int signal);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,85 @@
+#include "harness/report/places.h"
+
+#include <algorithm>
+#include <span>
+
+#include "harness/model/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+std::string BaseName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+std::string NameOf(const Frame& frame) {
+  if (!frame.function.empty()) return ShortFunctionName(frame.function);
+  return BaseName(frame.module) + "+0x" + frame.offset;
+}
+
+Place PlaceAt(const std::string& file, int line) {
+  return {file, line, BaseName(file) + ":" + std::to_string(line)};
+}
+
+// Named after the outermost frame, which is what the user's code called. The frames within it
+// vary from moment to moment, and would keep equal stacks apart.
+std::string Fold(std::span<const Frame> frames) {
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    const std::string name = ShortFunctionName(frame->function);
+    if (name.starts_with("ranktest::internal::RecordedWork::wait")) return "(in c10d::Work::wait)";
+    if (!name.empty() && !name.starts_with("ranktest::internal::") &&
+        !name.starts_with("ranktest::detail::")) {
+      return "(in " + name + ")";
+    }
+  }
+  return "(in " + BaseName(frames.back().module) + ")";
+}
+
+}  // namespace
+
+const std::vector<Frame>& Places::Frames(const RawStack& stack) const {
+  static const std::vector<Frame> none;
+  const auto found = symbols_.find(stack);
+  return found == symbols_.end() ? none : found->second;
+}
+
+Place Places::OfStack(const RawStack& stack) const {
+  const std::vector<Frame>& frames = Frames(stack);
+  const auto frame = std::ranges::find_if_not(frames, IsLibraryFrame);
+  if (frame == frames.end()) return {};
+  return frame->line > 0 ? PlaceAt(frame->file, frame->line) : Place{"", 0, NameOf(*frame)};
+}
+
+Place Places::OfSite(int rank, int site) const {
+  const auto found = record_.sites.find({rank, site});
+  if (found == record_.sites.end()) return {};
+  const SiteSeen& seen = found->second;
+  return seen.line > 0 ? PlaceAt(seen.file, seen.line) : OfStack(seen.stack);
+}
+
+std::string Places::ShowStack(const RawStack& stack, bool even_if_library) const {
+  const std::vector<Frame>& frames = Frames(stack);
+  std::vector<std::string> lines;
+  auto stretch = frames.begin();
+  for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
+    if (IsLibraryFrame(*frame)) continue;
+    if (stretch != frame) lines.push_back(Fold({stretch, frame}));
+    stretch = frame + 1;
+    lines.push_back(NameOf(*frame));
+    if (frame->line > 0) lines.back() += "  " + frame->file + ":" + std::to_string(frame->line);
+  }
+  if (lines.empty() && even_if_library && !frames.empty()) {
+    const auto named =
+        std::ranges::find_if(frames, [](const Frame& f) { return !f.function.empty(); });
+    lines.push_back(Fold({frames.begin(), named == frames.end() ? named : named + 1}));
+  }
+
+  std::string text;
+  for (auto line = lines.begin(); line != lines.end();) {
+    const auto next =
+        std::find_if(line, lines.end(), [&](const std::string& l) { return l != *line; });
+    text += *line + (next - line > 1 ? "  (" + std::to_string(next - line) + " times)\n" : "\n");
+    line = next;
+  }
+  return text;
+}
+
+}  // namespace ranktest::internal

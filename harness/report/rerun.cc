@@ -1,0 +1,39 @@
+#include "harness/report/rerun.h"
+
+#include <algorithm>
+#include <array>
+
+#include "harness/model/name_filter.h"
+#include "harness/report/printable.h"
+
+namespace ranktest::internal {
+namespace {
+
+bool ConcernsTheWholeRun(std::string_view argument) {
+  constexpr auto kFlags = std::to_array<std::string_view>(
+      {"filter", "repeat", "output", "shuffle", "shard_index", "total_shards",
+       "also_run_disabled_tests", "stream_result_to", "fail_fast", "brief", "color"});
+  constexpr std::string_view kPrefix = "--gtest_";
+  if (!argument.starts_with(kPrefix)) return false;
+  argument.remove_prefix(kPrefix.size());
+  return std::ranges::find(kFlags, argument.substr(0, argument.find('='))) != kFlags.end();
+}
+
+}  // namespace
+
+std::string RerunCommand(const std::string& case_name, const Settings& settings,
+                         const Surroundings& surroundings) {
+  std::vector<std::string> words;
+  for (const std::string& argument : surroundings.arguments) {
+    if (!IsRanktestFlag(argument) && !ConcernsTheWholeRun(argument)) words.push_back(argument);
+  }
+  words.push_back("--gtest_filter=" + FilterFor(case_name));
+  if (Contains(case_name, "DISABLED_")) words.emplace_back("--gtest_also_run_disabled_tests");
+  words.insert(words.end(), settings.given.begin(), settings.given.end());
+  for (std::string& word : words) word = ShellQuote(word);
+  // Whoever pastes it is not in the folder that ctest chose.
+  if (!settings.ctest_case) return Join(words, " ");
+  return "(cd " + ShellQuote(surroundings.start_dir) + " && " + Join(words, " ") + ")";
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,86 @@
+#include "harness/report/stack_list.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "harness/report/printable.h"
+
+namespace ranktest::internal {
+namespace {
+
+constexpr std::size_t kMostStacks = 12;
+
+std::string Indent(const std::string& lines) {
+  return lines.empty() ? "" : PrefixLines(lines, "    ");
+}
+
+// What follows the rank's name.
+std::string ShowRank(const RankFate& fate, const Places& places) {
+  if (fate.finished && !fate.dead)
+    return fate.clean ? ": finished.\n" : ": finished, and not yet gone.\n";
+  const std::string phase = ", " + std::string(DescribePhase(fate.phase));
+  if (fate.dead) {
+    const std::string stack = places.ShowStack(fate.last_stack, true);
+    return phase + (stack.empty() ? ": gone, with no stack.\n" : ":\n" + Indent(stack));
+  }
+  if (!fate.stacks) {
+    return phase + (fate.suspended ? ": no stack, since a signal has stopped the process.\n"
+                                   : ": no stack, since the process did not answer.\n");
+  }
+  std::string main;
+  std::set<std::string> others;
+  for (const ThreadStack& thread : fate.stacks->threads) {
+    const std::string stack = Indent(places.ShowStack(thread.stack, thread.main));
+    if (thread.main) {
+      main =
+          thread.obstacle.empty() ? ":\n" + stack : ": no stack, since " + thread.obstacle + ".\n";
+    } else if (!stack.empty()) {
+      others.insert("   and in another thread:\n" + stack);
+    }
+  }
+  return phase + (main.empty() ? ":\n" : main) + Join({others.begin(), others.end()}, "");
+}
+
+}  // namespace
+
+std::string_view DescribePhase(Phase phase) {
+  constexpr auto kPhrases = std::to_array<std::string_view>(
+      {"while starting", "in an Environment's SetUp()", "in SetUpTestSuite()",
+       "while meeting the other ranks", "in the fixture's constructor", "in SetUp()",
+       "in the test body", "in TearDown()", "in the fixture's destructor", "in TearDownTestSuite()",
+       "in an Environment's TearDown()", "after the test had finished"});
+  static_assert(kPhrases.size() == static_cast<std::size_t>(Phase::kLast) + 1);
+  return kPhrases.at(static_cast<std::size_t>(phase));
+}
+
+std::string ShowStacks(const std::vector<RankFate>& fates, const RankSet& first,
+                       const Places& places) {
+  struct Alike {
+    std::string text;
+    RankSet ranks;
+  };
+  std::vector<Alike> groups;
+  for (int rank = 0; const RankFate& fate : fates) {
+    std::string text = ShowRank(fate, places);
+    auto group = std::ranges::find(groups, text, &Alike::text);
+    if (group == groups.end()) group = groups.insert(group, {std::move(text), {}});
+    group->ranks.insert(rank++);
+  }
+  std::ranges::stable_partition(groups,
+                                [&](const Alike& g) { return first.contains(*g.ranks.begin()); });
+
+  RankSet hidden;
+  for (; groups.size() > kMostStacks; groups.pop_back()) hidden.merge(groups.back().ranks);
+  std::string text;
+  for (const Alike& group : groups) text += "  " + NameRanks(group.ranks) + group.text;
+  return hidden.empty() ? text : text + "  Not shown: " + NameRanks(hidden) + ".\n";
+}
+
+Place LastPlace(const RankFate& fate, const Places& places) {
+  if (fate.dead || !fate.stacks) return places.OfStack(fate.last_stack);
+  const auto main = std::ranges::find_if(fate.stacks->threads, &ThreadStack::main);
+  return main == fate.stacks->threads.end() ? Place{} : places.OfStack(main->stack);
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,96 @@
+#include "harness/supervisor/chronicle.h"
+
+#include <type_traits>
+#include <utility>
+
+#include "harness/model/limits.h"
+#include "harness/model/verdict.h"
+
+namespace ranktest::internal {
+
+Chronicle::Chronicle(const CaseSpec& spec) : counts_(static_cast<std::size_t>(spec.world_size)) {
+  record_.spec = spec;
+}
+
+void Chronicle::Note(int rank, Fact fact) { record_.history.push_back({rank, std::move(fact)}); }
+
+void Chronicle::Add(int rank, const Event& event) {
+  Counts& counts = counts_.at(static_cast<std::size_t>(rank));
+  if (record_.spec.trace) Trace(rank, counts, event);
+  // A loop can bring any number of some events. The first of each kind decides the verdict.
+  std::visit(
+      Overloaded{
+          [&](const Failed& failed) { AddFailure(rank, counts, failed); },
+          [&](const PropertyRecorded& property) {
+            if (counts.properties++ < kMaxPropertiesKept) Note(rank, property);
+          },
+          [&](const BackendChosen& chosen) { record_.backend = chosen.backend; },
+          [&](const SiteSeen& site) { record_.sites[{rank, site.site}] = site; },
+          [&](const CallFailed& failed) {
+            if (IsConnectionError(failed.message) && !std::exchange(counts.lost_peer, true)) {
+              Note(rank, failed);
+            }
+          },
+          [&](const Skipped& skipped) {
+            if (!std::exchange(counts.skipped, true)) Note(rank, skipped);
+          },
+          [&](const Misused& misused) {
+            if (counts.misuses++ < kFirstFailuresKept) Note(rank, misused);
+          },
+          [&]<typename Other>(const Other& other) {
+            if constexpr (std::is_constructible_v<Fact, std::in_place_type_t<Other>, Other>) {
+              Note(rank, other);
+            }
+          }},
+      event);
+}
+
+void Chronicle::AddFailure(int rank, Counts& counts, const Failed& failed) {
+  std::deque<std::size_t>& last = counts.last_failures;
+  if (++counts.failures > kFirstFailuresKept) {
+    if (last.size() == kLastFailuresKept) {
+      // The oldest of the last ones goes. They keep their places, which grow no more.
+      ++counts.left_out;
+      for (std::size_t i = 1; i < last.size(); ++i) {
+        record_.history[last[i - 1]] = std::move(record_.history[last[i]]);
+      }
+      record_.history[last.back()] = {rank, failed};
+      return;
+    }
+    last.push_back(record_.history.size());
+  }
+  Note(rank, failed);
+}
+
+void Chronicle::Trace(int rank, Counts& counts, const Event& event) {
+  const bool keep = std::visit(
+      Overloaded{[&](const CallMade& made) {
+                   if (traced_calls_ == kMaxTracedCalls) {
+                     ++record_.timeline.calls_left_out;
+                     return false;
+                   }
+                   ++traced_calls_;
+                   counts.last_traced_call = made.call.number;
+                   return true;
+                 },
+                 [&](const CallSettled& settled) {
+                   return settled.refused && settled.number <= counts.last_traced_call;
+                 },
+                 [&](const CallCompleted& completed) {
+                   return completed.number <= counts.last_traced_call;
+                 },
+                 [&](const CallAwaited& wait) { return wait.number <= counts.last_traced_call; },
+                 [](const PhaseEntered&) { return true; }, [](const auto&) { return false; }},
+      event);
+  if (keep) record_.timeline.events.emplace_back(rank, event);
+}
+
+CaseRecord Chronicle::Close() && {
+  for (int rank = 0; const Counts& counts : counts_) {
+    if (counts.left_out > 0) Note(rank, FailuresLeftOut{counts.left_out});
+    ++rank;
+  }
+  return std::move(record_);
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,43 @@
+// Writes events into a case's record, within bounds however many there are.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "harness/report/case_record.h"
+
+namespace ranktest::internal {
+
+class Chronicle {
+ public:
+  explicit Chronicle(const CaseSpec& spec);
+
+  // Keeps what the verdict, the report or the trace needs of it.
+  void Add(int rank, const Event& event);
+  void Note(int rank, Fact fact);
+
+  CaseRecord& record() { return record_; }
+  CaseRecord Close() &&;
+
+ private:
+  struct Counts {
+    std::size_t failures = 0;
+    std::size_t properties = 0;
+    std::size_t misuses = 0;
+    bool skipped = false;
+    bool lost_peer = false;
+    std::uint64_t left_out = 0;
+    std::uint64_t last_traced_call = 0;
+    std::deque<std::size_t> last_failures;  // Their places in the history.
+  };
+
+  void AddFailure(int rank, Counts& counts, const Failed& failed);
+  void Trace(int rank, Counts& counts, const Event& event);
+
+  CaseRecord record_;
+  std::vector<Counts> counts_;
+  std::size_t traced_calls_ = 0;
+};
+
+}  // namespace ranktest::internal

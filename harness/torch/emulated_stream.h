@@ -1,0 +1,48 @@
+// Gives calls on Gloo the order that a CUDA stream gives them on NCCL, and each a future.
+//
+// Gloo runs two calls at once, so a call that uses the memory of an earlier one is held back here
+// until that is done. Giving Gloo one thread would order them too, but would deadlock a future's
+// callback that waits for another call.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "harness/torch/request.h"
+
+namespace ranktest::internal {
+
+class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
+ public:
+  // `gloo` must outlive every call.
+  explicit EmulatedStream(c10d::Backend& gloo);
+  ~EmulatedStream();
+
+  // Never blocks. If the call can start at once, what Gloo throws is thrown here.
+  WorkPointer Issue(Request request);
+
+ private:
+  class Operation;
+  using OperationPointer = c10::intrusive_ptr<Operation>;
+
+  bool MayStart(const Operation& operation);
+  void Start(Operation& operation);
+  void Follow(const OperationPointer& operation);
+  void Complete(const OperationPointer& operation, std::exception_ptr error);
+  void Advance();
+  void WaitInBackground(const OperationPointer& operation);
+  void WaitForSteps(const OperationPointer& operation, std::chrono::milliseconds timeout);
+  bool Claim(Operation& operation);
+  void WaitAsClaimant(const OperationPointer& operation, std::chrono::milliseconds timeout);
+  void DeliverToSelf();
+
+  c10d::Backend& gloo_;
+  std::mutex mutex_;
+  std::list<OperationPointer> unfinished_;  // In the order of issue.
+};
+
+// A Work that is complete when all of `works` are.
+WorkPointer JoinWorks(std::vector<WorkPointer> works);
+
+}  // namespace ranktest::internal

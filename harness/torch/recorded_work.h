@@ -1,0 +1,43 @@
+// The Work that a test gets: the backend's own, with every way of waiting for it noted.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "harness/torch/request.h"
+
+namespace ranktest::internal {
+
+// A call that the backend has taken. If the last Work that stands for it goes and none was waited
+// for, that is reported as misuse.
+class OpenCall {
+ public:
+  // `work` is null for a call in a batch, where the backend gives one Work for all.
+  OpenCall(Call call, WorkPointer work);
+  OpenCall(const OpenCall&) = delete;
+  OpenCall& operator=(const OpenCall&) = delete;
+  ~OpenCall();
+
+  const WorkPointer& work() const { return work_; }
+  bool Wait(c10d::Work& work, std::chrono::milliseconds timeout);
+  // The test has seen that the call is complete.
+  void Finish();
+  void Observe(const FuturePointer& future);
+
+  // At the end of the test, for Works that it still holds.
+  static void ReportUnawaited();
+  // Whether the backend may still be working on a call.
+  static bool AnyUnfinished();
+
+ private:
+  // True the first time.
+  bool MarkAwaited();
+
+  Call call_;
+  WorkPointer work_;
+};
+
+WorkPointer RecordWork(WorkPointer work, std::vector<std::shared_ptr<OpenCall>> calls);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,254 @@
+#include "harness/torch/recording_backend.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "harness/rank/context.h"
+#include "harness/torch/write_watch.h"
+
+namespace ranktest::internal {
+namespace {
+
+RankContext& ThisRank() { return *RankContext::Find(); }
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<BackendPointer> backends;
+  // Calls repeat, so each kind and shape is stored once.
+  std::map<CallRecord, std::uint32_t> distinct_calls;
+  std::vector<std::uint32_t> calls;
+
+  static Registry& Get() {
+    static auto* const registry = new Registry;
+    return *registry;
+  }
+};
+
+void Remember(const Request& request) {
+  CallRecord record{std::string(CallName(request.kind)), {}, 0};
+  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
+    if (!tensor.defined()) continue;
+    record.shapes.push_back(tensor.sizes().vec());
+    record.bytes += tensor.numel() * tensor.element_size();
+  }
+  Registry& registry = Registry::Get();
+  const std::scoped_lock lock(registry.mutex);
+  const auto next = static_cast<std::uint32_t>(registry.distinct_calls.size());
+  registry.calls.push_back(
+      registry.distinct_calls.try_emplace(std::move(record), next).first->second);
+}
+
+// The tensors whose memory Gloo uses as one run, whatever their strides say.
+std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
+  std::vector<at::Tensor*> tensors;
+  const auto add = [&](Tensors& side) {
+    for (at::Tensor& tensor : side) tensors.push_back(&tensor);
+  };
+  using enum CallKind;
+  if (request.kind == kAllreduce || request.kind == kBroadcast || request.kind == kReduce)
+    add(request.inputs);
+  if (request.kind == kScatter) {
+    add(request.inputs);
+    add(request.outputs);
+  }
+  return tensors;
+}
+
+// Gloo gets a copy instead, so that the misuse is reported and not a crash that it leads to.
+void GuardAgainstGaps(Request& request, const Call& call) {
+  bool found = false;
+  for (at::Tensor* tensor : TakenAsContiguous(request)) {
+    if (!RegionOf(*tensor) || tensor->is_non_overlapping_and_dense()) continue;
+    *tensor = tensor->detach().contiguous();
+    found = true;
+  }
+  if (found) ThisRank().uplink().Send(Misused{Misuse::kLayout, call, "", 0});
+}
+
+bool Emulated(bool on_gloo) { return on_gloo && ThisRank().spec().allows_nccl; }
+
+class RecordingBackend : public BackendAdapter {
+ public:
+  RecordingBackend(BackendPointer real, Membership membership)
+      : BackendAdapter(std::move(real)),
+        membership_(std::move(membership)),
+        on_gloo_(getBackendName() == "gloo") {
+    if (Emulated(on_gloo_)) stream_ = std::make_shared<EmulatedStream>(inner());
+  }
+
+  bool supportsCoalescing() const override { return stream_ || inner().supportsCoalescing(); }
+
+  void startCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    if (!stream_) inner().startCoalescing();
+    if (!batch_) batch_.emplace();
+  }
+
+  WorkPointer endCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
+    WorkPointer work = stream_ ? WorkPointer() : inner().endCoalescing();
+    if (stream_ && !batch.works.empty()) work = JoinWorks(std::move(batch.works));
+    if (work) work = RecordWork(std::move(work), batch.calls);
+    if (batch.last_is_async && work) return work;
+    if (work) work->wait();
+    for (const auto& call : batch.calls) call->Finish();
+    return NoWork(std::move(work));
+  }
+
+  BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                       const c10::intrusive_ptr<Options>& options) override {
+    std::vector<int> members;
+    for (const int rank : ranks) {
+      TORCH_CHECK(rank >= 0 && rank < getSize(), "cannot split rank ", rank, " off a group of ",
+                  getSize());
+      members.push_back(membership_.members[static_cast<std::size_t>(rank)]);
+    }
+    CallLog& log = ThisRank().calls();
+    Membership membership = MeetMembers(log.GroupKey(membership_.group) + "/split", members,
+                                        on_gloo_, log.CallerSite());
+    BackendPointer real = inner().split(store, ranks, options);
+    return real ? Record(std::move(real), std::move(membership)) : real;
+  }
+
+ private:
+  struct Batch {
+    std::vector<std::shared_ptr<OpenCall>> calls;
+    std::vector<WorkPointer> works;
+    bool last_is_async = true;
+  };
+
+  WorkPointer Handle(Request request) override {
+    CallLog& log = ThisRank().calls();
+    Call call = Describe(request);
+    call.group = membership_.group;
+    call.site = log.CallerSite();
+    Remember(request);
+
+    // Held until the backend has the call, so that it sees calls in the order that is reported.
+    std::unique_lock lock(mutex_);
+    call.batched = batch_.has_value();
+    log.Begin(call);
+    if (call.kind == CallKind::kMonitoredBarrier) {
+      log.Settle(call.number, false);
+      lock.unlock();
+      return MonitoredBarrier(call, std::move(request));
+    }
+    WorkPointer work = Issue(call, std::move(request));
+    if (!work && !batch_) {
+      // NCCL, with asyncOp = false.
+      if (ThisRank().spec().check) WriteWatch::Get().End(call.number);
+      log.Complete(call.number);
+      return work;
+    }
+    // In a batch of NCCL's, only the batch's own Work means anything.
+    const auto open = std::make_shared<OpenCall>(call, batch_ && !stream_ ? WorkPointer() : work);
+    if (batch_) {
+      batch_->calls.push_back(open);
+      batch_->works.push_back(work);
+      batch_->last_is_async = call.async;
+      if (!work || !stream_) return work;
+      work = RecordWork(std::move(work), {open});
+      return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
+    }
+    lock.unlock();
+    work = RecordWork(std::move(work), {open});
+    if (call.async) return work;
+    work->wait();
+    return NoWork(std::move(work));
+  }
+
+  WorkPointer Issue(const Call& call, Request request) {
+    RankContext& rank = ThisRank();
+    if (rank.spec().check) {
+      if (on_gloo_) GuardAgainstGaps(request, call);
+      WriteWatch::Get().Begin(call, request, getRank());
+    }
+    try {
+      const BackendAtWork backend;
+      WorkPointer work =
+          stream_ ? stream_->Issue(std::move(request)) : Forward(inner(), std::move(request));
+      rank.calls().Settle(call.number, false);
+      return work;
+    } catch (const std::exception& error) {
+      if (rank.spec().check) WriteWatch::Get().End(call.number);
+      rank.calls().Settle(call.number, true);
+      rank.calls().Fail(call.number, error.what());
+      throw;
+    }
+  }
+
+  // The one call that does all its waiting within itself.
+  WorkPointer MonitoredBarrier(const Call& call, Request request) {
+    CallLog& log = ThisRank().calls();
+    try {
+      const CallLog::Waiting waiting(log, call.number);
+      Forward(inner(), std::move(request));
+    } catch (const std::exception& error) {
+      log.Fail(call.number, error.what());
+      throw;
+    }
+    log.Complete(call.number);
+    return {};
+  }
+
+  // Where NCCL returns null, so does a Gloo that is held to its rules.
+  WorkPointer NoWork(WorkPointer work) const {
+    if (stream_ && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
+    return work;
+  }
+
+  Membership membership_;
+  bool on_gloo_;
+  std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
+  // Recursive, since a call may complete at once and run a callback that makes another.
+  std::recursive_mutex mutex_;
+  std::optional<Batch> batch_;
+};
+
+}  // namespace
+
+Membership MeetMembers(const std::string& name, std::vector<int> members, bool on_gloo, int site) {
+  RankContext& rank = ThisRank();
+  Call call;
+  call.kind = CallKind::kNewGroup;
+  call.members = members;
+  call.site = site;
+  const bool member = std::ranges::find(members, rank.assignment().rank) != members.end();
+  call.group = member ? rank.calls().JoinGroup(name, members, on_gloo) : kNoGroup;
+  rank.calls().Serve(call);
+  return {call.group, std::move(members)};
+}
+
+BackendPointer Record(BackendPointer real, Membership membership) {
+  BackendPointer recording =
+      c10::make_intrusive<RecordingBackend>(std::move(real), std::move(membership));
+  const std::scoped_lock lock(Registry::Get().mutex);
+  return Registry::Get().backends.emplace_back(std::move(recording));
+}
+
+std::vector<BackendPointer> RecordedBackends() {
+  const std::scoped_lock lock(Registry::Get().mutex);
+  return Registry::Get().backends;
+}
+
+void ForgetRecordedBackends() {
+  // A backend's destructor joins threads, which must not find the mutex taken.
+  const std::vector<BackendPointer> last = RecordedBackends();
+  const std::scoped_lock lock(Registry::Get().mutex);
+  Registry::Get().backends.clear();
+}
+
+std::vector<CallRecord> RecordedCalls() {
+  Registry& registry = Registry::Get();
+  const std::scoped_lock lock(registry.mutex);
+  std::vector<const CallRecord*> by_index(registry.distinct_calls.size());
+  for (const auto& [record, index] : registry.distinct_calls) by_index[index] = &record;
+  std::vector<CallRecord> calls;
+  calls.reserve(registry.calls.size());
+  for (const std::uint32_t index : registry.calls) calls.push_back(*by_index[index]);
+  return calls;
+}
+
+}  // namespace ranktest::internal

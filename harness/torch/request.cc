@@ -1,0 +1,107 @@
+#include "harness/torch/request.h"
+
+#include <algorithm>
+#include <array>
+
+#include "harness/model/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+std::string LayoutOf(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided) return std::string(kSparseLayout);
+  if (tensor.is_contiguous()) return "";
+  if (tensor.is_contiguous(tensor.suggest_memory_format())) return std::string(kChannelsLastLayout);
+  const std::string_view name =
+      tensor.is_non_overlapping_and_dense() ? kPermutedLayout : kStridedLayout;
+  return std::string(name) + "(" + JoinNumbers(tensor.strides(), ",") + ")";
+}
+
+std::vector<TensorInfo> DescribeTensors(const Tensors& tensors) {
+  std::vector<TensorInfo> infos;
+  infos.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) {
+    infos.push_back(tensor.defined() ? TensorInfo{DtypeName(tensor.scalar_type()),
+                                                  tensor.sizes().vec(), LayoutOf(tensor)}
+                                     : TensorInfo{"undefined", {}, ""});
+  }
+  return infos;
+}
+
+void AddRegions(const Tensors& tensors, std::vector<ByteRegion>& regions) {
+  for (const at::Tensor& tensor : tensors) {
+    if (auto region = RegionOf(tensor)) regions.push_back(std::move(*region));
+  }
+}
+
+}  // namespace
+
+Call Describe(const Request& request) {
+  constexpr auto kReduceOps = std::to_array<std::string_view>(
+      {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM", "UNUSED"});
+  Call call;
+  call.kind = request.kind;
+  call.inputs = DescribeTensors(request.inputs);
+  call.outputs = DescribeTensors(request.outputs);
+  if (IsReduction(request.kind)) call.reduce_op = kReduceOps.at(request.reduce_op.op_);
+  call.peer = static_cast<int>(request.peer);
+  call.tag = request.tag;
+  call.input_splits = request.input_splits;
+  call.output_splits = request.output_splits;
+  call.async = request.async;
+  return call;
+}
+
+std::string DtypeName(at::ScalarType type) {
+  switch (type) {
+    case at::kByte:
+      return "uint8";
+    case at::kChar:
+      return "int8";
+    case at::kShort:
+      return "int16";
+    case at::kInt:
+      return "int32";
+    case at::kLong:
+      return "int64";
+    case at::kHalf:
+      return "float16";
+    case at::kFloat:
+      return "float32";
+    case at::kDouble:
+      return "float64";
+    case at::kComplexHalf:
+      return "complex32";
+    case at::kComplexFloat:
+      return "complex64";
+    case at::kComplexDouble:
+      return "complex128";
+    default:
+      return Lower(c10::toString(type));
+  }
+}
+
+std::optional<ByteRegion> RegionOf(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_nested() ||
+      !tensor.has_storage() || tensor.numel() == 0 || tensor.storage().data() == nullptr) {
+    return std::nullopt;
+  }
+  return ByteRegion(reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()),
+                    tensor.element_size(), tensor.sizes().vec(), tensor.strides().vec());
+}
+
+Footprint::Footprint(const Request& request, int rank) {
+  const bool only_read = !IsInPlace(request.kind) || request.kind == CallKind::kSend ||
+                         (request.kind == CallKind::kBroadcast && request.peer == rank) ||
+                         (request.kind == CallKind::kReduce && request.peer != rank);
+  AddRegions(request.inputs, only_read ? read_ : written_);
+  AddRegions(request.outputs, written_);
+}
+
+bool Footprint::Writes(const Footprint& other) const {
+  return std::ranges::any_of(written_, [&](const ByteRegion& mine) {
+    return other.Any([&](const ByteRegion& theirs) { return mine.Overlaps(theirs); });
+  });
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,67 @@
+// Any communication call of c10d as one kind of value, so that recording and emulation are each
+// written once rather than per method.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "harness/model/byte_region.h"
+#include "harness/model/call.h"
+
+namespace ranktest::internal {
+
+using Tensors = std::vector<at::Tensor>;
+using WorkPointer = c10::intrusive_ptr<c10d::Work>;
+using FuturePointer = c10::intrusive_ptr<c10::ivalue::Future>;
+using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
+
+struct Request {
+  CallKind kind = CallKind::kBarrier;
+  Tensors inputs;  // Also the tensors of a call that works in place, and of recv.
+  Tensors outputs;
+  std::vector<std::size_t> list_sizes;  // Where one side is a list of lists, here laid end to end.
+  c10d::ReduceOp reduce_op;
+  std::int64_t peer = -1;
+  std::int64_t root_tensor = 0;
+  int tag = 0;
+  std::vector<std::int64_t> input_splits;
+  std::vector<std::int64_t> output_splits;
+  std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+  bool async = true;
+  std::optional<at::Tensor> sparse_indices;
+  c10d::BarrierOptions barrier;
+  bool wait_all_ranks = false;
+};
+
+// All but the number, the group and the site.
+Call Describe(const Request& request);
+
+// Such as "float32".
+std::string DtypeName(at::ScalarType type);
+
+// Nothing for a tensor that has no plain memory, such as a sparse one.
+std::optional<ByteRegion> RegionOf(const at::Tensor& tensor);
+
+// The memory that a call uses.
+class Footprint {
+ public:
+  // `rank` is the caller's within the group.
+  Footprint(const Request& request, int rank);
+
+  // Whether this call writes what `other` uses.
+  bool Writes(const Footprint& other) const;
+  // Calls `holds` on its regions until that returns true.
+  template <typename Predicate>
+  bool Any(Predicate holds) const {
+    return std::ranges::any_of(read_, holds) || std::ranges::any_of(written_, holds);
+  }
+
+ private:
+  std::vector<ByteRegion> read_;
+  std::vector<ByteRegion> written_;
+};
+
+}  // namespace ranktest::internal

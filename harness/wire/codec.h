@@ -1,0 +1,21 @@
+// Turns events and commands into bytes and back. Both ends are the same program, so the encoding
+// follows the declarations in model/ and has no version.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "harness/model/event.h"
+#include "harness/wire/framing.h"
+
+namespace ranktest::internal {
+
+// Appends one frame. It allocates only if `out` must grow, which a signal handler relies on.
+void AppendFrame(int rank, const Event& event, std::string& out);
+void AppendFrame(int rank, const Command& command, std::string& out);
+
+// These throw WireError on bytes that AppendFrame did not write.
+Event DecodeEvent(std::string_view payload);
+Command DecodeCommand(std::string_view payload);
+
+}  // namespace ranktest::internal

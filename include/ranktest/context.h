@@ -1,0 +1,37 @@
+// What a test can ask about the rank that it runs on. Outside a rank, all but InRank() throw
+// std::logic_error with an explanation.
+#pragma once
+
+#include <filesystem>
+
+namespace ranktest {
+
+namespace detail {
+
+// As a default argument, the place of the call. It needs no debug information.
+struct Here {
+  explicit Here(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+      : file(file), line(line) {}
+  const char* file;
+  int line;
+};
+
+}  // namespace detail
+
+// False in the supervisor, where plain tests run, and where SetUpTestSuite() and global
+// Environments run as well as on the ranks.
+bool InRank();
+
+int Rank();
+int WorldSize();
+int LocalRank();
+int LocalWorldSize();
+int NodeRank();
+
+// A folder that is empty when the case starts, common to its ranks, and removed after it.
+std::filesystem::path SharedDir();
+
+// Returns once every rank has called it. It needs no group.
+void Barrier(detail::Here here = detail::Here());
+
+}  // namespace ranktest

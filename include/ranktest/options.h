@@ -1,0 +1,84 @@
+// The options of a distributed test. Inside the test macros they need no qualifier.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace ranktest {
+
+namespace detail {
+
+// What one option says. Values are checked when the program starts, before any test.
+struct Option {
+  std::string_view name;
+  std::vector<std::int64_t> numbers{};
+  std::vector<std::string> words{};
+  std::chrono::duration<double> duration{};
+};
+
+}  // namespace detail
+
+// Any number of options, in any order. A fixture gives defaults for its tests with
+//
+//   static ranktest::Options DistOptions() { return {ranktest::WorldSizes(4), ...}; }
+//
+// A test's own option replaces the fixture's, except that labels add up.
+class Options {
+ public:
+  Options() = default;
+  explicit Options(detail::Option option) : list_{std::move(option)} {}
+  template <std::same_as<Options>... More>
+  Options(Options first, const Options& second, const More&... more) : Options(std::move(first)) {
+    for (const Options* other : {&second, &more...}) {
+      list_.insert(list_.end(), other->list_.begin(), other->list_.end());
+    }
+  }
+
+  const std::vector<detail::Option>& list() const { return list_; }
+
+ private:
+  std::vector<detail::Option> list_;
+};
+
+// The sizes to run at, from 1 to 1024. Each is a case of its own.
+template <std::integral... Sizes>
+Options WorldSizes(Sizes... sizes) {
+  return Options({.name = "WorldSizes", .numbers = {static_cast<std::int64_t>(sizes)...}});
+}
+
+// The deadline for the whole case, start-up included.
+inline Options Timeout(std::chrono::duration<double> timeout) {
+  return Options({.name = "Timeout", .duration = timeout});
+}
+
+// Further CTest labels.
+template <std::convertible_to<std::string>... Names>
+Options Labels(const Names&... labels) {
+  return Options({.name = "Labels", .words = {std::string(labels)...}});
+}
+
+// The backends that the test can run on, "gloo" and "nccl"; on another it is skipped. With "gloo"
+// alone it gets Gloo as it is, with neither NCCL's rules nor NCCL's results.
+template <std::convertible_to<std::string>... Names>
+Options Backends(const Names&... backends) {
+  return Options({.name = "Backends", .words = {std::string(backends)...}});
+}
+
+// Splits the ranks into this many equal nodes, for LocalRank(), NodeRank() and their variables.
+inline Options Nodes(int count) { return Options({.name = "Nodes", .numbers = {count}}); }
+
+// Pins the store through which ranks meet: "file" or "tcp".
+inline Options Rendezvous(std::string store) {
+  return Options({.name = "Rendezvous", .words = {std::move(store)}});
+}
+
+// Ranks only: the test builds its own group, or needs none.
+inline Options NoGroup() { return Options({.name = "NoGroup"}); }
+
+}  // namespace ranktest

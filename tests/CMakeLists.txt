@@ -1,0 +1,97 @@
+# Three levels: pure logic, the harness from outside, and tests that run on ranks themselves.
+find_package(nlohmann_json REQUIRED)
+include_directories("${PROJECT_SOURCE_DIR}")
+add_compile_definitions("SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+string(REGEX MATCH "-fsanitize=" under_sanitizer "${CMAKE_CXX_FLAGS}")
+string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
+
+# ---- Pure logic ----
+
+add_library(program_generator STATIC support/program_generator.cc)
+target_link_libraries(program_generator PUBLIC ranktest::core)
+
+add_executable(logic_tests
+  check/call_checker_test.cc
+  check/generated_programs_test.cc
+  model/settings_test.cc
+  model/verdict_test.cc
+  report/report_test.cc
+  wire/codec_test.cc)
+target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
+ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
+
+# ---- On ranks ----
+
+add_executable(rank_tests rank/context_test.cc)
+target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
+ranktest_discover_tests(rank_tests)
+ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)
+
+# ---- From outside ----
+
+add_library(subject_runner STATIC support/subject.cc)
+target_link_libraries(subject_runner PUBLIC ranktest::core GTest::gmock Boost::headers
+                      nlohmann_json::nlohmann_json)
+target_compile_definitions(subject_runner PUBLIC
+  "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>"
+  "CTEST=\"${CMAKE_CTEST_COMMAND}\"" "DISCOVERY_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/discovery\"")
+
+# Lets the tests of `target` find each program as a macro of its name in capitals.
+function(uses_programs target)
+  foreach(program IN LISTS ARGN)
+    string(TOUPPER "${program}" macro)
+    target_compile_definitions(${target} PRIVATE "${macro}=\"$<TARGET_FILE:${program}>\"")
+    add_dependencies(${target} ${program})
+  endforeach()
+endfunction()
+
+add_executable(core_subject subjects/verdict_cases.cc subjects/surroundings_cases.cc)
+target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
+target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
+add_executable(own_main_subject subjects/own_main.cc)
+target_link_libraries(own_main_subject PRIVATE ranktest::core)
+add_subdirectory(discovery)
+
+add_executable(outside_tests
+  outside/ctest_test.cc
+  outside/googletest_test.cc
+  outside/surroundings_test.cc
+  outside/verdict_test.cc)
+target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
+target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
+uses_programs(outside_tests core_subject own_main_subject)
+ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
+
+# Users build their tests with these tools against a ranktest that was built without.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize|--coverage")
+  foreach(tool IN ITEMS "asan;-fsanitize=address,undefined" "tsan;-fsanitize=thread"
+                        "coverage;--coverage")
+    list(POP_FRONT tool name)
+    add_executable(${name}_subject subjects/instrumented_cases.cc)
+    target_compile_options(${name}_subject PRIVATE ${tool} -O0 -g1 -Wno-use-after-free)
+    target_link_options(${name}_subject PRIVATE ${tool})
+    target_link_libraries(${name}_subject PRIVATE ranktest::core GTest::gtest_main)
+    uses_programs(outside_tests ${name}_subject)
+  endforeach()
+  string(REGEX REPLACE "[gc]\\+\\+([^/]*)$" "gcov\\1" gcov "${CMAKE_CXX_COMPILER}")
+  target_compile_definitions(outside_tests PRIVATE "GCOV=\"${gcov}\""
+    "COVERAGE_OBJECT=\"$<TARGET_OBJECTS:coverage_subject>\"")
+endif()
+
+if(NOT under_sanitizer)
+  foreach(refusal IN ITEMS "COMPARES_POINTER;cannot compare this type"
+                           "COMPARES_OPAQUE;cannot compare this type"
+                           "PRIVATE_OPTIONS;DistOptions.*private")
+    list(POP_FRONT refusal name)
+    add_test(NAME DoesNotCompile.${name}
+      COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only -D${name}
+              "-I$<JOIN:$<TARGET_PROPERTY:rank_tests,INCLUDE_DIRECTORIES>,;-I>"
+              "${CMAKE_CURRENT_SOURCE_DIR}/compile/refused.cc"
+      COMMAND_EXPAND_LISTS)
+    set_tests_properties(DoesNotCompile.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${refusal}")
+  endforeach()
+endif()
+
+if(RANKTEST_WITH_TORCH)
+  add_subdirectory(torch)
+endif()

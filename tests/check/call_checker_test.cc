@@ -1,0 +1,176 @@
+// The corners of matching that generated programs do not reach.
+
+#include "harness/check/call_checker.h"
+
+#include <numeric>
+
+#include <gmock/gmock.h>
+
+#include "harness/check/value_checker.h"
+
+namespace ranktest::internal {
+namespace {
+
+using enum CallKind;
+using testing::HasSubstr;
+
+Call CallOf(CallKind kind, std::int64_t size = 4, int peer = -1, int tag = 0) {
+  Call call;
+  call.kind = kind;
+  call.group = 1;
+  call.inputs = {{"float32", {size}, ""}};
+  call.peer = peer;
+  call.tag = tag;
+  return call;
+}
+
+class World {
+ public:
+  explicit World(int size) : checker_(size, true), numbers_(static_cast<std::size_t>(size)) {
+    std::vector<int> all(numbers_.size());
+    std::iota(all.begin(), all.end(), 0);
+    for (const int rank : all) checker_.Apply(rank, GroupJoined{1, std::string(kWorldKey), all});
+  }
+
+  std::uint64_t Make(int rank, Call call, bool refused = false) {
+    call.number = ++numbers_[static_cast<std::size_t>(rank)];
+    checker_.Apply(rank, CallMade{call});
+    checker_.Apply(rank, CallSettled{call.number, refused});
+    return call.number;
+  }
+  void Block(int rank, const Call& call) { checker_.Apply(rank, Stuck{{Make(rank, call)}}); }
+  Finding Diagnose() { return checker_.Diagnose().value_or(Finding{}); }
+  CallChecker* operator->() { return &checker_; }
+
+ private:
+  CallChecker checker_;
+  std::vector<std::uint64_t> numbers_;
+};
+
+TEST(CallChecker, ARefusedCallDoesNotCount) {
+  World world(2);
+  world.Make(0, CallOf(kBroadcast, 4, 99), true);
+  world.Make(0, CallOf(kAllreduce));
+  world.Make(1, CallOf(kAllreduce));
+  EXPECT_FALSE(world->Diagnose());
+}
+
+TEST(CallChecker, ACallCountsIfTheBackendAbortedBeforeItWasSettled) {
+  World world(2);
+  world.Make(0, CallOf(kAllreduce, 8));
+  Call last = CallOf(kAllreduce, 4);
+  last.number = 1;
+  world->Apply(1, CallMade{last});
+  EXPECT_THAT(world.Diagnose().text, HasSubstr("shape of allreduce: [8] on rank 0; [4] on rank 1"));
+}
+
+TEST(CallChecker, TwoRanksThatDisagreeAreFoundBeforeTheThirdComes) {
+  World world(3);
+  world.Make(0, CallOf(kAllreduce, 8));
+  world.Make(1, CallOf(kAllreduce, 4));
+  EXPECT_TRUE(world->Doomed());
+  EXPECT_FALSE(world->AtRest());
+  world.Make(2, CallOf(kAllreduce, 4));
+  EXPECT_EQ(world.Diagnose().ranks, RankSet{0});
+}
+
+TEST(CallChecker, ARankThatMayStillMakeTheCallIsNoDeadlock) {
+  World world(2);
+  world.Block(0, CallOf(kAllreduce));
+  EXPECT_FALSE(world->AtRest() || world->Doomed());
+  world.Block(1, CallOf(kRecv, 4, 0));
+  EXPECT_TRUE(world->AtRest());
+  world->Apply(1, Resumed{});
+  EXPECT_FALSE(world->AtRest());
+}
+
+TEST(CallChecker, TheRankThatWaitsElsewhereThanTheMajorityIsAtFault) {
+  World world(4);
+  for (const int rank : {0, 1, 3}) world.Block(rank, CallOf(kAllreduce));
+  Call barrier = CallOf(kHarnessBarrier);
+  barrier.group = kHarnessGroup;
+  world.Block(2, barrier);
+  EXPECT_EQ(world.Diagnose().ranks, RankSet{2});
+}
+
+TEST(CallChecker, WhereEitherOfTwoMayHaveErredBothAreNamed) {
+  World world(4);
+  for (const int rank : {0, 1, 3}) world.Block(rank, CallOf(kAllreduce));
+  world.Block(2, CallOf(kRecv, 4, 3));
+  const Finding finding = world.Diagnose();
+  EXPECT_EQ(finding.ranks, (RankSet{2, 3}));
+  EXPECT_THAT(finding.text, HasSubstr("rank 2 -> rank 3 -> rank 2"));
+}
+
+TEST(CallChecker, RanksThatQueueBehindACycleAreNotAtFault) {
+  World world(5);
+  world.Block(0, CallOf(kRecv, 4, 1));
+  world.Block(1, CallOf(kRecv, 4, 0));
+  for (const int rank : {2, 3, 4}) world.Block(rank, CallOf(kRecv, 4, 0));
+  EXPECT_EQ(world.Diagnose().ranks, (RankSet{0, 1}));
+}
+
+TEST(CallChecker, AWildcardReceiveIsHopelessOnlyWhenAllPeersHaveFinished) {
+  World world(3);
+  world.Block(0, CallOf(kRecvAnysource));
+  world->Apply(1, Finished{true});
+  EXPECT_FALSE(world->Doomed());
+  world->Apply(2, Finished{true});
+  EXPECT_TRUE(world->Doomed());
+}
+
+TEST(CallChecker, AWildcardReceiveTakesOneSend) {
+  World world(3);
+  const std::uint64_t wildcard = world.Make(0, CallOf(kRecvAnysource));
+  world.Make(1, CallOf(kSend, 4, 0));
+  world.Make(2, CallOf(kSend, 4, 0));
+  world->Apply(0, CallCompleted{wildcard, 2, 0});
+  world->Apply(0, Finished{true});
+  EXPECT_THAT(world.Diagnose().text,
+              HasSubstr("rank 1 waits in call 1 for rank 0, which has finished"));
+}
+
+TEST(CallChecker, ABreachOfNcclsRulesThatGlooRefusesTooIsNotReported) {
+  World world(1);
+  Call call = CallOf(kAllreduce);
+  call.reduce_op = "BAND";
+  const std::uint64_t number = world.Make(0, call);
+  EXPECT_EQ(world->PortabilityFindings().size(), 1);
+  world->Apply(0, CallFailed{number, "not for floats"});
+  EXPECT_TRUE(world->PortabilityFindings().empty());
+}
+
+TEST(NcclRules, EachHasASourceWithAVersionAndAWayOut) {
+  for (const NcclRule& rule : NcclRules()) {
+    EXPECT_THAT(std::string(rule.source), testing::ContainsRegex("^(libtorch|NCCL) [0-9]"))
+        << rule.name;
+    EXPECT_FALSE(rule.way_out.empty()) << rule.name;
+  }
+}
+
+ValueShared Near(double value) {
+  ValueShared shared;
+  shared.near = true;
+  shared.tolerance = 1;
+  shared.value = {
+      {"", "", {}, ElementType::kFloat64, {reinterpret_cast<const char*>(&value), sizeof value}}};
+  return shared;
+}
+
+std::optional<Finding> CompareNear(const std::vector<double>& values) {
+  ValueChecker checker(static_cast<int>(values.size()));
+  std::optional<Finding> finding;
+  for (int rank = 0; const double value : values) finding = checker.Add(rank++, Near(value));
+  return finding;
+}
+
+TEST(ValueChecker, NoTwoRanksMayBeFurtherApartThanTheTolerance) {
+  EXPECT_FALSE(CompareNear({0, 0.9, 0.4}));
+  EXPECT_TRUE(CompareNear({0, -0.9, 0.9}));
+  EXPECT_EQ(CompareNear({5, 0, 0.1, 0.2}).value_or(Finding{}).ranks, RankSet{0});
+  EXPECT_EQ(CompareNear({0, 0, std::numeric_limits<double>::quiet_NaN()}).value_or(Finding{}).ranks,
+            RankSet{2});
+}
+
+}  // namespace
+}  // namespace ranktest::internal

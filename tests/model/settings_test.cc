@@ -1,0 +1,135 @@
+#include "harness/model/settings.h"
+
+#include <random>
+
+#include <gmock/gmock.h>
+
+#include "harness/model/backend_choice.h"
+#include "harness/model/byte_region.h"
+#include "harness/model/frame.h"
+
+namespace ranktest::internal {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+std::string ErrorFor(const std::vector<std::string>& arguments,
+                     const std::vector<std::string>& environment = {}) {
+  try {
+    ReadSettings(arguments, environment);
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+TEST(Settings, HaveTheirDefaults) {
+  const Settings settings =
+      ReadSettings({"--other", "ranktest_dir/file"}, {"RANKTEST_STORE=", "RANKTEST_CACHE_DIR=/x"});
+  EXPECT_EQ(settings.world_sizes, std::vector{2});
+  EXPECT_EQ(settings.timeout, 60s);
+  EXPECT_EQ(settings.store, StoreKind::kFile);
+  EXPECT_TRUE(settings.check);
+  EXPECT_TRUE(settings.given.empty());
+}
+
+TEST(Settings, TheFlagWinsOverTheVariable) {
+  EXPECT_EQ(ReadSettings({"--ranktest_seed=3"}, {"RANKTEST_SEED=bad"}).seed, 3);
+}
+
+TEST(Settings, CaseAndSpacesDoNotMatter) {
+  const Settings settings = ReadSettings(
+      {"--ranktest_store= TCP ", "--ranktest_world_sizes=4, 2,4,6-7"}, {"RANKTEST_CHECK=Off\r"});
+  EXPECT_EQ(settings.store, StoreKind::kTcp);
+  EXPECT_EQ(settings.world_sizes, (std::vector{4, 2, 6, 7}));
+  EXPECT_FALSE(settings.check);
+}
+
+TEST(Settings, DurationsTakeUnitsOrSeconds) {
+  const std::map<std::string, std::chrono::milliseconds> durations{
+      {"250ms", 250ms}, {"1.5", 1500ms}, {"2 S", 2s}, {"3m", 3min}, {"1h", 1h}};
+  for (const auto& [text, duration] : durations)
+    EXPECT_EQ(ReadSettings({"--ranktest_timeout=" + text}, {}).timeout, duration);
+}
+
+TEST(Settings, BadValuesAreRefusedWithWhatIsAccepted) {
+  for (const char* flag :
+       {"timeout=0", "timeout=-1s", "timeout=5 weeks", "timeout=inf", "timeout=1e30",
+        "timeout=", "timeout_scale=nan", "timeout_scale=0", "world_sizes=0", "world_sizes=1025",
+        "world_sizes=2,,3", "world_sizes=2.5", "world_sizes=", "seed=-1", "threads=0",
+        "check=maybe", "output_ranks=3-1"}) {
+    EXPECT_THAT(ErrorFor({std::string("--ranktest_") + flag}),
+                testing::AllOf(HasSubstr(flag), HasSubstr("It takes")));
+  }
+  EXPECT_THAT(ErrorFor({"--ranktest_store", "tcp"}), HasSubstr("--ranktest_store=file|tcp"));
+}
+
+TEST(Settings, AMisspellingGetsTheNearestName) {
+  for (const char* flag : {"--ranktest_world_size=2", "--ranktest-world-sizes=2",
+                           "-ranktest_world_sizes=2", "--RANKTEST_WORLD_SIZES=2"}) {
+    EXPECT_THAT(ErrorFor({flag}), HasSubstr("Did you mean --ranktest_world_sizes?"));
+  }
+  EXPECT_THAT(ErrorFor({}, {"RANKTEST_WORLD_SIZE=2"}),
+              HasSubstr("Did you mean RANKTEST_WORLD_SIZES?"));
+}
+
+TEST(BackendChoice, DependsOnTheGpusThatAreThere) {
+  CaseSpec spec;
+  spec.world_size = 4;
+  spec.backend = BackendKind::kNccl;
+  EXPECT_EQ(ChooseBackend(spec, 4).obstacle, "");
+  EXPECT_THAT(ChooseBackend(spec, 3).obstacle,
+              HasSubstr("needs 4 GPUs, one per rank, and found 3"));
+  EXPECT_FALSE(ChooseBackend(spec, 3).fails);
+  spec.backend = BackendKind::kAuto;
+  EXPECT_EQ(ChooseBackend(spec, 4).backend, BackendKind::kNccl);
+  EXPECT_EQ(ChooseBackend(spec, 3).backend, BackendKind::kGloo);
+  spec.gpu_limit = 2;
+  EXPECT_EQ(ChooseBackend(spec, 8).backend, BackendKind::kGloo);
+  spec.require_gpus = true;
+  EXPECT_TRUE(ChooseBackend(spec, 8).fails);
+  spec.allows_nccl = false;
+  EXPECT_EQ(ChooseBackend(spec, 8).obstacle, "");
+}
+
+TEST(Frames, NamesLoseAllButTheirScope) {
+  EXPECT_EQ(ShortFunctionName("std::vector<int, A<int> > ns::(anonymous namespace)::F<int>(int "
+                              "(*)(char)) const [clone .cold]"),
+            "ns::F");
+  EXPECT_EQ(ShortFunctionName("Widget::operator()(int) const"), "Widget::operator()");
+  EXPECT_EQ(ShortFunctionName("main"), "main");
+}
+
+TEST(ByteRegions, OverlapExactlyWhenTheyShareAByte) {
+  std::mt19937 dice(1);
+  const auto make = [&](std::set<std::int64_t>& bytes) {
+    const auto below = [&](int bound) {
+      return static_cast<std::int64_t>(dice() % static_cast<unsigned>(bound));
+    };
+    const std::int64_t start = 1 + below(60);
+    const std::int64_t width = 1 + below(2);
+    const std::vector sizes{below(4), 1 + below(4), 1 + below(3)};
+    const std::vector strides{below(25), below(8), below(4)};
+    for (std::int64_t i = 0; i < sizes[0] * sizes[1] * sizes[2] * width; ++i) {
+      const std::int64_t n = i / width;
+      bytes.insert(start + i % width +
+                   width * (n % sizes[0] * strides[0] + n / sizes[0] % sizes[1] * strides[1] +
+                            n / sizes[0] / sizes[1] * strides[2]));
+    }
+    return ByteRegion(static_cast<std::uintptr_t>(start), width, sizes, strides);
+  };
+  for (int round = 0; round < 20000; ++round) {
+    std::set<std::int64_t> a;
+    std::set<std::int64_t> b;
+    const ByteRegion first = make(a);
+    const ByteRegion second = make(b);
+    ASSERT_EQ(first.Overlaps(second),
+              std::ranges::any_of(a, [&](auto byte) { return b.contains(byte); }))
+        << round;
+    ASSERT_TRUE(!first.Covers(second) || std::ranges::includes(a, b)) << round;
+  }
+}
+
+}  // namespace
+}  // namespace ranktest::internal

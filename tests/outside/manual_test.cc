@@ -1,0 +1,91 @@
+// Keeps the manual true. Its reports are snapshots: after a change to a message, run these tests
+// with UPDATE_MANUAL=1 and read the difference.
+
+#include <cstdlib>
+#include <fstream>
+#include <regex>
+
+#include "harness/model/text.h"
+#include "tests/support/subject.h"
+
+namespace outside {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<fs::path> Pages() {
+  std::vector<fs::path> pages{SOURCE_DIR "/README.md"};
+  for (const auto& entry : fs::directory_iterator(SOURCE_DIR "/docs"))
+    pages.push_back(entry.path());
+  return pages;
+}
+
+// Calls `visit(name, body)` for each fenced block after "<!-- kind: name -->". It may change the
+// body.
+int VisitBlocks(const std::string& kind,
+                const std::function<void(const std::string&, std::string&)>& visit) {
+  int count = 0;
+  const std::string marker = "<!-- " + kind + ": ";
+  for (const fs::path& page : Pages()) {
+    std::string text = Contents(page);
+    for (std::size_t at = text.find(marker); at != std::string::npos;
+         at = text.find(marker, at + 1), ++count) {
+      const std::size_t name = at + marker.size();
+      const std::size_t start = text.find('\n', text.find("```", name)) + 1;
+      std::string body = text.substr(start, text.find("```", start) - start);
+      const std::size_t size = body.size();
+      visit(text.substr(name, text.find(" -->", name) - name), body);
+      text.replace(start, size, body);
+    }
+    if (text != Contents(page)) std::ofstream(page) << text;
+  }
+  return count;
+}
+
+std::string WithoutIndents(const std::string& text) {
+  return std::regex_replace("\n" + text, std::regex("\n +"), "\n");
+}
+
+TEST(Manual, EverySnippetIsFromAFileThatIsRun) {
+  const int marked = VisitBlocks("from", [](const std::string& file, std::string& body) {
+    EXPECT_THAT(WithoutIndents(Contents(SOURCE_DIR "/" + file)),
+                testing::HasSubstr(WithoutIndents(body)));
+  });
+  int all = 0;
+  for (const fs::path& page : Pages())
+    all += Occurrences(Contents(page), "```cpp") + Occurrences(Contents(page), "```cmake");
+  EXPECT_EQ(marked, all);
+}
+
+TEST(Manual, ListsExactlyTheFlagsOfTheHelp) {
+  const auto flags = [](const std::string& text, const std::string& pattern) {
+    const std::regex flag(pattern);
+    return std::set<std::string>(std::sregex_token_iterator(text.begin(), text.end(), flag, 1), {});
+  };
+  const Result help = Execute({TORCH_SUBJECT, "--ranktest_help"});
+  EXPECT_EQ(help.status, 0);
+  EXPECT_EQ(flags(Contents(SOURCE_DIR "/docs/reference.md"), "\n\\| `--ranktest_([a-z_]+)"),
+            flags(help.output, "\n  --ranktest_([a-z_]+)"));
+}
+
+#ifdef GALLERY
+TEST(Manual, ShowsTheRealReports) {
+  const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
+    const std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
+    const std::string output = Execute({program, "--gtest_filter=" + name}).output;
+    const std::size_t start = output.find("[ RUN");
+    std::string report =
+        output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
+    report = std::regex_replace(report, std::regex("Rerun: .*/(gallery|failing_demo)'? "),
+                                "Rerun: ./$1 ");
+    report = std::regex_replace(report, std::regex("[^ \n]*examples/(gallery/)?"), "");
+    report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
+    if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
+    EXPECT_EQ(body, report);
+  });
+  EXPECT_GT(reports, 10);
+}
+#endif
+
+}  // namespace
+}  // namespace outside

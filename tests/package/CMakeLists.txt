@@ -1,0 +1,14 @@
+cmake_minimum_required(VERSION 3.25)
+project(my_project CXX)
+enable_testing()
+
+find_package(ranktest REQUIRED)
+
+add_executable(my_tests allreduce_test.cc)
+target_link_libraries(my_tests PRIVATE ranktest::ranktest GTest::gtest_main)
+target_compile_options(my_tests PRIVATE -g1)  # So that reports have files and lines.
+ranktest_discover_tests(my_tests)
+
+add_executable(my_workers workers_test.cc)
+target_link_libraries(my_workers PRIVATE ranktest::core GTest::gtest_main)
+ranktest_discover_tests(my_workers)

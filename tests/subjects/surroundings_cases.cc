@@ -1,0 +1,166 @@
+// Cases that show how ranks get along with GoogleTest, their machine and their own children.
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <thread>
+#include <unordered_map>
+
+#include <ranktest/ranktest.h>
+
+#include "tests/subjects/mishaps.h"
+
+namespace {
+
+using ranktest::Barrier;
+using ranktest::Rank;
+
+// Each prints a line per rank, so that runs can be counted from outside.
+void Announce() {
+  std::printf("ran %s on %d\n", testing::UnitTest::GetInstance()->current_test_info()->name(),
+              Rank());
+}
+
+TEST(Names, Plain) { EXPECT_FALSE(ranktest::InRank()); }
+DIST_TEST(Names, Default) { Announce(); }
+DIST_TEST(Names, Sized, WorldSizes(1, 3)) { Announce(); }
+DIST_TEST(Names, DISABLED_Off) { FAIL(); }
+
+class Values : public testing::TestWithParam<int> {};
+DIST_TEST_P(Values, Each, WorldSizes(2, 3)) { Announce(); }
+INSTANTIATE_TEST_SUITE_P(Small, Values, testing::Values(5, 6));
+
+template <typename T>
+class Typed : public testing::Test {};
+using Types = testing::Types<int, float>;
+TYPED_TEST_SUITE(Typed, Types);
+DIST_TYPED_TEST(Typed, Each) { Announce(); }
+
+class Unstable : public testing::TestWithParam<int> {};
+DIST_TEST_P(Unstable, Parameter) { EXPECT_SAME_ON_ALL_RANKS(GetParam()); }
+INSTANTIATE_TEST_SUITE_P(Pid, Unstable, testing::Values(getpid()));
+
+class Nameless : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { static_cast<void>(Rank()); }
+};
+DIST_TEST_F(Nameless, AsksForRankInSupervisor) {}
+
+DIST_TEST(Layout, Nodes, Nodes(2)) {
+  EXPECT_EQ(ranktest::NodeRank(), Rank() / (ranktest::WorldSize() / 2));
+}
+DIST_TEST(Layout, NcclOnly, Backends("nccl")) { FAIL(); }
+
+DIST_TEST(Reporting, PropertiesAndTraces) {
+  RecordProperty("common", "same");
+  RecordProperty("own", Rank());
+  SCOPED_TRACE("inside a trace");
+  EXPECT_EQ(Rank(), 0);
+}
+
+DIST_TEST(Reporting, AnyBytes, WorldSizes(4)) {
+  std::printf("\x1b[31mred\x1b[0m <b>&]]> \xff\xfe \xc3\xa9\n");
+  for (int byte = 0; byte < 256; ++byte) std::putchar(byte);
+  RecordProperty("odd", "\xff\x01<");
+  ADD_FAILURE() << "\xed\xa0\x80\x02";
+}
+
+DIST_TEST(Reporting, ShowsEnvironment) {
+  for (const char* name :
+       {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "MASTER_ADDR", "RANK"}) {
+    const char* const value = std::getenv(name);
+    std::printf("%s=%s\n", name, value != nullptr ? value : "(unset)");
+  }
+}
+
+DIST_TEST(Flood, Gigabyte) {
+  if (Rank() == 0) return;
+  std::puts("the very start");
+  const std::string block = std::string((1 << 20) - 1, 'x') + "\n";
+  for (int i = 0; i < 1024; ++i) std::fwrite(block.data(), 1, block.size(), stdout);
+  std::puts("the very end");
+  ADD_FAILURE();
+}
+
+DIST_TEST(Flood, MillionFailures, Timeout(5min)) {
+  for (int i = 0; Rank() == 1 && i < 1'000'000; ++i) ADD_FAILURE() << "number " << i << ".";
+}
+
+DIST_TEST(Flood, HugeMessage) { ADD_FAILURE() << "front" << std::string(5 << 20, 'x') << "back"; }
+
+// Plain tests run in the supervisor. The first comes before all distributed cases, the second
+// after.
+void PrintFootprint(const char* when) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {
+  }
+  status >> word;
+  std::printf("peak %s: %s KiB\n", when, word.c_str());
+}
+TEST(Footprint, Before) { PrintFootprint("before"); }
+class Last : public testing::TestWithParam<int> {};
+TEST_P(Last, After) { PrintFootprint("after"); }
+INSTANTIATE_TEST_SUITE_P(Very, Last, testing::Values(0));
+
+void StartDaemon() {
+  if (fork() != 0) return;
+  setsid();
+  if (fork() != 0) _exit(0);
+  std::signal(SIGTERM, SIG_IGN);
+  SleepForEver();
+}
+
+DIST_TEST(Children, SleepOn) {
+  StartDaemon();
+  std::filesystem::create_directories(ranktest::SharedDir() / "locked" / "inner");
+  Barrier();
+  std::filesystem::permissions(ranktest::SharedDir() / "locked", std::filesystem::perms::none);
+}
+
+DIST_TEST(Children, WaitForASignal) {
+  StartDaemon();
+  std::printf("ready under %d\n", getppid());
+  SleepForEver();
+}
+
+TEST(Earlier, LeavesAMess) {
+  std::thread(SleepForEver).detach();
+  setenv("MESS", "1", 1);
+  std::filesystem::current_path("/");
+}
+DIST_TEST(Earlier, DoesNotReachRanks) {
+  EXPECT_EQ(std::getenv("MESS"), nullptr);
+  EXPECT_NE(std::filesystem::current_path(), "/");
+}
+
+DIST_TEST(Many, Ranks, WorldSizes(64)) { Barrier(); }
+
+TEST(Plain, ExitsWithZero) { std::exit(0); }
+TEST(Plain, ExitsWithSkipStatus) { std::exit(113); }
+TEST(Plain, Skips) { GTEST_SKIP(); }
+
+DIST_TEST(Across, VectorsDifferLate, WorldSizes(3)) {
+  std::vector<int> values(2000);
+  if (Rank() == 2) values[1000] = 7;
+  EXPECT_SAME_ON_ALL_RANKS(values) << "a note";  // <vectors>
+}
+DIST_TEST(Across, LastBitDiffers) { EXPECT_SAME_ON_ALL_RANKS(Rank() == 0 ? 0.3 : 0.1 + 0.2); }
+DIST_TEST(Across, NestedDiffers) {
+  using Table = std::unordered_map<std::string, std::tuple<int, std::vector<std::string>>>;
+  const Table table{{"a", {1, {"x", Rank() == 0 ? "y" : "z"}}}};
+  EXPECT_SAME_ON_ALL_RANKS(table);
+}
+DIST_TEST(Across, OnlySomeReach, WorldSizes(3)) {
+  if (Rank() != 1) {
+    EXPECT_SAME_ON_ALL_RANKS(1);
+  }
+}
+DIST_TEST(Across, AssertComesFirst) {
+  ASSERT_EQ(Rank(), 0);
+  EXPECT_SAME_ON_ALL_RANKS(1);
+}
+
+}  // namespace

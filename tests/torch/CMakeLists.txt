@@ -1,0 +1,41 @@
+function(add_torch_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ranktest::ranktest GTest::gtest_main)
+  target_precompile_headers(${name} REUSE_FROM ranktest_torch_header)
+endfunction()
+
+# These pass. To spare ctest loading libtorch for each of some hundred cases, outside_torch_tests
+# runs them whole, under both launchers.
+add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc)
+target_link_libraries(torch_tests PRIVATE program_generator)
+add_torch_program(nccl_table nccl_table_test.cc)
+
+add_torch_program(torch_subject ../subjects/communication_cases.cc ../subjects/torch_cases.cc)
+add_executable(silent_dns ../subjects/silent_dns.cc)
+
+add_executable(outside_torch_tests
+  ../outside/communication_test.cc
+  ../outside/manual_test.cc
+  ../outside/torch_test.cc)
+target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
+target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
+uses_programs(outside_torch_tests torch_tests nccl_table torch_subject silent_dns)
+if(RANKTEST_BUILD_EXAMPLES)
+  uses_programs(outside_torch_tests gallery failing_demo)
+endif()
+ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
+
+add_torch_program(soak_subject ../subjects/soak_cases.cc)
+add_test(NAME Soak COMMAND "${PROJECT_SOURCE_DIR}/ci/soak" $<TARGET_FILE:soak_subject> 100)
+set_tests_properties(Soak PROPERTIES RUN_SERIAL ON)
+
+# Many TCPStore cases at once must not clash over ports.
+add_subdirectory(parallel)
+target_compile_definitions(outside_torch_tests PRIVATE
+  "PARALLEL_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/parallel\"")
+add_dependencies(outside_torch_tests soak_subject)
+
+if(RANKTEST_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "--coverage")
+  add_test(NAME InstalledPackage
+    COMMAND "${PROJECT_SOURCE_DIR}/tests/package/use_installed" "${PROJECT_BINARY_DIR}")
+endif()
