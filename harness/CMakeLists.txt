@@ -114,6 +114,8 @@ if(RANKTEST_WITH_TORCH)
   set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
   target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(ranktest_torch PUBLIC ranktest_core GTest::gmock ranktest::libtorch)
+  # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
+  target_compile_definitions(ranktest_torch PRIVATE NDEBUG)
   target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch")
   target_precompile_headers(ranktest_torch PRIVATE <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
   list(APPEND exported_targets ranktest_torch)

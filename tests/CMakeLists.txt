@@ -92,6 +92,9 @@ if(NOT under_sanitizer)
   endforeach()
 endif()
 
+add_test(NAME Scripts.Env COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/env_test")
+add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
+
 if(RANKTEST_WITH_TORCH)
   add_subdirectory(torch)
 endif()

@@ -98,7 +98,6 @@ Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
   UnblockAllSignals();
-  RemoveAbandonedScratchDirs();
   FrameReader commands;
   while (auto assignment = NextAssignment(supervisor, commands)) {
     // While there is something to clean up, only the relay takes signals.
@@ -112,6 +111,8 @@ Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
       RefuseCase(supervisor, error.what());
     }
   }
+  // Last, since it may take long. After forked keepers, the template does it.
+  if (launch == LaunchKind::kSpawn) RemoveAbandonedScratchDirs();
   _exit(EXIT_SUCCESS);
 }
 

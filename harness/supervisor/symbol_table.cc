@@ -42,10 +42,16 @@ SymbolTable NameStacks(const std::set<RawStack>& stacks) {
   SymbolTable table;
   for (const RawStack& stack : stacks) {
     std::vector<Frame>& frames = table[stack];
-    for (const Address& address : Parse(stack)) {
+    const std::vector<Address> addresses = Parse(stack);
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      const Address& address = addresses[i];
       std::vector<Symbol>& known = symbols[address.module][address.offset];
-      if (known.empty()) known.push_back({ExportedName(address.module, address.offset), "", 0});
-      for (const Symbol& symbol : known) {
+      // A look-up in libtorch takes milliseconds, and only the ends of a stretch are shown.
+      const bool shown = i == 0 || !IsLibraryModule(address.module) ||
+                         (i + 1 < addresses.size() && !IsLibraryModule(addresses[i + 1].module));
+      if (known.empty() && shown)
+        known.push_back({ExportedName(address.module, address.offset), "", 0});
+      for (const Symbol& symbol : known.empty() ? std::vector<Symbol>(1) : known) {
         frames.push_back({address.module.empty() ? OwnProgram() : address.module, address.digits,
                           symbol.function, symbol.file, symbol.line});
       }

@@ -48,10 +48,10 @@ std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
   using enum CallKind;
   if (request.kind == kAllreduce || request.kind == kBroadcast || request.kind == kReduce)
     add(request.inputs);
-  if (request.kind == kScatter) {
-    add(request.inputs);
-    add(request.outputs);
-  }
+  if (request.kind == kScatter) add(request.inputs);
+  // Gloo refuses a strided input to this one, and does not look at its output.
+  const bool unchecked_output = request.kind == kAlltoallSingle && request.inputs[0].is_contiguous();
+  if (request.kind == kScatter || request.kind == kReduceScatter || unchecked_output) add(request.outputs);
   return tensors;
 }
 

@@ -149,6 +149,17 @@ TEST(Checks, IdlePoolsDoNotHideADeadlock) {
       "deadlock", "0,1");
 }
 
+TEST(Checks, ExactlyTheLayoutsThatGlooCorruptsAreMisuse) {
+  const Result checked = Execute({TORCH_SUBJECT, "--gtest_filter=In/Gaps.*"});
+  const Result unchecked =
+      Execute({TORCH_SUBJECT, "--gtest_filter=In/Gaps.*", "--ranktest_check=off"});
+  EXPECT_EQ(checked.cases.size(), 24);
+  for (const auto& [name, entry] : unchecked.cases) {
+    EXPECT_EQ(checked[name].cause, entry.failures.empty() ? "" : "misuse")
+        << entry.properties.at("value_param") << entry.text;
+  }
+}
+
 TEST(Checks, CanBeTurnedOff) {
   ExpectAllPassed(Execute({TORCH_SUBJECT, "--gtest_filter=Bug.Op:Bug.WrittenLongAfterCompletion",
                            "--ranktest_check=off"}),

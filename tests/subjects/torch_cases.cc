@@ -112,6 +112,64 @@ DIST_TEST(Many, CallsInBoundedMemory, WorldSizes(1), Timeout(5min)) {
   EXPECT_LT(heap() - before, 10U << 20);
 }
 
+// Passes a column of a matrix as the inputs or outputs of a call. Gloo may refuse it; otherwise it
+// must give what it gives for contiguous tensors, and leave the other columns alone.
+class Gaps : public testing::TestWithParam<std::tuple<std::string, bool>> {
+ protected:
+  using Tensors = std::vector<at::Tensor>;
+
+  static at::Tensor Call(bool with_gaps) {
+    const auto& [name, on_inputs] = GetParam();
+    const at::Tensor memory = at::arange(48.0).view({6, 4, 2}) + 100 * Rank();
+    const auto take = [&](std::int64_t index, std::int64_t size, bool gaps) {
+      return gaps && with_gaps ? memory[index].select(1, 0).narrow(0, 0, size)
+                               : memory[index].select(1, 0).narrow(0, 0, size).clone();
+    };
+    Tensors in{take(0, 2, on_inputs), take(1, 2, on_inputs), take(2, 4, on_inputs)};
+    Tensors out{take(3, 2, !on_inputs), take(4, 2, !on_inputs), take(5, 4, !on_inputs)};
+    Issue(name, in, out)->wait();
+    return at::cat({at::cat(in), at::cat(out), memory.select(2, 1).flatten()});
+  }
+
+  static c10::intrusive_ptr<c10d::Work> Issue(const std::string& name, Tensors in, Tensors out) {
+    c10d::Backend& gloo = *Group()->getDefaultBackend();
+    Tensors one_in{in[0]};
+    Tensors one_out{out[0]};
+    std::vector<Tensors> ins{{in[0], in[1]}};
+    std::vector<Tensors> outs{{out[0], out[1]}};
+    std::vector<Tensors> none;
+    std::vector<std::int64_t> even;
+    if (name == "allreduce") return gloo.allreduce(one_in);
+    if (name == "allreduce_coalesced") return gloo.allreduce_coalesced(ins[0]);
+    if (name == "broadcast") return gloo.broadcast(one_in);
+    if (name == "reduce") return gloo.reduce(one_in);
+    if (name == "allgather") return gloo.allgather(outs, one_in);
+    if (name == "all_gather_single") return gloo._allgather_base(out[2], in[0]);
+    if (name == "gather") return gloo.gather(Rank() == 0 ? outs : none, one_in);
+    if (name == "scatter") return gloo.scatter(one_out, Rank() == 0 ? ins : none);
+    if (name == "reduce_scatter") return gloo.reduce_scatter(one_out, ins);
+    if (name == "reduce_scatter_single") return gloo._reduce_scatter_base(out[0], in[2]);
+    if (name == "alltoall") return gloo.alltoall(outs[0], ins[0]);
+    return gloo.alltoall_base(out[2], in[2], even, even);
+  }
+};
+
+DIST_TEST_P(Gaps, AreRefusedOrHarmless, WorldSizes(2), Backends("gloo")) {
+  try {
+    const at::Tensor with_gaps = Call(true);
+    EXPECT_THAT(with_gaps, ranktest::TensorEq(Call(false)));
+  } catch (const c10::Error& error) {
+    GTEST_SKIP() << error.what_without_backtrace();
+  }
+}
+INSTANTIATE_TEST_SUITE_P(In, Gaps,
+                         testing::Combine(testing::Values("allreduce", "allreduce_coalesced",
+                                                          "broadcast", "reduce", "allgather",
+                                                          "all_gather_single", "gather", "scatter",
+                                                          "reduce_scatter", "reduce_scatter_single",
+                                                          "alltoall", "all_to_all_single"),
+                                          testing::Bool()));
+
 DIST_TEST(Gpus, GlooOnly, Backends("gloo")) {}
 DIST_TEST(Gpus, TooMany, WorldSizes(9)) { EXPECT_TRUE(ranktest::Device().is_cpu()); }
 
