@@ -138,17 +138,26 @@ std::optional<Finding> CallChecker::FindMismatch() const {
     }
     return false;
   };
-  std::optional<Mismatch> first;
+  std::vector<Mismatch> mismatches;
   for (const auto& [key, ledger] : ledgers_) {
-    auto mismatch = ledger.FirstMismatch();
-    if (mismatch && (!first || earlier(*mismatch, *first))) first = std::move(mismatch);
+    if (auto mismatch = ledger.FirstMismatch()) mismatches.push_back(std::move(*mismatch));
   }
-  if (!first) return std::nullopt;
+  if (mismatches.empty()) return std::nullopt;
+  const auto first = std::ranges::min_element(mismatches, earlier);
 
   Finding finding;
   finding.cause = Cause::kMismatch;
   finding.ranks = first->disagreement.odd;
   finding.text = first->disagreement.text;
+  const auto follows_other_thread = [](const Recorded& r) {
+    return r.before[1] && r.before[1]->group == r.call->group &&
+           r.before[1]->thread != r.call->thread;
+  };
+  if (std::ranges::any_of(first->calls, follows_other_thread)) {
+    finding.text +=
+        "\nSeveral threads, or callbacks of futures, make calls on this group, so their order may "
+        "differ between ranks. Give each a group of its own.";
+  }
   std::ranges::sort(first->calls, {}, &Recorded::rank);
   for (const Recorded& recorded : first->calls) {
     finding.table.push_back(Column(recorded, ""));
@@ -164,8 +173,8 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
   for (const RankState& state : ranks_) {
     auto open =
         std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
-    if (open == state.open.end() && at_rest && state.stuck) {
-      open = state.open.find(std::ranges::min(*state.stuck));
+    if (const auto& stuck = state.stuck; open == state.open.end() && at_rest && stuck) {
+      open = state.open.find(std::ranges::min(*stuck));
     }
     if (open == state.open.end()) {
       finding.table.push_back(Column(state.last, state.finished ? "finished" : "running"));

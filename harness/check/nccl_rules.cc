@@ -24,11 +24,7 @@ bool HasSeveralTensors(const Call& call, int /*rank*/) {
 }
 
 bool HasUnknownDtype(const Call& call, int /*rank*/) {
-  constexpr auto kUnknown = std::to_array<std::string_view>(
-      {"int16", "uint16", "uint32", "uint64", "float8_e8m0fnu", "float4_e2m1fn_x2"});
-  return AnyTensor(call, [&](const TensorInfo& t) {
-    return std::ranges::find(kUnknown, t.dtype) != kUnknown.end();
-  });
+  return AnyTensor(call, [](const TensorInfo& t) { return NcclLacksDtype(t.dtype); });
 }
 
 bool HasComplex(const Call& call, int /*rank*/) {
@@ -86,7 +82,7 @@ constexpr auto kRules = std::to_array<NcclRule>({
      "Put the send and the recv between startCoalescing() and endCoalescing().",
      "NCCL 2: ncclInvalidUsage for a lone send to self",
      [](const Call& c, int rank) {
-       return IsPointToPoint(c.kind) && c.peer == rank && !c.batched;
+       return IsPointToPoint(c.kind) && c.peer == rank && c.batch == 0;
      }},
     {"tags", "NCCL ignores tags: between two ranks, the nth send goes to the nth recv.",
      "Post the receives in the order of the sends.", "libtorch 2.14: send and recv drop the tag",
@@ -102,6 +98,17 @@ constexpr auto kRules = std::to_array<NcclRule>({
      "Put them between startCoalescing() and endCoalescing(), or let every other rank receive "
      "first.",
      "libtorch 2.14: pointToPoint calls initNCCLComm for a new pair", nullptr},
+    {"early-contact",
+     "On NCCL, the first send or recv between two ranks blocks until the peer posts its own, and "
+     "the "
+     "peer is held up before that, in a barrier or in the group's first collective.",
+     "Post both on the same side of that collective.",
+     "libtorch 2.14: pointToPoint calls initNCCLComm for a new pair", nullptr},
+    {"batch-order",
+     "On NCCL, batches and collectives share one stream, and these two ranks order them "
+     "differently.",
+     "Post both batches on the same side of the collective.",
+     "libtorch 2.14: pointToPoint uses the group's stream in a batch", nullptr},
     {"half-batched", "On NCCL, a send or recv within a batch cannot meet one outside a batch.",
      "Batch both, or neither.", "libtorch 2.14: pointToPoint gives the two different communicators",
      nullptr},

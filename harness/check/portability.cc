@@ -10,6 +10,12 @@ void PortabilityChecker::Add(const Recorded& recorded, int member) {
     return rule.broken_by != nullptr && rule.broken_by(call, member);
   });
   if (broken != NcclRules().end()) Note(*broken, {recorded});
+  if (IsServedBySupervisor(call.kind)) return;
+  Progress& progress = progress_[member];
+  if (progress.threads.size() < 2) progress.threads.insert(call.thread);
+  if (!IsPointToPoint(call.kind) && call.batch == 0) {
+    if (progress.collectives++ == 0 || call.kind == CallKind::kBarrier) ++progress.blocking;
+  }
   // Nobody knows how NCCL would pair the rest, and the wildcard is reported anyway.
   has_wildcard_ = has_wildcard_ || call.kind == CallKind::kRecvAnysource;
   if (IsPointToPoint(call.kind) && call.peer != member && !has_wildcard_)
@@ -32,9 +38,11 @@ void PortabilityChecker::Withdraw(int rank, std::uint64_t number) {
 
 void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
   const Call& call = *recorded.call;
-  const Transfer mine{recorded, call.batched ? 0 : turns_[{member, call.peer}]++};
-  if (!call.batched && mine.turn == 0)
-    contacts_[{member, call.thread}].push_back({recorded, call.peer});
+  const bool batched = call.batch != 0;
+  const Progress& progress = progress_[member];
+  const Transfer mine{recorded, batched ? 0 : turns_[{member, call.peer}]++, progress.collectives,
+                      progress.blocking};
+  if (!batched && mine.turn == 0) contacts_[{member, call.thread}].push_back({recorded, call.peer});
 
   const bool sends = call.kind == CallKind::kSend;
   std::deque<Transfer>& queue =
@@ -50,10 +58,14 @@ void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
       sends ? std::vector{recorded, theirs.recorded} : std::vector{theirs.recorded, recorded};
   if (call.tag != other.tag) {
     Note(NcclRuleNamed("tags"), pair);
-  } else if (call.batched != other.batched) {
+  } else if (batched != (other.batch != 0)) {
     Note(NcclRuleNamed("half-batched"), pair);
   } else if (mine.turn != theirs.turn) {
     Note(NcclRuleNamed("crossing"), pair);
+  } else if (batched && mine.collectives != theirs.collectives) {
+    Note(NcclRuleNamed("batch-order"), pair);
+  } else if (!batched && mine.turn == 0 && mine.blocking != theirs.blocking) {
+    Note(NcclRuleNamed("early-contact"), pair);
   }
 }
 
@@ -86,8 +98,12 @@ std::vector<Recorded> PortabilityChecker::BlockedFirstContacts() const {
 
 std::vector<Breach> PortabilityChecker::Breaches() const {
   std::vector<Breach> all;
+  // While one thread is held up, another may make the collective.
+  const bool threaded =
+      std::ranges::any_of(progress_, [](const auto& p) { return p.second.threads.size() > 1; });
   for (const auto& [key, kept] : breaches_) {
-    if (!kept.empty() && !(has_wildcard_ && key.first->broken_by == nullptr))
+    if (threaded && key.first == &NcclRuleNamed("early-contact")) continue;
+    if (!kept.empty() && (!has_wildcard_ || key.first->broken_by != nullptr))
       all.push_back(kept.front());
   }
   std::vector<Recorded> blocked = has_wildcard_ ? std::vector<Recorded>() : BlockedFirstContacts();

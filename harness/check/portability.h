@@ -29,9 +29,17 @@ class PortabilityChecker {
 
  private:
   using Pair = std::pair<int, int>;
+  // How far a member has come in the group's collectives.
+  struct Progress {
+    std::uint64_t collectives = 0;
+    std::uint64_t blocking = 0;  // Those that hold up the host on NCCL, not only the stream.
+    std::set<int> threads;
+  };
   struct Transfer {
     Recorded recorded;
     std::uint64_t turn;  // Among its rank's unbatched calls with that peer, in either direction.
+    std::uint64_t collectives;
+    std::uint64_t blocking;
   };
   struct Contact {
     Recorded recorded;
@@ -47,6 +55,7 @@ class PortabilityChecker {
   std::map<Pair, std::deque<Transfer>> unpaired_;  // By source and destination.
   std::map<Pair, std::uint64_t> turns_;            // By member and peer.
   std::map<Pair, std::deque<Contact>> contacts_;   // By member and thread.
+  std::map<int, Progress> progress_;               // By member.
   bool has_wildcard_ = false;
 };
 

@@ -100,6 +100,7 @@ void CheckParameter(RankContext& rank) {
 
 void RunRank(Descriptor channel, LaunchKind launch) noexcept {
   MarkStackBottom(__builtin_frame_address(0));
+  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a rank that terminates fails its case.
   life = new RankLife(std::move(channel), launch);
   RankContext& rank = life->context();
   ReplaceListeners();

@@ -66,7 +66,7 @@ void ReadRendezvous(const Option& option, TestOptions& out) {
 
 std::string AsWritten(const Option& option) {
   std::vector<std::string> arguments;
-  for (const std::int64_t number : option.numbers) arguments.push_back(std::to_string(number));
+  if (!option.numbers.empty()) arguments.push_back(JoinNumbers(option.numbers, ", "));
   for (const std::string& word : option.words) arguments.push_back('"' + word + '"');
   if (option.name.ends_with("Timeout"))
     arguments.push_back(FormatNumber(option.duration.count()) + "s");

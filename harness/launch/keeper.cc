@@ -97,6 +97,8 @@ void RefuseCase(const Descriptor& supervisor, const std::string& reason) {
 Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
+  // The end of the stream would do, were it not that a plain test's child may hold it open.
+  launch == LaunchKind::kFork ? SignalOnParentDeath(SIGTERM) : TerminateWithParent();
   UnblockAllSignals();
   FrameReader commands;
   while (auto assignment = NextAssignment(supervisor, commands)) {

@@ -24,7 +24,6 @@ Descriptor RunTemplate(Descriptor requests) {
   AdoptOrphans();
   std::vector<pid_t> keepers;
   {
-    // The end of the stream would do, were it not that a plain test's child may hold it open.
     const SavedSignalAction user_action(SIGTERM);
     InterruptOn(SIGTERM);
     SignalOnParentDeath(SIGTERM);
@@ -37,7 +36,6 @@ Descriptor RunTemplate(Descriptor requests) {
       }
       if (keepers.back() != 0) continue;
       requests = {};
-      SignalOnParentDeath(SIGTERM);
       // Ranks get back the user's action on the way out.
       std::signal(SIGTERM, SIG_DFL);
       return RunKeeper(std::move(channel), LaunchKind::kFork);

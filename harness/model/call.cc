@@ -1,5 +1,6 @@
 #include "harness/model/call.h"
 
+#include <algorithm>
 #include <array>
 
 namespace ranktest::internal {
@@ -49,6 +50,12 @@ bool IsReduction(CallKind kind) {
 }
 
 bool IsInPlace(CallKind kind) { return kind <= CallKind::kReduce || IsPointToPoint(kind); }
+
+bool NcclLacksDtype(std::string_view dtype) {
+  constexpr auto kLacking = std::to_array<std::string_view>(
+      {"int16", "uint16", "uint32", "uint64", "float8_e8m0fnu", "float4_e2m1fn_x2"});
+  return std::ranges::find(kLacking, dtype) != kLacking.end();
+}
 
 std::int64_t ElementCount(const std::vector<std::int64_t>& shape) {
   std::uint64_t count = 1;

@@ -61,6 +61,8 @@ struct TensorInfo {
   bool operator==(const TensorInfo&) const = default;
 };
 
+bool NcclLacksDtype(std::string_view dtype);
+
 std::int64_t ElementCount(const std::vector<std::int64_t>& shape);
 
 // A rank numbers its groups itself. This one, of all ranks, needs no backend and no announcement.
@@ -84,7 +86,7 @@ struct Call {
   std::vector<std::int64_t> output_splits;
   std::vector<int> members;  // Of NewGroup().
   bool async = true;
-  bool batched = false;  // Between startCoalescing() and endCoalescing().
+  int batch = 0;  // From 1 in each group, between startCoalescing() and endCoalescing().
   int thread = 0;
   int site = 0;  // Which SiteSeen of the rank made the call.
   std::uint64_t failures_before = 0;

@@ -23,9 +23,12 @@ bool IsLibraryFrame(const Frame& frame) {
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/include/c++/", "/usr/include/", "/include/gtest/", "/include/gmock/", "/googletest/src/",
        "/googlemock/src/", "/include/ATen/", "/include/c10/", "/include/torch/",
-       "/include/ranktest/", "/harness/torch/", "/harness/rank/"});
-  if (std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); })) {
-    return true;
+       "/include/ranktest/"});
+  // The file is the better witness: an inlined lambda may bear the name of the code around it.
+  if (!frame.file.empty()) {
+    constexpr std::string_view kThisFile = __FILE__;
+    return Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("model/"))) ||
+           std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });
   }
   const std::string name = ShortFunctionName(frame.function);
   // A test may be written in any namespace, libtorch's included.

@@ -20,7 +20,7 @@ std::string RankRanges(const RankSet& ranks) {
   for (auto it = ranks.begin(); it != ranks.end();) {
     const int first = *it;
     int last = first;
-    while (++it != ranks.end() && *it == last + 1) ++last;
+    for (++it; it != ranks.end() && *it == last + 1; ++it) ++last;
     ranges.push_back(std::to_string(first) + (last > first ? "-" + std::to_string(last) : ""));
   }
   return Join(ranges, ",");

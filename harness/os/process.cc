@@ -52,6 +52,15 @@ void LeaveProcessGroup() { setpgid(0, 0); }
 
 void SignalOnParentDeath(int signal) { prctl(PR_SET_PDEATHSIG, signal); }
 
+void TerminateWithParent() {
+  static const pid_t parent = getppid();
+  // The kernel sends it each time that this process passes to another parent thread.
+  std::signal(SIGUSR1, [](int) {
+    if (getppid() != parent) kill(getpid(), SIGTERM);
+  });
+  SignalOnParentDeath(SIGUSR1);
+}
+
 void AdoptOrphans() {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If main() ignores it, the kernel discards exit statuses.

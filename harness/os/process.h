@@ -20,6 +20,8 @@ void FlushStreams();
 void LeaveProcessGroup();
 // Gets `signal` when the thread that forked this process ends.
 void SignalOnParentDeath(int signal);
+// Gets SIGTERM when the whole of its parent ends, though the thread that started it may end sooner.
+void TerminateWithParent();
 // Makes this process the parent of its orphaned descendants, even of those that call setsid().
 void AdoptOrphans();
 

@@ -130,7 +130,7 @@ BackendKind RankLife::ChooseBackendOrFinish(Runtime* runtime) {
   Finish();
 }
 
-void RankLife::Leave() {
+void RankLife::Leave() const {
   Runtime* const runtime = InstalledRuntime();
   if (joined_ && runtime != nullptr) runtime->LeaveGroup();
 }

@@ -20,7 +20,7 @@ class RankLife {
 
   // Waits for all ranks and makes the group. If that fails, the rank finishes here.
   void Join();
-  void Leave();
+  void Leave() const;
   // Says that the rank has finished, waits to be released, and exits.
   [[noreturn]] void Finish();
 

@@ -57,16 +57,20 @@ std::string Aftermath(const Verdict& verdict) {
 }
 
 std::string ShowOutput(const CaseRecord& record, const RankSet& first) {
-  std::vector<std::pair<std::string_view, RankSet>> groups;
+  struct Alike {
+    std::string_view text;
+    RankSet ranks;
+  };
+  std::vector<Alike> groups;
   for (const auto& [rank, text] : record.output) {
-    auto group = std::ranges::find_if(groups, [&](const auto& g) { return g.first == text; });
+    auto group = std::ranges::find(groups, text, &Alike::text);
     if (group == groups.end()) group = groups.insert(group, {text, {}});
-    group->second.insert(rank);
+    group->ranks.insert(rank);
   }
   std::ranges::stable_partition(groups,
-                                [&](const auto& g) { return first.contains(*g.second.begin()); });
+                                [&](const Alike& g) { return first.contains(*g.ranks.begin()); });
   RankSet hidden;
-  for (; groups.size() > kMostOutputs; groups.pop_back()) hidden.merge(groups.back().second);
+  for (; groups.size() > kMostOutputs; groups.pop_back()) hidden.merge(groups.back().ranks);
 
   std::string shown;
   for (const auto& [text, ranks] : groups)

@@ -34,9 +34,10 @@ std::string AdviceOn(std::string_view error) {
       {"Cannot assign requested address",
        "ranktest needs the loopback interface (ip link set lo up)."},
   });
-  const auto remedy =
-      std::ranges::find_if(kRemedies, [&](const Remedy& r) { return Contains(error, r.symptom); });
-  return remedy == kRemedies.end() ? "" : "\n" + std::string(remedy->advice);
+  for (const Remedy& remedy : kRemedies) {
+    if (Contains(error, remedy.symptom)) return "\n" + std::string(remedy.advice);
+  }
+  return "";
 }
 
 class Describer {

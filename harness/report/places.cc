@@ -22,8 +22,8 @@ Place PlaceAt(const std::string& file, int line) {
 // Named after the outermost frame, which is what the user's code called. The frames within it
 // vary from moment to moment, and would keep equal stacks apart.
 std::string Fold(std::span<const Frame> frames) {
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-    const std::string name = ShortFunctionName(frame->function);
+  for (std::size_t i = frames.size(); i-- > 0;) {
+    const std::string name = ShortFunctionName(frames[i].function);
     if (name.starts_with("ranktest::internal::RecordedWork::wait")) return "(in c10d::Work::wait)";
     if (!name.empty() && !name.starts_with("ranktest::internal::") &&
         !name.starts_with("ranktest::detail::")) {

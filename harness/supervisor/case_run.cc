@@ -92,7 +92,7 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
 void CaseRun::HintAtNullWork(int rank) {
   const Call* const call = calls_.LastCall(rank);
   if (call == nullptr || !spec().allows_nccl || spec().nccl_rules != RulesMode::kError) return;
-  if (call->async && !(call->batched && IsPointToPoint(call->kind))) return;
+  if (call->async && (call->batch == 0 || !IsPointToPoint(call->kind))) return;
   chronicle_.record().death_hints[rank] =
       "Its last call, " + std::string(CallName(call->kind)) +
       ", returned a null Work, as NCCL does " +

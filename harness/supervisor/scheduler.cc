@@ -50,7 +50,7 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
 
   // Calls `done(frames)` when more bytes have come, with null at the end of the stream.
   template <typename Done>
-  void Read(Done done) {
+  void Read(const Done& done) {
     stream_.async_read_some(asio::buffer(buffer_), [self = shared_from_this(), done](
                                                        const error_code& error, std::size_t size) {
       self->frames_.Feed({self->buffer_.data(), size});
@@ -60,9 +60,8 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
 
   // The keeper ends its ranks and itself when it sees this.
   void Close() {
-    ShutDown(stream_.native_handle());
-    error_code ignored;
-    static_cast<void>(stream_.close(ignored));
+    const Descriptor channel(stream_.release());
+    ShutDown(channel.get());
   }
 
  private:
@@ -108,7 +107,7 @@ class Scheduler::Loop {
         store_server_(std::move(store_server)),
         lanes_(lanes) {}
 
-  ~Loop() {
+  ~Loop() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
     if (thread_.joinable()) Rest();
     for (const auto& keeper : idle_keepers_) keeper->Close();
     for (const CasePointer& running : running_) running->keeper->Close();
@@ -144,7 +143,7 @@ class Scheduler::Loop {
  private:
   void Wake() {
     const SignalsBlocked blocked;
-    if (!io_) io_.emplace();
+    if (!io_) io_ = std::make_unique<asio::io_context>();
     signals_.emplace(*io_);
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
       if (!saved_actions_.emplace_back(signal).ignored()) signals_->add(signal);
@@ -265,7 +264,7 @@ class Scheduler::Loop {
   const Settings& settings_;
   StoreServer store_server_;
   std::size_t lanes_;
-  std::optional<asio::io_context> io_;
+  std::unique_ptr<asio::io_context> io_;
   std::atomic<int> interruption_{0};
 
   // The caller's.

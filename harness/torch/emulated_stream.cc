@@ -83,6 +83,11 @@ class EmulatedStream::Operation : public c10d::Work {
         stream_(std::move(stream)) {}
 
   bool wait(std::chrono::milliseconds timeout) override {
+    // A callback of the future may wait for the very Work that runs it.
+    if (finisher_ == std::this_thread::get_id()) {
+      future_->waitAndThrow();
+      return true;
+    }
     stream_->WaitForSteps(Self(), timeout);
     return Work::wait(timeout);
   }
@@ -91,6 +96,7 @@ class EmulatedStream::Operation : public c10d::Work {
     return Work::isCompleted();
   }
   FuturePointer getFuture() override {
+    future_taken_ = true;
     stream_->WaitInBackground(Self());
     return future_;
   }
@@ -103,9 +109,14 @@ class EmulatedStream::Operation : public c10d::Work {
     for (const WorkPointer& step : steps) step->abort();
   }
 
+  // The test's callbacks may wait for further calls, so they must not take up Gloo's two threads.
   void Finish(const std::exception_ptr& error, const Tensors& value) {
-    error ? future_->setError(error) : future_->markCompleted(c10::IValue(value));
-    finish(error);
+    const auto announce = [self = Self(), error, value] {
+      self->finisher_ = std::this_thread::get_id();
+      error ? self->future_->setError(error) : self->future_->markCompleted(c10::IValue(value));
+      self->finish(error);
+    };
+    future_taken_&& IsBackendThread() ? std::thread(announce).detach() : announce();
   }
 
   bool IsTransfer() const { return IsPointToPoint(request.kind); }
@@ -151,12 +162,21 @@ class EmulatedStream::Operation : public c10d::Work {
 
   std::shared_ptr<EmulatedStream> stream_;
   FuturePointer future_ = NewFuture();
+  std::atomic<bool> future_taken_{false};
+  std::atomic<std::thread::id> finisher_;
 };
 
 EmulatedStream::EmulatedStream(c10d::Backend& gloo) : gloo_(gloo) {}
 EmulatedStream::~EmulatedStream() = default;
 
 WorkPointer EmulatedStream::Issue(Request request) {
+  // Gloo would find this out only when the call starts, which may be later on one rank than
+  // another.
+  const bool has_peer = request.kind == CallKind::kBroadcast || request.kind == CallKind::kReduce ||
+                        request.peer != -1;
+  TORCH_CHECK_VALUE(!has_peer || (request.peer >= 0 && request.peer < gloo_.getSize()),
+                    CallName(request.kind), ": invalid root or peer rank ", request.peer,
+                    " in a group of ", gloo_.getSize());
   auto operation =
       c10::make_intrusive<Operation>(shared_from_this(), std::move(request), gloo_.getRank());
   std::unique_lock lock(mutex_);
@@ -175,8 +195,11 @@ bool EmulatedStream::MayStart(const Operation& operation) {
     if (earlier.get() == &operation) break;
     const bool conflict = earlier->footprint.Writes(operation.footprint) ||
                           operation.footprint.Writes(earlier->footprint);
-    // The two halves of a transfer to oneself need each other.
-    if (conflict && !(earlier->IsTransferToSelf() && operation.IsTransferToSelf())) {
+    // The transfers of a batch run at once, and may need each other.
+    const bool together = earlier->IsTransfer() && operation.IsTransfer() &&
+                          (operation.IsTransferToSelf() || operation.request.batch != 0) &&
+                          earlier->request.batch == operation.request.batch;
+    if (conflict && !together) {
       earlier->wanted = true;
       may = false;
     }

@@ -1,8 +1,8 @@
 // Gives calls on Gloo the order that a CUDA stream gives them on NCCL, and each a future.
 //
 // Gloo runs two calls at once, so a call that uses the memory of an earlier one is held back here
-// until that is done. Giving Gloo one thread would order them too, but would deadlock a future's
-// callback that waits for another call.
+// until that is done. Giving Gloo one thread would not do, since it copies some inputs as soon as
+// it gets the call.
 #pragma once
 
 #include <list>

@@ -116,7 +116,7 @@ class TorchRuntime : public Runtime {
     return store_;
   }
 
-  GroupPointer MakeGroup(Membership membership, const std::string& name) {
+  GroupPointer MakeGroup(const Membership& membership, const std::string& name) {
     const std::vector<int>& members = membership.members;
     const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/" + name, Store());
     const auto own =

@@ -11,8 +11,9 @@ namespace {
 
 using Op = c10d::ReduceOp;
 
-bool IsPlain(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.layout() == at::kStrided;
+bool SuitsNccl(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.layout() == at::kStrided &&
+         !NcclLacksDtype(DtypeName(tensor.scalar_type()));
 }
 bool IsDense(const at::Tensor& tensor) { return tensor.is_non_overlapping_and_dense(); }
 bool IsFloat8(const at::Tensor& tensor) { return c10::isFloat8Type(tensor.scalar_type()); }
@@ -36,7 +37,7 @@ class Planner {
       : request_(request), in_(request.inputs), out_(request.outputs), rank_(rank), size_(size) {}
 
   std::optional<Plan> Make() {
-    if (!std::ranges::all_of(in_, IsPlain) || !std::ranges::all_of(out_, IsPlain))
+    if (!std::ranges::all_of(in_, SuitsNccl) || !std::ranges::all_of(out_, SuitsNccl))
       return std::nullopt;
     if (!Translate()) return std::nullopt;
     if (!finishers_.empty()) {

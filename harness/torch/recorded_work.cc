@@ -65,12 +65,13 @@ class RecordedWork : public c10d::Work {
     return future;
   }
 
-  void synchronize() override { inner_->synchronize(); }
+  // On NCCL these order the stream as wait() does. Gloo's do nothing.
+  void synchronize() override { wait(kNoTimeout); }
+  void blockCurrentStream() override { wait(kNoTimeout); }
   bool isSuccess() const override { return inner_->isSuccess(); }
   std::exception_ptr exception() const override { return inner_->exception(); }
   int sourceRank() const override { return inner_->sourceRank(); }
   Tensors result() override { return inner_->result(); }
-  void blockCurrentStream() override { inner_->blockCurrentStream(); }
   void abort() override { inner_->abort(); }
   FuturePointer getFutureResult() override { return inner_->getFutureResult(); }
   float getDuration() const override { return inner_->getDuration(); }
@@ -96,7 +97,7 @@ OpenCall::~OpenCall() {
   Unawaited::Get().dropped.push_back(work_);
 }
 
-bool OpenCall::MarkAwaited() {
+bool OpenCall::MarkAwaited() const {
   const std::scoped_lock lock(Unawaited::Get().mutex);
   return Unawaited::Get().calls.erase(call_.number) != 0;
 }

@@ -1,7 +1,6 @@
 // The Work that a test gets: the backend's own, with every way of waiting for it noted.
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -32,7 +31,7 @@ class OpenCall {
 
  private:
   // True the first time.
-  bool MarkAwaited();
+  bool MarkAwaited() const;
 
   Call call_;
   WorkPointer work_;

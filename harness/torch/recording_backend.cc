@@ -50,8 +50,10 @@ std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
     add(request.inputs);
   if (request.kind == kScatter) add(request.inputs);
   // Gloo refuses a strided input to this one, and does not look at its output.
-  const bool unchecked_output = request.kind == kAlltoallSingle && request.inputs[0].is_contiguous();
-  if (request.kind == kScatter || request.kind == kReduceScatter || unchecked_output) add(request.outputs);
+  const bool unchecked_output =
+      request.kind == kAlltoallSingle && request.inputs[0].is_contiguous();
+  if (request.kind == kScatter || request.kind == kReduceScatter || unchecked_output)
+    add(request.outputs);
   return tensors;
 }
 
@@ -82,7 +84,9 @@ class RecordingBackend : public BackendAdapter {
   void startCoalescing() override {
     const std::scoped_lock lock(mutex_);
     if (!stream_) inner().startCoalescing();
-    if (!batch_) batch_.emplace();
+    if (batch_) return;
+    batch_.emplace();
+    ++batches_;
   }
 
   WorkPointer endCoalescing() override {
@@ -128,7 +132,7 @@ class RecordingBackend : public BackendAdapter {
 
     // Held until the backend has the call, so that it sees calls in the order that is reported.
     std::unique_lock lock(mutex_);
-    call.batched = batch_.has_value();
+    call.batch = request.batch = batch_ ? batches_ : 0;
     log.Begin(call);
     if (call.kind == CallKind::kMonitoredBarrier) {
       log.Settle(call.number, false);
@@ -205,6 +209,7 @@ class RecordingBackend : public BackendAdapter {
   // Recursive, since a call may complete at once and run a callback that makes another.
   std::recursive_mutex mutex_;
   std::optional<Batch> batch_;
+  int batches_ = 0;
 };
 
 }  // namespace

@@ -31,6 +31,7 @@ struct Request {
   std::vector<std::int64_t> output_splits;
   std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
   bool async = true;
+  int batch = 0;
   std::optional<at::Tensor> sparse_indices;
   c10d::BarrierOptions barrier;
   bool wait_all_ranks = false;

@@ -81,7 +81,8 @@ class TensorMatcher {
 
   TensorMatcher(at::Tensor expected, Tolerance tolerance)
       : expected_(std::move(expected)), tolerance_(tolerance) {
-    if (!(tolerance.relative >= 0 && tolerance.absolute >= 0)) {
+    const bool valid = tolerance.relative >= 0 && tolerance.absolute >= 0;  // Not if one is NaN.
+    if (!valid) {
       throw std::invalid_argument("TensorNear needs tolerances of 0 or more.");
     }
   }

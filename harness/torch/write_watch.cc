@@ -12,11 +12,6 @@ namespace {
 
 thread_local int backend_depth = 0;
 
-bool IsBackendThread() {
-  thread_local const bool gloo_worker = CurrentThreadName() == "pt_gloo_runloop";
-  return gloo_worker || backend_depth > 0;
-}
-
 // Their schemas mark an argument as written, but they change at most its metadata.
 bool LeavesDataAlone(std::string_view op) {
   constexpr auto kOps = std::to_array<std::string_view>(
@@ -66,6 +61,11 @@ std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
 
 }  // namespace
 
+bool IsBackendThread() {
+  thread_local const bool gloo_worker = CurrentThreadName() == "pt_gloo_runloop";
+  return gloo_worker || backend_depth > 0;
+}
+
 BackendAtWork::BackendAtWork() { ++backend_depth; }
 BackendAtWork::~BackendAtWork() { --backend_depth; }
 
@@ -93,6 +93,17 @@ void WriteWatch::Begin(const Call& call, const Request& request, int group_rank)
   Accuse(std::string(CallName(call.kind)) + " on another group", [&](const Flight& other) {
     return other.call.group != call.group && flight.footprint.Writes(other.footprint);
   });
+  if (call.batch != 0 && IsPointToPoint(call.kind) && call.peer != group_rank) {
+    // The transfers of a batch run at once.
+    const auto in_batch = [&](const Flight& other) {
+      return other.call.group == call.group && other.call.batch == call.batch &&
+             IsPointToPoint(other.call.kind);
+    };
+    Accuse("a recv in the same batch", [&](const Flight& other) {
+      return in_batch(other) &&
+             (flight.footprint.Writes(other.footprint) || other.footprint.Writes(flight.footprint));
+    });
+  }
   const std::scoped_lock lock(mutex_);
   if (flights_.empty()) at::reenableCallback(callback_);
   flights_.emplace(call.number, std::move(flight));

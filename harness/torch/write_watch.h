@@ -24,6 +24,9 @@ class BackendAtWork {
   ~BackendAtWork();
 };
 
+// True on Gloo's workers and the threads that they start, and within a BackendAtWork.
+bool IsBackendThread();
+
 class WriteWatch {
  public:
   // The rank's.

@@ -56,6 +56,7 @@ const std::vector<Row>& Rows() {
       {"HeldForEver", "misuse", Blame::kLast, {"never waited for call 1"}},
       {"WrittenLongAfterCompletion", "misuse", Blame::kLast, {"aten::mul_", "call 1 (allreduce"}},
       {"WrittenAsOutInAThread", "misuse", Blame::kLast, {"aten::add", "call 1 (allreduce"}},
+      {"ExchangeInPlace", "misuse", Blame::kLast, {"a recv in the same batch", "call 1 (send"}},
       {"Strided", "misuse", Blame::kLast, {"strided(4)", "contiguous()"}},
       {"Expanded", "misuse", Blame::kLast, {"strided(0)"}},
       {"StepWithoutAllreduce",
@@ -209,6 +210,8 @@ TEST(NcclTable, WhatNcclRefusesFailsOnGloo) {
                                                  {"Crossing", "one after the other"},
                                                  {"Ring", "form a cycle"},
                                                  {"Self", "to itself"},
+                                                 {"EarlyContact", "held up before that"},
+                                                 {"BatchOrder", "share one stream"},
                                                  {"HalfBatched", "Batch both"}};
   const Result result = RunNcclsRefusals("error");
   EXPECT_EQ(result.cases.size(), rules.size());
@@ -223,10 +226,10 @@ TEST(NcclTable, WhatNcclRefusesFailsOnGloo) {
 
 TEST(NcclTable, TheRulesCanWarnOrBeOff) {
   const Result warned = RunNcclsRefusals("warn");
-  ExpectAllPassed(warned, 14);
-  EXPECT_EQ(Occurrences(warned.output, ": Warning\nPortability: "), 14);
+  ExpectAllPassed(warned, 16);
+  EXPECT_EQ(Occurrences(warned.output, ": Warning\nPortability: "), 16);
   const Result silent = RunNcclsRefusals("off");
-  ExpectAllPassed(silent, 14);
+  ExpectAllPassed(silent, 16);
   EXPECT_THAT(silent.output, Not(HasSubstr("Portability")));
 }
 

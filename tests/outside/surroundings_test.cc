@@ -117,6 +117,18 @@ TEST_P(Surroundings, NothingOutlivesASupervisorThatGetsASignal) {
   }
 }
 
+TEST_P(Surroundings, RanksEndThoughAChildOfAPlainTestOutlivesTheSupervisor) {
+  Process process(Command(CORE_SUBJECT, "Children.*", {"--ranktest_output=all"}));
+  process.AwaitOutput("ready", 2);
+  const auto bystander =
+      static_cast<pid_t>(NumberAfter(process.AwaitOutput("bystander"), "bystander "));
+  kill(process.pid(), SIGKILL);
+  // The keeper holds the output open for as long as it lives.
+  process.AwaitEndOfOutput();
+  kill(bystander, SIGKILL);
+  EXPECT_EQ(process.Finish().signal, SIGKILL);
+}
+
 TEST_P(Surroundings, TheNextRunRemovesAbandonedFoldersOnly) {
   const ScratchDir folder;
   const std::string variable = "TMPDIR=" + folder.path().string();

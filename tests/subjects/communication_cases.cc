@@ -153,6 +153,15 @@ ROW(WrittenAsOutInAThread) {
   work->wait();
 }
 
+ROW(ExchangeInPlace) {
+  Tensors mine{at::ones({4})};
+  Tensors theirs{odd ? mine[0] : at::empty({4})};
+  Group()->startCoalescing(at::kCPU);
+  Group()->send(mine, (Rank() + 1) % WorldSize(), 0);
+  Group()->recv(theirs, (Rank() + Last()) % WorldSize(), 0);  // <ExchangeInPlace>
+  Group()->endCoalescing(at::kCPU)->wait();
+}
+
 ROW(Strided) {
   const at::Tensor column = at::ones({4, 4}).select(1, 0);
   Tensors values{odd ? column : column.contiguous()};

@@ -120,6 +120,16 @@ DIST_TEST(Children, SleepOn) {
   std::filesystem::permissions(ranktest::SharedDir() / "locked", std::filesystem::perms::none);
 }
 
+// Its child holds copies of the supervisor's descriptors.
+TEST(Children, OfAPlainTest) {
+  if (fork() != 0) return;
+  std::printf("bystander %d.\n", getpid());
+  std::fflush(stdout);
+  close(STDOUT_FILENO);
+  close(STDERR_FILENO);
+  SleepForEver();
+}
+
 DIST_TEST(Children, WaitForASignal) {
   StartDaemon();
   std::printf("ready under %d\n", getppid());

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <future>
 
 #include <ATen/Parallel.h>
@@ -98,8 +99,14 @@ DIST_TEST(Shows, Listeners, WorldSizes(4)) {
   Allreduce()->wait();
   if (Rank() != 0) return;
   // On a host of its own, these are all of ranktest's making.
-  std::fflush(stdout);
-  ASSERT_EQ(std::system("awk '$4 == \"0A\" { print \"listens on \" $2 }' /proc/net/tcp*"), 0);
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream sockets(table);
+    for (std::string slot, local, remote, state, rest;
+         sockets >> slot >> local >> remote >> state;) {
+      if (state == "0A") std::printf("listens on %s\n", local.c_str());
+      std::getline(sockets, rest);
+    }
+  }
 }
 
 DIST_TEST(Many, RanksReduce, WorldSizes(64)) { Allreduce()->wait(); }

@@ -122,9 +122,13 @@ const std::string& Process::AwaitOutput(const std::string& text, int count) {
   return result_.output;
 }
 
-Result Process::Finish() {
+void Process::AwaitEndOfOutput() {
   while (ReadMore()) {
   }
+}
+
+Result Process::Finish() {
+  AwaitEndOfOutput();
   int status = 0;
   rusage usage{};
   wait4(std::exchange(pid_, 0), &status, 0, &usage);

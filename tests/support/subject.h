@@ -54,6 +54,7 @@ class Process {
   pid_t pid() const { return pid_; }
   // Reads until `text` has been printed `count` times. Throws if the output ends first.
   const std::string& AwaitOutput(const std::string& text, int count = 1);
+  void AwaitEndOfOutput();
   Result Finish();
 
  private:

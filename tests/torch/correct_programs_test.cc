@@ -76,6 +76,36 @@ DIST_TEST(Correct, ASlowCallbackMakesTheCall) {
   then->waitAndThrow();
 }
 
+DIST_TEST(Correct, SeveralCallbacksWaitForCallsOfTheirOwn) {
+  std::vector<int> all(WorldSize());
+  std::iota(all.begin(), all.end(), 0);
+  const GroupPointer group = ranktest::NewGroup(all);
+  std::promise<void> first_done;
+  std::vector<c10::intrusive_ptr<c10::ivalue::Future>> futures;
+  // Rank 0 comes last, so that the others' callbacks are in place before their calls complete.
+  if (Rank() == 0) ranktest::Barrier();
+  const std::vector works{group->barrier(), group->barrier()};
+  for (const WorkPointer& work : works) {
+    futures.push_back(work->getFuture()->then(
+        [&, work](c10::ivalue::Future&) {
+          work->wait();
+          if (work == works[1]) first_done.get_future().wait();
+          Sum(group);
+          if (work == works[0]) first_done.set_value();
+          return c10::IValue();
+        },
+        c10::NoneType::get()));
+  }
+  if (Rank() != 0) ranktest::Barrier();
+  for (const auto& future : futures) future->waitAndThrow();
+}
+
+DIST_TEST(Correct, SynchronizeCountsAsWaiting) {
+  Tensors values{at::ones({4})};
+  Group()->allreduce(values)->synchronize();
+  EXPECT_EQ(values[0][0].item<int>(), WorldSize());
+}
+
 DIST_TEST(Correct, AsyncCallsAreWaitedForInAnotherOrderOrThroughFutures) {
   std::vector<Tensors> values;
   std::vector<WorkPointer> works;
@@ -133,10 +163,18 @@ DIST_TEST(Correct, ASynchronousCallIsNeverWaitedFor) {
 
 DIST_TEST(Correct, CallsThatBothBackendsRefuseAreExpectedToThrow) {
   Tensors values{at::ones({4})};
-  EXPECT_ANY_THROW(Group()->broadcast(values, {.rootRank = WorldSize() + Rank()})->wait());
+  // The refused call finds its tensor free on rank 0, and still in use on the others.
+  if (Rank() == 0) ranktest::Barrier();
+  const WorkPointer earlier = Group()->allreduce(values);
+  if (Rank() == 0) earlier->wait();
+  EXPECT_ANY_THROW(Group()->broadcast(values, {.rootRank = WorldSize() + Rank()}));
+  if (Rank() != 0) ranktest::Barrier();
+  earlier->wait();
   EXPECT_ANY_THROW(Group()->allreduce(values, {.reduceOp = c10d::ReduceOp::BAND})->wait());
   Tensors shorts{at::ones({4}, at::kShort)};
   EXPECT_ANY_THROW(Group()->allreduce(shorts)->wait());
+  at::Tensor whole = shorts[0].repeat(WorldSize());
+  EXPECT_ANY_THROW(Group()->getDefaultBackend()->_allgather_base(whole, shorts[0])->wait());
   Sum();
 }
 
@@ -144,9 +182,9 @@ WorkPointer Issue(const generated::Call& call, c10d::ProcessGroup& group) {
   const auto make = [](const auto& infos) {
     Tensors tensors;
     for (const auto& info : infos) {
-      tensors.push_back(at::ones(info.shape, info.dtype == "float32" ? at::kFloat
-                                             : info.dtype == "int32" ? at::kInt
-                                                                     : at::kLong));
+      const std::map<std::string, at::ScalarType> types{
+          {"float32", at::kFloat}, {"int32", at::kInt}, {"int64", at::kLong}};
+      tensors.push_back(at::ones(info.shape, types.at(info.dtype)));
     }
     return tensors;
   };

@@ -50,6 +50,7 @@ class Lifetime : public testing::Test {
   static void SetUpTestSuite() { EXPECT_THROW(Group(), std::logic_error); }
   static void TearDownTestSuite() { EXPECT_THROW(Group(), std::logic_error); }
   Lifetime() { Group()->barrier()->wait(); }
+  // NOLINTNEXTLINE(bugprone-exception-escape)
   ~Lifetime() override { Group()->barrier()->wait(); }
 };
 

@@ -292,6 +292,19 @@ void Exchange(bool batched) {
   for (const auto& work : batched ? std::vector{Backend().endCoalescing()} : works) work->wait();
 }
 
+// Rank 0 posts its recv before a barrier, and rank 1 its send after.
+void TransferAcrossBarrier(bool batched) {
+  Tensors values{Share(Rank(), at::kFloat, 1 << 22)};
+  if (Rank() == 1) Backend().barrier()->wait();
+  if (batched) Backend().startCoalescing();
+  auto work = Rank() == 0 ? Backend().recv(values, 1, 0) : Backend().send(values, 0, 0);
+  if (batched) work = Backend().endCoalescing();
+  if (Rank() == 0) Backend().barrier()->wait();
+  work->wait();
+}
+
+DIST_TEST(Hangs, DISABLED_EarlyContact, WorldSizes(2)) { TransferAcrossBarrier(false); }
+DIST_TEST(Hangs, DISABLED_BatchOrder, WorldSizes(2)) { TransferAcrossBarrier(true); }
 DIST_TEST(Hangs, DISABLED_Crossing, WorldSizes(2)) { Exchange(false); }
 DIST_TEST(Hangs, DISABLED_Ring, WorldSizes(3)) { Exchange(false); }
 DIST_TEST(Hangs, DISABLED_Self, WorldSizes(1)) { Exchange(false); }

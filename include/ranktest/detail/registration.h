@@ -102,13 +102,12 @@ bool DefinePlain(std::string suite, const char* name, const char* file, int line
   return true;
 }
 
-template <typename Test>
-class MetaFactory : public ::testing::internal::TestMetaFactoryBase<typename Test::ParamType> {
+template <typename Test, typename Parameter>
+class MetaFactory : public ::testing::internal::TestMetaFactoryBase<Parameter> {
  public:
   explicit MetaFactory(const Case& which) : case_(&which) {}
 
-  ::testing::internal::TestFactoryBase* CreateTestFactory(
-      typename Test::ParamType parameter) override {
+  ::testing::internal::TestFactoryBase* CreateTestFactory(Parameter parameter) override {
     return WrapFactory(*case_,
                        new ::testing::internal::ParameterizedTestFactory<OnRank<Test>>(parameter));
   }
@@ -127,7 +126,8 @@ bool DefineParameterized(const char* suite, const char* name, const char* file, 
       suite, name, file, line,
       [patterns](const Definition& test, const std::string& sized_name, const Case& which) {
         patterns->AddTestPattern(test.suite.c_str(), sized_name.c_str(),
-                                 new MetaFactory<Test>(which), {test.file, test.line});
+                                 new MetaFactory<Test, typename Test::ParamType>(which),
+                                 {test.file, test.line});
       }));
   return true;
 }
@@ -136,7 +136,7 @@ template <template <typename> class Fixture, template <typename> class Test, typ
           typename Names>
 bool DefineTyped(const char* suite, const char* name, const char* file, int line, int index = 0) {
   if constexpr (!std::is_same_v<Types, ::testing::internal::None>) {
-    using Type = typename Types::Head;
+    using Type = typename Types::Head;  // NOLINT(readability-redundant-typename): before clang 16
     DefinePlain<Fixture<Type>, Test<Type>>(
         std::string(suite) + "/" + Names::template GetName<Type>(index), name, file, line,
         ::testing::internal::GetTypeName<Type>());

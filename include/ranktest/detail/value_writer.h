@@ -92,7 +92,7 @@ class ValueWriter {
       Add(path + ".imag()", value.imag());
     } else if constexpr (std::ranges::input_range<const T>) {
       AddRange(path, value);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
+    } else if constexpr (requires { typename std::tuple_size<T>::type; }) {
       std::size_t index = 0;
       std::apply(
           [&](const auto&... parts) { (Add(path + "." + std::to_string(index++), parts), ...); },
@@ -132,6 +132,8 @@ class ValueWriter {
     constexpr Type kWholeType = kUnsigned ? Type::kUint64 : Type::kInt64;
     constexpr Type kFloatType = std::is_same_v<Item, float> ? Type::kFloat32 : Type::kFloat64;
     std::vector<Stored> numbers;
+    if constexpr (std::ranges::sized_range<const Range>) numbers.reserve(std::ranges::size(range));
+    // NOLINTNEXTLINE(performance-inefficient-vector-operation)
     for (const Item item : range) numbers.push_back(static_cast<Stored>(item));
     std::vector<std::int64_t> shape;
     if (as_array) shape.push_back(std::ssize(numbers));
