@@ -72,12 +72,16 @@ TEST(Manual, ListsExactlyTheFlagsOfTheHelp) {
 TEST(Manual, ShowsTheRealReports) {
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
     const std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
-    const std::string output = Execute({program, "--gtest_filter=" + name}).output;
+    // The scale gives a late rank the time to be heard, however busy the machine is.
+    const std::string scale = name.ends_with("Timeout") ? "1" : "10";
+    const std::string output =
+        Execute({program, "--gtest_filter=" + name, "--ranktest_timeout_scale=" + scale}).output;
     const std::size_t start = output.find("[ RUN");
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
     report = std::regex_replace(report, std::regex("Rerun: .*/(gallery|failing_demo)'? "),
                                 "Rerun: ./$1 ");
+    report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
     report = std::regex_replace(report, std::regex("[^ \n]*examples/(gallery/)?"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;

@@ -60,7 +60,7 @@ DIST_TEST(Peers, OneThrowsWithAWorkInHand) {
   work->wait();
 }
 
-DIST_TEST(Peers, OneNeverComes, WorldSizes(3), Timeout(8s)) {
+DIST_TEST(Peers, OneNeverComes, WorldSizes(3), Timeout(3s)) {
   Allreduce()->wait();
   if (Rank() == 1) SleepForEver();
   Allreduce()->wait();  // <hung>

@@ -130,7 +130,7 @@ DIST_TEST(Verdict, Passes, Labels("quick", "two words")) {
   EXPECT_LT(Rank(), ranktest::WorldSize());
 }
 
-DIST_TEST(Hang, Spins, WorldSizes(4), Timeout(3s)) {
+DIST_TEST(Hang, Spins, WorldSizes(4), Timeout(1s)) {
   std::signal(SIGTERM, SIG_IGN);
   volatile bool spin = Rank() == 0;
   // clang-format off
@@ -140,7 +140,7 @@ DIST_TEST(Hang, Spins, WorldSizes(4), Timeout(3s)) {
   std::puts("not reached");
 }
 
-DIST_TEST(Hang, CannotAnswer, WorldSizes(2), Timeout(3s)) {
+DIST_TEST(Hang, CannotAnswer, WorldSizes(2), Timeout(1s)) {
   if (Rank() == 0) std::raise(SIGSTOP);
   sigset_t all;
   sigfillset(&all);
@@ -151,7 +151,7 @@ DIST_TEST(Hang, CannotAnswer, WorldSizes(2), Timeout(3s)) {
 class BlockedTearDown : public testing::Test {
   void TearDown() override { SleepForEver(); }  // <blocked teardown>
 };
-DIST_TEST_F(BlockedTearDown, TimesOut, Timeout(3s)) {}
+DIST_TEST_F(BlockedTearDown, TimesOut, Timeout(1s)) {}
 
 // Rank 1 aborts in the phase that the variable names.
 void AbortIn(const std::string& phase) {

@@ -154,7 +154,9 @@ Result Execute(const Words& command, const Words& variables) {
 
 Words EachLauncher::Command(const std::string& program, const std::string& filter,
                             const Words& flags) {
-  Words command{program, "--gtest_filter=" + filter, "--ranktest_launch=" + GetParam()};
+  // The scale gives a late rank the time to be heard, however busy the machine is.
+  Words command{program, "--gtest_filter=" + filter, "--ranktest_launch=" + GetParam(),
+                "--ranktest_timeout_scale=3"};
   command.insert(command.end(), flags.begin(), flags.end());
   return command;
 }

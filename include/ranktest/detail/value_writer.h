@@ -135,9 +135,8 @@ class ValueWriter {
     if constexpr (std::ranges::sized_range<const Range>) numbers.reserve(std::ranges::size(range));
     // NOLINTNEXTLINE(performance-inefficient-vector-operation)
     for (const Item item : range) numbers.push_back(static_cast<Stored>(item));
-    std::vector<std::int64_t> shape;
-    if (as_array) shape.push_back(std::ssize(numbers));
-    AddPiece(path, "", shape, kFloat ? kFloatType : kWholeType,
+    AddPiece(path, "", std::vector<std::int64_t>(as_array ? 1 : 0, std::ssize(numbers)),
+             kFloat ? kFloatType : kWholeType,
              {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Stored)});
   }
 
