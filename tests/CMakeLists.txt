@@ -18,7 +18,13 @@ add_executable(logic_tests
   report/report_test.cc
   wire/codec_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
-ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
+target_compile_definitions(logic_tests PRIVATE "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>")
+if(under_tsan)
+  # They have no threads.
+  set_target_properties(logic_tests PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
+  ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
+endif()
 
 # ---- On ranks ----
 

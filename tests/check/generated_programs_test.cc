@@ -8,6 +8,7 @@
 
 #include "harness/check/call_checker.h"
 #include "tests/support/program_generator.h"
+#include "tests/support/rounds.h"
 
 namespace ranktest::internal {
 namespace {
@@ -157,7 +158,7 @@ bool Deliver(std::vector<std::deque<Event>> events, CallChecker& checker, std::u
   return alarm;
 }
 
-constexpr std::uint32_t kPrograms = 1500;
+constexpr std::uint32_t kPrograms = Rounds(1500);
 
 Program ProgramFor(std::uint32_t seed) {
   return generated::Generate(seed, 2 + static_cast<int>(seed % 7), 25);

@@ -7,6 +7,8 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/support/rounds.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -72,8 +74,8 @@ bool DeservesToPass(const History& history, int world_size) {
 
 TEST(VerdictProperty, NoOrderOrTruncationPassesUnlessEveryRankFinishedAndWasReleased) {
   int passes = 0;
-  for (std::uint32_t seed = 0; seed < 20000; ++seed) {
-    std::mt19937 dice(seed);
+  for (int seed = 0; seed < Rounds(20000); ++seed) {
+    std::mt19937 dice(static_cast<std::uint32_t>(seed));
     const int size = 1 + static_cast<int>(dice() % 4);
     History history = RandomHistory(dice, size, static_cast<int>(dice() % 3));
     if (dice() % 3 == 0) std::ranges::shuffle(history, dice);
@@ -89,12 +91,12 @@ TEST(VerdictProperty, NoOrderOrTruncationPassesUnlessEveryRankFinishedAndWasRele
               !verdict.faults.empty() && !verdict.ranks_at_fault.empty())
         << "seed " << seed;
   }
-  EXPECT_GT(passes, 1000);
+  EXPECT_GT(passes, Rounds(1000));
 }
 
 TEST(VerdictProperty, RenamingRanksOnlyRenamesThem) {
-  for (std::uint32_t seed = 0; seed < 5000; ++seed) {
-    std::mt19937 dice(seed);
+  for (int seed = 0; seed < Rounds(5000); ++seed) {
+    std::mt19937 dice(static_cast<std::uint32_t>(seed));
     std::vector<int> names{0, 1, 2, 3};
     std::ranges::shuffle(names, dice);
     const auto rename = [&](const RankSet& ranks) {

@@ -6,6 +6,8 @@
 #include <boost/pfr/core.hpp>
 #include <gtest/gtest.h>
 
+#include "tests/support/rounds.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -73,7 +75,7 @@ TEST(Wire, WhatIsWrittenIsReadBackHoweverTheStreamIsCut) {
 TEST(Wire, DamagedBytesAreRefusedOrReadButNeverCrashTheReader) {
   std::mt19937_64 dice(11);
   int refused = 0;
-  for (int round = 0; round < 50000; ++round) {
+  for (int round = 0; round < Rounds(50000); ++round) {
     Event event;
     Contents(event, &dice);
     std::string bytes;
@@ -88,7 +90,7 @@ TEST(Wire, DamagedBytesAreRefusedOrReadButNeverCrashTheReader) {
       ++refused;
     }
   }
-  EXPECT_GT(refused, 10000);
+  EXPECT_GT(refused, Rounds(10000));
 }
 
 TEST(Wire, AFalseLengthClaimsNoMemory) {
