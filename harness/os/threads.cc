@@ -89,6 +89,12 @@ std::optional<std::chrono::duration<double>> TimeAt(std::uintptr_t address) {
 }
 
 // `call` is the thread's "syscall" file: the call's number and arguments, or "running".
+bool IsInEpoll(const std::string& call) {
+#ifdef SYS_epoll_wait
+  if (call.starts_with(std::to_string(SYS_epoll_wait) + " ")) return true;
+#endif
+  return call.starts_with(std::to_string(SYS_epoll_pwait) + " ");
+}
 bool IsParked(const std::string& call, Clock::time_point horizon) {
   std::istringstream fields(call);
   std::int64_t number = -1;
@@ -117,12 +123,6 @@ bool IsParked(const std::string& call, Clock::time_point horizon) {
 std::vector<int> ThreadIds() { return NumberedEntries("/proc/self/task"); }
 
 int CurrentThreadId() { return static_cast<int>(syscall(SYS_gettid)); }
-
-std::string CurrentThreadName() {
-  std::array<char, 17> name{};
-  prctl(PR_GET_NAME, name.data());
-  return name.data();
-}
 
 void NameCurrentThread(const char* name) { prctl(PR_SET_NAME, name); }
 
@@ -161,7 +161,7 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
 }
 
 bool AllThreadsParked(Clock::time_point horizon,
-                      const std::function<bool(int id, const std::string& name)>& exempt) {
+                      const std::function<bool(const ThreadState&)>& exempt) {
   // Threads are looked at one by one. A thread that is parked in two rounds, and was never switched
   // out between them, slept throughout; so all slept at once when the first round ended.
   const auto switches = [](const std::string& status) {
@@ -171,8 +171,9 @@ bool AllThreadsParked(Clock::time_point horizon,
   std::map<int, std::string> first_round;
   for (const int id : ids) {
     const std::string status = ThreadFile(id, "status");
-    if (exempt(id, StatusField(status, "Name"))) continue;
-    if (switches(status).empty() || !IsParked(ThreadFile(id, "syscall"), horizon)) return false;
+    const std::string call = ThreadFile(id, "syscall");
+    if (exempt({id, StatusField(status, "Name"), IsInEpoll(call)})) continue;
+    if (switches(status).empty() || !IsParked(call, horizon)) return false;
     first_round[id] = switches(status);
   }
   const auto slept_on = [&](const auto& thread) {

@@ -10,7 +10,7 @@ namespace ranktest::internal {
 
 std::vector<int> ThreadIds();
 int CurrentThreadId();
-std::string CurrentThreadName();
+
 void NameCurrentThread(const char* name);
 
 struct ThreadSample {
@@ -23,11 +23,17 @@ struct ThreadSample {
 // only for a case that is about to be stopped.
 std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience);
 
-// Whether there was a moment in which every other thread, but those that `exempt` picks by id and
-// name, slept on a lock or condition that only a thread of this process can signal, with no
+struct ThreadState {
+  int id;
+  std::string name;
+  bool in_epoll;
+};
+
+// Whether there was a moment in which every other thread, but those that `exempt` picks,
+// slept on a lock or condition that only a thread of this process can signal, with no
 // timeout before `horizon`. Such threads cannot wake each other. It sends no signal, and says no
 // where the kernel does not tell.
 bool AllThreadsParked(std::chrono::steady_clock::time_point horizon,
-                      const std::function<bool(int id, const std::string& name)>& exempt);
+                      const std::function<bool(const ThreadState&)>& exempt);
 
 }  // namespace ranktest::internal

@@ -1,5 +1,6 @@
 #include "harness/os/unwind.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <unwind.h>
@@ -73,6 +74,17 @@ Addresses InterruptedStack() {
     return Push(stack, address);
   });
   return stack;
+}
+
+bool IsCalledFrom(const char* symbol) {
+  const void* const function = dlsym(RTLD_DEFAULT, symbol);
+  bool found = false;
+  Walk([&](std::uintptr_t address, bool) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    found = _Unwind_FindEnclosingFunction(reinterpret_cast<void*>(address)) == function;
+    return !found;
+  });
+  return found && function != nullptr;
 }
 
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,

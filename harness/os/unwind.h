@@ -27,6 +27,9 @@ Addresses CurrentStack();
 // In a signal handler: the stack of the code that the signal interrupted.
 Addresses InterruptedStack();
 
+// Whether the calling thread is within the exported function of this mangled name.
+bool IsCalledFrom(const char* symbol);
+
 // Appends one line per address, "<hexadecimal offset> <module's path>", which means the same in
 // any process. The program itself has an empty path. Stops rather than let `out` grow past `limit`.
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,

@@ -137,9 +137,9 @@ void CallLog::Proceed(std::uint64_t number) {
   proceed_.notify_all();
 }
 
-void CallLog::ExemptPollingThread(const std::string& name) {
+void CallLog::ExemptPollingThread() {
   const std::scoped_lock lock(mutex_);
-  polling_threads_.insert(name);
+  ++polling_threads_;
 }
 
 std::vector<std::uint64_t> CallLog::Awaited() {
@@ -155,13 +155,13 @@ void CallLog::NoteActivity() {
 void CallLog::ReportIfStuck() {
   std::unique_lock lock(mutex_);
   if (std::exchange(activity_seen_, activity_) != activity_ || stuck_ || awaited_.empty()) return;
-  std::multiset<std::string> polling = polling_threads_;
+  int polling = polling_threads_;
   lock.unlock();
 
-  const bool parked = AllThreadsParked(deadline_, [&](int id, const std::string& name) {
+  const bool parked = AllThreadsParked(deadline_, [&](const ThreadState& thread) {
     // A TCPStore's server wakes only threads that read a socket, and those are never parked.
-    return foreign_threads_.contains(id) || name == "pt_tcpstore_uv" ||
-           !polling.extract(name).empty();
+    return foreign_threads_.contains(thread.id) || thread.name == "pt_tcpstore_uv" ||
+           (thread.in_epoll && polling-- > 0);
   });
 
   lock.lock();

@@ -65,9 +65,9 @@ class CallLog {
   void AwaitProceed(std::uint64_t number);
   void Proceed(std::uint64_t number);
 
-  // A thread of this name polls the network for a recorded backend. It wakes no other thread
+  // One more thread polls the network for a recorded backend. It wakes no other thread
   // unless a recorded call completes, so it does not keep the rank from being stuck.
-  void ExemptPollingThread(const std::string& name);
+  void ExemptPollingThread();
 
   std::vector<std::uint64_t> Awaited();
   // Called at intervals by a thread that the test did not start.
@@ -91,7 +91,7 @@ class CallLog {
   std::optional<CallerFinder> caller_finder_;
   std::map<std::vector<std::uintptr_t>, int> sites_;
   std::multiset<std::uint64_t> awaited_;
-  std::multiset<std::string> polling_threads_;
+  int polling_threads_ = 0;
   std::set<std::uint64_t> proceeded_;
   std::condition_variable proceed_;
   std::uint64_t activity_ = 0;

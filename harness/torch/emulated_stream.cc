@@ -112,6 +112,8 @@ class EmulatedStream::Operation : public c10d::Work {
   // The test's callbacks may wait for further calls, so they must not take up Gloo's two threads.
   void Finish(const std::exception_ptr& error, const Tensors& value) {
     const auto announce = [self = Self(), error, value] {
+      // On NCCL a callback would have run before any later call was issued.
+      const BackendAtWork backend;
       self->finisher_ = std::this_thread::get_id();
       error ? self->future_->setError(error) : self->future_->markCompleted(c10::IValue(value));
       self->finish(error);

@@ -1,6 +1,7 @@
 // A rank's groups: the harness's Runtime, and the functions of <ranktest/torch.h>.
 
 #include <algorithm>
+#include <iostream>
 #include <numeric>
 #include <stdexcept>
 
@@ -23,7 +24,15 @@ namespace {
 
 using GroupPointer = c10::intrusive_ptr<c10d::ProcessGroup>;
 
-constexpr const char* kGlooPollingThread = "gloo_tcp_loop";
+// Some versions of Gloo print a line on connecting, which would be in every report.
+class QuietCout {
+ public:
+  QuietCout() { std::cout.setstate(std::ios::failbit); }
+  ~QuietCout() { std::cout.clear(state_); }
+
+ private:
+  std::ios::iostate state_ = std::cout.rdstate();
+};
 
 class TorchRuntime : public Runtime {
  public:
@@ -72,6 +81,7 @@ class TorchRuntime : public Runtime {
     if (rank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(rank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
+      const QuietCout quiet;
       world_ =
           MakeGroup({rank().calls().JoinGroup(std::string(kWorldKey), all, on_gloo()), all}, "0");
     }
@@ -155,7 +165,7 @@ class TorchRuntime : public Runtime {
         // By address, since the default looks the host's name up. Lazy connections can hang.
         gloo_device_ =
             c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1", /*lazyInit=*/false);
-        rank().calls().ExemptPollingThread(kGlooPollingThread);
+        rank().calls().ExemptPollingThread();
       }
       options->devices = {gloo_device_};
     }
@@ -240,7 +250,7 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
   const auto* const gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get());
   const std::vector<int> members =
       internal::AskMembers(*backend, gloo != nullptr ? at::Device(at::kCPU) : device);
-  if (gloo != nullptr) log.ExemptPollingThread(internal::kGlooPollingThread);
+  if (gloo != nullptr) log.ExemptPollingThread();
   return internal::Record(std::move(backend),
                           {log.JoinGroup("watched", members, gloo != nullptr), members});
 }

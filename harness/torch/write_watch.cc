@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "harness/model/text.h"
-#include "harness/os/threads.h"
+#include "harness/os/unwind.h"
 
 namespace ranktest::internal {
 namespace {
@@ -62,7 +62,8 @@ std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
 }  // namespace
 
 bool IsBackendThread() {
-  thread_local const bool gloo_worker = CurrentThreadName() == "pt_gloo_runloop";
+  // By its stack, since not every version of libtorch names these threads.
+  thread_local const bool gloo_worker = IsCalledFrom("_ZN4c10d16ProcessGroupGloo7runLoopEi");
   return gloo_worker || backend_depth > 0;
 }
 

@@ -24,7 +24,7 @@ class BackendAtWork {
   ~BackendAtWork();
 };
 
-// True on Gloo's workers and the threads that they start, and within a BackendAtWork.
+// True on Gloo's workers, and within a BackendAtWork.
 bool IsBackendThread();
 
 class WriteWatch {
