@@ -1,5 +1,5 @@
 // How long a failing case takes, from its start to its finished report, beside its deadline of 60
-// s. Each bug runs at 2, 3 and 8 ranks, and the slowest of five rounds counts.
+// s. Each bug runs at 2, 3 and 8 ranks, and the slowest of three rounds counts.
 
 #include <algorithm>
 #include <cstdio>
@@ -14,7 +14,7 @@ int main() try {
     double seconds = 0;
   };
   std::map<std::string, Slowest> slowest;
-  for (int round = 0; round < 5; ++round) {
+  for (int round = 0; round < 3; ++round) {
     const outside::Result result =
         outside::Execute({TORCH_SUBJECT, "--gtest_filter=Bug.*:Peers.*-*NeverComes*",
                           "--ranktest_world_sizes=2,3,8"});

@@ -16,8 +16,11 @@ CallLog::CallLog(const CaseSpec& spec, Uplink& uplink, const std::atomic<std::ui
       trace_(spec.trace),
       deadline_(std::chrono::steady_clock::now() + spec.timeout),
       uplink_(uplink),
-      failures_(failures) {
+      failures_(failures) {}
+
+void CallLog::ExemptSanitizerThread() {
   if (!UnderThreadSanitizer()) return;
+  const std::scoped_lock lock(mutex_);
   for (const int id : ThreadIds()) {
     if (id != CurrentThreadId()) foreign_threads_.insert(id);
   }

@@ -69,6 +69,9 @@ class CallLog {
   // unless a recorded call completes, so it does not keep the rank from being stuck.
   void ExemptPollingThread();
 
+  // ThreadSanitizer starts a thread of its own along with the program's first. Call this after.
+  void ExemptSanitizerThread();
+
   std::vector<std::uint64_t> Awaited();
   // Called at intervals by a thread that the test did not start.
   void ReportIfStuck();

@@ -64,6 +64,7 @@ RankLife::RankLife(Descriptor channel, LaunchKind launch) : launch_(launch) {
     if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare();
     const SignalsBlocked blocked;
     control_ = std::thread([this] { ServeCommands(); });
+    context_->calls().ExemptSanitizerThread();
   } catch (const std::exception& error) {
     context_->uplink().Send(SetupFailed{std::string("cannot prepare the rank: ") + error.what()});
     Finish();

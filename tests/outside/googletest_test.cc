@@ -97,7 +97,6 @@ TEST(OwnMain, AFilterThatComesTooLateToBeWidenedIsRefused) {
 }
 
 TEST(OwnMain, ForkedRanksRunNoInheritedDestructor) {
-  if (UNDER_TSAN) GTEST_SKIP() << "ThreadSanitizer's thread makes ranktest spawn";
   EXPECT_EQ(
       Occurrences(Execute({OWN_MAIN_SUBJECT, "--ranktest_output=all"}).output, "static destructor"),
       1);
