@@ -173,8 +173,9 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
   for (const RankState& state : ranks_) {
     auto open =
         std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
-    if (const auto& stuck = state.stuck; open == state.open.end() && at_rest && stuck) {
-      open = state.open.find(std::ranges::min(*stuck));
+    const auto awaited = state.stuck.value_or(std::vector<std::uint64_t>());
+    if (open == state.open.end() && at_rest && !awaited.empty()) {
+      open = state.open.find(std::ranges::min(awaited));
     }
     if (open == state.open.end()) {
       finding.table.push_back(Column(state.last, state.finished ? "finished" : "running"));
