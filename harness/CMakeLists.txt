@@ -3,70 +3,9 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
   find_package(nlohmann_json 3.11 REQUIRED)
 endif()
 
-add_library(ranktest_core STATIC
-  check/call_checker.cc
-  check/call_matching.cc
-  check/deadlock.cc
-  check/group_ledger.cc
-  check/nccl_rules.cc
-  check/portability.cc
-  check/value_checker.cc
-  check/value_difference.cc
-  gtest/catalog.cc
-  gtest/ctest_support.cc
-  gtest/hook.cc
-  gtest/rank_run.cc
-  gtest/stand_in.cc
-  gtest/test_options.cc
-  launch/keeper.cc
-  launch/launcher.cc
-  launch/relay.cc
-  launch/role.cc
-  model/backend_choice.cc
-  model/byte_region.cc
-  model/call.cc
-  model/case_spec.cc
-  model/finding.cc
-  model/frame.cc
-  model/name_filter.cc
-  model/settings.cc
-  model/testimony.cc
-  model/text.cc
-  model/value_parsing.cc
-  model/verdict.cc
-  os/crash_handler.cc
-  os/descriptor.cc
-  os/instrumentation.cc
-  os/process.cc
-  os/program.cc
-  os/scratch_dir.cc
-  os/signals.cc
-  os/socket.cc
-  os/symbols.cc
-  os/threads.cc
-  os/unwind.cc
-  rank/call_log.cc
-  rank/context.cc
-  rank/last_words.cc
-  rank/life.cc
-  rank/uplink.cc
-  rank/value_writer.cc
-  report/call_table.cc
-  report/case_report.cc
-  report/fault_text.cc
-  report/places.cc
-  report/printable.cc
-  report/rerun.cc
-  report/stack_list.cc
-  report/trace.cc
-  supervisor/case_run.cc
-  supervisor/chronicle.cc
-  supervisor/rank_output.cc
-  supervisor/scheduler.cc
-  supervisor/supervisor.cc
-  supervisor/symbol_table.cc
-  wire/codec.cc
-  wire/framing.cc)
+include(sources.cmake)
+
+add_library(ranktest_core STATIC ${core_sources})
 add_library(ranktest::core ALIAS ranktest_core)
 set_target_properties(ranktest_core PROPERTIES EXPORT_NAME core POSITION_INDEPENDENT_CODE ON)
 target_compile_features(ranktest_core PUBLIC cxx_std_20)
@@ -97,19 +36,7 @@ if(RANKTEST_WITH_TORCH)
   if(RANKTEST_WITH_NCCL)
     ranktest_use_nccl()
   endif()
-  add_library(ranktest_torch STATIC
-    torch/backend_adapter.cc
-    torch/emulated_stream.cc
-    torch/gpus.cc
-    torch/groups.cc
-    torch/nccl_emulation.cc
-    torch/numeric_names.cc
-    torch/recorded_work.cc
-    torch/recording_backend.cc
-    torch/request.cc
-    torch/stores.cc
-    torch/tensor_comparison.cc
-    torch/write_watch.cc)
+  add_library(ranktest_torch STATIC ${torch_sources})
   add_library(ranktest::ranktest ALIAS ranktest_torch)
   set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
   target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
