@@ -1,4 +1,28 @@
-add_executable(diagnosis_time diagnosis_time.cc)
-target_link_libraries(diagnosis_time PRIVATE subject_runner)
-target_include_directories(diagnosis_time PRIVATE "${PROJECT_SOURCE_DIR}")
+# `cmake --build <folder> --target benchmarks` builds them. docs/performance.md has the method.
+add_executable(plain_loop plain_loop.cc)
+target_link_libraries(plain_loop PRIVATE ranktest::libtorch)
+target_compile_features(plain_loop PRIVATE cxx_std_20)
+
+add_torch_program(small_cases small_cases.cc)
+ranktest_discover_tests(small_cases TEST_FILTER "Hundred/*")
+ranktest_discover_tests(small_cases TEST_FILTER "Hundred/*" COLD)
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES "")
+
+file(GENERATE OUTPUT compile_flags.txt CONTENT "-std=c++20
+\"-D$<JOIN:$<TARGET_PROPERTY:small_cases,COMPILE_DEFINITIONS>,\" \"-D>\"
+\"-I$<JOIN:$<TARGET_PROPERTY:small_cases,INCLUDE_DIRECTORIES>,\" \"-I>\"
+")
+
+foreach(name IN ITEMS diagnosis_time speed)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE subject_runner)
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
+endforeach()
 uses_programs(diagnosis_time torch_subject)
+uses_programs(speed plain_loop small_cases)
+target_compile_definitions(speed PRIVATE
+  "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
+
+set_target_properties(plain_loop small_cases diagnosis_time speed PROPERTIES EXCLUDE_FROM_ALL ON)
+add_custom_target(benchmarks)
+add_dependencies(benchmarks diagnosis_time speed)

@@ -6,24 +6,25 @@ if(NOT RANKTEST_WITH_TORCH)
   return()
 endif()
 
-function(add_example name)
-  add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE ranktest::ranktest GTest::gtest_main)
-  target_precompile_headers(${name} REUSE_FROM ranktest_torch_header)
-endfunction()
-
-add_example(first_tests allreduce_test.cc broadcast_test.cc)
+add_torch_program(first_tests allreduce_test.cc broadcast_test.cc)
 ranktest_discover_tests(first_tests)
 
-add_example(training_tests
+add_torch_program(training_tests
   training/checkpoint_test.cc
   training/ddp_test.cc
+  training/elastic_test.cc
   training/hierarchical_allreduce_test.cc
   training/pipeline_test.cc
   training/tensor_parallel_test.cc)
 ranktest_discover_tests(training_tests)
 
-# These two fail on purpose, so ctest gets only the gallery's mended twins.
-add_example(failing_demo failing_demo.cc)
-add_example(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
+add_executable(debug_demo debug_demo.cc)
+target_link_libraries(debug_demo PRIVATE ranktest::ranktest GTest::gtest_main)
+target_compile_options(debug_demo PRIVATE -O0 -g2)
+ranktest_discover_tests(debug_demo)
+
+# These fail on purpose, so ctest gets only the gallery's mended twins.
+add_torch_program(failing_demo failing_demo.cc)
+add_torch_program(race_demo race_demo.cc)
+add_torch_program(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
 ranktest_discover_tests(gallery TEST_FILTER "Mended.*")

@@ -27,7 +27,21 @@ if(NOT TARGET Boost::process)
   set_source_files_properties(os/program.cc PROPERTIES
     COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)
 endif()
-set(exported_targets ranktest_core)
+# gdb's script, as a string in the library.
+file(READ supervisor/ranktest_gdb.py gdb_script)
+file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/ranktest_gdb.py)
+target_include_directories(ranktest_core PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+
+# It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
+add_executable(ranktest_client client/client.cc)
+add_dependencies(ranktest_client ranktest_core)
+target_link_libraries(ranktest_client PRIVATE "$<TARGET_FILE:ranktest_core>")
+add_executable(ranktest::client ALIAS ranktest_client)
+set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
+target_compile_features(ranktest_client PRIVATE cxx_std_20)
+target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
+set(exported_targets ranktest_core ranktest_client)
 
 if(RANKTEST_WITH_TORCH)
   ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/torch/gloo_declarations")
@@ -43,7 +57,7 @@ if(RANKTEST_WITH_TORCH)
   target_link_libraries(ranktest_torch PUBLIC ranktest_core GTest::gmock ranktest::libtorch)
   # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
   target_compile_definitions(ranktest_torch PRIVATE NDEBUG)
-  target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch")
+  target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
   target_precompile_headers(ranktest_torch PRIVATE <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
   list(APPEND exported_targets ranktest_torch)
 endif()
@@ -54,7 +68,8 @@ if(RANKTEST_INSTALL)
   configure_package_config_file(cmake/ranktestConfig.cmake.in ranktestConfig.cmake
     INSTALL_DESTINATION "${package_dir}")
   write_basic_package_version_file(ranktestConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-  install(TARGETS ${exported_targets} EXPORT ranktestTargets)
+  install(TARGETS ${exported_targets} EXPORT ranktestTargets
+    RUNTIME DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}")
   install(EXPORT ranktestTargets NAMESPACE ranktest:: DESTINATION "${package_dir}")
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
   install(DIRECTORY torch/gloo_declarations DESTINATION "${package_dir}")

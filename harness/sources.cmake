@@ -8,31 +8,46 @@ set(core_sources
   check/portability.cc
   check/value_checker.cc
   check/value_difference.cc
+  gtest/agenda.cc
   gtest/catalog.cc
   gtest/ctest_support.cc
   gtest/hook.cc
+  gtest/last_failed.cc
   gtest/rank_run.cc
+  gtest/session.cc
   gtest/stand_in.cc
   gtest/test_options.cc
+  launch/assembly.cc
   launch/keeper.cc
   launch/launcher.cc
   launch/relay.cc
   launch/role.cc
+  launch/slot.cc
+  launch/warm_template.cc
   model/backend_choice.cc
   model/byte_region.cc
   model/call.cc
   model/case_spec.cc
+  model/cluster.cc
   model/finding.cc
   model/frame.cc
   model/name_filter.cc
+  model/planned_fault.cc
   model/settings.cc
+  model/slot_identity.cc
   model/testimony.cc
   model/text.cc
   model/value_parsing.cc
   model/verdict.cc
+  model/warm_request.cc
+  os/bell.cc
   os/crash_handler.cc
   os/descriptor.cc
   os/instrumentation.cc
+  os/loaded_files.cc
+  os/machine.cc
+  os/network.cc
+  os/openmp.cc
   os/process.cc
   os/program.cc
   os/scratch_dir.cc
@@ -40,9 +55,12 @@ set(core_sources
   os/socket.cc
   os/symbols.cc
   os/threads.cc
+  os/tracing.cc
+  os/tuning.cc
   os/unwind.cc
   rank/call_log.cc
   rank/context.cc
+  rank/disturber.cc
   rank/last_words.cc
   rank/life.cc
   rank/uplink.cc
@@ -50,13 +68,20 @@ set(core_sources
   report/call_table.cc
   report/case_report.cc
   report/fault_text.cc
+  report/github.cc
   report/places.cc
   report/printable.cc
   report/rerun.cc
   report/stack_list.cc
+  report/summary.cc
   report/trace.cc
   supervisor/case_run.cc
   supervisor/chronicle.cc
+  supervisor/debug_watch.cc
+  supervisor/debugger.cc
+  supervisor/expected_failure.cc
+  supervisor/failure_list.cc
+  supervisor/live_line.cc
   supervisor/rank_output.cc
   supervisor/scheduler.cc
   supervisor/supervisor.cc
@@ -66,6 +91,7 @@ set(core_sources
 
 set(torch_sources
   torch/backend_adapter.cc
+  torch/debug_support.cc
   torch/emulated_stream.cc
   torch/gpus.cc
   torch/groups.cc

@@ -13,8 +13,12 @@ target_link_libraries(program_generator PUBLIC ranktest::core)
 add_executable(logic_tests
   check/call_checker_test.cc
   check/generated_programs_test.cc
+  gtest/test_options_test.cc
+  model/cluster_test.cc
   model/settings_test.cc
   model/verdict_test.cc
+  os/machine_test.cc
+  os/socket_test.cc
   report/report_test.cc
   wire/codec_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
@@ -35,7 +39,7 @@ ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_laun
 
 # ---- From outside ----
 
-add_library(subject_runner STATIC support/subject.cc)
+add_library(subject_runner STATIC support/job.cc support/subject.cc)
 target_link_libraries(subject_runner PUBLIC ranktest::core GTest::gmock Boost::headers
                       nlohmann_json::nlohmann_json)
 target_compile_definitions(subject_runner PUBLIC
@@ -56,16 +60,28 @@ target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gt
 target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
 add_executable(own_main_subject subjects/own_main.cc)
 target_link_libraries(own_main_subject PRIVATE ranktest::core)
+add_executable(feature_subject
+  subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc)
+target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
+add_executable(debug_subject subjects/debug_cases.cc)
+target_link_libraries(debug_subject PRIVATE ranktest::core GTest::gtest_main)
+target_compile_options(debug_subject PRIVATE -O0 -g2)
 add_subdirectory(discovery)
 
 add_executable(outside_tests
+  outside/cluster_test.cc
   outside/ctest_test.cc
+  outside/debug_test.cc
+  outside/fault_test.cc
   outside/googletest_test.cc
+  outside/running_test.cc
   outside/surroundings_test.cc
-  outside/verdict_test.cc)
+  outside/verdict_test.cc
+  outside/warm_template_test.cc)
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
-uses_programs(outside_tests core_subject own_main_subject)
+uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
+              ranktest_client)
 ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
 
 # Users build their tests with these tools against a ranktest that was built without.

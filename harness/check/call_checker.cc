@@ -6,8 +6,10 @@
 
 namespace ranktest::internal {
 
-CallChecker::CallChecker(int world_size, bool nccl_rules)
-    : nccl_rules_(nccl_rules), ranks_(static_cast<std::size_t>(world_size)) {
+CallChecker::CallChecker(int world_size, bool nccl_rules, bool calls_time_out)
+    : nccl_rules_(nccl_rules),
+      calls_time_out_(calls_time_out),
+      ranks_(static_cast<std::size_t>(world_size)) {
   std::vector<int> all(ranks_.size());
   std::iota(all.begin(), all.end(), 0);
   GroupLedger& harness = ledgers_.try_emplace("", all).first->second;
@@ -32,6 +34,8 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     Join(rank, *joined);
   } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
     for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
+    const auto open = state.open.find(failed->number);
+    if (calls_time_out_ && open != state.open.end()) Break(LedgerOf(open->second));
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     SetRest(state, state.finished, stuck->awaited);
   } else if (std::holds_alternative<Resumed>(event)) {
@@ -42,6 +46,30 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     finished_.insert(rank);
   }
   return {};
+}
+
+std::vector<Recorded> CallChecker::Excuse(int rank) {
+  SetRest(State(rank), true, std::nullopt);
+  finished_.insert(rank);
+  GroupLedger& harness = ledgers_.at("");
+  for (auto& [key, ledger] : ledgers_) {
+    if (&ledger != &harness && ledger.HasMember(rank)) Break(ledger);
+  }
+  return Close(harness, harness.Drop(rank));
+}
+
+void CallChecker::Break(GroupLedger& ledger) {
+  ledger.Break();
+  for (RankState& state : ranks_) {
+    std::erase_if(state.open, [&](const auto& open) {
+      return &LedgerOf(open.second) == &ledger && !IsServedBySupervisor(open.second.call->kind);
+    });
+  }
+}
+
+bool CallChecker::WaitsForOthers(int rank) const {
+  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  return state.finished || state.stuck || !state.open.empty();
 }
 
 void CallChecker::SetRest(RankState& state, bool finished,
@@ -77,6 +105,8 @@ std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) 
   RankState& state = State(rank);
   auto node = state.unsettled.extract(settled.number);
   if (node.empty() || settled.refused) return {};
+  if (LedgerOf(node.mapped()).broken() && !IsServedBySupervisor(node.mapped().call->kind))
+    return {};
   const Recorded& recorded = state.open.insert(std::move(node)).position->second;
   GroupLedger& ledger = LedgerOf(recorded);
   if (PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability) {
@@ -93,6 +123,7 @@ std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
 }
 
 bool CallChecker::Hopeless(const Recorded& recorded) const {
+  if (calls_time_out_ && !IsServedBySupervisor(recorded.call->kind)) return false;
   const RankSet needs = LedgerOf(recorded).Needs(recorded);
   const auto gone = [this](int rank) { return finished_.contains(rank); };
   if (recorded.call->kind != CallKind::kRecvAnysource) return std::ranges::any_of(needs, gone);

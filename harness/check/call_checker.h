@@ -22,12 +22,19 @@ namespace ranktest::internal {
 
 class CallChecker {
  public:
-  // `nccl_rules` says whether groups on Gloo are held to them.
-  CallChecker(int world_size, bool nccl_rules);
+  // `nccl_rules` says whether groups on Gloo are held to them. With `calls_time_out`, the backend
+  // ends a call that has no partner, and the test expects that.
+  CallChecker(int world_size, bool nccl_rules, bool calls_time_out = false);
 
   // Returns the calls that the event completes. Throws std::out_of_range for one that names a
   // group that its rank is not in.
   std::vector<Recorded> Apply(int rank, const Event& event);
+
+  // A declared fault has ended the rank. Barrier() goes on without it, and its groups are checked
+  // no more. Returns the calls that this completes.
+  std::vector<Recorded> Excuse(int rank);
+  // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.
+  bool WaitsForOthers(int rank) const;
 
   // Whether calls disagree, or a call needs a rank that has finished. Other ranks may still run.
   bool Doomed() const;
@@ -73,6 +80,7 @@ class CallChecker {
   std::vector<Recorded> Settle(int rank, const CallSettled& settled);
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
 
+  void Break(GroupLedger& ledger);
   bool Hopeless(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;
   std::optional<Finding> FindDeadlock() const;
@@ -82,6 +90,7 @@ class CallChecker {
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
   bool nccl_rules_;
+  bool calls_time_out_;
   std::vector<RankState> ranks_;
   RankSet finished_;
   std::size_t resting_ = 0;

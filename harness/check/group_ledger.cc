@@ -1,6 +1,7 @@
 #include "harness/check/group_ledger.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace ranktest::internal {
@@ -39,15 +40,30 @@ std::vector<Recorded> GroupLedger::AddCollective(const Recorded& recorded, std::
   Round& round = rounds_[index];
   round.calls[member] = recorded;
   if (!SameSignature(*round.calls[round.first].call, *recorded.call)) has_mismatch_ = true;
+  ++round.arrived;
   // Rounds fill in order, so a full one that is not the first stands behind a mismatch.
-  if (++round.arrived < members_.size() || index > 0) return {};
-  if (CompareCollective(Parties(round))) {
-    has_mismatch_ = true;
-    return {};
+  return index == 0 ? CloseFullRounds() : std::vector<Recorded>();
+}
+
+std::vector<Recorded> GroupLedger::Drop(int rank) {
+  dropped_.insert(static_cast<std::size_t>(MemberOf(rank)));
+  return CloseFullRounds();
+}
+
+std::vector<Recorded> GroupLedger::CloseFullRounds() {
+  std::vector<Recorded> completed;
+  for (; !rounds_.empty(); rounds_.pop_front(), ++forgotten_) {
+    const Round& round = rounds_.front();
+    const auto excused =
+        std::ranges::count_if(dropped_, [&](std::size_t m) { return !round.calls[m].call; });
+    if (round.arrived + static_cast<std::size_t>(excused) < members_.size()) break;
+    if (CompareCollective(Parties(round))) {
+      has_mismatch_ = true;
+      break;
+    }
+    std::ranges::copy_if(round.calls, std::back_inserter(completed),
+                         [](const Recorded& r) { return r.call != nullptr; });
   }
-  std::vector<Recorded> completed = std::move(round.calls);
-  rounds_.pop_front();
-  ++forgotten_;
   return completed;
 }
 
@@ -93,7 +109,7 @@ RankSet GroupLedger::Needs(const Recorded& recorded) const {
         std::ranges::lower_bound(rounds_.begin(), end, call.number, {},
                                  [&](const Round& r) { return r.calls[mine].call->number; });
     for (std::size_t i = 0; round != end && i < members_.size(); ++i) {
-      if (!round->calls[i].call) needed.insert(members_[i]);
+      if (!round->calls[i].call && !dropped_.contains(i)) needed.insert(members_[i]);
     }
   }
   return needed;

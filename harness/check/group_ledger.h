@@ -37,6 +37,14 @@ class GroupLedger {
   // A recvAnysource has received from member `source`.
   std::vector<Recorded> Resolve(const Recorded& recorded, int source);
 
+  // Collectives no longer need this rank. Returns the calls that this completes.
+  std::vector<Recorded> Drop(int rank);
+
+  // The backend has failed its members, so their further calls need not fit together.
+  void Break() { broken_ = true; }
+  bool broken() const { return broken_; }
+  bool HasMember(int rank) const { return member_of_rank_.contains(rank); }
+
   // Of a call that Add has not returned: the ranks that it still needs. It needs any one of them
   // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
   RankSet Needs(const Recorded& recorded) const;
@@ -59,12 +67,15 @@ class GroupLedger {
 
   std::vector<Recorded> AddCollective(const Recorded& recorded, std::size_t member);
   std::vector<Recorded> AddTransfer(const Recorded& recorded, const Route& route);
+  std::vector<Recorded> CloseFullRounds();
   std::vector<Party> Parties(const Round& round) const;
   bool HasUnmatchedSend(const Inbox& inbox) const;
 
   std::vector<int> members_;
   std::map<int, int> member_of_rank_;
   bool has_mismatch_ = false;
+  bool broken_ = false;
+  std::set<std::size_t> dropped_;
 
   std::deque<Round> rounds_;
   std::vector<std::size_t> made_;  // By each member, counting forgotten rounds.

@@ -27,7 +27,7 @@ Finding FindingAt(const ValueShared& shared, RankSet ranks, const std::string& t
 
 std::optional<Finding> ValueChecker::Add(int rank, ValueShared shared) {
   Line& line = lines_[{shared.file, shared.line}];
-  if (line.reported) return std::nullopt;
+  if (line.reported || excused_.contains(rank)) return std::nullopt;
   SharedValue value = std::exchange(shared.value, {});
   const std::size_t index = line.passes[rank]++ - line.forgotten;
   if (index == line.rounds.size()) line.rounds.push_back({shared, {}, {}});
@@ -39,15 +39,34 @@ std::optional<Finding> ValueChecker::Add(int rank, ValueShared shared) {
   if (variant == round.variants.end())
     variant = round.variants.insert(variant, {std::move(value), {}});
   variant->ranks.insert(rank);
-  if (round.failures_before.size() < world_size_) return std::nullopt;
-
-  auto finding = Compare(round, ++line.forgotten);
-  line.rounds.pop_front();
-  if (finding) line = {.passes = {}, .forgotten = 0, .rounds = {}, .reported = true};
-  return finding;
+  return CloseFullRounds(line);
 }
 
-std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) const {
+std::vector<Finding> ValueChecker::Excuse(int rank) {
+  excused_.insert(rank);
+  std::vector<Finding> findings;
+  for (auto& [place, line] : lines_) {
+    if (auto finding = CloseFullRounds(line)) findings.push_back(std::move(*finding));
+  }
+  return findings;
+}
+
+std::optional<Finding> ValueChecker::CloseFullRounds(Line& line) const {
+  for (; !line.rounds.empty(); line.rounds.pop_front()) {
+    Round& round = line.rounds.front();
+    const auto absent =
+        std::ranges::count_if(excused_, [&](int r) { return !round.failures_before.contains(r); });
+    if (round.failures_before.size() + static_cast<std::size_t>(absent) < world_size_) break;
+    if (auto finding = Compare(round, ++line.forgotten)) {
+      line = {.passes = {}, .forgotten = 0, .rounds = {}, .reported = true};
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) {
+  const std::size_t ranks = round.failures_before.size();
   std::vector<Variant>& variants = round.variants;
   const double tolerance = round.first.tolerance;
   // Within half the tolerance of one is within the tolerance of each other, and cheaper to see.
@@ -67,7 +86,7 @@ std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) con
     std::size_t agreeing = 0;
     for (const Variant& other : variants)
       agreeing += difference(other, candidate) ? 0 : other.ranks.size();
-    if (agreeing > support && agreeing < world_size_) {
+    if (agreeing > support && agreeing < ranks) {
       reference = &candidate;
       support = agreeing;
     }
@@ -79,14 +98,14 @@ std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) con
   std::vector<std::string> lines;
   for (const Variant& variant : variants) {
     const auto text = difference(variant, *reference);
-    if (text || 2 * support <= world_size_) odd.insert(variant.ranks.begin(), variant.ranks.end());
+    if (text || 2 * support <= ranks) odd.insert(variant.ranks.begin(), variant.ranks.end());
     if (!text || lines.size() == kMostShown) continue;
     lines.push_back("  " + NameRanks(variant.ranks) + " against " + NameRanks(reference->ranks) +
                     ": " + *text + ".");
   }
   const std::string when =
       pass > 1 ? ", on pass " + std::to_string(pass) + " through this line" : "";
-  const std::string who = odd.size() == world_size_
+  const std::string who = odd.size() == ranks
                               ? "the ranks differ"
                               : RanksDo(odd, "differs", "differ") + " from the others";
   Finding finding = FindingAt(
@@ -103,7 +122,11 @@ std::vector<Finding> ValueChecker::Unreached() const {
     RankSet present;
     RankSet absent;
     for (int rank = 0; std::cmp_less(rank, world_size_); ++rank) {
-      (round.failures_before.contains(rank) ? present : absent).insert(rank);
+      if (round.failures_before.contains(rank)) {
+        present.insert(rank);
+      } else if (!excused_.contains(rank)) {
+        absent.insert(rank);
+      }
     }
     const std::string when =
         line.forgotten > 0 ? " more than " + Count(line.forgotten, "time") : "";

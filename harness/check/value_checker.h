@@ -21,6 +21,9 @@ class ValueChecker {
 
   // A line is reported only the first time that it fails.
   std::optional<Finding> Add(int rank, ValueShared shared);
+  // A declared fault has ended the rank. Values are compared without it from now on.
+  std::vector<Finding> Excuse(int rank);
+
   // For a case in which all ranks have finished: the lines that only some of them reached.
   std::vector<Finding> Unreached() const;
 
@@ -41,9 +44,11 @@ class ValueChecker {
     bool reported = false;
   };
 
-  std::optional<Finding> Compare(Round& round, std::size_t pass) const;
+  std::optional<Finding> CloseFullRounds(Line& line) const;
+  static std::optional<Finding> Compare(Round& round, std::size_t pass);
 
   std::size_t world_size_;
+  RankSet excused_;
   std::map<std::pair<std::string, int>, Line> lines_;
 };
 

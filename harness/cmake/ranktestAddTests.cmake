@@ -63,14 +63,14 @@ macro(_ranktest_read_resource_spec)
 endmacro()
 
 macro(_ranktest_manifest version status)
-  if(NOT ${version} EQUAL 1)
+  if(NOT ${version} EQUAL 2)
     message(FATAL_ERROR "${_ranktest_PROGRAM} was built with another ranktest. Build it again.")
   endif()
   set(skip_status ${status})
 endmacro()
 
 # `world_size` is 0 for a plain test.
-function(_ranktest_add_test case filter disabled world_size timeout labels uses_gpus)
+function(_ranktest_add_test case filter disabled world_size timeout labels uses_gpus exclusive)
   set(name "${_ranktest_TEST_PREFIX}${case}")
   set(xml "")
   if(NOT _ranktest_XML_OUTPUT_DIR STREQUAL "")
@@ -89,12 +89,19 @@ function(_ranktest_add_test case filter disabled world_size timeout labels uses_
     set(gpu_limit "--ranktest_ctest_gpus=${gpu_count}")
   endif()
   list(REMOVE_DUPLICATES user_properties)
-  add_test("${name}" "${_ranktest_PROGRAM}" ${_ranktest_EXTRA_ARGS} "--gtest_filter=${filter}"
+  set(command "${_ranktest_PROGRAM}")
+  if(world_size GREATER 0 AND warm)
+    list(PREPEND command "${_ranktest_CLIENT}" "${_ranktest_STEM}")
+  endif()
+  add_test("${name}" ${command} ${_ranktest_EXTRA_ARGS} "--gtest_filter=${filter}"
            --ranktest_ctest_case ${xml} ${gpu_limit})
   set_tests_properties("${name}" PROPERTIES WORKING_DIRECTORY "${_ranktest_WORKING_DIRECTORY}"
                        SKIP_RETURN_CODE ${skip_status} DISABLED ${disabled})
   if(world_size GREATER 0)
     set_tests_properties("${name}" PROPERTIES PROCESSORS ${world_size} TIMEOUT ${timeout})
+  endif()
+  if(exclusive)
+    set_tests_properties("${name}" PROPERTIES RUN_SERIAL ON)
   endif()
   list(APPEND labels ${user_LABELS})
   if(NOT labels STREQUAL "")
@@ -118,6 +125,13 @@ function(_ranktest_discover)
 
   _ranktest_split_properties()
   _ranktest_read_resource_spec()
+  # A memory checker would check the client, and not the program.
+  file(STRINGS /proc/self/cmdline words ENCODING UTF-8)
+  string(TOLOWER "${words}" words)
+  set(warm FALSE)
+  if(EXISTS "${_ranktest_CLIENT}" AND NOT words MATCHES "memcheck|memorycheck|;-s;")
+    set(warm TRUE)
+  endif()
   # The tests' own variables can change which cases there are.
   set(launcher "")
   if(DEFINED user_ENVIRONMENT OR DEFINED user_ENVIRONMENT_MODIFICATION)

@@ -1,7 +1,7 @@
 # ranktest_discover_tests(<target>
 #                         [EXTRA_ARGS <argument>...] [TEST_PREFIX <prefix>] [TEST_FILTER <filter>]
 #                         [WORKING_DIRECTORY <folder>] [PROPERTIES <name> <value>...]
-#                         [XML_OUTPUT_DIR <folder>] [DISCOVERY_TIMEOUT <seconds>])
+#                         [XML_OUTPUT_DIR <folder>] [DISCOVERY_TIMEOUT <seconds>] [COLD])
 #
 # Registers every test of the binary with CTest. The binary is asked when ctest starts, so a slow or
 # broken one cannot fail the build, and RANKTEST_* variables given to ctest count.
@@ -10,12 +10,12 @@ include_guard(GLOBAL)
 function(ranktest_discover_tests target)
   set(single TEST_PREFIX TEST_FILTER WORKING_DIRECTORY XML_OUTPUT_DIR DISCOVERY_TIMEOUT)
   set(multiple EXTRA_ARGS PROPERTIES)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "${single}" "${multiple}")
+  cmake_parse_arguments(PARSE_ARGV 1 arg COLD "${single}" "${multiple}")
   if(NOT TARGET ${target})
     message(FATAL_ERROR "ranktest_discover_tests: there is no target '${target}'.")
   endif()
   if(DEFINED arg_UNPARSED_ARGUMENTS)
-    string(JOIN ", " known ${single} ${multiple})
+    string(JOIN ", " known ${single} ${multiple} COLD)
     message(FATAL_ERROR
       "ranktest_discover_tests: unknown arguments '${arg_UNPARSED_ARGUMENTS}'. It takes ${known}.")
   endif()
@@ -42,7 +42,11 @@ function(ranktest_discover_tests target)
   set(arg_PROGRAM "$<TARGET_FILE:${target}>")
   set(arg_STEM "${stem}")
   set(arg_CMAKE "${CMAKE_COMMAND}")
-  foreach(name IN ITEMS TARGET PROGRAM STEM CMAKE ${single} ${multiple})
+  if(NOT arg_COLD)
+    set(arg_CLIENT "$<TARGET_FILE:ranktest::client>")
+    add_dependencies(${target} ranktest::client)
+  endif()
+  foreach(name IN ITEMS TARGET PROGRAM STEM CMAKE CLIENT ${single} ${multiple})
     string(APPEND script "set(_ranktest_${name} [==[${arg_${name}}]==])\n")
   endforeach()
   string(APPEND script "_ranktest_discover()\n")

@@ -17,18 +17,21 @@ void Catalog::RegisterCases(const Settings& settings) {
     }
     options.spec.file = test.file;
     options.spec.line = test.line;
+    options.spec.body_function =
+        Split(test.suite, '/').front() + "_" + test.name + "_Test::TestBody";
     for (const int size : options.world_sizes) {
       options.spec.world_size = size;
       const std::string sized_name = test.name + ("/ws" + std::to_string(size));
-      const detail::Case& added = cases_.emplace_back(detail::Case{options.spec, options.labels});
+      const Case& added =
+          cases_.emplace_back(Case{options.spec, options.labels, test.has_suite_hooks});
       by_name_[test.suite + "." + sized_name] = &added;
       world_sizes_.insert(size);
-      test.add_case(test, sized_name, added);
+      test.add_case(test, sized_name);
     }
   }
 }
 
-const detail::Case* Catalog::Find(const testing::TestInfo& test) const {
+const Case* Catalog::Find(const testing::TestInfo& test) const {
   std::string suite = test.test_suite_name();
   std::string name = test.name();
   if (test.value_param() != nullptr) {
@@ -37,6 +40,14 @@ const detail::Case* Catalog::Find(const testing::TestInfo& test) const {
   }
   const auto found = by_name_.find(suite + "." + name);
   return found == by_name_.end() ? nullptr : found->second;
+}
+
+CaseSpec Catalog::SpecOf(const testing::TestInfo& test) const {
+  CaseSpec spec = Find(test)->spec;
+  spec.name = FullName(test);
+  spec.parameter = test.value_param() != nullptr ? test.value_param() : "";
+  spec.gtest_seed = testing::UnitTest::GetInstance()->random_seed();
+  return spec;
 }
 
 std::string Catalog::NamedWithoutSize(std::string filter) const {
@@ -54,13 +65,19 @@ std::string FullName(const testing::TestInfo& test) {
   return std::string(test.test_suite_name()) + "." + test.name();
 }
 
+std::vector<const testing::TestInfo*> TestsOf(const testing::TestSuite& suite) {
+  std::vector<const testing::TestInfo*> tests;
+  tests.reserve(static_cast<std::size_t>(suite.total_test_count()));
+  for (int i = 0; i < suite.total_test_count(); ++i) tests.push_back(suite.GetTestInfo(i));
+  return tests;
+}
+
 std::vector<const testing::TestInfo*> SelectedTests() {
   const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
   std::vector<const testing::TestInfo*> tests;
   for (int i = 0; i < unit.total_test_suite_count(); ++i) {
-    const testing::TestSuite& suite = *unit.GetTestSuite(i);
-    for (int j = 0; j < suite.total_test_count(); ++j) {
-      if (suite.GetTestInfo(j)->is_reportable()) tests.push_back(suite.GetTestInfo(j));
+    for (const testing::TestInfo* test : TestsOf(*unit.GetTestSuite(i))) {
+      if (test->is_reportable()) tests.push_back(test);
     }
   }
   return tests;

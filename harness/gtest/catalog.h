@@ -12,16 +12,14 @@
 
 #include "harness/model/case_spec.h"
 
-namespace ranktest::detail {
-
-struct Case {
-  internal::CaseSpec spec;  // Without the name and the parameter, which GoogleTest completes.
-  std::vector<std::string> labels;
-};
-
-}  // namespace ranktest::detail
-
 namespace ranktest::internal {
+
+// One test at one world size.
+struct Case {
+  CaseSpec spec;  // Without the name and the parameter, which GoogleTest completes.
+  std::vector<std::string> labels;
+  bool has_suite_hooks = false;
+};
 
 class Catalog {
  public:
@@ -31,21 +29,26 @@ class Catalog {
   void RegisterCases(const Settings& settings);
 
   // Null for a plain test.
-  const detail::Case* Find(const testing::TestInfo& test) const;
+  const Case* Find(const testing::TestInfo& test) const;
+  // The whole specification of a distributed test's case.
+  CaseSpec SpecOf(const testing::TestInfo& test) const;
+
   // A pattern of `filter` that is the name of a test without its size, or nothing.
   std::string NamedWithoutSize(std::string filter) const;
   const std::set<int>& world_sizes() const { return world_sizes_; }
 
  private:
   std::vector<detail::Definition> definitions_;
-  std::deque<detail::Case> cases_;
-  std::map<std::string, const detail::Case*> by_name_;  // "Suite.Name/ws2".
+  std::deque<Case> cases_;
+  std::map<std::string, const Case*> by_name_;  // "Suite.Name/ws2".
   std::set<int> world_sizes_;
 };
 
 std::string FullName(const testing::TestInfo& test);
 
-// All tests that the filter and the shard select, disabled ones included, in the order of the run.
+std::vector<const testing::TestInfo*> TestsOf(const testing::TestSuite& suite);
+
+// All tests that the filter and the shard select, disabled ones included.
 std::vector<const testing::TestInfo*> SelectedTests();
 
 }  // namespace ranktest::internal

@@ -14,7 +14,7 @@
 namespace ranktest::internal {
 namespace {
 
-constexpr int kManifestVersion = 1;
+constexpr int kManifestVersion = 2;
 constexpr int kSkipStatus = 113;
 
 // Room for loading the program, stacks and the report, so that the harness always speaks first.
@@ -48,23 +48,27 @@ void OnExit(int status, void* /*argument*/) {
 
 }  // namespace
 
-void WriteManifest(const Catalog& catalog, const std::string& path) {
+void WriteManifest(const Catalog& catalog, const Settings& settings) {
+  const std::string& path = settings.ctest_manifest;
   std::ofstream file(path);
   file << "_ranktest_manifest(" << kManifestVersion << " " << kSkipStatus << ")\n";
   for (const testing::TestInfo* test : SelectedTests()) {
     const std::string name = FullName(*test);
     file << "_ranktest_add_test(" << Quote(name) << " " << Quote(FilterFor(name)) << " "
          << (test->should_run() ? "FALSE" : "TRUE");
-    if (const detail::Case* which = catalog.Find(*test)) {
+    if (const Case* which = catalog.Find(*test)) {
       const CaseSpec& spec = which->spec;
-      const auto timeout = spec.timeout + Scale(kCtestMargin, std::max(1.0, spec.timeout_scale));
+      const auto timeout =
+          (1 + settings.retries) *
+          (TimeAllowed(spec) + Scale(kCtestMargin, std::max(1.0, spec.timeout_scale)));
       std::vector<std::string> labels{"distributed", "ws" + std::to_string(spec.world_size)};
       labels.insert(labels.end(), which->labels.begin(), which->labels.end());
       file << " " << spec.world_size << " "
            << std::chrono::ceil<std::chrono::seconds>(timeout).count() << " "
-           << Quote(Join(labels, ";")) << (MayUseGpus(spec) ? " TRUE)\n" : " FALSE)\n");
+           << Quote(Join(labels, ";")) << (MayUseGpus(spec) ? " TRUE" : " FALSE")
+           << (spec.exclusive ? " TRUE)\n" : " FALSE)\n");
     } else {
-      file << " 0 0 \"\" FALSE)\n";
+      file << " 0 0 \"\" FALSE FALSE)\n";
     }
   }
   if (!file.flush()) throw UsageError("cannot write the list of tests to " + path + ".");

@@ -8,7 +8,7 @@
 namespace ranktest::internal {
 
 // Writes the selected tests as calls to the functions of ranktestAddTests.cmake. Throws UsageError.
-void WriteManifest(const Catalog& catalog, const std::string& path);
+void WriteManifest(const Catalog& catalog, const Settings& settings);
 
 // ctest learns of a skip from the exit status alone, never from what the test prints. From now on
 // the process exits with that status only after NoteEndOfRun() has found a clean skip, and with 0

@@ -12,15 +12,20 @@
 #include <iostream>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/ctest_support.h"
 #include "harness/gtest/flags.h"
+#include "harness/gtest/last_failed.h"
 #include "harness/gtest/rank_run.h"
+#include "harness/gtest/session.h"
 #include "harness/gtest/stand_in.h"
 #include "harness/launch/keeper.h"
 #include "harness/launch/role.h"
+#include "harness/launch/warm_template.h"
 #include "harness/model/name_filter.h"
+#include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
 #include "harness/os/threads.h"
@@ -37,12 +42,8 @@ std::string CurrentDir() {
 
 [[noreturn]] void EndProgram(int status) {
   FlushStreams();
+  RemoveOpenMpMarker(getpid());
   _exit(status);
-}
-
-[[noreturn]] void RefuseToRun(const UsageError& error) {
-  std::cerr << "ranktest: " << error.what() << "\n--ranktest_help lists the flags.\n";
-  EndProgram(2);
 }
 
 // A rank dies with its keeper, and has a process group of its own.
@@ -62,10 +63,18 @@ class Program {
 
   Catalog& catalog() { return catalog_; }
 
-  void OnLoad(std::vector<std::string> arguments) {
-    surroundings_.arguments = std::move(arguments);
-    surroundings_.start_dir = CurrentDir();
+  [[noreturn]] void Refuse(const UsageError& error) {
+    std::cerr << "ranktest: " + std::string(error.what()) +
+                     (session_ ? "\n" : "\n--ranktest_help lists the flags.\n");
+    session_.reset();
+    EndProgram(2);
+  }
+
+  void OnLoad(std::span<char*> argv) {
     const Role role = TakeRole();
+    if (role == Role::kWarmTemplate) ServeCtest(TakeStandardInput(), argv);
+    surroundings_.arguments.assign(argv.begin(), argv.end());
+    surroundings_.start_dir = CurrentDir();
     if (role == Role::kKeeper) RunKeeper(TakeStandardInput(), LaunchKind::kSpawn);
     if (role == Role::kRank) {
       SetRankApart();
@@ -108,35 +117,56 @@ class Program {
       if (!GTEST_FLAG_GET(list_tests)) GuardExitStatus();
     }
     given_filter_ = GTEST_FLAG_GET(filter);
+    last_failed_.emplace(settings_, surroundings_.start_dir);
+    if (settings_.last_failed && !settings_.ctest_case)
+      given_filter_ = last_failed_->Narrow(given_filter_, Widened(given_filter_));
     GTEST_FLAG_SET(filter, Widened(given_filter_));
   }
 
   void OnStart() {
     if (spawned_channel_) RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
     RestoreFilter();
+    if (last_failed_) last_failed_->RefuseIfAllAreGone();
     if (!settings_.ctest_manifest.empty()) {
-      WriteManifest(catalog_, settings_.ctest_manifest);
+      WriteManifest(catalog_, settings_);
       EndProgram(EXIT_SUCCESS);
     }
-    const auto runs_on_ranks = [&](const auto* test) {
-      return test->should_run() && catalog_.Find(*test) != nullptr;
-    };
-    if (std::ranges::any_of(SelectedTests(), runs_on_ranks)) StartSupervisor();
+    surroundings_.environment = CurrentEnvironment();
+    surroundings_.working_dir = CurrentDir();
+    surroundings_.openmp_is_fresh = OpenMpIsFresh();
+    if (!Session::IsNeeded(settings_, catalog_)) return;
+    if (Descriptor channel = session_.emplace(settings_, catalog_, surroundings_).ForkTemplate()) {
+      SetRankApart();
+      RunRank(std::move(channel), LaunchKind::kFork);
+    }
+    if (const std::optional<int> status = session_->JoinCluster()) {
+      session_.reset();
+      EndProgram(*status);
+    }
+  }
+
+  // Null unless this process supervises cases.
+  Session* session() { return session_ ? &*session_ : nullptr; }
+
+  void OnTestEnd(const testing::TestInfo& test) {
+    if (last_failed_) last_failed_->Note(test);
   }
 
   // GoogleTest looks at the filter once more, to warn if it matches nothing.
   void OnLastIteration() { GTEST_FLAG_SET(filter, Widened(GTEST_FLAG_GET(filter))); }
 
   void OnEnd(const testing::UnitTest& unit) {
-    supervisor_.reset();
+    if (last_failed_) last_failed_->Save();
+    if (session_) session_->End();
+    session_.reset();
     NoteEndOfRun(unit);
   }
 
-  testing::Test* CreateTest(const detail::Case& which, testing::internal::TestFactoryBase& real) {
+  testing::Test* CreateTest(testing::internal::TestFactoryBase& real) {
     if (RankContext::Find() != nullptr) return CreateTestOnRank(real);
-    if (!supervisor_)
+    if (!session_)
       throw std::logic_error("ranktest's event listener has been removed or silenced.");
-    return CreateStandIn(*supervisor_, which.spec);
+    return CreateStandIn(std::bind_front(&Session::RunCase, &*session_));
   }
 
  private:
@@ -155,32 +185,13 @@ class Program {
     }
   }
 
-  void StartSupervisor() {
-    PrepareFolders(settings_, surroundings_.start_dir);
-    if (settings_.launch == LaunchKind::kFork && ThreadIds().size() > 1) {
-      settings_.launch = LaunchKind::kSpawn;
-      std::cout
-          << "ranktest: this program has threads before its first test, so forking is unsafe. "
-             "Ranks are spawned instead, which is slower.\n";
-    }
-    surroundings_.environment = CurrentEnvironment();
-    surroundings_.working_dir = CurrentDir();
-    StoreServer store_server;
-    if (Runtime* const runtime = InstalledRuntime())
-      store_server = std::bind_front(&Runtime::ServeStore, runtime);
-    supervisor_.emplace(settings_, surroundings_, std::move(store_server));
-    if (Descriptor channel = supervisor_->launcher().ForkTemplate()) {
-      SetRankApart();
-      RunRank(std::move(channel), LaunchKind::kFork);
-    }
-  }
-
   Catalog catalog_;
   Settings settings_;
   Surroundings surroundings_;
   std::string given_filter_;
   Descriptor spawned_channel_;
-  std::optional<Supervisor> supervisor_;
+  std::optional<LastFailed> last_failed_;
+  std::optional<Session> session_;
 };
 
 class ProgramListener : public testing::EmptyTestEventListener {
@@ -188,10 +199,24 @@ class ProgramListener : public testing::EmptyTestEventListener {
     try {
       Program::Get().OnStart();
     } catch (const UsageError& error) {
-      RefuseToRun(error);
+      Program::Get().Refuse(error);
     }
   }
-  void OnTestIterationEnd(const testing::UnitTest& /*unit*/, int iteration) override {
+  void OnTestIterationStart(const testing::UnitTest& /*unit*/, int /*iteration*/) override {
+    if (Session* const session = Program::Get().session()) session->agenda().BeginIteration();
+  }
+  void OnTestSuiteStart(const testing::TestSuite& suite) override {
+    if (Session* const session = Program::Get().session()) session->agenda().BeginSuite(suite);
+  }
+  void OnTestStart(const testing::TestInfo& test) override {
+    if (Session* const session = Program::Get().session()) session->BeginTest(test);
+  }
+  void OnTestEnd(const testing::TestInfo& test) override { Program::Get().OnTestEnd(test); }
+  void OnEnvironmentsTearDownStart(const testing::UnitTest& /*unit*/) override {
+    if (Session* const session = Program::Get().session()) session->EndRanks();
+  }
+  void OnTestIterationEnd(const testing::UnitTest& unit, int iteration) override {
+    if (Session* const session = Program::Get().session()) session->EndIteration(unit);
     if (iteration + 1 == GTEST_FLAG_GET(repeat)) Program::Get().OnLastIteration();
   }
   void OnTestProgramEnd(const testing::UnitTest& unit) override { Program::Get().OnEnd(unit); }
@@ -219,7 +244,7 @@ class InitHook : public testing::TestWithParam<int> {
     try {
       Program::Get().OnInit();
     } catch (const UsageError& error) {
-      RefuseToRun(error);
+      Program::Get().Refuse(error);
     }
     return testing::ValuesIn(std::vector<int>());
   }
@@ -229,11 +254,10 @@ class InitHook : public testing::TestWithParam<int> {
 
 class Factory : public testing::internal::TestFactoryBase {
  public:
-  Factory(const detail::Case& which, TestFactoryBase* real) : case_(which), real_(real) {}
-  testing::Test* CreateTest() override { return Program::Get().CreateTest(case_, *real_); }
+  explicit Factory(TestFactoryBase* real) : real_(real) {}
+  testing::Test* CreateTest() override { return Program::Get().CreateTest(*real_); }
 
  private:
-  const detail::Case& case_;
   std::unique_ptr<TestFactoryBase> real_;
 };
 
@@ -243,7 +267,7 @@ class Factory : public testing::internal::TestFactoryBase {
 // plain tests only. glibc passes constructors the arguments of main().
 extern "C" [[gnu::constructor(101)]] void RanktestLoadCore(int argc, char** argv) {
   const std::ios_base::Init streams;
-  Program::Get().OnLoad({argv, argv + argc});
+  Program::Get().OnLoad({argv, static_cast<std::size_t>(argc)});
   InitHook::Install();
   testing::UnitTest::GetInstance()->listeners().Append(new ProgramListener);
 }
@@ -256,9 +280,8 @@ void Define(Definition definition) {
   internal::Program::Get().catalog().Define(std::move(definition));
 }
 
-testing::internal::TestFactoryBase* WrapFactory(const Case& which,
-                                                testing::internal::TestFactoryBase* real) {
-  return new internal::Factory(which, real);
+testing::internal::TestFactoryBase* WrapFactory(testing::internal::TestFactoryBase* real) {
+  return new internal::Factory(real);
 }
 
 }  // namespace ranktest::detail

@@ -4,8 +4,11 @@
 
 #include <array>
 #include <cstring>
+#include <exception>
 #include <iostream>
 #include <new>
+#include <tuple>
+#include <utility>
 
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/flags.h"
@@ -19,6 +22,8 @@ namespace ranktest::internal {
 namespace {
 
 RankLife* life = nullptr;
+// An exception is leaving the test body. GoogleTest reports it afterwards, and it is the body's.
+thread_local bool body_has_thrown = false;
 
 class RankListener : public testing::EmptyTestEventListener {
  private:
@@ -38,6 +43,7 @@ class RankListener : public testing::EmptyTestEventListener {
     } else if (result.failed()) {
       rank().Report(Failed{file, result.line_number(), WithoutTorchFrames(result.message()),
                            result.fatally_failed()});
+      if (std::exchange(body_has_thrown, false)) rank().EnterPhase(Phase::kTearDown);
     }
   }
 
@@ -54,6 +60,17 @@ class RankListener : public testing::EmptyTestEventListener {
 
   void OnEnvironmentsTearDownStart(const testing::UnitTest& /*unit*/) override {
     rank().EnterPhase(Phase::kEnvironmentTearDown);
+  }
+
+  void OnTestProgramEnd(const testing::UnitTest& unit) override {
+    if (unit.Failed() && rank().failures() == 0) {
+      rank().Report(Failed{"", 0, "GoogleTest failed on this rank before the test began.", true});
+    }
+    // GoogleTest would go on to delete the Environments, which the next case needs. It takes this
+    // exception for one that has been reported.
+    if (rank().spec().reuse) {
+      throw testing::AssertionException({testing::TestPartResult::kSuccess, "", 0, ""});
+    }
   }
 };
 
@@ -93,7 +110,7 @@ void CheckParameter(RankContext& rank) {
       "its parameter is " + CutMiddle(own, 200) + ", and the supervisor's is " +
       CutMiddle(expected, 200) +
       ". Spawned ranks run the generator again, so it must give the same values each time."});
-  life->Finish();
+  life->GiveUp();
 }
 
 }  // namespace
@@ -102,13 +119,17 @@ void RunRank(Descriptor channel, LaunchKind launch) noexcept {
   MarkStackBottom(__builtin_frame_address(0));
   // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a rank that terminates fails its case.
   life = new RankLife(std::move(channel), launch);
-  RankContext& rank = life->context();
   ReplaceListeners();
-  SelectOnly(rank.spec());
-  if (RUN_ALL_TESTS() != 0 && rank.failures() == 0) {
-    rank.Report(Failed{"", 0, "GoogleTest failed on this rank before the test began.", true});
+  while (true) {
+    SelectOnly(life->context().spec());
+    try {
+      // The listener has reported whatever failed.
+      std::ignore = RUN_ALL_TESTS();
+    } catch (
+        const testing::AssertionException&) {  // NOLINT(bugprone-empty-catch): the listener's own.
+    }
+    life->Finish();
   }
-  life->Finish();
 }
 
 testing::Test* CreateTestOnRank(testing::internal::TestFactoryBase& factory) {
@@ -138,7 +159,13 @@ void RefuseThreadsafeDeathTest() {
 namespace ranktest::detail {
 
 void EnterBody() { internal::life->context().EnterPhase(internal::Phase::kBody); }
-void EnterTearDown() { internal::life->context().EnterPhase(internal::Phase::kTearDown); }
-void EnterDestructor() { internal::life->context().EnterPhase(internal::Phase::kDestructor); }
+void EnterTearDown() {
+  internal::body_has_thrown = std::uncaught_exceptions() > 0;
+  if (!internal::body_has_thrown) internal::life->context().EnterPhase(internal::Phase::kTearDown);
+}
+void EnterDestructor() {
+  internal::body_has_thrown = false;
+  internal::life->context().EnterPhase(internal::Phase::kDestructor);
+}
 
 }  // namespace ranktest::detail

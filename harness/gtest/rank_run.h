@@ -1,4 +1,4 @@
-// A rank's own run of GoogleTest: one case, with its results streamed to the supervisor.
+// A rank's own runs of GoogleTest: one per case, with its results streamed to the supervisor.
 #pragma once
 
 #include <gtest/gtest.h>

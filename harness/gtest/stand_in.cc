@@ -1,63 +1,51 @@
 #include "harness/gtest/stand_in.h"
 
-#include <csignal>
 #include <iostream>
 #include <utility>
 
-#include "harness/gtest/catalog.h"
-#include "harness/gtest/test_options.h"
-#include "harness/os/process.h"
+#include "harness/report/github.h"
 
 namespace ranktest::internal {
-namespace {
 
-void Replay(const CaseReport& report) {
-  using testing::TestPartResult;
-  // First, since --gtest_throw_on_failure leaves at the first failure.
-  for (const auto& [key, value] : report.properties) testing::Test::RecordProperty(key, value);
-  std::cout << report.notes << std::flush;
-  const auto type = report.outcome == Outcome::kSkipped ? TestPartResult::kSkip
-                                                        : TestPartResult::kNonFatalFailure;
-  for (const Part& part : report.parts) {
-    testing::internal::AssertHelper(type, part.file.c_str(), part.line, part.message.c_str()) =
-        testing::Message();
-  }
-}
+namespace {
 
 class StandIn : public testing::Test {
  public:
-  StandIn(Supervisor& supervisor, CaseSpec spec)
-      : supervisor_(supervisor), spec_(std::move(spec)) {}
+  explicit StandIn(std::function<void(const testing::TestInfo&)> body) : body_(std::move(body)) {}
 
  private:
-  void TestBody() override {
-    const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
-    const testing::TestInfo& test = *unit.current_test_info();
-    spec_.name = FullName(test);
-    spec_.parameter = test.value_param() != nullptr ? test.value_param() : "";
-    spec_.gtest_seed = unit.random_seed();
-    if (const std::string reason = ReasonToSkip(spec_); !reason.empty()) {
-      Replay({Outcome::kSkipped, {{spec_.file, spec_.line, reason}}, {}, ""});
-      return;
-    }
-    Replay(supervisor_.Run(spec_));
+  void TestBody() override { body_(*testing::UnitTest::GetInstance()->current_test_info()); }
 
-    if (const int signal = supervisor_.TakeInterruption()) {
-      std::cerr << "ranktest: " << SignalName(signal) << " ends the run, at " << spec_.name
-                << ".\n";
-      FlushStreams();
-      std::raise(signal);
-    }
-  }
-
-  Supervisor& supervisor_;
-  CaseSpec spec_;
+  std::function<void(const testing::TestInfo&)> body_;
 };
 
 }  // namespace
 
-testing::Test* CreateStandIn(Supervisor& supervisor, CaseSpec spec) {
-  return new StandIn(supervisor, std::move(spec));
+testing::Test* CreateStandIn(std::function<void(const testing::TestInfo&)> body) {
+  return new StandIn(std::move(body));
+}
+
+void Replay(Outcome outcome, const Part& part) {
+  using testing::TestPartResult;
+  const auto type =
+      outcome == Outcome::kSkipped ? TestPartResult::kSkip : TestPartResult::kNonFatalFailure;
+  testing::internal::AssertHelper(type, part.file.c_str(), part.line, part.message.c_str()) =
+      testing::Message();
+}
+
+void Replay(const std::string& case_name, const CaseReport& report,
+            const std::string& github_workspace) {
+  const bool on_github = !github_workspace.empty();
+  // First, since --gtest_throw_on_failure leaves at the first failure.
+  for (const auto& [key, value] : report.properties) testing::Test::RecordProperty(key, value);
+  std::cout << (on_github ? WithoutWorkflowCommands(report.notes) : report.notes);
+  if (on_github && report.outcome == Outcome::kFailed)
+    std::cout << Annotation(case_name, report.parts.front(), github_workspace);
+  std::cout.flush();
+  for (Part part : report.parts) {
+    if (on_github) part.message = WithoutWorkflowCommands(part.message);
+    Replay(report.outcome, part);
+  }
 }
 
 }  // namespace ranktest::internal

@@ -1,13 +1,24 @@
-// What GoogleTest runs in the supervisor in place of a distributed case.
+// What GoogleTest runs in the supervisor in place of a distributed case, and how a report becomes
+// its result.
 #pragma once
+
+#include <functional>
+#include <string>
 
 #include <gtest/gtest.h>
 
-#include "harness/supervisor/supervisor.h"
+#include "harness/report/case_report.h"
 
 namespace ranktest::internal {
 
-// A test that has the supervisor run the case, and replays the report as its own result.
-testing::Test* CreateStandIn(Supervisor& supervisor, CaseSpec spec);
+// A test whose body is `body`.
+testing::Test* CreateStandIn(std::function<void(const testing::TestInfo&)> body);
+
+// A failure or a skip of the current test or, outside any, of the run.
+void Replay(Outcome outcome, const Part& part);
+
+// `github_workspace` is empty outside GitHub Actions.
+void Replay(const std::string& case_name, const CaseReport& report,
+            const std::string& github_workspace);
 
 }  // namespace ranktest::internal

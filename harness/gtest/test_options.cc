@@ -7,6 +7,7 @@
 #include "harness/model/backend_choice.h"
 #include "harness/model/limits.h"
 #include "harness/model/value_parsing.h"
+#include "harness/supervisor/expected_failure.h"
 
 namespace ranktest::internal {
 namespace {
@@ -31,6 +32,7 @@ void ReadBackends(const Option& option, TestOptions& out) {
 }
 
 void ReadNodes(const Option& option, TestOptions& out) {
+  out.spec.states_nodes = true;
   out.spec.nodes =
       static_cast<int>(ParseWhole(std::to_string(option.numbers.at(0)), 1, kMaxWorldSize));
 }
@@ -41,12 +43,47 @@ std::string UnevenNodes(int world_size, int nodes) {
          Count(static_cast<std::uint64_t>(world_size), "rank") + " into equal nodes.";
 }
 
-void ReadTimeout(const Option& option, TestOptions& out) {
+std::string MisplacedFault(const CaseSpec& spec) {
+  RankSet victims;
+  for (const PlannedFault& fault : spec.faults) {
+    if (fault.rank >= spec.world_size) {
+      return AsWritten(fault) + " needs more than " +
+             Count(static_cast<std::uint64_t>(spec.world_size), "rank") + ".";
+    }
+    if (IsLethal(fault)) victims.insert(fault.rank);
+  }
+  if (std::cmp_less(victims.size(), spec.world_size)) return "";
+  return "The faults leave no survivor among " + Count(victims.size(), "rank") + ".";
+}
+
+// Why the options do not fit the size, or nothing.
+std::string Misfit(const CaseSpec& spec) {
+  const std::string uneven = UnevenNodes(spec.world_size, spec.nodes);
+  return uneven.empty() ? MisplacedFault(spec) : uneven;
+}
+
+std::chrono::milliseconds DurationOf(const Option& option) {
   if (!(option.duration >= std::chrono::milliseconds(1) && option.duration <= kMaxTimeout)) {
     throw UsageError("It takes a duration from 1ms to " + std::to_string(kMaxTimeout.count()) +
                      "h.");
   }
-  out.spec.timeout = std::chrono::round<std::chrono::milliseconds>(option.duration);
+  return std::chrono::round<std::chrono::milliseconds>(option.duration);
+}
+
+template <FaultKind Kind>
+void ReadFault(const Option& option, TestOptions& out) {
+  const std::int64_t rank = option.numbers.at(0);
+  const std::int64_t call = option.numbers.at(1);
+  if (rank < 0 || rank >= kMaxWorldSize || call < 1)
+    throw UsageError("Ranks count from 0, and calls from 1.");
+  out.spec.faults.push_back(
+      {Kind, static_cast<int>(rank), static_cast<std::uint64_t>(call),
+       Kind == FaultKind::kDelay ? DurationOf(option) : std::chrono::milliseconds()});
+}
+
+void ReadExpectedFailure(const Option& option, TestOptions& out) {
+  CheckPattern(option.words.at(0));
+  out.spec.expected_failure = option.words.at(0);
 }
 
 void ReadLabels(const Option& option, TestOptions& out) {
@@ -66,9 +103,13 @@ void ReadRendezvous(const Option& option, TestOptions& out) {
 
 std::string AsWritten(const Option& option) {
   std::vector<std::string> arguments;
-  if (!option.numbers.empty()) arguments.push_back(JoinNumbers(option.numbers, ", "));
+  if (option.name.ends_with("Rank")) {
+    arguments.push_back(JoinNumbers(option.numbers, ", AtCall(") + ")");
+  } else if (!option.numbers.empty()) {
+    arguments.push_back(JoinNumbers(option.numbers, ", "));
+  }
   for (const std::string& word : option.words) arguments.push_back('"' + word + '"');
-  if (option.name.ends_with("Timeout"))
+  if (option.name.ends_with("Timeout") || option.name == "DelayRank")
     arguments.push_back(FormatNumber(option.duration.count()) + "s");
   return std::string(option.name) + "(" + Join(arguments, ", ") + ")";
 }
@@ -78,7 +119,14 @@ void Apply(const Options& options, TestOptions& out) {
       {"WorldSizes", ReadWorldSizes},
       {"Backends", ReadBackends},
       {"Nodes", ReadNodes},
-      {"Timeout", ReadTimeout},
+      {"Timeout", [](const Option& given, TestOptions& o) { o.spec.timeout = DurationOf(given); }},
+      {"GroupTimeout",
+       [](const Option& given, TestOptions& o) { o.spec.group_timeout = DurationOf(given); }},
+      {"Exclusive", [](const Option&, TestOptions& o) { o.spec.exclusive = true; }},
+      {"ExpectFailure", ReadExpectedFailure},
+      {"KillRank", ReadFault<FaultKind::kKill>},
+      {"FreezeRank", ReadFault<FaultKind::kFreeze>},
+      {"DelayRank", ReadFault<FaultKind::kDelay>},
       {"Labels", ReadLabels},
       {"Rendezvous", ReadRendezvous},
       {"NoGroup", [](const Option&, TestOptions& o) { o.spec.group = false; }},
@@ -86,7 +134,8 @@ void Apply(const Options& options, TestOptions& out) {
   std::set<std::string_view> seen;
   for (const Option& option : options.list()) {
     try {
-      if (!seen.insert(option.name).second && option.name != "Labels")
+      if (!seen.insert(option.name).second && option.name != "Labels" &&
+          !option.name.ends_with("Rank"))
         throw UsageError("It is given twice.");
       readers.at(option.name)(option, out);
     } catch (const UsageError& error) {
@@ -98,8 +147,8 @@ void Apply(const Options& options, TestOptions& out) {
 }  // namespace
 
 std::string ReasonToSkip(const CaseSpec& spec) {
-  if (std::string uneven = UnevenNodes(spec.world_size, spec.nodes); !uneven.empty()) return uneven;
-  return MayUseGpus(spec) ? "" : ChooseBackend(spec, 0).obstacle;
+  if (std::string misfit = Misfit(spec); !misfit.empty()) return misfit;
+  return MayUseGpus(spec) ? "" : ChooseBackend(spec, 0, spec.world_size).obstacle;
 }
 
 TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own) {
@@ -117,12 +166,27 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.trace = !settings.trace.empty();
   spec.seed = settings.seed;
   spec.threads = settings.threads;
+  spec.jitter = settings.jitter != JitterMode::kOff;
+  spec.jitter_seed = settings.jitter_seed;
+  spec.debug = settings.debug;
+  spec.debug_ranks.assign(settings.debug_ranks.begin(), settings.debug_ranks.end());
   Apply(fixture, options);
   Apply(own, options);
+  spec.reuse = settings.reuse && !spec.exclusive && !TestsRecovery(spec) && spec.faults.empty() &&
+               !MayUseGpus(spec);
   spec.timeout = Scale(spec.timeout, settings.timeout_scale);
+  if (spec.group_timeout.count() > 0)
+    spec.group_timeout = Scale(spec.group_timeout, settings.timeout_scale);
+  if (spec.debug != DebugMode::kOff) {
+    spec.timeout = kNoDeadline;
+    // Nothing else tells the survivors of a frozen rank.
+    if (std::ranges::count(spec.faults, FaultKind::kFreeze, &PlannedFault::kind) == 0)
+      spec.group_timeout = {};
+  }
   for (const int size : options.world_sizes) {
-    const std::string uneven = UnevenNodes(size, spec.nodes);
-    if (options.states_sizes && !uneven.empty()) throw UsageError(uneven);
+    spec.world_size = size;
+    if (const std::string misfit = Misfit(spec); options.states_sizes && !misfit.empty())
+      throw UsageError(misfit);
   }
   return options;
 }

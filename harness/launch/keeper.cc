@@ -4,88 +4,153 @@
 
 #include <array>
 #include <csignal>
-#include <cstdlib>
+#include <filesystem>
 #include <optional>
-#include <utility>
-#include <vector>
 
 #include "harness/launch/relay.h"
 #include "harness/launch/role.h"
+#include "harness/model/limits.h"
+#include "harness/model/text.h"
+#include "harness/os/network.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
-#include "harness/os/socket.h"
 #include "harness/wire/codec.h"
 
 namespace ranktest::internal {
+
 namespace {
 
-// Commands for a case that is already over are passed by.
-std::optional<Assignment> NextAssignment(const Descriptor& supervisor, FrameReader& reader) {
-  std::array<char, 16384> buffer{};
-  while (const auto frame = reader.Await([&] { return ReadSome(supervisor.get(), buffer); })) {
-    Command command = DecodeCommand(frame->payload);
-    if (auto* assignment = std::get_if<Assignment>(&command)) return std::move(*assignment);
-  }
-  return std::nullopt;
-}
-
 void Tell(const Descriptor& channel, const auto& message) {
-  std::string frame;
-  AppendFrame(kAllRanks, message, frame);
-  SendAll(channel.get(), frame);
+  SendAll(channel.get(), Framed(message));
 }
 
 // The keeper holds two descriptors per rank; a rank holds one per peer and group.
 void ProvideDescriptors(int world_size) {
   const auto ranks = static_cast<std::uint64_t>(world_size);
   const std::uint64_t needed = 2 * ranks + 24;
-  const std::uint64_t limit = RaiseDescriptorLimit(4 * ranks + 256);
+  const std::uint64_t limit = RaiseDescriptorLimit(DescriptorsFor(world_size));
   if (limit >= needed) return;
   throw std::runtime_error(
       "Too many open files: " + Count(ranks, "rank") + " need " + std::to_string(needed) +
       " descriptors in one process, and the limit is " + std::to_string(limit));
 }
 
-struct CaseEnd {
-  Descriptor rank_channel;  // Set in a forked rank.
-  bool abandoned = false;
-};
+class Keeper {
+ public:
+  Keeper(Descriptor supervisor, LaunchKind launch)
+      : supervisor_(std::move(supervisor)), launch_(launch) {}
 
-CaseEnd KeepCase(const Descriptor& supervisor, FrameReader& commands, LaunchKind launch,
-                 Assignment assignment) {
-  ProvideDescriptors(assignment.spec.world_size);
-  ScratchDir scratch;
-  const Port master_port = ReservePort();
-  assignment.master_port = master_port.number;
-  assignment.shared_dir = scratch.path() / "shared";
-  assignment.store_file = scratch.path() / "store";
-  std::filesystem::create_directory(assignment.shared_dir);
-
-  std::vector<RankProcess> ranks;
-  try {
-    for (assignment.rank = 0; assignment.rank < assignment.spec.world_size; ++assignment.rank) {
-      Ends channel = MakeSocketPair();
-      Ends output = MakePipe();
-      const pid_t pid = launch == LaunchKind::kFork ? Fork()
-                                                    : Spawn(Role::kRank, assignment.surroundings,
-                                                            RankEnvironment(assignment),
-                                                            channel.theirs, output.theirs.get());
-      if (pid == 0) {
-        scratch.Disown();
-        RedirectStandardStreams(output.theirs);
-        return {std::move(channel.theirs)};
-      }
-      channel.theirs = {};
-      Tell(channel.ours, Command(assignment));
-      ranks.push_back({pid, std::move(channel.ours), std::move(output.ours)});
+  // Returns in a forked rank with its channel, and in the keeper with nothing.
+  Descriptor Run() {
+    std::array<char, 16384> buffer{};
+    while (!abandoned_ && !rank_channel_) {
+      const auto frame = commands_.Await([&] { return ReadSome(supervisor_.get(), buffer); });
+      if (!frame) break;
+      // While there are files to clean up, only the relay takes signals.
+      const SignalsBlocked blocked;
+      Obey(DecodeCommand(frame->payload));
     }
-    return {{}, !RelayCase(supervisor, commands, std::move(ranks))};
-  } catch (...) {
-    KillDescendants();
-    throw;
+    if (!rank_channel_) EndRanks();
+    return std::move(rank_channel_);
   }
-}
+
+ private:
+  // Other commands are for a case that is already over.
+  void Obey(Command command) {
+    if (auto* assignment = std::get_if<Assignment>(&command)) {
+      Answer([&] { KeepCase(std::move(*assignment)); });
+    } else if (const auto* prepare = std::get_if<Prepare>(&command)) {
+      ForkAhead(prepare->ranks);
+    } else if (std::holds_alternative<Stop>(command)) {
+      EndRanks();
+    } else if (std::holds_alternative<Release>(command) && !ranks_.empty()) {
+      Answer([&] {
+        for (const RankProcess& kept : ranks_) Tell(kept.channel, command);
+        abandoned_ = !RelayCase(supervisor_, commands_, ranks_);
+      });
+    }
+  }
+
+  void Answer(const auto& work) {
+    try {
+      work();
+      if (!rank_channel_ && !abandoned_) Tell(supervisor_, Event(Cleared{}));
+    } catch (const std::exception& error) {
+      EndRanks();
+      RefuseCase(supervisor_, error.what());
+    }
+  }
+
+  void ForkAhead(int count) {
+    try {
+      ProvideDescriptors(count);
+      while (std::cmp_less(ranks_.size(), count) && !rank_channel_) StartRank(nullptr);
+    } catch (const std::exception&) {
+      // The case itself will meet the limit, and name it.
+      EndRanks();
+    }
+  }
+
+  void KeepCase(Assignment assignment) {
+    ProvideDescriptors(assignment.spec.world_size);
+    const std::size_t count =
+        assignment.on_cluster ? 1 : static_cast<std::size_t>(assignment.spec.world_size);
+    if (ranks_.size() > count) EndRanks();
+    std::optional<ScratchDir> scratch;
+    Port master_port;
+    if (!assignment.on_cluster) {
+      assignment.folder = scratch.emplace().path();
+      master_port = ReservePort(kLoopback);
+      assignment.master_port = master_port.number;
+    }
+    std::filesystem::create_directories(SharedDirOf(assignment));
+    for (std::size_t index = 0; index < count; ++index) {
+      if (!assignment.on_cluster) {
+        assignment.rank = static_cast<int>(index);
+        assignment.placement = PlaceOnThisMachine(assignment.spec, assignment.rank);
+      }
+      if (index == ranks_.size()) StartRank(&assignment);
+      if (rank_channel_) {
+        if (scratch) scratch->Disown();
+        return;
+      }
+      ranks_[index].rank = assignment.rank;
+      Tell(ranks_[index].channel, Command(assignment));
+    }
+    abandoned_ = !RelayCase(supervisor_, commands_, ranks_);
+  }
+
+  // Without an assignment it can only be forked.
+  void StartRank(const Assignment* assignment) {
+    Ends channel = MakeSocketPair();
+    Ends output = MakePipe();
+    const bool spawn =
+        assignment != nullptr &&
+        (launch_ == LaunchKind::kSpawn || IsWrapped(assignment->surroundings, assignment->rank));
+    const pid_t pid = spawn ? SpawnRank(*assignment, channel.theirs, output.theirs.get()) : Fork();
+    if (pid == 0) {
+      RedirectStandardStreams(output.theirs);
+      rank_channel_ = std::move(channel.theirs);
+    } else {
+      ranks_.push_back({0, pid, std::move(channel.ours), std::move(output.ours)});
+    }
+  }
+
+  void EndRanks() {
+    // By their ids first, which spares KillDescendants() a search.
+    for (const RankProcess& rank : ranks_) Reap(rank.pid, {});
+    ranks_.clear();
+    KillDescendants();
+  }
+
+  Descriptor supervisor_;
+  LaunchKind launch_;
+  FrameReader commands_;
+  std::vector<RankProcess> ranks_;  // Between cases: those that were kept, or forked ahead.
+  Descriptor rank_channel_;         // Set in a forked rank.
+  bool abandoned_ = false;
+};
 
 }  // namespace
 
@@ -100,19 +165,7 @@ Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
   // The end of the stream would do, were it not that a plain test's child may hold it open.
   launch == LaunchKind::kFork ? SignalOnParentDeath(SIGTERM) : TerminateWithParent();
   UnblockAllSignals();
-  FrameReader commands;
-  while (auto assignment = NextAssignment(supervisor, commands)) {
-    // While there is something to clean up, only the relay takes signals.
-    const SignalsBlocked blocked;
-    try {
-      CaseEnd end = KeepCase(supervisor, commands, launch, std::move(*assignment));
-      if (end.rank_channel) return std::move(end.rank_channel);
-      if (end.abandoned) break;
-      Tell(supervisor, Event(Cleared{}));
-    } catch (const std::exception& error) {
-      RefuseCase(supervisor, error.what());
-    }
-  }
+  if (Descriptor channel = Keeper(std::move(supervisor), launch).Run()) return channel;
   // Last, since it may take long. After forked keepers, the template does it.
   if (launch == LaunchKind::kSpawn) RemoveAbandonedScratchDirs();
   _exit(EXIT_SUCCESS);

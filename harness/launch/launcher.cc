@@ -14,6 +14,7 @@
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
 #include "harness/os/socket.h"
+#include "harness/os/tuning.h"
 
 namespace ranktest::internal {
 namespace {
@@ -60,8 +61,9 @@ Launcher::~Launcher() {
   for (const pid_t child : children_) Reap(child, std::chrono::seconds(10));
 }
 
-Descriptor Launcher::ForkTemplate() {
+Descriptor Launcher::ForkTemplate(bool for_many_cases) {
   if (kind_ != LaunchKind::kFork) return {};
+  if (for_many_cases) CollapseHeap();
   Ends ends;
   try {
     ends = MakeSocketPair();
@@ -82,10 +84,10 @@ Descriptor Launcher::NewKeeper() {
   if (!template_error_.empty()) throw std::runtime_error(template_error_);
   Ends ends = MakeSocketPair();
   if (kind_ == LaunchKind::kFork) {
-    SendDescriptor(template_.get(), ends.theirs);
+    if (!SendDescriptor(template_.get(), ends.theirs.get()))
+      ThrowErrno("reach the template process");
   } else {
-    children_.push_back(
-        Spawn(Role::kKeeper, surroundings_, surroundings_.environment, ends.theirs, STDERR_FILENO));
+    children_.push_back(SpawnKeeper(surroundings_, ends.theirs));
   }
   return std::move(ends.ours);
 }

@@ -25,7 +25,7 @@ class Launcher {
 
   // Like fork(), this returns more than once: with nothing in the supervisor, and later with its
   // channel in every forked rank. The launcher is of no use in a rank.
-  Descriptor ForkTemplate();
+  Descriptor ForkTemplate(bool for_many_cases);
 
   // The channel to a new keeper. Throws std::runtime_error.
   Descriptor NewKeeper();

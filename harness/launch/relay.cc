@@ -9,6 +9,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/signal_set.hpp>
 
+#include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
 #include "harness/wire/codec.h"
@@ -25,10 +26,10 @@ constexpr std::size_t kChunk = std::size_t{64} << 10;
 class Relay {
  public:
   Relay(const Descriptor& supervisor, FrameReader& commands, std::vector<RankProcess> ranks)
-      : supervisor_(io_, supervisor.get()), commands_(commands), living_(ranks.size()) {
+      : supervisor_(io_, supervisor.get()), commands_(commands) {
     for (RankProcess& process : ranks) {
-      const int number = static_cast<int>(ranks_.size());
-      ranks_.push_back({number,
+      pids_.insert(process.pid);
+      ranks_.push_back({process.rank,
                         process.pid,
                         Stream(io_, process.channel.Release()),
                         Stream(io_, process.output.Release()),
@@ -39,7 +40,7 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay() { supervisor_.release(); }
 
-  bool Run() {
+  bool Run(std::vector<RankProcess>& kept) {
     const SavedSignalAction saved_term(SIGTERM);
     const SavedSignalAction saved_int(SIGINT);
     const SavedSignalAction saved_hup(SIGHUP);
@@ -51,16 +52,30 @@ class Relay {
       Watch(rank.channel, [this, &rank](std::string_view bytes) { OnEvents(rank, bytes); });
       Watch(rank.output, [this, &rank](std::string_view bytes) { OnOutput(rank, bytes); });
     }
+    // One that was kept, or forked ahead, may have died meanwhile.
+    ReapChildren();
     OnCommands({});
     {
       const SignalsUnblocked unblocked;
-      while (living_ > 0 && !abandoned_) {
+      while (std::ranges::any_of(ranks_, [](const Rank& r) { return r.pid != 0 && !r.reset; }) &&
+             !abandoned_) {
         io_.run_one();
         io_.poll();
         Flush();
       }
     }
-    KillDescendants();
+    const bool keep = !abandoned_ && std::ranges::all_of(ranks_, [](const Rank& r) {
+      return r.pid != 0 && r.reset && !r.killed;
+    });
+    keep ? KillStrays(pids_) : KillDescendants();
+    std::ranges::for_each(pids_, RemoveOpenMpMarker);
+    for (Rank& rank : ranks_) {
+      if (!keep) break;
+      Drain(rank.output, [&](std::string_view bytes) { OnOutput(rank, bytes); });
+      kept.push_back({rank.number, rank.pid, Descriptor(rank.channel.release()),
+                      Descriptor(rank.output.release())});
+    }
+    Flush();
     return !abandoned_;
   }
 
@@ -72,6 +87,7 @@ class Relay {
     Stream output;
     FrameReader events;
     bool killed = false;
+    bool reset = false;
   };
 
   // Reading happens here and not in Asio, so that no bytes lie in a handler's queue while a rank
@@ -104,7 +120,6 @@ class Relay {
       left -= bytes.size();
       consume(bytes);
     }
-    stream.close();
   }
 
   void WatchSignals(asio::signal_set& signals) {
@@ -130,10 +145,8 @@ class Relay {
           SendAll(rank.channel.native_handle(), relayed);
         }
       };
-      if (frame->rank == kAllRanks) {
-        std::ranges::for_each(ranks_, obey);
-      } else {
-        obey(ranks_.at(static_cast<std::size_t>(frame->rank)));
+      for (Rank& rank : ranks_) {
+        if (frame->rank == kAllRanks || frame->rank == rank.number) obey(rank);
       }
     }
   }
@@ -144,6 +157,7 @@ class Relay {
       while (const auto frame = rank.events.Next()) {
         const std::size_t start = BeginFrame(outbox_);
         outbox_ += frame->payload;
+        rank.reset = rank.reset || IsWasReset(frame->payload);
         EndFrame(start, rank.number, outbox_);
       }
     } catch (const WireError&) {
@@ -166,9 +180,11 @@ class Relay {
         continue;
       }
       rank->pid = 0;
-      --living_;
+
       Drain(rank->channel, [&](std::string_view bytes) { OnEvents(*rank, bytes); });
       Drain(rank->output, [&](std::string_view bytes) { OnOutput(*rank, bytes); });
+      rank->channel.close();
+      rank->output.close();
       const int signal = change->kind == Kind::kKilled ? change->number : 0;
       Post(*rank,
            Exited{signal == 0 ? change->number : 0, signal, rank->killed && signal == SIGKILL});
@@ -192,7 +208,7 @@ class Relay {
   Stream supervisor_;
   FrameReader& commands_;
   std::deque<Rank> ranks_;
-  std::size_t living_;
+  std::set<pid_t> pids_;
   std::vector<char> buffer_ = std::vector<char>(kChunk);
   std::string outbox_;
   bool abandoned_ = false;
@@ -201,8 +217,8 @@ class Relay {
 }  // namespace
 
 bool RelayCase(const Descriptor& supervisor, FrameReader& commands,
-               std::vector<RankProcess> ranks) {
-  return Relay(supervisor, commands, std::move(ranks)).Run();
+               std::vector<RankProcess>& ranks) {
+  return Relay(supervisor, commands, std::exchange(ranks, {})).Run(ranks);
 }
 
 }  // namespace ranktest::internal

@@ -6,18 +6,24 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "harness/model/case_spec.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {
 
-enum class Role : std::uint8_t { kSupervisor, kKeeper, kRank };
+enum class Role : std::uint8_t { kSupervisor, kKeeper, kRank, kWarmTemplate };
 
-// Starts this program again.
-pid_t Spawn(Role role, const Surroundings& surroundings, std::vector<std::string> environment,
-            const Descriptor& channel, int output);
+inline constexpr const char* kRoleVariable = "RANKTEST_INTERNAL_ROLE";
+
+// "NAME=value".
+inline std::string RoleVariable(Role role) {
+  return kRoleVariable + ("=" + std::to_string(static_cast<int>(role)));
+}
+
+// These start this program again.
+pid_t SpawnKeeper(const Surroundings& surroundings, const Descriptor& channel);
+pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output);
 
 // Reads the variable and removes it, so that programs that this one starts do not see it.
 Role TakeRole();

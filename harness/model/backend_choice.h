@@ -16,6 +16,7 @@ struct BackendChoice {
 // Whether the choice depends on the GPUs, which only a rank may count.
 bool MayUseGpus(const CaseSpec& spec);
 
-BackendChoice ChooseBackend(const CaseSpec& spec, int gpus);
+// For a machine that has `gpus`, and `ranks` of the case's ranks.
+BackendChoice ChooseBackend(const CaseSpec& spec, int gpus, int ranks);
 
 }  // namespace ranktest::internal

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <tuple>
 
 #include "harness/model/limits.h"
 
@@ -12,7 +13,7 @@ namespace {
 
 // CTest names each GPU that it allots as "id:<id>,slots:<n>". A number counts among those that the
 // user has left visible.
-void UseGpusFromCtest(std::map<std::string, std::string>& variables) {
+void UseGpusFromCtest(Variables& variables) {
   const auto mask = variables.find("CUDA_VISIBLE_DEVICES");
   const std::vector<std::string> visible =
       mask == variables.end() ? std::vector<std::string>() : Split(mask->second, ',');
@@ -34,6 +35,41 @@ void UseGpusFromCtest(std::map<std::string, std::string>& variables) {
 
 }  // namespace
 
+bool CanReuseRanks(const CaseSpec& before, const CaseSpec& next) {
+  // The rest of what makes a rank is the same throughout a run, or is set again for each case.
+  const auto make = [](const CaseSpec& s) {
+    return std::tie(s.world_size, s.nodes, s.allows_gloo, s.allows_nccl, s.store, s.group);
+  };
+  return next.reuse && make(before) == make(next);
+}
+
+bool TestsRecovery(const CaseSpec& spec) {
+  return spec.group_timeout.count() > 0 || std::ranges::any_of(spec.faults, IsLethal);
+}
+
+bool IsDebugged(const CaseSpec& spec, int rank) {
+  return spec.debug != DebugMode::kOff &&
+         (spec.debug_ranks.empty() || std::ranges::count(spec.debug_ranks, rank) > 0);
+}
+
+std::chrono::milliseconds TimeAllowed(const CaseSpec& spec) {
+  return spec.timeout + (spec.jitter ? spec.world_size : 0) * kJitterPerRank;
+}
+
+bool IsWrapped(const Surroundings& surroundings, int rank) {
+  return !surroundings.wrapper.empty() &&
+         (surroundings.wrapper_ranks.empty() ||
+          std::ranges::count(surroundings.wrapper_ranks, rank) > 0);
+}
+
+Placement PlaceOnThisMachine(const CaseSpec& spec, int rank) {
+  const int per_node = spec.world_size / spec.nodes;
+  return {.local_rank = rank % per_node,
+          .local_size = per_node,
+          .node = rank / per_node,
+          .nodes = spec.nodes};
+}
+
 bool UserSetsThreads(const Surroundings& surroundings) {
   return std::ranges::any_of(surroundings.environment, [](const std::string& entry) {
     return (entry.starts_with("OMP_NUM_THREADS=") || entry.starts_with("MKL_NUM_THREADS=")) &&
@@ -42,11 +78,7 @@ bool UserSetsThreads(const Surroundings& surroundings) {
 }
 
 std::vector<std::string> RankEnvironment(const Assignment& assignment) {
-  std::map<std::string, std::string> variables;
-  for (const std::string& entry : assignment.surroundings.environment) {
-    const std::size_t equals = entry.find('=');
-    if (equals != std::string::npos) variables[entry.substr(0, equals)] = entry.substr(equals + 1);
-  }
+  Variables variables = ByName(assignment.surroundings.environment);
   // These concern the run as a whole. Sharding would take a rank's only test away from it.
   for (const char* name :
        {"GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_SHARD_STATUS_FILE", "GTEST_OUTPUT",
@@ -56,18 +88,28 @@ std::vector<std::string> RankEnvironment(const Assignment& assignment) {
 
   const std::string rank = std::to_string(assignment.rank);
   const std::string size = std::to_string(assignment.spec.world_size);
-  const int per_node = RanksPerNode(assignment.spec);
+  const Placement& place = assignment.placement;
   variables["RANK"] = variables["ROLE_RANK"] = rank;
   variables["WORLD_SIZE"] = variables["ROLE_WORLD_SIZE"] = size;
-  variables["LOCAL_RANK"] = std::to_string(assignment.rank % per_node);
-  variables["LOCAL_WORLD_SIZE"] = std::to_string(per_node);
-  variables["GROUP_RANK"] = std::to_string(assignment.rank / per_node);
-  variables["GROUP_WORLD_SIZE"] = std::to_string(assignment.spec.nodes);
+  variables["LOCAL_RANK"] = std::to_string(place.local_rank);
+  variables["LOCAL_WORLD_SIZE"] = std::to_string(place.local_size);
+  variables["GROUP_RANK"] = std::to_string(place.node);
+  variables["GROUP_WORLD_SIZE"] = std::to_string(place.nodes);
   UseGpusFromCtest(variables);
-  variables["MASTER_ADDR"] = "127.0.0.1";
+  variables["MASTER_ADDR"] = place.master_address;
+  // torchrun's agent serves no store on this MASTER_PORT.
+  variables.erase("TORCHELASTIC_USE_AGENT_STORE");
   variables["MASTER_PORT"] = std::to_string(assignment.master_port);
   // For groups that the test builds itself: Gloo's default would look the host name up.
-  variables["GLOO_SOCKET_IFNAME"] = "lo";
+  std::string& interface = variables["GLOO_SOCKET_IFNAME"];
+  if (!assignment.on_cluster || interface.empty()) interface = place.interface;
+  if (assignment.on_cluster && place.nodes > 1)
+    variables.try_emplace("NCCL_SOCKET_IFNAME", "=" + place.interface);
+  if (TestsRecovery(assignment.spec)) {
+    // So that NCCL's error or timeout is thrown by wait(), and does not end the process.
+    variables.try_emplace("TORCH_NCCL_BLOCKING_WAIT", "1");
+    variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2";
+  }
   variables[kInRankVariable] = "1";
   if (!UserSetsThreads(assignment.surroundings)) {
     // set_num_threads() alone does not cap MKL on threads that start later.

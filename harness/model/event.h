@@ -8,6 +8,7 @@
 
 #include "harness/model/call.h"
 #include "harness/model/case_spec.h"
+#include "harness/model/cluster.h"
 #include "harness/model/shared_value.h"
 
 namespace ranktest::internal {
@@ -58,14 +59,29 @@ struct PropertyRecorded {
 };
 struct SetupFailed {
   std::string message;
+  bool machine_lost = false;
 };
 struct BackendChosen {
   BackendKind backend = BackendKind::kGloo;
 };
-// The rank's GoogleTest run is over. It now waits for Release.
+// The rank's GoogleTest run is over. It now waits for Release or Keep.
 struct Finished {
   bool ran_test = false;
+  bool reusable = false;
 };
+// It has obeyed Keep, and waits for another Assignment, or for Release.
+struct WasReset {};
+// The rank has come to this entry of CaseSpec::faults. Before a lethal one it waits for Proceed.
+struct FaultDue {
+  std::uint64_t index = 0;
+};
+// The first word of a rank that is to be debugged.
+struct Debuggable {
+  int pid = 0;
+  std::string host;
+};
+// It waits until a debugger has attached.
+struct Held {};
 
 // ---- The process ----
 
@@ -76,7 +92,8 @@ struct Crashed {
   int signal = 0;
   bool fatal = true;  // False if another handler gets the signal next, and may recover.
   RawStack stack;
-  std::string exception;  // The uncaught exception that led to it.
+  std::string exception;      // The uncaught exception that led to it.
+  bool to_sanitizer = false;  // That handler is a sanitizer's, which does not.
 };
 struct ExitCalled {
   RawStack stack;
@@ -99,7 +116,7 @@ struct Exited {
   int signal = 0;
   bool stopped_by_harness = false;
 };
-// The last event of a case: its processes and files are gone.
+// A keeper's last event of a case: the files are gone, and so is each process that was not reset.
 struct Cleared {};
 
 // ---- Communication ----
@@ -117,7 +134,7 @@ struct GroupJoined {
   std::vector<int> members;
   bool on_gloo = true;
 };
-// Sent before the backend sees the call, so that it is known even if the backend aborts.
+// Written before the backend sees the call, so that it is known even if the backend aborts.
 struct CallMade {
   Call call;
 };
@@ -167,11 +184,17 @@ struct ValueShared {
 using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
                            Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
                            SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
-                           CallAwaited, Stuck, Resumed, Misused, ValueShared, BackendChosen>;
+                           CallAwaited, Stuck, Resumed, Misused, ValueShared, BackendChosen,
+                           WasReset, FaultDue, Debuggable, Held>;
 
 // ---- From the supervisor ----
 
-// The call that the supervisor serves is complete. Number 0 is the meeting before the test.
+// What a rank may wait for besides its calls, which count from 1.
+inline constexpr std::uint64_t kAllHaveJoined = 0;
+inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
+inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
+
+// The call has met its partners, or one of the above has happened.
 struct Proceed {
   std::uint64_t number = 0;
 };
@@ -182,7 +205,15 @@ struct Release {};
 // Kill the ranks.
 struct Stop {};
 
-using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop>;
+// In place of Release: the case has passed, and its ranks are to be ready for another.
+struct Keep {};
+// To an idle keeper: fork the ranks of the next case now.
+struct Prepare {
+  int ranks = 0;
+};
+
+using Command =
+    std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare, Farewell>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

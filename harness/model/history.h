@@ -11,8 +11,13 @@
 namespace ranktest::internal {
 
 struct DeadlinePassed {};
-// The supervisor told all ranks to exit.
+// The supervisor told all ranks to exit, or to be reset.
 struct Released {};
+// This entry of CaseSpec::faults has struck its rank.
+struct FaultFired {
+  std::uint64_t index = 0;
+  bool lethal = false;
+};
 struct Interrupted {
   int signal = 0;
 };
@@ -21,9 +26,10 @@ struct FailuresLeftOut {
   std::uint64_t count = 0;
 };
 
-using Fact = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
-                          Crashed, ExitCalled, StacksTaken, Suspended, Exited, CallFailed, Misused,
-                          DeadlinePassed, Released, Interrupted, FailuresLeftOut, Finding>;
+using Fact =
+    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Crashed,
+                 ExitCalled, StacksTaken, Suspended, Exited, CallFailed, Misused, DeadlinePassed,
+                 Released, Interrupted, FailuresLeftOut, Finding, WasReset, FaultFired>;
 
 struct Entry {
   int rank = kAllRanks;

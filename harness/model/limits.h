@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 namespace ranktest::internal {
 
@@ -19,10 +20,28 @@ inline constexpr std::size_t kMaxPropertiesKept = 1000;
 inline constexpr std::size_t kMaxComparedBytes = std::size_t{1000} << 20;
 inline constexpr std::size_t kMaxTracedCalls = 100'000;
 
+// A rank holds one per peer and group, a keeper two per rank, and a TCPStore one per rank.
+constexpr std::uint64_t DescriptorsFor(int ranks) {
+  return 4 * static_cast<std::uint64_t>(ranks) + 256;
+}
+
 // What the other ranks get to finish in, once the case cannot pass any more.
 inline constexpr std::chrono::milliseconds kFailureGrace{500};
 // Longer, since the case is still good if the other ranks skip too.
 inline constexpr std::chrono::milliseconds kSkipGrace{3000};
+// How long a sanitizer gets to write up a crash.
+inline constexpr std::chrono::milliseconds kSanitizerGrace{10'000};
+
+// Jitter delays a rank by this much at most, and the case's deadline is put off to match.
+inline constexpr std::chrono::seconds kJitterPerRank{2};
+
+// How long a rank whose death or freeze is due waits for its peers to complete their earlier calls.
+inline constexpr std::chrono::milliseconds kFaultPatience{1000};
+// The deadline under a debugger. In milliseconds it still fits the int that libraries pass to
+// poll().
+inline constexpr std::chrono::hours kNoDeadline{24 * 20};
+// After this much silence of its machine, a slot of a cluster is lost.
+inline constexpr std::chrono::seconds kSlotSilence{10};
 // How far the store's and the group's own timeouts lie above the case's, so that they never fire.
 inline constexpr std::chrono::seconds kBackendTimeoutMargin{60};
 

@@ -1,11 +1,22 @@
 #include "harness/model/name_filter.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "harness/model/text.h"
 
 namespace ranktest::internal {
 namespace {
+
+bool PatternMatches(std::string_view pattern, std::string_view name) {
+  if (pattern.empty()) return name.empty();
+  if (pattern.front() == '*') {
+    return PatternMatches(pattern.substr(1), name) ||
+           (!name.empty() && PatternMatches(pattern, name.substr(1)));
+  }
+  return !name.empty() && (pattern.front() == '?' || pattern.front() == name.front()) &&
+         PatternMatches(pattern.substr(1), name.substr(1));
+}
 
 std::string WidenPatterns(std::string_view patterns, const std::set<int>& world_sizes) {
   std::vector<std::string> widened;
@@ -34,6 +45,16 @@ std::string WidenFilter(std::string_view filter, const std::set<int>& world_size
     widened += "-" + WidenPatterns(filter.substr(dash + 1), world_sizes);
   }
   return widened;
+}
+
+bool FilterSelects(std::string_view filter, std::string_view name) {
+  const auto any_matches = [&](std::string_view patterns) {
+    return std::ranges::any_of(Split(patterns, ':'),
+                               [&](const std::string& p) { return PatternMatches(p, name); });
+  };
+  const std::size_t dash = filter.find('-');
+  return (dash == 0 || any_matches(filter.substr(0, dash))) &&
+         (dash == std::string_view::npos || !any_matches(filter.substr(dash + 1)));
 }
 
 std::string FilterFor(std::string_view name) {

@@ -10,6 +10,9 @@ namespace ranktest::internal {
 // A filter that also matches each name that `filter` would match if its /wsN were left out.
 std::string WidenFilter(std::string_view filter, const std::set<int>& world_sizes);
 
+// Whether GoogleTest would select `name` by `filter`.
+bool FilterSelects(std::string_view filter, std::string_view name);
+
 // A filter that selects the test of this name. GoogleTest has no escapes, so a character that
 // means something in a filter becomes a wildcard.
 std::string FilterFor(std::string_view name);

@@ -18,7 +18,36 @@ struct Flag {
   std::string preset;
   std::string meaning;  // Empty for a flag that people do not type.
   void (*read)(Text value, Settings& settings);
+  bool in_rerun = true;
 };
+
+constexpr bool kNotInRerun = false;
+
+RankSet ParseRanks(Text value) {
+  if (Lower(value) == "all") return {};
+  const std::vector<int> ranks = ParseNumberList(value, 0, kMaxWorldSize - 1);
+  return {ranks.begin(), ranks.end()};
+}
+
+void ReadJobs(Text value, Settings& settings) {
+  try {
+    settings.jobs = Lower(value) == "auto" ? 0 : static_cast<int>(ParseWhole(value, 1, 1024));
+  } catch (const UsageError&) {
+    throw UsageError("It takes auto, or a whole number from 1 to 1024.");
+  }
+}
+
+void ReadJitter(Text value, Settings& settings) {
+  const std::string word = Lower(value);
+  settings.jitter = word == "random" ? JitterMode::kRandom : JitterMode::kOff;
+  if (word == "random" || word == "off") return;
+  try {
+    settings.jitter_seed = ParseWhole(value, 0, std::numeric_limits<std::uint64_t>::max());
+    settings.jitter = JitterMode::kSeeded;
+  } catch (const UsageError&) {
+    throw UsageError("It takes random, off, or a whole number as the seed.");
+  }
+}
 
 const std::vector<Flag>& Flags() {
   static const std::vector<Flag> flags{
@@ -51,12 +80,7 @@ const std::vector<Flag>& Flags() {
          s.output = static_cast<OutputMode>(ParseChoice(v, {"failed", "all", "none"}));
        }},
       {"output_ranks", "N,N,...|all", "all", "Whose output is shown.",
-       [](Text v, Settings& s) {
-         s.output_ranks.clear();
-         if (Lower(v) == "all") return;
-         for (const int rank : ParseNumberList(v, 0, kMaxWorldSize - 1))
-           s.output_ranks.insert(rank);
-       }},
+       [](Text v, Settings& s) { s.output_ranks = ParseRanks(v); }},
       {"log_dir", "FOLDER", "", "Write one whole log per case and rank.",
        [](Text v, Settings& s) { s.log_dir = v; }},
       {"check", "", "on", "Look for mismatches, deadlocks and misuse in communication.",
@@ -68,8 +92,47 @@ const std::vector<Flag>& Flags() {
        }},
       {"require_gpus", "", "off", "Too few GPUs fails a case instead of skipping it.",
        [](Text v, Settings& s) { s.require_gpus = ParseBool(v); }},
+      {"jobs", "N|auto", "1", "Cases side by side. auto counts their ranks against the cores.",
+       ReadJobs, kNotInRerun},
+      {"reuse", "", "off", "Keep ranks and their group from one passing case to the next.",
+       [](Text v, Settings& s) { s.reuse = ParseBool(v); }, kNotInRerun},
+      {"retries", "N", "0", "Run a failed case again up to N times. If it passes, it is flaky.",
+       [](Text v, Settings& s) { s.retries = static_cast<int>(ParseWhole(v, 0, 1000)); },
+       kNotInRerun},
+      {"last_failed", "", "off", "Run only the tests that failed last time.",
+       [](Text v, Settings& s) { s.last_failed = ParseBool(v); }, kNotInRerun},
+      {"state_dir", "FOLDER", "", "Keep the list of failed tests here, not beside the program.",
+       [](Text v, Settings& s) { s.state_dir = v; }, kNotInRerun},
       {"trace", "FOLDER", "", "Write one Chrome-format trace per case.",
        [](Text v, Settings& s) { s.trace = v; }},
+      {"jitter", "SEED|random|off", "off", "Delay calls and their completions, to shake out races.",
+       ReadJitter, kNotInRerun},
+      {"debug", "N,N,...|all|off", "off", "Debug these ranks, with every deadline off.",
+       [](Text v, Settings& s) { s.debug_ranks = Lower(v) == "off" ? RankSet() : ParseRanks(v); },
+       kNotInRerun},
+      {"debug_mode", "start|failure|wait", "start",
+       "Start gdb at the test body or at the first failure, or wait for your own debugger.",
+       [](Text v, Settings& s) {
+         s.debug = static_cast<DebugMode>(ParseChoice(v, {"start", "failure", "wait"}));
+       },
+       kNotInRerun},
+      {"wrapper", "COMMAND", "", "Run ranks under this program. {rank} stands for the rank.",
+       [](Text v, Settings& s) { s.wrapper = ParseWords(v); }},
+      {"wrapper_ranks", "N,N,...|all", "all", "Which ranks the wrapper runs.",
+       [](Text v, Settings& s) { s.wrapper_ranks = ParseRanks(v); }},
+      {"cluster", "", "off", "This process is one slot of a torchrun, mpirun or srun job.",
+       [](Text v, Settings& s) { s.cluster = ParseBool(v); }, kNotInRerun},
+      {"cluster_port", "PORT|auto", "auto", "Where slot 0 listens. auto follows from MASTER_PORT.",
+       [](Text v, Settings& s) {
+         s.cluster_port = Lower(v) == "auto" ? 0 : static_cast<int>(ParseWhole(v, 1, 65535));
+       },
+       kNotInRerun},
+      {"cluster_timeout", "DURATION", "5m", "How long slots wait for each other at the start.",
+       [](Text v, Settings& s) { s.cluster_timeout = ParseDuration(v); }, kNotInRerun},
+      {"cluster_token", "TEXT", "", "Admit only slots that know this text.",
+       [](Text v, Settings& s) { s.cluster_token = v; }, kNotInRerun},
+      {"shared_dir", "FOLDER", "", "A folder that every machine of the cluster sees.",
+       [](Text v, Settings& s) { s.shared_dir = v; }, kNotInRerun},
       {"help", "", "off", "Print this text.", [](Text v, Settings& s) { s.help = ParseBool(v); }},
       {"ctest_manifest", "FILE", "", "", [](Text v, Settings& s) { s.ctest_manifest = v; }},
       {"ctest_gpus", "N", "", "",
@@ -148,6 +211,52 @@ void CollectFlag(const std::string& argument, GivenByName& given) {
   }
 }
 
+void JoinCluster(const GivenByName& given, Settings& settings) {
+  const std::map<std::string, bool> unfit{{"jobs", settings.jobs != 1},
+                                          {"reuse", settings.reuse},
+                                          {"last_failed", settings.last_failed}};
+  for (const auto& [name, is_set] : unfit) {
+    if (is_set) {
+      throw UsageError(given.at(name).spelling +
+                       " does not work with --ranktest_cluster, where all slots "
+                       "run the same cases one at a time, on fresh ranks.");
+    }
+  }
+  if (settings.debug == DebugMode::kStart || settings.debug == DebugMode::kFailure) {
+    throw UsageError(
+        "the ranks of a cluster have no terminal for gdb. Add --ranktest_debug_mode=wait, and "
+        "attach to them.");
+  }
+  if (!settings.slot.problem.empty()) throw UsageError(settings.slot.problem);
+  if (settings.cluster_port != 0) settings.slot.port = settings.cluster_port;
+  if (!given.contains("world_sizes")) settings.world_sizes = {settings.slot.size};
+  if (!given.contains("store")) settings.store = StoreKind::kTcp;
+  // The rerun line is for one machine.
+  for (const std::string& flag :
+       {"world_sizes=" + std::to_string(settings.slot.size), std::string("store=tcp")}) {
+    if (!given.contains(flag.substr(0, flag.find('=')))) settings.given.push_back(FlagFor(flag));
+  }
+}
+
+// What follows from several flags together.
+void Reconcile(const GivenByName& given, Settings& settings) {
+  const auto debug = given.find("debug");
+  if (debug != given.end() ? Lower(debug->second.value) == "off" : !given.contains("debug_mode")) {
+    settings.debug = DebugMode::kOff;
+  }
+  if (settings.debug != DebugMode::kOff) {
+    settings.jobs = 1;
+    settings.reuse = false;
+    settings.retries = 0;
+    if (!given.contains("output")) settings.output = OutputMode::kAll;
+  }
+  if (!settings.wrapper.empty()) settings.reuse = false;
+  if (given.contains("wrapper_ranks") && settings.wrapper.empty()) {
+    throw UsageError("wrapper_ranks needs --ranktest_wrapper=COMMAND.");
+  }
+  if (settings.cluster) JoinCluster(given, settings);
+}
+
 }  // namespace
 
 bool IsRanktestFlag(std::string_view argument) {
@@ -174,8 +283,14 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
     } catch (const UsageError& error) {
       throw UsageError("bad value in " + spelling + ". " + error.what());
     }
-    if (!flag.meaning.empty()) settings.given.push_back(FlagFor(flag.name) + "=" + value);
+    if (!flag.meaning.empty() && flag.in_rerun)
+      settings.given.push_back(FlagFor(flag.name) + "=" + value);
   }
+  Variables variables = ByName(environment);
+  settings.slot = ReadSlotIdentity(variables);
+  if (variables["GITHUB_ACTIONS"] == "true")
+    settings.github_workspace = variables["GITHUB_WORKSPACE"] + "/";
+  Reconcile(given, settings);
   return settings;
 }
 

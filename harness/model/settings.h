@@ -3,11 +3,13 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "harness/model/slot_identity.h"
 #include "harness/model/text.h"
 
 namespace ranktest::internal {
@@ -23,6 +25,8 @@ enum class BackendKind : std::uint8_t { kGloo, kNccl, kAuto, kLast = kAuto };
 enum class RulesMode : std::uint8_t { kError, kWarn, kOff, kLast = kOff };
 enum class LaunchKind : std::uint8_t { kFork, kSpawn };
 enum class OutputMode : std::uint8_t { kFailed, kAll, kNone };
+enum class DebugMode : std::uint8_t { kStart, kFailure, kWait, kOff, kLast = kOff };
+enum class JitterMode : std::uint8_t { kOff, kSeeded, kRandom };
 
 // The defaults are in the table of flags, where the help text shows them.
 struct Settings {
@@ -40,7 +44,23 @@ struct Settings {
   bool check{};
   RulesMode nccl_rules{};
   bool require_gpus{};
+  int jobs{};  // 0 for auto.
+  bool reuse{};
+  int retries{};
+  bool last_failed{};
+  std::string state_dir;
   std::string trace;
+  JitterMode jitter{};
+  std::uint64_t jitter_seed{};
+  DebugMode debug{};
+  RankSet debug_ranks;  // Empty for all.
+  std::vector<std::string> wrapper;
+  RankSet wrapper_ranks;  // Empty for all.
+  bool cluster{};
+  int cluster_port{};
+  std::chrono::milliseconds cluster_timeout{};
+  std::string cluster_token;
+  std::string shared_dir;
   bool help{};
 
   // Passed by ranktest_discover_tests, not by people.
@@ -48,7 +68,12 @@ struct Settings {
   bool ctest_case{};
   int ctest_gpus{};  // How many the resource specification has, or -1.
 
-  // What the user set, by flag or by variable, written as flags for the rerun line.
+  // From variables that are not ranktest's.
+  SlotIdentity slot;
+  std::string github_workspace;  // Empty unless this is a job of GitHub Actions.
+
+  // What the user set, by flag or by variable, and that matters to one case on one machine. It is
+  // written as flags, for the rerun line.
   std::vector<std::string> given;
 };
 

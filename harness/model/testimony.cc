@@ -33,7 +33,8 @@ class Hearing {
   Notes& notes() { return notes_[static_cast<std::size_t>(rank_)]; }
 
   void NoteError(std::string_view message) {
-    if (IsConnectionError(message)) notes().connection_error = true;
+    // After a declared death such an error is expected, and excuses nothing that follows it.
+    if (!death_declared_ && IsConnectionError(message)) notes().connection_error = true;
   }
 
   template <typename Evidence>
@@ -50,6 +51,7 @@ class Hearing {
 
   void Die() {
     fate().dead = true;
+    fate().clean = false;
     const Death& death = notes().death;
     // None of the user's code runs while the group is made; Gloo aborts when it lacks descriptors.
     const bool in_setup = fate().phase == Phase::kJoining;
@@ -63,6 +65,13 @@ class Hearing {
   void OfRank(const Failed& failed) {
     NoteError(failed.message);
     ClaimForRank(Cause::kAssertion, failed);
+  }
+  void OfRank(const FaultFired& fault) {
+    testimony_.fired.insert(fault.index);
+    if (fault.lethal && !fate().dead) fate().excused = death_declared_ = true;
+  }
+  void OfRank(const WasReset& /*reset*/) {
+    fate().clean = fate().finished && !fate().dead && released_;
   }
   void OfRank(const SetupFailed& failed) {
     NoteError(failed.message);
@@ -96,6 +105,8 @@ class Hearing {
   }
   void OfRank(const Exited& exited) {
     if (fate().dead) return;
+    fate().clean = fate().excused;
+    if (fate().excused) return;
     // A rank that was killed while a sanitizer wrote up its crash has still crashed.
     if (exited.stopped_by_harness && notes().death.signal == 0) {
       fate().stopped = true;
@@ -120,9 +131,14 @@ class Hearing {
   void OfCase(const Interrupted& interrupted) { ClaimForCase(Cause::kSetup, {}, interrupted); }
   void OfCase(const Finding& finding) { ClaimForCase(finding.cause, finding.ranks, finding); }
   void OfCase(const DeadlinePassed& passed) {
+    // A rank that is stuck in another's handler for its crash has crashed, and first.
+    for (rank_ = 0; std::cmp_less(rank_, notes_.size()); ++rank_) {
+      if (!fate().dead && notes().death.signal != 0) Die();
+    }
     RankSet late;
     for (int rank = 0; const RankFate& fate : testimony_.fates) {
-      if (!fate.dead && !fate.clean && (released_ || !fate.finished)) late.insert(rank);
+      if (!fate.dead && !fate.clean && !fate.excused && (released_ || !fate.finished))
+        late.insert(rank);
       ++rank;
     }
     ClaimForCase(Cause::kTimeout, late, passed);
@@ -132,6 +148,7 @@ class Hearing {
   Testimony testimony_;
   std::vector<Notes> notes_;
   bool released_ = false;
+  bool death_declared_ = false;
   int rank_ = 0;  // Of the entry in hand.
 };
 

@@ -17,6 +17,7 @@ struct Testimony {
   };
   std::vector<Claim> claims;  // Unmerged, in order of arrival.
   std::vector<RankFate> fates;
+  std::set<std::uint64_t> fired;                                 // Entries of CaseSpec::faults.
   std::map<std::string, std::map<int, std::string>> properties;  // By key, then by rank.
 };
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -12,6 +13,11 @@
 namespace ranktest::internal {
 
 using RankSet = std::set<int>;
+
+using Variables = std::map<std::string, std::string>;
+
+// From entries "NAME=value".
+Variables ByName(const std::vector<std::string>& environment);
 
 // "0-2,5".
 std::string RankRanges(const RankSet& ranks);
@@ -35,6 +41,7 @@ std::vector<std::string> Split(std::string_view text, char separator);
 std::string_view Trim(std::string_view text);
 std::string Lower(std::string_view text);
 bool Contains(std::string_view text, std::string_view part);
+std::string ReplaceAll(std::string text, std::string_view part, std::string_view replacement);
 
 template <typename Numbers>
 std::string JoinNumbers(const Numbers& numbers, std::string_view separator) {

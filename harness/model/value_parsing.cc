@@ -82,6 +82,30 @@ std::vector<int> ParseNumberList(std::string_view text, int least, int most) {
   return numbers;
 }
 
+std::vector<std::string> ParseWords(std::string_view text) {
+  std::vector<std::string> words;
+  bool in_word = false;
+  char quote = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    const bool is_gap = quote == 0 && Contains(" \t\n", text.substr(i, 1));
+    if (!in_word && !is_gap) words.emplace_back();
+    in_word = !is_gap;
+    const bool escapes =
+        c == '\\' && i + 1 < text.size() &&
+        (quote == 0 || (quote == '"' && Contains("\"\\$`", text.substr(i + 1, 1))));
+    if (escapes) {
+      words.back() += text[++i];
+    } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
+      quote = quote == 0 ? c : '\0';
+    } else if (in_word) {
+      words.back() += c;
+    }
+  }
+  if (quote != 0) throw UsageError(std::string("A ") + quote + " is not closed.");
+  return words;
+}
+
 std::size_t ParseChoice(std::string_view text, const std::vector<std::string>& choices) {
   const std::string word = Lower(Trim(text));
   const auto found = std::ranges::find(choices, word);

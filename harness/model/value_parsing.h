@@ -17,6 +17,8 @@ double ParseFactor(std::string_view text);
 std::chrono::milliseconds ParseDuration(std::string_view text);
 // Numbers and ranges, such as "1,4-6", in the order given and each once.
 std::vector<int> ParseNumberList(std::string_view text, int least, int most);
+// Splits a command as a POSIX shell does, by spaces, quotes and backslashes, and expands nothing.
+std::vector<std::string> ParseWords(std::string_view text);
 // The index of `text` among `choices`.
 std::size_t ParseChoice(std::string_view text, const std::vector<std::string>& choices);
 

@@ -36,6 +36,11 @@ bool IsAbsence(const Fault& fault) {
   return finding != nullptr && finding->absence;
 }
 
+bool IsLostMachine(const Fault& fault) {
+  const auto* failed = std::get_if<SetupFailed>(&fault.evidence);
+  return failed != nullptr && failed->machine_lost;
+}
+
 // Whether the rank leaves the course of the test at this fault.
 bool EndsTheTest(const Fault& fault) {
   const auto* failed = std::get_if<Failed>(&fault.evidence);
@@ -104,7 +109,7 @@ void ResolveMismatch(Faults& faults, Verdict& verdict) {
 
 void AddPartialSkip(Faults& faults, const Verdict& verdict) {
   RankSet skipped = RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
-  if (skipped.size() == verdict.fates.size()) return;
+  if (std::ranges::all_of(verdict.fates, [](const auto& f) { return f.skip || f.excused; })) return;
   // GoogleTest itself skips a test whose SetUpTestSuite() failed.
   for (const Fault& fault : faults) {
     if (IsLocal(fault.cause) || fault.cause == Cause::kSetup) {
@@ -114,6 +119,27 @@ void AddPartialSkip(Faults& faults, const Verdict& verdict) {
   if (skipped.empty()) return;
   faults.push_back({Cause::kSkip, skipped, Phase::kBody,
                     FateOf(verdict, *skipped.begin()).skip.value_or(Skipped{})});
+}
+
+// Whatever the survivors then missed follows from it.
+void AddUnfiredFaults(Faults& faults, const CaseSpec& spec, const std::set<std::uint64_t>& fired,
+                      const Verdict& verdict) {
+  for (std::size_t index = 0; index < spec.faults.size(); ++index) {
+    const PlannedFault& planned = spec.faults[index];
+    const RankFate& fate = FateOf(verdict, planned.rank);
+    const auto left_early = [&](const Fault& f) {
+      return EndsTheTest(f) && f.ranks.contains(planned.rank);
+    };
+    if (fired.contains(index) || fate.skip || !(fate.finished || fate.excused) ||
+        std::ranges::any_of(faults, left_early))
+      continue;
+    Finding finding;
+    finding.cause = Cause::kMisuse;
+    finding.ranks = {planned.rank};
+    finding.text = AsWritten(planned) + " never fired: " + NameRanks(finding.ranks) +
+                   " made fewer than " + Count(planned.call, "communication call") + ".";
+    faults.push_back({finding.cause, finding.ranks, Phase::kBody, finding});
+  }
 }
 
 // That ranks wait for one that has failed and gone says nothing new.
@@ -135,6 +161,7 @@ void PutCauseFirst(Faults& faults) {
     }
   }
   const auto tier = [&](const Fault& fault) {
+    if (IsLostMachine(fault)) return -1;
     if (Precedes(fault, points)) return 0;
     if (fault.cause == Cause::kMismatch) return 1;
     if (fault.cause == Cause::kMisuse) return 2;
@@ -242,6 +269,7 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
   Faults faults = FoldConnectionErrors(testimony.claims, verdict);
   ResolveMismatch(faults, verdict);
   AddPartialSkip(faults, verdict);
+  AddUnfiredFaults(faults, spec, testimony.fired, verdict);
   FoldAbsences(faults, verdict);
   BlameTimeout(faults, verdict);
   // Folding needs a fault to fold under.
@@ -261,7 +289,9 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
          SetupFailed{"the case ended before the rank had finished and exited."}});
   }
   if (verdict.faults.empty()) {
-    verdict.outcome = verdict.fates.front().skip ? Outcome::kSkipped : Outcome::kPassed;
+    const bool skipped =
+        std::ranges::any_of(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
+    verdict.outcome = skipped ? Outcome::kSkipped : Outcome::kPassed;
     return verdict;
   }
   verdict.ranks_at_fault = RanksAtFault(verdict);

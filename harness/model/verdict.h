@@ -20,7 +20,9 @@ struct RankFate {
   bool finished = false;
   bool dead = false;     // It crashed or left of its own accord, before it was done.
   bool stopped = false;  // The harness killed it.
-  bool clean = false;    // It finished, was released, and exited with status 0.
+  bool excused = false;  // A declared fault killed or froze it.
+  // It finished, was released, and exited with status 0 or was reset; or it is excused, and gone.
+  bool clean = false;
   bool suspended = false;
   std::optional<Skipped> skip;
   std::optional<StacksTaken> stacks;
@@ -59,7 +61,8 @@ struct Verdict {
   std::map<std::string, std::string> properties;
 };
 
-// Passes only if every rank ran the test, said that it finished, and exited cleanly on release.
+// Passes only if every declared fault fired, and every rank that none ended ran the test, said that
+// it finished, and was released cleanly.
 Verdict Judge(const CaseSpec& spec, std::span<const Entry> history);
 
 // Whether `message` is Gloo's or a store's way of saying that the other end has gone.

@@ -9,6 +9,8 @@
 #include <csignal>
 #include <exception>
 
+#include "harness/os/instrumentation.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -19,6 +21,8 @@ struct {
   void (*report)(const CrashReport&) = nullptr;
   pid_t pid = 0;
   std::array<struct sigaction, NSIG> before{};
+  std::array<bool, NSIG> sanitizers{};
+  bool debugged = false;
   std::terminate_handler terminate_before = nullptr;
   std::atomic<bool> reported{false};
   std::atomic<bool> exception_claimed{false};
@@ -34,12 +38,16 @@ bool CoreDumpWanted() {
 void OnSignal(int signal, siginfo_t* info, void* /*context*/) {
   const struct sigaction& before = state.before[static_cast<std::size_t>(signal)];
   if (getpid() == state.pid) {
-    const bool fatal = before.sa_handler == SIG_DFL;
+    const bool to_sanitizer = state.sanitizers[static_cast<std::size_t>(signal)];
+    const bool fatal = before.sa_handler == SIG_DFL || (to_sanitizer && state.debugged);
     if (!state.reported.exchange(true)) {
-      state.report(
-          {signal, fatal, InterruptedStack(), {state.exception.data(), state.exception_size}});
+      state.report({signal,
+                    fatal,
+                    to_sanitizer,
+                    InterruptedStack(),
+                    {state.exception.data(), state.exception_size}});
     }
-    while (fatal && !CoreDumpWanted()) pause();
+    while (fatal && (state.debugged || !CoreDumpWanted())) pause();
   }
   sigaction(signal, &before, nullptr);
   // A fault happens again on return, with its true address. Anything else must be sent again.
@@ -63,12 +71,17 @@ void NoteException(std::string_view what) {
   std::abort();
 }
 
-// Without one, the handler could not run after a stack overflow.
+// Without one, the handler could not run after a stack overflow. A sanitizer's own is small, and
+// has no guard page: its report reads debug information on what a wide CPU's signal frame leaves of
+// it.
 void InstallAlternateStack() {
+  constexpr std::size_t kSize = std::size_t{1} << 20;
   stack_t stack{};
-  if (sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE) == 0) return;
+  if (sigaltstack(nullptr, &stack) == 0 && (stack.ss_flags & SS_DISABLE) == 0 &&
+      stack.ss_size >= kSize)
+    return;
   stack.ss_flags = 0;
-  stack.ss_size = std::size_t{256} << 10;
+  stack.ss_size = kSize;
   stack.ss_sp =
       mmap(nullptr, stack.ss_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (stack.ss_sp != MAP_FAILED) sigaltstack(&stack, nullptr);
@@ -76,7 +89,8 @@ void InstallAlternateStack() {
 
 }  // namespace
 
-void InstallCrashHandler(void (*report)(const CrashReport&)) {
+void InstallCrashHandler(void (*report)(const CrashReport&), bool debugged) {
+  state.debugged = debugged;
   state.report = report;
   state.pid = getpid();
   state.terminate_before = std::set_terminate(OnTerminate);
@@ -85,7 +99,10 @@ void InstallCrashHandler(void (*report)(const CrashReport&)) {
   action.sa_sigaction = OnSignal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   for (const int signal : kSignals) {
-    sigaction(signal, &action, &state.before[static_cast<std::size_t>(signal)]);
+    const auto index = static_cast<std::size_t>(signal);
+    sigaction(signal, &action, &state.before[index]);
+    state.sanitizers[index] =
+        BelongsToSanitizer(reinterpret_cast<void*>(state.before[index].sa_handler));
   }
 }
 

@@ -9,7 +9,8 @@ namespace ranktest::internal {
 
 struct CrashReport {
   int signal;
-  bool fatal;  // False if a handler that was there before gets the signal next.
+  bool fatal;         // False if a handler that was there before gets the signal next.
+  bool to_sanitizer;  // That handler is a sanitizer's, which will write its report and exit.
   const Addresses& stack;
   std::string_view exception;  // If an uncaught one led to the crash.
 };
@@ -17,7 +18,8 @@ struct CrashReport {
 // `report` runs in the signal handler. Afterwards the process stays, with that thread halted,
 // until it is killed: its peers then keep their connections, and their stacks show where they
 // were. It dies as usual if a core dump is wanted or another handler (a sanitizer's) was there
-// before. Children that the process forks, such as death tests, report nothing.
-void InstallCrashHandler(void (*report)(const CrashReport&));
+// before, unless it is `debugged`. Children that the process forks, such as death tests, report
+// nothing.
+void InstallCrashHandler(void (*report)(const CrashReport&), bool debugged);
 
 }  // namespace ranktest::internal

@@ -99,6 +99,18 @@ bool WaitReadable(int fd, std::chrono::milliseconds timeout) {
   return poll(&readable, 1, static_cast<int>(timeout.count())) > 0;
 }
 
+std::set<int> WaitForAny(const std::vector<int>& fds, std::chrono::milliseconds timeout) {
+  std::vector<pollfd> entries;
+  entries.reserve(fds.size());
+  for (const int fd : fds) entries.push_back({fd, POLLIN, 0});
+  poll(entries.data(), entries.size(), static_cast<int>(timeout.count()));
+  std::set<int> ready;
+  for (const pollfd& entry : entries) {
+    if (entry.revents != 0) ready.insert(entry.fd);
+  }
+  return ready;
+}
+
 std::size_t BytesWaiting(int fd) {
   int count = 0;
   return ioctl(fd, FIONREAD, &count) == 0 ? static_cast<std::size_t>(count) : 0;

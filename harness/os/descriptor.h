@@ -3,10 +3,12 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace ranktest::internal {
 
@@ -51,6 +53,9 @@ bool SendAll(int socket, std::string_view bytes);
 std::string_view ReadSome(int fd, std::span<char> buffer);
 // Whether a read would return without waiting, within `timeout`.
 bool WaitReadable(int fd, std::chrono::milliseconds timeout);
+// Those of `fds` for which that holds. It may return early with none.
+std::set<int> WaitForAny(const std::vector<int>& fds, std::chrono::milliseconds timeout);
+
 // How many bytes can be read now.
 std::size_t BytesWaiting(int fd);
 // The whole of a small file, or nothing if it cannot be read.

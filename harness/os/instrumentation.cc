@@ -1,5 +1,7 @@
 #include "harness/os/instrumentation.h"
 
+#include <dlfcn.h>
+
 #include <atomic>
 
 // These names belong to the compilers' runtimes. The weak ones are null without their runtime.
@@ -30,6 +32,7 @@ extern "C" {
 [[gnu::weak]] int __llvm_profile_write_file();
 [[gnu::weak]] void __lsan_do_leak_check();
 [[gnu::weak]] void __tsan_acquire(void* address);
+[[gnu::weak]] void __sanitizer_set_report_path(const char* path);
 
 // The sanitizers call these on each report. A program that defines its own keeps them.
 [[gnu::weak, gnu::visibility("default")]] void __ubsan_on_report() { sanitizer_reported = true; }
@@ -58,5 +61,13 @@ void CheckForLeaks() {
 bool SanitizerHasReported() { return sanitizer_reported; }
 
 bool UnderThreadSanitizer() { return __tsan_acquire != nullptr; }
+
+bool BelongsToSanitizer(const void* function) {
+  Dl_info runtime{};
+  Dl_info owner{};
+  return __sanitizer_set_report_path != nullptr &&
+         dladdr(reinterpret_cast<void*>(__sanitizer_set_report_path), &runtime) != 0 &&
+         dladdr(function, &owner) != 0 && owner.dli_fbase == runtime.dli_fbase;
+}
 
 }  // namespace ranktest::internal

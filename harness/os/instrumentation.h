@@ -16,4 +16,7 @@ bool SanitizerHasReported();
 // ThreadSanitizer has a thread of its own, which never sleeps for long.
 bool UnderThreadSanitizer();
 
+// Whether the function is in the module that holds a sanitizer's runtime.
+bool BelongsToSanitizer(const void* function);
+
 }  // namespace ranktest::internal

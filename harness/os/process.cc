@@ -1,7 +1,9 @@
 #include "harness/os/process.h"
 
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +14,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <iterator>
 #include <sstream>
 #include <thread>
 
@@ -79,9 +82,10 @@ std::optional<ChildChange> PollChildren() {
 
 void Reap(pid_t pid, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
+  const Descriptor ended = WatchProcess(pid);
   while (waitpid(pid, nullptr, WNOHANG) == 0) {
     if (std::chrono::steady_clock::now() >= deadline) kill(pid, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::microseconds(500));
+    WaitReadable(ended.get(), std::chrono::milliseconds(1));
   }
 }
 
@@ -99,6 +103,35 @@ void KillDescendants() {
       }
     }
   }
+}
+
+void KillStrays(const std::set<pid_t>& spared) {
+  // The usual answer, without a search of all processes.
+  std::istringstream listed(
+      ReadFile("/proc/self/task/" + std::to_string(getpid()) + "/children").value_or(""));
+  if (std::set<pid_t>(std::istream_iterator<pid_t>(listed), {}) == spared) return;
+  while (true) {
+    std::vector<pid_t> strays = Children();
+    std::erase_if(strays,
+                  [&](pid_t pid) { return spared.contains(pid) || kill(pid, SIGKILL) != 0; });
+    if (strays.empty()) return;
+    for (const pid_t pid : strays) Reap(pid, {});
+  }
+}
+
+bool HasChildren() {
+  siginfo_t child{};
+  return waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+Descriptor WatchProcess(pid_t pid) {
+  constexpr int kPidfdOpen = 434;  // The same on all architectures. Older headers lack it.
+  return Descriptor(static_cast<int>(syscall(kPidfdOpen, pid, 0)));
+}
+
+void TakeAffinityOf(pid_t pid) {
+  cpu_set_t mask;
+  if (sched_getaffinity(pid, sizeof mask, &mask) == 0) sched_setaffinity(0, sizeof mask, &mask);
 }
 
 std::vector<int> NumberedEntries(const std::string& folder) {

@@ -6,8 +6,11 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
+
+#include "harness/os/descriptor.h"
 
 namespace ranktest::internal {
 
@@ -37,6 +40,17 @@ std::optional<ChildChange> PollChildren();
 void Reap(pid_t pid, std::chrono::milliseconds patience);
 // Kills and reaps all children and, after AdoptOrphans(), all their descendants.
 void KillDescendants();
+
+// The same for all but the `spared` children, and what descends from those.
+void KillStrays(const std::set<pid_t>& spared);
+
+bool HasChildren();
+
+// Readable once the process has ended. Empty on kernels before 5.3.
+Descriptor WatchProcess(pid_t pid);
+
+// Runs this process on the cores that the other may use.
+void TakeAffinityOf(pid_t pid);
 
 // The entries of a folder of /proc whose names are numbers.
 std::vector<int> NumberedEntries(const std::string& folder);

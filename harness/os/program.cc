@@ -1,8 +1,10 @@
 #include "harness/os/program.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <array>
+#include <filesystem>
 
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/environment.hpp>
@@ -61,7 +63,9 @@ std::string OutputOf(const std::string& program, const std::vector<std::string>&
 }
 
 std::string FindProgram(const std::string& name) {
-  return process::environment::find_executable(name).string();
+  if (name.find('/') == std::string::npos)
+    return process::environment::find_executable(name).string();
+  return access(name.c_str(), X_OK) == 0 ? std::filesystem::absolute(name).string() : "";
 }
 
 }  // namespace ranktest::internal

@@ -26,7 +26,7 @@ pid_t StartProgram(const ProgramStart& start);
 std::string OutputOf(const std::string& program, const std::vector<std::string>& arguments,
                      std::chrono::milliseconds patience);
 
-// The path of `name` on PATH, or nothing.
+// The path of `name` on PATH, or itself if it is a path. Nothing if there is no such program.
 std::string FindProgram(const std::string& name);
 
 }  // namespace ranktest::internal

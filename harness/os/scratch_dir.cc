@@ -47,12 +47,12 @@ void Remove(const fs::path& path) {
 
 }  // namespace
 
-ScratchDir::ScratchDir() {
+ScratchDir::ScratchDir(const std::string& parent) {
   // Another run may take the folder for abandoned in the moment before it is locked.
   while (true) {
-    std::string path = Parent() / kPattern;
+    std::string path = (parent.empty() ? Parent() : fs::path(parent)) / kPattern;
     if (mkdtemp(path.data()) == nullptr)
-      ThrowErrno("make a folder in TMPDIR, " + Parent().string());
+      ThrowErrno("make a folder in " + (parent.empty() ? "TMPDIR, " + Parent().string() : parent));
     const int fd = OpenFolder(path);
     if (fd < 0 && errno == ENOENT) continue;
     if (fd < 0) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 
 #include "harness/os/descriptor.h"
 
@@ -9,8 +10,9 @@ namespace ranktest::internal {
 
 class ScratchDir {
  public:
-  // In $TMPDIR, or /tmp. Throws std::system_error.
-  ScratchDir();
+  // In `parent`, or else in $TMPDIR or /tmp. Throws std::system_error.
+  explicit ScratchDir(const std::string& parent);
+  ScratchDir() : ScratchDir("") {}
   ScratchDir(const ScratchDir&) = delete;
   ScratchDir& operator=(const ScratchDir&) = delete;
   ~ScratchDir();

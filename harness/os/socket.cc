@@ -1,12 +1,11 @@
 #include "harness/os/socket.h"
 
-#include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstring>
-
-#include "harness/os/process.h"
 
 namespace ranktest::internal {
 namespace {
@@ -32,39 +31,46 @@ class Parcel {
   msghdr message_{};
 };
 
+Descriptor WithName(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
+  Descriptor fd = Own(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  const std::size_t size = offsetof(sockaddr_un, sun_path) + 1 +
+                           name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  return attach(fd.get(), reinterpret_cast<sockaddr*>(&address), static_cast<socklen_t>(size)) == 0
+             ? std::move(fd)
+             : Descriptor();
+}
+
 }  // namespace
 
-Port ReservePort() {
-  Descriptor fd = Own(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
-  const int on = 1;
-  setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  socklen_t size = sizeof address;
-  auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  if (bind(fd.get(), generic, size) != 0 || getsockname(fd.get(), generic, &size) != 0) {
-    ThrowErrno("bind a port on 127.0.0.1");
-  }
-  return {std::move(fd), ntohs(address.sin_port)};
+Descriptor ListenAtName(const std::string& name) {
+  Descriptor fd = WithName(name, bind);
+  return fd && listen(fd.get(), SOMAXCONN) == 0 ? std::move(fd) : Descriptor();
 }
 
-Port ListenOnLoopback() {
-  Port port = ReservePort();
-  if (listen(port.socket.get(), SOMAXCONN) != 0) ThrowErrno("listen on 127.0.0.1");
-  return port;
+Descriptor ConnectToName(const std::string& name) { return WithName(name, connect); }
+
+Descriptor Accept(int listener) {
+  return Descriptor(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
 }
 
-void SendDescriptor(int socket, const Descriptor& descriptor) {
+pid_t OwnUsersPeer(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid()
+             ? peer.pid
+             : 0;
+}
+
+bool SendDescriptor(int socket, int descriptor) {
   Parcel parcel;
   cmsghdr* const header = CMSG_FIRSTHDR(parcel.message());
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
   header->cmsg_len = CMSG_LEN(sizeof(int));
-  const int fd = descriptor.get();
-  std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-  if (sendmsg(socket, parcel.message(), MSG_NOSIGNAL) != 1)
-    ThrowErrno("reach the template process");
+  std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+  return sendmsg(socket, parcel.message(), MSG_NOSIGNAL) == 1;
 }
 
 Descriptor ReceiveDescriptor(int socket) {
@@ -78,16 +84,5 @@ Descriptor ReceiveDescriptor(int socket) {
 }
 
 void ShutDown(int socket) { shutdown(socket, SHUT_RDWR); }
-
-void SkipTimeWait() {
-  for (const int fd : NumberedEntries("/proc/self/fd")) {
-    int protocol = 0;
-    socklen_t size = sizeof protocol;
-    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP) {
-      const linger at_once{1, 0};
-      setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    }
-  }
-}
 
 }  // namespace ranktest::internal

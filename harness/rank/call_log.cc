@@ -11,17 +11,24 @@
 
 namespace ranktest::internal {
 
-CallLog::CallLog(const CaseSpec& spec, Uplink& uplink, const std::atomic<std::uint64_t>& failures)
-    : check_(spec.check),
-      trace_(spec.trace),
-      deadline_(std::chrono::steady_clock::now() + spec.timeout),
+CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
+                 const std::atomic<std::uint64_t>& failures)
+    : check_(assignment.spec.check),
+      trace_(assignment.spec.trace),
+      recovery_(TestsRecovery(assignment.spec)),
+      clock_offset_us_(assignment.placement.clock_offset_us),
+      deadline_(std::chrono::steady_clock::now() + assignment.spec.timeout),
       uplink_(uplink),
       failures_(failures) {}
 
+std::int64_t CallLog::Now() const { return MonotonicMicroseconds() + clock_offset_us_; }
+
 void CallLog::ExemptSanitizerThread() {
   if (!UnderThreadSanitizer()) return;
+  // Those of the rank's first case. By a later one, its tests may have left threads of their own.
+  static const auto* const first_threads = new std::vector<int>(ThreadIds());
   const std::scoped_lock lock(mutex_);
-  for (const int id : ThreadIds()) {
+  for (const int id : *first_threads) {
     if (id != CurrentThreadId()) foreign_threads_.insert(id);
   }
 }
@@ -72,8 +79,14 @@ void CallLog::Begin(Call& call) {
   thread_local const int thread = CurrentThreadId();
   call.thread = thread;
   call.failures_before = failures_;
-  call.time_us = MonotonicMicroseconds();
-  if (reporting() || IsServedBySupervisor(call.kind)) uplink_.Send(CallMade{call});
+  call.time_us = Now();
+  if (IsServedBySupervisor(call.kind)) {
+    uplink_.Send(CallMade{call});
+  } else if (reporting()) {
+    // If the backend blocks, the control thread sends it; if the backend aborts, the crash handler
+    // does.
+    uplink_.SendLater(CallMade{call});
+  }
 }
 
 void CallLog::Settle(std::uint64_t number, bool refused) {
@@ -82,11 +95,12 @@ void CallLog::Settle(std::uint64_t number, bool refused) {
 
 void CallLog::Complete(std::uint64_t number, int source) {
   if (trace_ || (check_ && source >= 0)) {
-    uplink_.SendLater(CallCompleted{number, source, MonotonicMicroseconds()});
+    uplink_.SendLater(CallCompleted{number, source, Now()});
   }
 }
 
 void CallLog::Fail(std::uint64_t number, const std::string& message) {
+  any_failed_ = true;
   uplink_.Send(CallFailed{number, CutMiddle(WithoutTorchFrames(message), kMaxMessageBytes)});
 }
 
@@ -103,7 +117,7 @@ void CallLog::EndAwait(std::uint64_t number) {
 }
 
 CallLog::Waiting::Waiting(CallLog& log, std::uint64_t number)
-    : log_(log), wait_{number, log.trace_ ? MonotonicMicroseconds() : 0, 0} {
+    : log_(log), wait_{number, log.trace_ ? log.Now() : 0, 0} {
   if (log_.trace_) log_.uplink_.SendLater(wait_);
   log_.BeginAwait(number);
 }
@@ -111,11 +125,11 @@ CallLog::Waiting::Waiting(CallLog& log, std::uint64_t number)
 CallLog::Waiting::~Waiting() {
   log_.EndAwait(wait_.number);
   if (!log_.trace_) return;
-  wait_.end_us = MonotonicMicroseconds();
+  wait_.end_us = log_.Now();
   log_.uplink_.SendLater(wait_);
 }
 
-void CallLog::Serve(Call call) {
+std::uint64_t CallLog::Serve(Call call) {
   if (uplink_.InForkedChild()) {
     throw std::logic_error(
         "ranktest: " + std::string(CallName(call.kind)) +
@@ -127,6 +141,12 @@ void CallLog::Serve(Call call) {
     AwaitProceed(call.number);
   }
   Complete(call.number);
+  return call.number;
+}
+
+bool CallLog::HasProceeded(std::uint64_t number) {
+  const std::scoped_lock lock(mutex_);
+  return proceeded_.contains(number);
 }
 
 void CallLog::AwaitProceed(std::uint64_t number) {

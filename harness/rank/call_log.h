@@ -21,10 +21,15 @@ namespace ranktest::internal {
 
 class CallLog {
  public:
-  CallLog(const CaseSpec& spec, Uplink& uplink, const std::atomic<std::uint64_t>& failures);
+  CallLog(const Assignment& assignment, Uplink& uplink, const std::atomic<std::uint64_t>& failures);
 
   // Whether the supervisor wants to hear of the backend's calls.
-  bool reporting() const { return check_ || trace_; }
+  bool reporting() const { return check_ || trace_ || recovery_; }
+
+  bool any_failed() const { return any_failed_; }
+
+  // In microseconds on the supervisor's clock.
+  std::int64_t Now() const;
 
   // Announces a group, and returns its number. The nth group of one name and membership on this
   // rank is the nth on its other members.
@@ -60,8 +65,9 @@ class CallLog {
     CallAwaited wait_;
   };
 
-  // Makes a call that the supervisor serves, and waits until it is complete.
-  void Serve(Call call);
+  // Makes a call that the supervisor serves, waits until it is complete, and returns its number.
+  std::uint64_t Serve(Call call);
+  bool HasProceeded(std::uint64_t number);
   void AwaitProceed(std::uint64_t number);
   void Proceed(std::uint64_t number);
 
@@ -81,10 +87,13 @@ class CallLog {
 
   const bool check_;
   const bool trace_;
+  const bool recovery_;
+  const std::int64_t clock_offset_us_;
   const std::chrono::steady_clock::time_point deadline_;
   Uplink& uplink_;
   const std::atomic<std::uint64_t>& failures_;
   std::set<int> foreign_threads_;
+  std::atomic<bool> any_failed_{false};
 
   std::mutex mutex_;
   std::uint64_t calls_ = 0;

@@ -1,6 +1,7 @@
 #include "harness/rank/context.h"
 
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include <ranktest/context.h>
@@ -8,12 +9,13 @@
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
 #include "harness/os/process.h"
+#include "harness/os/tracing.h"
 #include "harness/rank/runtime.h"
 
 namespace ranktest::internal {
 namespace {
 
-RankContext* current = nullptr;
+std::atomic<RankContext*> current{nullptr};
 
 }  // namespace
 
@@ -22,15 +24,12 @@ Runtime*& InstalledRuntime() {
   return runtime;
 }
 
-RankContext::RankContext(Descriptor channel, Assignment assignment)
-    : channel_(std::move(channel)),
-      assignment_(std::move(assignment)),
-      uplink_(channel_.get()),
-      calls_(assignment_.spec, uplink_, failures_) {}
-
-RankContext& RankContext::Create(Descriptor channel, Assignment assignment) {
-  current = new RankContext(std::move(channel), std::move(assignment));
-  return *current;
+RankContext::RankContext(int channel, Assignment assignment)
+    : assignment_(std::move(assignment)),
+      uplink_(channel),
+      calls_(assignment_, uplink_, failures_),
+      disturber_(assignment_, uplink_, calls_) {
+  current = this;
 }
 
 RankContext* RankContext::Find() { return current; }
@@ -45,7 +44,25 @@ RankContext& RankContext::For(std::string_view function) {
 }
 
 void RankContext::EnterPhase(Phase phase) {
-  uplink_.Send(PhaseEntered{phase, MonotonicMicroseconds()});
+  uplink_.Send(PhaseEntered{phase, calls_.Now()});
+  if (phase == Phase::kBody && spec().debug == DebugMode::kStart &&
+      IsDebugged(spec(), assignment_.rank) && !HoldForDebugger()) {
+    uplink_.Send(SetupFailed{"gdb ended without having attached to the rank."});
+  }
+}
+
+bool RankContext::HoldForDebugger() {
+  uplink_.Send(Held{});
+  while (!IsTraced()) {
+    if (calls_.HasProceeded(kDebuggerIsGone)) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
+void RankContext::Serve(Call call) {
+  disturber_.BeforeCall();
+  disturber_.AtCompletion(calls_.Serve(std::move(call)));
 }
 
 void RankContext::Report(Failed failed) {
@@ -54,6 +71,7 @@ void RankContext::Report(Failed failed) {
   failed.failures_before = failures_++;
   failed.message = CutMiddle(failed.message, kMaxMessageBytes);
   uplink_.Send(std::move(failed));
+  if (spec().debug == DebugMode::kFailure && !uplink_.InForkedChild()) HoldForDebugger();
 }
 
 void RankContext::Report(Skipped skipped) {
@@ -75,25 +93,25 @@ int Rank() { return RankContext::For("ranktest::Rank()").assignment().rank; }
 int WorldSize() { return RankContext::For("ranktest::WorldSize()").spec().world_size; }
 
 int LocalRank() {
-  return RankContext::For("ranktest::LocalRank()").assignment().rank % LocalWorldSize();
+  return RankContext::For("ranktest::LocalRank()").assignment().placement.local_rank;
 }
 
-int LocalWorldSize() { return RanksPerNode(RankContext::For("ranktest::LocalWorldSize()").spec()); }
-
-int NodeRank() {
-  return RankContext::For("ranktest::NodeRank()").assignment().rank / LocalWorldSize();
+int LocalWorldSize() {
+  return RankContext::For("ranktest::LocalWorldSize()").assignment().placement.local_size;
 }
+
+int NodeRank() { return RankContext::For("ranktest::NodeRank()").assignment().placement.node; }
 
 std::filesystem::path SharedDir() {
-  return RankContext::For("ranktest::SharedDir()").assignment().shared_dir;
+  return SharedDirOf(RankContext::For("ranktest::SharedDir()").assignment());
 }
 
 void Barrier(detail::Here here) {
-  internal::CallLog& calls = RankContext::For("ranktest::Barrier()").calls();
+  RankContext& rank = RankContext::For("ranktest::Barrier()");
   internal::Call call;
   call.kind = internal::CallKind::kHarnessBarrier;
-  call.site = calls.SiteAt(here.file, here.line);
-  calls.Serve(std::move(call));
+  call.site = rank.calls().SiteAt(here.file, here.line);
+  rank.Serve(std::move(call));
 }
 
 }  // namespace ranktest

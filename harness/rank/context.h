@@ -1,4 +1,4 @@
-// The state of a process that is a rank. It is the harness's one global.
+// The state of a rank during one case. The current one is the harness's one global.
 #pragma once
 
 #include <atomic>
@@ -8,14 +8,15 @@
 #include "harness/model/event.h"
 #include "harness/os/descriptor.h"
 #include "harness/rank/call_log.h"
+#include "harness/rank/disturber.h"
 #include "harness/rank/uplink.h"
 
 namespace ranktest::internal {
 
 class RankContext {
  public:
-  // Makes this process a rank. The context lives until the process ends.
-  static RankContext& Create(Descriptor channel, Assignment assignment);
+  // Makes this process a rank, and this its current context.
+  RankContext(int channel, Assignment assignment);
   // Null if this process is not a rank.
   static RankContext* Find();
   // Throws std::logic_error, naming `function`, if this process is not a rank.
@@ -23,29 +24,33 @@ class RankContext {
 
   const Assignment& assignment() const { return assignment_; }
   const CaseSpec& spec() const { return assignment_.spec; }
-  int channel() const { return channel_.get(); }
+
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
+  Disturber& disturber() { return disturber_; }
   std::uint64_t failures() const { return failures_; }
   // Whether a fatal failure or a skip has made the test leave its course.
   bool cut_short() const { return cut_short_; }
 
   void EnterPhase(Phase phase);
+  // Makes a call that the supervisor serves.
+  void Serve(Call call);
   void Report(Failed failed);
   void Report(Skipped skipped);
   // Failures from now on are the harness's doing, and are not reported.
   void Silence() { silenced_ = cut_short_ = true; }
 
- private:
-  RankContext(Descriptor channel, Assignment assignment);
+  // Waits until a debugger has attached. False if ranktest's own has gone instead.
+  bool HoldForDebugger();
 
-  Descriptor channel_;
+ private:
   Assignment assignment_;
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};
   std::atomic<bool> silenced_{false};
   CallLog calls_;
+  Disturber disturber_;
 };
 
 }  // namespace ranktest::internal

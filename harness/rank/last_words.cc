@@ -27,6 +27,7 @@ void OnCrash(const CrashReport& report) {
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
   crashed.fatal = report.fatal;
+  crashed.to_sanitizer = report.to_sanitizer;
   crashed.exception = report.exception.substr(0, crashed.exception.capacity());
   AppendPortableStack(report.stack.view(), kMaxStackBytes, crashed.stack);
   RankContext::Find()->uplink().SendFromSignalHandler(prepared->event, prepared->frame);
@@ -41,12 +42,12 @@ void OnExit(int status, void* /*argument*/) {
 
 }  // namespace
 
-void ReportLastWords() {
+void ReportLastWords(bool debugged) {
   prepared = new Prepared;
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
   std::get<Crashed>(prepared->event).exception.reserve(2048);
   prepared->frame.reserve(2 * kMaxStackBytes);
-  InstallCrashHandler(OnCrash);
+  InstallCrashHandler(OnCrash, debugged);
   on_exit(OnExit, nullptr);
 }
 

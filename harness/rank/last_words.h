@@ -4,7 +4,7 @@
 namespace ranktest::internal {
 
 // From now on a crash or a call to exit() sends the stack first.
-void ReportLastWords();
+void ReportLastWords(bool debugged);
 
 // Keeps output and coverage, and runs no static destructor.
 [[noreturn]] void ExitQuickly(int status);

@@ -1,36 +1,30 @@
 #include "harness/rank/life.h"
 
-#include <dlfcn.h>
 #include <stdio_ext.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
 
 #include "harness/model/backend_choice.h"
 #include "harness/os/instrumentation.h"
+#include "harness/os/machine.h"
+#include "harness/os/network.h"
+#include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
-#include "harness/os/socket.h"
 #include "harness/os/threads.h"
+#include "harness/os/tracing.h"
+#include "harness/os/tuning.h"
 #include "harness/rank/last_words.h"
-#include "harness/rank/runtime.h"
 #include "harness/wire/codec.h"
 
 namespace ranktest::internal {
-namespace {
 
-Command ReadCommand(int channel, FrameReader& reader) {
-  std::array<char, 4096> buffer{};
-  const auto frame = reader.Await([&] { return ReadSome(channel, buffer); });
-  // Nobody is left to report to.
-  if (!frame) _exit(EXIT_FAILURE);
-  return DecodeCommand(frame->payload);
-}
+namespace {
 
 // So that what a rank printed before it crashed is not lost.
 void Unbuffer() {
@@ -41,94 +35,114 @@ void Unbuffer() {
   std::clog << std::unitbuf;
 }
 
-// A forked rank's OpenMP library read its variables when the supervisor loaded it.
-void SetOpenMpThreads(int threads) {
-  if (void* const set = dlsym(RTLD_DEFAULT, "omp_set_num_threads")) {
-    reinterpret_cast<void (*)(int)>(set)(threads);
-  }
-}
-
 }  // namespace
 
-RankLife::RankLife(Descriptor channel, LaunchKind launch) : launch_(launch) {
-  auto assignment = std::get<Assignment>(ReadCommand(channel.get(), commands_));
-  context_ = &RankContext::Create(std::move(channel), std::move(assignment));
+RankLife::RankLife(Descriptor channel, LaunchKind launch)
+    : channel_(std::move(channel)), launch_(launch) {
   Unbuffer();
-  ReportLastWords();
+  RunAsBatch();
+  Begin(std::get<Assignment>(ReadCommand()));
+}
+
+Command RankLife::ReadCommand() {
+  std::array<char, 16384> buffer{};
+  const auto frame = commands_.Await([&] { return ReadSome(channel_.get(), buffer); });
+  // Nobody is left to report to.
+  if (!frame) _exit(EXIT_FAILURE);
+  return DecodeCommand(frame->payload);
+}
+
+void RankLife::Begin(Assignment assignment) {
+  if (contexts_.size() == 2) contexts_.pop_front();
+  contexts_.push_back(std::make_unique<RankContext>(channel_.get(), std::move(assignment)));
+  const Assignment& mine = context().assignment();
+  joined_ = false;
+  if (!kept_) ReportLastWords(mine.spec.debug != DebugMode::kOff);
   try {
-    const Assignment& mine = context_->assignment();
-    ReplaceEnvironment(RankEnvironment(mine));
+    // A wrapper was started with it, and may have added to it.
+    if (!IsWrapped(mine.surroundings, mine.rank)) ReplaceEnvironment(RankEnvironment(mine));
     if (!mine.surroundings.working_dir.empty())
       std::filesystem::current_path(mine.surroundings.working_dir);
-    if (!UserSetsThreads(mine.surroundings)) SetOpenMpThreads(mine.spec.threads);
-    if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare();
+    // Starting OpenMP and MKL takes longer than a small case. Fresh ones will read the variables.
+    const bool variables_suffice =
+        mine.surroundings.openmp_is_fresh && mine.spec.threads == 1 && !kept_;
+    const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
+    if (set_threads) SetOpenMpThreads(mine.spec.threads);
+    if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare(set_threads);
     const SignalsBlocked blocked;
     control_ = std::thread([this] { ServeCommands(); });
-    context_->calls().ExemptSanitizerThread();
+    context().calls().ExemptSanitizerThread();
   } catch (const std::exception& error) {
-    context_->uplink().Send(SetupFailed{std::string("cannot prepare the rank: ") + error.what()});
-    Finish();
+    context().uplink().Send(SetupFailed{std::string("cannot prepare the rank: ") + error.what()});
+    GiveUp();
   }
+  if (!IsDebugged(mine.spec, mine.rank)) return;
+  AllowAnyTracer();
+  context().uplink().Send(Debuggable{getpid(), HostName()});
+  if (mine.spec.debug == DebugMode::kWait) context().HoldForDebugger();
 }
 
 void RankLife::ServeCommands() {
   NameCurrentThread("ranktest");
   // The more ranks share the machine, the less often each may look around.
-  const auto interval = std::chrono::milliseconds(std::max(20, context_->spec().world_size));
+  const auto interval = std::chrono::milliseconds(std::max(20, context().spec().world_size));
   while (true) {
-    if (commands_.HasBytes() || WaitReadable(context_->channel(), interval)) {
-      if (!Obey(ReadCommand(context_->channel(), commands_))) return;
+    if (commands_.HasBytes() || WaitReadable(channel_.get(), interval)) {
+      if (!Obey(ReadCommand())) return;
     } else {
-      context_->uplink().Flush();
-      context_->calls().ReportIfStuck();
+      context().uplink().Flush();
+      context().calls().ReportIfStuck();
     }
   }
 }
 
 bool RankLife::Obey(const Command& command) {
   if (const auto* proceed = std::get_if<Proceed>(&command)) {
-    context_->calls().Proceed(proceed->number);
+    context().calls().Proceed(proceed->number);
   } else if (std::holds_alternative<TakeStacks>(command)) {
-    StacksTaken stacks{{}, context_->calls().Awaited()};
+    StacksTaken stacks{{}, context().calls().Awaited()};
     for (ThreadSample& thread : SampleThreads(std::chrono::seconds(1))) {
       stacks.threads.push_back(
           {thread.id == getpid(), std::move(thread.stack), std::move(thread.obstacle)});
     }
     // Aborted calls return at once, with nonsense that the test would go on to report.
-    context_->Silence();
+    context().Silence();
     if (Runtime* const runtime = InstalledRuntime()) runtime->AbortGpuWork();
-    context_->uplink().Send(std::move(stacks));
+    context().uplink().Send(std::move(stacks));
   }
-  return !std::holds_alternative<Release>(command);
+  kept_ = std::holds_alternative<Keep>(command);
+  return !kept_ && !std::holds_alternative<Release>(command);
 }
 
 void RankLife::Join() {
-  context_->EnterPhase(Phase::kJoining);
+  context().EnterPhase(Phase::kJoining);
   // Ranks start the test together, so that the time that they get to follow a failure is theirs.
-  context_->calls().AwaitProceed(0);
+  context().calls().AwaitProceed(kAllHaveJoined);
   try {
     Runtime* const runtime = InstalledRuntime();
-    const BackendKind backend = ChooseBackendOrFinish(runtime);
+    const BackendKind backend = ChooseBackendOrGiveUp(runtime);
     if (runtime != nullptr) {
-      context_->uplink().SendLater(BackendChosen{backend});
+      context().uplink().SendLater(BackendChosen{backend});
       runtime->JoinGroup(backend);
     }
   } catch (const std::exception& error) {
-    context_->uplink().Send(
+    context().uplink().Send(
         SetupFailed{std::string("cannot make the process group: ") + error.what()});
-    Finish();
+    GiveUp();
   }
   joined_ = true;
 }
 
-BackendKind RankLife::ChooseBackendOrFinish(Runtime* runtime) {
-  const CaseSpec& spec = context_->spec();
+BackendKind RankLife::ChooseBackendOrGiveUp(Runtime* runtime) {
+  const Assignment& mine = context().assignment();
+  const CaseSpec& spec = mine.spec;
   const BackendChoice choice =
-      ChooseBackend(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0);
+      ChooseBackend(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0,
+                    mine.on_cluster ? mine.placement.local_size : spec.world_size);
   if (choice.obstacle.empty()) return choice.backend;
-  context_->uplink().Send(choice.fails ? Event(SetupFailed{choice.obstacle})
+  context().uplink().Send(choice.fails ? Event(SetupFailed{choice.obstacle})
                                        : Event(Skipped{spec.file, spec.line, choice.obstacle}));
-  Finish();
+  GiveUp();
 }
 
 void RankLife::Leave() const {
@@ -136,18 +150,39 @@ void RankLife::Leave() const {
   if (joined_ && runtime != nullptr) runtime->LeaveGroup();
 }
 
-void RankLife::Finish() {
+void RankLife::AwaitLastCommand(bool reusable) {
   // A child that the test forked has come back from the test.
-  if (context_->uplink().InForkedChild()) ExitQuickly(EXIT_SUCCESS);
+  if (context().uplink().InForkedChild()) ExitQuickly(EXIT_SUCCESS);
   FlushStreams();
   // No rank leaves before all have finished: closing its connections would break the others.
-  context_->uplink().Send(Finished{joined_});
+  context().uplink().Send(Finished{joined_, reusable});
   if (control_.joinable()) {
     control_.join();
   } else {
-    while (Obey(ReadCommand(context_->channel(), commands_))) {
+    while (Obey(ReadCommand())) {
     }
   }
+}
+
+void RankLife::Finish() {
+  Runtime* const runtime = InstalledRuntime();
+  AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
+                   !context().calls().any_failed() && (runtime == nullptr || runtime->CanReset()));
+  if (!kept_) Exit();
+  if (runtime != nullptr) runtime->Reset();
+  context().uplink().Send(WasReset{});
+  while (true) {
+    Command command = ReadCommand();
+    if (std::holds_alternative<Release>(command)) Exit();
+    if (auto* assignment = std::get_if<Assignment>(&command)) {
+      Begin(std::move(*assignment));
+      return;
+    }
+  }
+}
+
+void RankLife::GiveUp() {
+  AwaitLastCommand(false);
   Exit();
 }
 
@@ -157,11 +192,13 @@ void RankLife::Exit() {
     runtime->AbortGpuWork();
     SkipTimeWait();
   }
+  // LeakSanitizer needs ptrace for itself.
+  const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
   // A forked rank's static objects are the supervisor's, and their destructors may remove its
   // files. A spawned rank's are its own, and gMock looks for leaked mocks in one of them.
-  if (launch_ == LaunchKind::kFork || SanitizerHasReported() ||
+  if (launch_ == LaunchKind::kFork || debugged || SanitizerHasReported() ||
       (runtime != nullptr && !runtime->Destroy())) {
-    CheckForLeaks();
+    if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
   ExitWithDestructors();

@@ -1,9 +1,12 @@
-// The life of a rank, around the GoogleTest run that it exists for.
+// The life of a rank, around the GoogleTest runs that it exists for.
 #pragma once
 
+#include <deque>
+#include <memory>
 #include <thread>
 
-#include "harness/model/settings.h"
+#include "harness/model/event.h"
+#include "harness/os/descriptor.h"
 #include "harness/rank/context.h"
 #include "harness/rank/runtime.h"
 #include "harness/wire/framing.h"
@@ -12,29 +15,41 @@ namespace ranktest::internal {
 
 class RankLife {
  public:
-  // Reads the assignment from `channel`, and makes the process what that describes. From then on
-  // a thread of the harness serves the supervisor's commands.
+  // Begins the first case that comes over `channel`.
   RankLife(Descriptor channel, LaunchKind launch);
 
-  RankContext& context() { return *context_; }
+  RankContext& context() { return *contexts_.back(); }
 
-  // Waits for all ranks and makes the group. If that fails, the rank finishes here.
+  // Waits for all ranks and makes the group. If that fails, the rank ends here.
   void Join();
   void Leave() const;
-  // Says that the rank has finished, waits to be released, and exits.
-  [[noreturn]] void Finish();
+
+  // Says that the rank has finished, and exits once it is released. It returns only if the rank was
+  // kept, having begun another case.
+  void Finish();
+
+  // The same for a rank that is of no further use.
+  [[noreturn]] void GiveUp();
 
  private:
-  BackendKind ChooseBackendOrFinish(Runtime* runtime);
+  // Makes the process what the assignment describes. From then on a thread of the harness serves
+  // the supervisor's commands.
+  void Begin(Assignment assignment);
+  BackendKind ChooseBackendOrGiveUp(Runtime* runtime);
+  Command ReadCommand();
   void ServeCommands();
-  // False after the last command.
+  // False after the last command of a case.
   bool Obey(const Command& command);
+  void AwaitLastCommand(bool reusable);
   [[noreturn]] void Exit();
 
+  Descriptor channel_;
   LaunchKind launch_;
   FrameReader commands_;
-  RankContext* context_ = nullptr;
+  // The one before stays too, for a thread that its test has left running.
+  std::deque<std::unique_ptr<RankContext>> contexts_;
   bool joined_ = false;
+  bool kept_ = false;
   std::thread control_;
 };
 

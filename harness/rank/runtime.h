@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "harness/model/settings.h"
-#include "harness/os/socket.h"
+#include "harness/os/network.h"
 
 namespace ranktest::internal {
 
@@ -18,12 +18,16 @@ class Runtime {
   virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
 
   // On a rank, in this order. Before any of the user's code:
-  virtual void Prepare() = 0;
+  virtual void Prepare(bool set_threads) = 0;
   // Before the fixture's constructor:
   virtual int CountGpus() = 0;
   virtual void JoinGroup(BackendKind backend) = 0;
   // After its destructor. Connections stay open, since peers may still be using them.
   virtual void LeaveGroup() = 0;
+  // Whether the group is as good as new. If so, and the rank is kept, the above follow again after
+  // this:
+  virtual bool CanReset() = 0;
+  virtual void Reset() = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
   // Only if static destructors are to run. False if they must not, since a call is unfinished.

@@ -25,6 +25,8 @@ void Uplink::SendLater(const Event& event) {
   if (InForkedChild()) return;
   const std::scoped_lock lock(mutex_);
   AppendFrame(kAllRanks, event, pending_);
+  constexpr std::size_t kBatch = std::size_t{16} << 10;
+  if (pending_.size() >= kBatch) FlushLocked();
 }
 
 void Uplink::Flush() {

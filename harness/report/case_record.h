@@ -16,6 +16,7 @@ namespace ranktest::internal {
 struct Timeline {
   std::vector<std::pair<int, Event>> events;  // Phases, calls, completions and waits, by rank.
   std::uint64_t calls_left_out = 0;
+  std::int64_t begin_us = 0;
   std::int64_t end_us = 0;
 };
 
@@ -29,6 +30,9 @@ struct CaseRecord {
   std::vector<Finding> warnings;
   std::optional<BackendKind> backend;  // That the ranks ran on.
   std::string logs;                    // Where the whole output is, if anywhere.
+  std::vector<std::string> hosts;      // By rank, on a cluster.
+  std::string wrapper;                 // The program that ran `wrapped_ranks`.
+  RankSet wrapped_ranks;
   Timeline timeline;
 };
 

@@ -89,13 +89,39 @@ void AppendParagraph(std::string& text, const std::string& paragraph) {
   text += "\n\n" + paragraph;
 }
 
+std::string NameHosts(const std::vector<std::string>& hosts) {
+  std::vector<std::string> clauses;
+  for (auto first = hosts.begin(); first != hosts.end(); ++first) {
+    if (std::ranges::find(hosts, *first) != first) continue;
+    RankSet ranks;
+    for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
+      if (hosts[rank] == *first) ranks.insert(static_cast<int>(rank));
+    }
+    clauses.push_back(NameRanks(ranks) + " on " + *first);
+  }
+  return Join(clauses, "; ");
+}
+
+std::string NextSteps(const CaseRecord& record, const Verdict& verdict, const Rerun& rerun) {
+  std::string text;
+  if (!record.hosts.empty()) text += "Hosts: " + NameHosts(record.hosts) + "\n";
+  if (!record.logs.empty()) text += "Logs: " + record.logs + "\n";
+  if (verdict.faults.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff) {
+    text += "Debug: " +
+            rerun.Command("--ranktest_debug=" + std::to_string(*verdict.ranks_at_fault.begin())) +
+            "\n";
+  }
+  return text + "Rerun: " + rerun.Command();
+}
+
 std::vector<Part> DescribeFailure(const CaseRecord& record, const Verdict& verdict,
-                                  const Places& places, const std::string& rerun_command) {
+                                  const Places& places, std::vector<std::string>& faults) {
   std::vector<Part> parts;
   bool stacks_shown = false;
   for (const Fault& fault : verdict.faults) {
     if (parts.size() == kMostParts) break;
     parts.push_back(DescribeFault(fault, verdict, record, places));
+    faults.push_back(Printable(parts.back().message));
     if (ShowsStacks(fault) && !std::exchange(stacks_shown, true)) {
       AppendParagraph(parts.back().message, ShowStacks(verdict.fates, fault.ranks, places));
     }
@@ -107,8 +133,7 @@ std::vector<Part> DescribeFailure(const CaseRecord& record, const Verdict& verdi
   AppendParagraph(last, CountLeftOut(verdict));
   AppendParagraph(last, Aftermath(verdict));
   AppendParagraph(last, ShowOutput(record, verdict.ranks_at_fault));
-  AppendParagraph(
-      last, (record.logs.empty() ? "" : "Logs: " + record.logs + "\n") + "Rerun: " + rerun_command);
+
   return parts;
 }
 
@@ -135,16 +160,25 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
 }
 
 CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
-                      const std::string& rerun_command) {
+                      const Rerun& rerun) {
   CaseReport report;
+  report.duration =
+      std::chrono::milliseconds((record.timeline.end_us - record.timeline.begin_us) / 1000);
+  if (!record.hosts.empty())
+    report.properties["ranktest_hosts"] = Printable(NameHosts(record.hosts));
+  if (record.spec.jitter)
+    report.properties["ranktest_jitter"] = std::to_string(record.spec.jitter_seed);
   report.outcome = verdict.outcome;
   for (const auto& [key, value] : verdict.properties)
     report.properties[Printable(key)] = Printable(value);
   if (verdict.outcome == Outcome::kSkipped) {
-    const Skipped skipped = verdict.fates.front().skip.value_or(Skipped{});
+    const auto has_skipped = [](const RankFate& fate) { return fate.skip.has_value(); };
+    const Skipped skipped =
+        std::ranges::find_if(verdict.fates, has_skipped)->skip.value_or(Skipped{});
     report.parts = {{skipped.file, skipped.line, std::string(Trim(skipped.reason))}};
   } else if (verdict.outcome == Outcome::kFailed) {
-    report.parts = DescribeFailure(record, verdict, Places(record, symbols), rerun_command);
+    report.parts = DescribeFailure(record, verdict, Places(record, symbols), report.faults);
+    AppendParagraph(report.parts.back().message, NextSteps(record, verdict, rerun));
     report.properties["ranktest_cause"] = CauseName(verdict.faults.front().cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.ranks_at_fault, ",");
   }

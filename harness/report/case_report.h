@@ -1,6 +1,7 @@
 // Puts together what people and machines are told about one case.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <set>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "harness/model/verdict.h"
 #include "harness/report/fault_text.h"
+#include "harness/report/rerun.h"
 
 namespace ranktest::internal {
 
@@ -15,6 +17,8 @@ struct CaseReport {
   Outcome outcome = Outcome::kFailed;
   std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
   std::map<std::string, std::string> properties;
+  std::vector<std::string> faults;  // Their own words, without output, stacks and commands.
+  std::chrono::milliseconds duration{};
   std::string notes;  // For the console, whatever the outcome.
 };
 
@@ -23,6 +27,6 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
 
 // All text in the result is printable.
 CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
-                      const std::string& rerun_command);
+                      const Rerun& rerun);
 
 }  // namespace ranktest::internal

@@ -69,6 +69,8 @@ class Describer {
     if (fault_.cause == Cause::kSetup) text += AdviceOn(death.exception);
     if (const auto found = record_.death_hints.find(First()); found != record_.death_hints.end()) {
       text += "\n" + found->second;
+    } else if (record_.wrapped_ranks.contains(First()) && death.signal == 0) {
+      text += "\nThat is the status of its wrapper, " + record_.wrapper + ".";
     } else if (death.signal == SIGKILL) {
       text += "\nranktest did not send it. The kernel does when memory runs out.";
     } else if (death.signal == 0 && fault_.phase != Phase::kFinished) {

@@ -21,19 +21,24 @@ bool ConcernsTheWholeRun(std::string_view argument) {
 
 }  // namespace
 
-std::string RerunCommand(const std::string& case_name, const Settings& settings,
-                         const Surroundings& surroundings) {
+Rerun::Rerun(const CaseSpec& spec, const Settings& settings, const Surroundings& surroundings) {
   std::vector<std::string> words;
   for (const std::string& argument : surroundings.arguments) {
     if (!IsRanktestFlag(argument) && !ConcernsTheWholeRun(argument)) words.push_back(argument);
   }
-  words.push_back("--gtest_filter=" + FilterFor(case_name));
-  if (Contains(case_name, "DISABLED_")) words.emplace_back("--gtest_also_run_disabled_tests");
+  words.push_back("--gtest_filter=" + FilterFor(spec.name));
+  if (Contains(spec.name, "DISABLED_")) words.emplace_back("--gtest_also_run_disabled_tests");
   words.insert(words.end(), settings.given.begin(), settings.given.end());
+  if (spec.jitter) words.push_back("--ranktest_jitter=" + std::to_string(spec.jitter_seed));
   for (std::string& word : words) word = ShellQuote(word);
+  words_ = Join(words, " ");
   // Whoever pastes it is not in the folder that ctest chose.
-  if (!settings.ctest_case) return Join(words, " ");
-  return "(cd " + ShellQuote(surroundings.start_dir) + " && " + Join(words, " ") + ")";
+  if (settings.ctest_case) folder_ = ShellQuote(surroundings.start_dir);
+}
+
+std::string Rerun::Command(const std::string& flag) const {
+  const std::string command = flag.empty() ? words_ : words_ + " " + flag;
+  return folder_.empty() ? command : "(cd " + folder_ + " && " + command + ")";
 }
 
 }  // namespace ranktest::internal

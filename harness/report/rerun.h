@@ -9,7 +9,16 @@ namespace ranktest::internal {
 
 // It keeps the user's own arguments and every ranktest setting, also those that came from
 // variables, and drops what selects, repeats or records tests.
-std::string RerunCommand(const std::string& case_name, const Settings& settings,
-                         const Surroundings& surroundings);
+class Rerun {
+ public:
+  Rerun(const CaseSpec& spec, const Settings& settings, const Surroundings& surroundings);
+
+  // For a shell, with one more flag if it is given.
+  std::string Command(const std::string& flag = "") const;
+
+ private:
+  std::string words_;
+  std::string folder_;  // Empty if the command works where it is pasted.
+};
 
 }  // namespace ranktest::internal

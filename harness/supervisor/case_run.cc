@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "harness/model/limits.h"
+#include "harness/model/verdict.h"
 
 namespace ranktest::internal {
 namespace {
@@ -13,20 +14,36 @@ namespace {
 constexpr std::chrono::seconds kStacksPatience{2};
 constexpr std::chrono::seconds kKeeperPatience{20};
 
+// Apart from the ranks' not having exited yet.
+bool IsFailure(const CaseRecord& record) {
+  return std::ranges::any_of(Judge(record.spec, record.history).faults,
+                             [](const Fault& f) { return f.cause != Cause::kSetup; });
+}
+
 }  // namespace
 
 CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
     : send_(std::move(send)),
       chronicle_(spec),
-      calls_(spec.world_size, spec.check && spec.allows_nccl && spec.nccl_rules != RulesMode::kOff),
+      calls_(spec.world_size, spec.check && spec.allows_nccl && spec.nccl_rules != RulesMode::kOff,
+             spec.group_timeout.count() > 0),
       values_(spec.world_size),
+      debug_(spec),
       ranks_(static_cast<std::size_t>(spec.world_size)),
-      deadline_(now + spec.timeout),
+      deadline_(now + TimeAllowed(spec)),
+      grace_end_(deadline_),
       wake_time_(deadline_) {}
+
+void CaseRun::ReleaseKeptRanks() {
+  for (int rank = 0; rank < spec().world_size; ++rank) OnEvent(rank, Finished{true, false});
+}
 
 void CaseRun::OnEvent(int rank, Event event) {
   if (rank == kAllRanks) {
-    if (auto* failed = std::get_if<SetupFailed>(&event)) chronicle_.Note(rank, std::move(*failed));
+    if (auto* failed = std::get_if<SetupFailed>(&event)) {
+      chronicle_.Note(rank, std::move(*failed));
+      lost_ = true;
+    }
     if (std::holds_alternative<Cleared>(event)) {
       // One that could not even start the ranks may be no keeper at all.
       cleared_ = over_ > 0;
@@ -35,27 +52,34 @@ void CaseRun::OnEvent(int rank, Event event) {
     return;
   }
   RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  // What its other threads still do is no part of the test.
+  if (state.excused && !std::holds_alternative<Exited>(event)) return;
+  if (const auto* chosen = std::get_if<BackendChosen>(&event)) OnBackend(chosen->backend);
   chronicle_.Add(rank, event);
   Track(rank, state, event);
+  debug_.OnEvent(rank, event);
   if (diagnosed_) return;
   if (auto* shared = std::get_if<ValueShared>(&event)) {
     if (auto finding = values_.Add(rank, std::move(*shared)))
       chronicle_.Note(kAllRanks, std::move(*finding));
     return;
   }
-  for (const Recorded& completed : calls_.Apply(rank, event)) {
-    if (IsServedBySupervisor(completed.call->kind))
-      send_(completed.rank, Proceed{completed.call->number});
+  Answer(calls_.Apply(rank, event));
+}
+
+void CaseRun::Answer(const std::vector<Recorded>& completed) {
+  for (const Recorded& recorded : completed) {
+    if (IsServedBySupervisor(recorded.call->kind))
+      send_(recorded.rank, Proceed{recorded.call->number});
   }
 }
 
 void CaseRun::Track(int rank, RankState& state, const Event& event) {
-  const auto is_over = [&] { return state.finished || state.crashed || state.exited; };
-  const bool was_over = is_over();
+  const bool was_over = state.over();
   std::visit(Overloaded{[&](const PhaseEntered& entered) {
                           state.phase = entered.phase;
                           if (entered.phase == Phase::kJoining && ++joining_ == ranks_.size())
-                            send_(kAllRanks, Proceed{0});
+                            send_(kAllRanks, Proceed{kAllHaveJoined});
                         },
                         [&](const Failed& failed) {
                           state.failed = true;
@@ -65,19 +89,19 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
                         [&](const SetupFailed&) { lost_ = true; },
                         [&](const Finished& finished) {
                           state.finished = true;
-                          // Ranks that have come as far as the test would wait for this one for
-                          // ever.
+                          state.reusable = finished.reusable;
+                          // Ranks that have come as far as the test would wait for it for ever.
                           if (!finished.ran_test) left_before_test_ = true;
                         },
-                        [&](const Crashed& crashed) {
-                          stacks_wanted_ = true;
-                          if (crashed.signal == SIGSEGV) HintAtNullWork(rank);
-                          if (crashed.fatal) state.crashed = lost_ = true;
-                        },
+                        [&](const Crashed& crashed) { OnCrash(rank, state, crashed); },
+                        [&](const FaultDue& due) { OnFaultDue(rank, due.index); },
+                        [&](const WasReset&) { ++reset_; },
                         [&](const Exited&) {
-                          stacks_wanted_ = stacks_wanted_ || !state.finished;
-                          state.exited = lost_ = true;
+                          state.exited = true;
                           state.asked = false;
+                          if (state.excused) return;
+                          stacks_wanted_ = stacks_wanted_ || !state.finished;
+                          lost_ = true;
                         },
                         [&](const Suspended& change) { state.suspended = change.suspended; },
                         [&](const StacksTaken& stacks) {
@@ -86,7 +110,58 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
                         },
                         [](const auto&) {}},
              event);
-  if (!was_over && is_over()) ++over_;
+  if (!was_over && state.over()) ++over_;
+}
+
+void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
+  stacks_wanted_ = true;
+  if (crashed.signal == SIGSEGV) HintAtNullWork(rank);
+  if (crashed.fatal) state.crashed = lost_ = true;
+  if (crashed.to_sanitizer) sanitizer_reporting_ = true;
+}
+
+// Under backend=auto each machine of a cluster counts its own GPUs.
+void CaseRun::OnBackend(BackendKind backend) {
+  if (chronicle_.record().backend.value_or(backend) == backend || std::exchange(lost_, true))
+    return;
+  chronicle_.Note(kAllRanks,
+                  SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
+                              "different backends. Give --ranktest_backend=gloo or nccl."});
+}
+
+void CaseRun::OnFaultDue(int rank, std::uint64_t index) {
+  if (IsLethal(spec().faults.at(index))) {
+    due_.try_emplace(rank, DueFault{index, std::nullopt});
+  } else {
+    chronicle_.Note(rank, FaultFired{index, false});
+  }
+}
+
+// A rank that dies takes with it what it has sent and its peers have not yet read. So that they see
+// the fault at its own call and not at the one before, it waits for them to come as far.
+void CaseRun::FireDueFaults(Clock::time_point now) {
+  if (due_.empty()) return;
+  bool peers_wait = true;
+  for (int rank = 0; rank < spec().world_size; ++rank)
+    peers_wait = peers_wait && (due_.contains(rank) || calls_.WaitsForOthers(rank));
+  for (auto due = due_.begin(); due != due_.end();) {
+    const int rank = due->first;
+    const auto latest = due->second.latest.value_or(now + Stretched(kFaultPatience));
+    due->second.latest = latest;
+    if (!peers_wait && now < latest) {
+      wake_time_ = std::min(wake_time_, latest);
+      ++due;
+      continue;
+    }
+    chronicle_.Note(rank, FaultFired{due->second.index, true});
+    due = due_.erase(due);
+    RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+    if (!state.over()) ++over_;
+    state.excused = true;
+    send_(rank, Proceed{kFaultMayFire});
+    Answer(calls_.Excuse(rank));
+    for (Finding& finding : values_.Excuse(rank)) chronicle_.Note(kAllRanks, std::move(finding));
+  }
 }
 
 void CaseRun::HintAtNullWork(int rank) {
@@ -121,30 +196,67 @@ void CaseRun::Advance(Clock::time_point now) {
 }
 
 void CaseRun::Run(Clock::time_point now) {
+  wake_time_ = deadline_;
+  FireDueFaults(now);
   if (over_ == ranks_.size() && std::ranges::none_of(ranks_, &RankState::crashed)) {
     Diagnose();
-    chronicle_.Note(kAllRanks, Released{});
-    send_(kAllRanks, Release{});
-    stage_ = Stage::kReleased;
-    wake_time_ = deadline_;
+    if (!HoldForDebugger(spec().debug == DebugMode::kFailure && IsFailure(chronicle_.record())) ||
+        spec().debug != DebugMode::kFailure)
+      ReleaseRanks();
     return;
   }
   lost_ = lost_ || (left_before_test_ && joining_ > 0) ||
           (spec().check ? calls_.Doomed() : PeersWaitForFailedRank());
-  if (now >= deadline_ && !lost_) {
+  if (now >= deadline_ && !lost_ && !sanitizer_reporting_) {
     chronicle_.Note(kAllRanks, DeadlinePassed{});
     timed_out_ = stacks_wanted_ = true;
   }
-  if (lost_) {
-    StartGrace(now, kFailureGrace);
-  } else if (skipped_ && !std::ranges::all_of(ranks_, &RankState::failed)) {
-    StartGrace(now, kSkipGrace);
+  if (debug_.patient()) {
+    grace_end_ = deadline_;
+  } else if (lost_) {
+    grace_end_ = std::min(grace_end_, now + Stretched(kFailureGrace));
+  } else if (sanitizer_reporting_) {
+    grace_end_ = std::min(grace_end_, now + Stretched(kSanitizerGrace));
   } else {
     // If all ranks have come to skip, they have their whole time again.
-    wake_time_ = deadline_;
+    const bool partial_skip = skipped_ && !std::ranges::all_of(ranks_, [](const RankState& r) {
+                                return r.failed || r.excused;
+                              });
+    grace_end_ = partial_skip ? std::min(grace_end_, now + Stretched(kSkipGrace)) : deadline_;
   }
-  if (now >= wake_time_ || over_ == ranks_.size() || (spec().check && calls_.AtRest()))
-    WindDown(now);
+  const bool at_end = diagnosed_ || now >= grace_end_ || AtRest();
+  if (at_end) Diagnose();
+  if (HoldForDebugger(at_end)) return;
+  wake_time_ = std::min(wake_time_, grace_end_);
+  if (at_end) WindDown(now);
+}
+
+bool CaseRun::AtRest() const {
+  return over_ == ranks_.size() ||
+         (spec().check ? calls_.AtRest()
+                       : debug_.patient() && lost_ && calls_.AllFinishedOrStuck());
+}
+
+void CaseRun::ReleaseRanks() {
+  keeping_ = std::ranges::all_of(ranks_, &RankState::reusable) && chronicle_.Unblemished();
+  chronicle_.Note(kAllRanks, Released{});
+  for (int rank = 0; const RankState& state : ranks_) {
+    if (state.excused) send_(rank, Stop{});
+    ++rank;
+  }
+  send_(kAllRanks, keeping_ ? Command(Keep{}) : Command(Release{}));
+  stage_ = Stage::kReleased;
+}
+
+// Whether the ranks are to stay as they are.
+bool CaseRun::HoldForDebugger(bool failed) {
+  if (auto news = debug_.Advance(failed, chronicle_.record())) debug_news_ = std::move(news);
+  return debug_.holds();
+}
+
+void CaseRun::OnDebuggerGone() {
+  debug_.OnDebuggerGone();
+  send_(kAllRanks, Proceed{kDebuggerIsGone});
 }
 
 // Without the checks there is no proof that they wait in vain, but the case has failed anyway.
@@ -153,12 +265,12 @@ bool CaseRun::PeersWaitForFailedRank() const {
          std::ranges::any_of(ranks_, [](const RankState& r) { return r.finished && r.failed; });
 }
 
-void CaseRun::StartGrace(Clock::time_point now, std::chrono::milliseconds grace) {
-  wake_time_ = std::min(wake_time_, now + Scale(grace, std::max(1.0, spec().timeout_scale)));
+std::chrono::milliseconds CaseRun::Stretched(std::chrono::milliseconds wait) const {
+  return Scale(wait, std::max(1.0, spec().timeout_scale));
 }
 
 void CaseRun::Diagnose() {
-  diagnosed_ = true;
+  if (std::exchange(diagnosed_, true)) return;
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     chronicle_.Note(kAllRanks, std::move(*finding));
   for (Finding& finding : calls_.PortabilityFindings()) {
@@ -168,18 +280,17 @@ void CaseRun::Diagnose() {
       chronicle_.Note(kAllRanks, std::move(finding));
     }
   }
-  if (!std::ranges::all_of(ranks_, &RankState::finished)) return;
+  if (!std::ranges::all_of(ranks_, [](const RankState& r) { return r.finished || r.excused; }))
+    return;
   for (Finding& finding : values_.Unreached()) chronicle_.Note(kAllRanks, std::move(finding));
 }
 
 void CaseRun::WindDown(Clock::time_point now) {
-  Diagnose();
   stacks_wanted_ = stacks_wanted_ || chronicle_.record().backend == BackendKind::kNccl;
   stage_ = Stage::kTakingStacks;
   wake_time_ = now + kStacksPatience;
   for (int rank = 0; RankState& state : ranks_) {
-    state.asked = stacks_wanted_ && state.phase != Phase::kStarting && !state.finished &&
-                  !state.crashed && !state.exited;
+    state.asked = stacks_wanted_ && state.phase != Phase::kStarting && !state.over();
     if (state.asked) send_(rank, TakeStacks{});
     ++rank;
   }
@@ -188,6 +299,7 @@ void CaseRun::WindDown(Clock::time_point now) {
 void CaseRun::StopRanks(Clock::time_point now) {
   if (timed_out_ && spec().check) chronicle_.record().last_calls = calls_.Table(awaited_);
   diagnosed_ = true;
+  keeping_ = false;
   send_(kAllRanks, Stop{});
   stage_ = Stage::kStopping;
   wake_time_ = now + kKeeperPatience;
@@ -200,6 +312,12 @@ void CaseRun::Interrupt(int signal, Clock::time_point now) {
 
 void CaseRun::Abandon(const std::string& reason) {
   chronicle_.Note(kAllRanks, SetupFailed{reason});
+  stage_ = Stage::kDone;
+}
+
+void CaseRun::LoseMachine(int rank, const std::string& reason) {
+  chronicle_.Note(rank, SetupFailed{reason, true});
+  send_(kAllRanks, Stop{});
   stage_ = Stage::kDone;
 }
 

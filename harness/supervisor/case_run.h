@@ -10,6 +10,7 @@
 #include "harness/check/call_checker.h"
 #include "harness/check/value_checker.h"
 #include "harness/supervisor/chronicle.h"
+#include "harness/supervisor/debug_watch.h"
 
 namespace ranktest::internal {
 
@@ -20,6 +21,9 @@ class CaseRun {
 
   CaseRun(const CaseSpec& spec, Clock::time_point now, Send send);
 
+  // Makes this the end of ranks that were kept, in place of a case.
+  void ReleaseKeptRanks();
+
   // Throws std::out_of_range for an event that makes no sense.
   void OnEvent(int rank, Event event);
   // Acts on the events so far. Call it after each batch of them, and at wake_time().
@@ -29,10 +33,17 @@ class CaseRun {
   void Interrupt(int signal, Clock::time_point now);
   // The keeper is gone, or cannot be trusted any more. That ends the case.
   void Abandon(const std::string& reason);
+  void LoseMachine(int rank, const std::string& reason);
+
+  // What the debugger's side has yet to hear.
+  std::optional<DebugNews> TakeDebugNews() { return std::exchange(debug_news_, std::nullopt); }
+  void OnDebuggerGone();
 
   bool done() const { return stage_ == Stage::kDone; }
   // Whether the keeper can take another case.
   bool cleared() const { return cleared_; }
+  // Whether it still has the ranks.
+  bool kept() const { return cleared_ && keeping_ && reset_ == ranks_.size(); }
   CaseRecord Close() &&;
 
  private:
@@ -43,31 +54,55 @@ class CaseRun {
     bool finished = false;
     bool crashed = false;
     bool exited = false;
+    bool excused = false;  // A declared fault has killed or frozen it.
+    bool reusable = false;
     bool suspended = false;
     bool asked = false;  // For stacks, and has not answered.
+
+    bool over() const { return finished || crashed || exited || excused; }
+  };
+
+  struct DueFault {
+    std::uint64_t index;
+    std::optional<Clock::time_point> latest;
   };
 
   void Track(int rank, RankState& state, const Event& event);
+  void OnCrash(int rank, RankState& state, const Crashed& crashed);
+  void OnBackend(BackendKind backend);
+  void OnFaultDue(int rank, std::uint64_t index);
+  void FireDueFaults(Clock::time_point now);
+  void Answer(const std::vector<Recorded>& completed);
+  void ReleaseRanks();
+  bool AtRest() const;
+  bool HoldForDebugger(bool failed);
   void HintAtNullWork(int rank);
   void Run(Clock::time_point now);
   bool PeersWaitForFailedRank() const;
-  void StartGrace(Clock::time_point now, std::chrono::milliseconds grace);
+  std::chrono::milliseconds Stretched(std::chrono::milliseconds wait) const;
   void Diagnose();
   void WindDown(Clock::time_point now);
   void StopRanks(Clock::time_point now);
-  const CaseSpec& spec() { return chronicle_.record().spec; }
+  const CaseSpec& spec() const { return chronicle_.record().spec; }
 
   Send send_;
   Chronicle chronicle_;
   CallChecker calls_;
   ValueChecker values_;
+  DebugWatch debug_;
+  std::optional<DebugNews> debug_news_;
   std::vector<RankState> ranks_;
+  std::map<int, DueFault> due_;
   Stage stage_ = Stage::kRunning;
   Clock::time_point deadline_;
+  Clock::time_point grace_end_;
   Clock::time_point wake_time_;
   std::size_t joining_ = 0;
   std::size_t over_ = 0;  // Ranks that have finished or died.
   bool lost_ = false;     // The case cannot pass any more, and ranks may be waiting in vain.
+  std::size_t reset_ = 0;
+  bool keeping_ = false;
+  bool sanitizer_reporting_ = false;
   bool skipped_ = false;
   bool left_before_test_ = false;
   bool stacks_wanted_ = false;

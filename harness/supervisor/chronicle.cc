@@ -1,5 +1,6 @@
 #include "harness/supervisor/chronicle.h"
 
+#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -13,6 +14,14 @@ Chronicle::Chronicle(const CaseSpec& spec) : counts_(static_cast<std::size_t>(sp
 }
 
 void Chronicle::Note(int rank, Fact fact) { record_.history.push_back({rank, std::move(fact)}); }
+
+bool Chronicle::Unblemished() const {
+  return std::ranges::all_of(record_.history, [](const Entry& entry) {
+    return std::holds_alternative<PhaseEntered>(entry.fact) ||
+           std::holds_alternative<PropertyRecorded>(entry.fact) ||
+           std::holds_alternative<Finished>(entry.fact);
+  });
+}
 
 void Chronicle::Add(int rank, const Event& event) {
   Counts& counts = counts_.at(static_cast<std::size_t>(rank));

@@ -17,7 +17,11 @@ class Chronicle {
   void Add(int rank, const Event& event);
   void Note(int rank, Fact fact);
 
+  // Whether nothing so far could fail the case, or skip it.
+  bool Unblemished() const;
+
   CaseRecord& record() { return record_; }
+  const CaseRecord& record() const { return record_; }
   CaseRecord Close() &&;
 
  private:

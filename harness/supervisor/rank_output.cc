@@ -5,6 +5,7 @@
 
 #include "harness/model/limits.h"
 #include "harness/os/descriptor.h"
+#include "harness/report/github.h"
 #include "harness/report/printable.h"
 
 namespace ranktest::internal {
@@ -25,11 +26,13 @@ std::string Headline(const std::string& output) {
 
 }  // namespace
 
-RankOutput::RankOutput(const Settings& settings, int world_size, const std::string& file_stem)
-    : settings_(settings), streams_(static_cast<std::size_t>(world_size)) {
+RankOutput::RankOutput(const Settings& settings, const CaseSpec& spec, const std::string& file_stem)
+    : settings_(settings),
+      live_label_(settings.jobs == 1 ? "" : spec.name + " "),
+      streams_(static_cast<std::size_t>(spec.world_size)) {
   if (settings.log_dir.empty()) return;
   log_stem_ = std::filesystem::path(settings.log_dir) / file_stem;
-  for (int rank = 0; rank < world_size; ++rank) Log(rank, "", true);
+  for (int rank = 0; rank < spec.world_size; ++rank) Log(rank, "", true);
 }
 
 bool RankOutput::Shown(int rank) const {
@@ -58,14 +61,15 @@ void RankOutput::Keep(Stream& stream, std::string_view bytes) {
   if (stream.tail.size() > 2 * kHalf) stream.tail.erase(0, stream.tail.size() - kHalf);
 }
 
-void RankOutput::ShowLive(int rank, Stream& stream, std::string_view bytes) {
+void RankOutput::ShowLive(int rank, Stream& stream, std::string_view bytes) const {
   stream.line += bytes;
   const std::size_t whole = stream.line.size() > kMaxOutputBytes && !Contains(stream.line, "\n")
                                 ? stream.line.size()
                                 : stream.line.rfind('\n') + 1;
   if (whole == 0) return;
-  const std::string text =
-      PrefixLines(std::string_view(stream.line).substr(0, whole), "[" + NameRanks({rank}) + "] ");
+  std::string text = PrefixLines(std::string_view(stream.line).substr(0, whole),
+                                 "[" + live_label_ + NameRanks({rank}) + "] ");
+  if (!settings_.github_workspace.empty()) text = WithoutWorkflowCommands(text);
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
   stream.line.erase(0, whole);

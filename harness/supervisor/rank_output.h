@@ -14,7 +14,7 @@ namespace ranktest::internal {
 class RankOutput {
  public:
   // `file_stem` names the logs. This and Add throw std::system_error if a log cannot be written.
-  RankOutput(const Settings& settings, int world_size, const std::string& file_stem);
+  RankOutput(const Settings& settings, const CaseSpec& spec, const std::string& file_stem);
 
   void Add(int rank, const Event& event);
   void Close(CaseRecord& record);
@@ -29,11 +29,12 @@ class RankOutput {
 
   bool Shown(int rank) const;
   static void Keep(Stream& stream, std::string_view bytes);
-  static void ShowLive(int rank, Stream& stream, std::string_view bytes);
+  void ShowLive(int rank, Stream& stream, std::string_view bytes) const;
   std::string LogPath(const std::string& rank) const;
   void Log(int rank, std::string_view bytes, bool start_afresh = false);
 
   const Settings& settings_;
+  std::string live_label_;  // Names the case where several may print at once.
   std::vector<Stream> streams_;
   std::filesystem::path log_stem_;  // Empty if nothing is logged.
 };

@@ -1,298 +1,331 @@
 #include "harness/supervisor/scheduler.h"
 
-#include <array>
+#include <fcntl.h>
+
 #include <atomic>
-#include <csignal>
 #include <deque>
 #include <list>
+#include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/signal_set.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
-
+#include "harness/model/backend_choice.h"
 #include "harness/model/limits.h"
-#include "harness/os/process.h"
-#include "harness/os/signals.h"
-#include "harness/supervisor/case_run.h"
-#include "harness/supervisor/rank_output.h"
-#include "harness/wire/codec.h"
+#include "harness/os/machine.h"
+#include "harness/supervisor/keeper_pool.h"
+#include "harness/supervisor/loop_thread.h"
+#include "harness/supervisor/running_case.h"
 
 namespace ranktest::internal {
+
 namespace {
 
-namespace asio = boost::asio;
-using boost::system::error_code;
 using Clock = CaseRun::Clock;
 
-struct Job {
-  CaseSpec spec;
-  std::string file_stem;
-  std::promise<CaseRecord> result;
-};
+// Sets of ranks that may stay idle under `reuse`, beyond one for each case that runs.
+constexpr std::size_t kSpareSets = 4;
 
-// The channel to one keeper. Handlers hold it, so that it outlives them.
-class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
- public:
-  KeeperLink(asio::io_context& io, Descriptor channel) : stream_(io, channel.Release()) {}
+bool RunsAlone(const CaseSpec& spec) { return spec.exclusive || MayUseGpus(spec); }
 
-  // Never waits: the keeper may itself be waiting for us to read.
-  void Send(int rank, const Command& command) {
-    const bool idle = outbox_.empty() && writing_.empty();
-    AppendFrame(rank, command, outbox_);
-    if (idle) asio::post(stream_.get_executor(), [self = shared_from_this()] { self->Write(); });
-  }
-
-  // Calls `done(frames)` when more bytes have come, with null at the end of the stream.
-  template <typename Done>
-  void Read(const Done& done) {
-    stream_.async_read_some(asio::buffer(buffer_), [self = shared_from_this(), done](
-                                                       const error_code& error, std::size_t size) {
-      self->frames_.Feed({self->buffer_.data(), size});
-      done(error ? nullptr : &self->frames_);
-    });
-  }
-
-  // The keeper ends its ranks and itself when it sees this.
-  void Close() {
-    const Descriptor channel(stream_.release());
-    ShutDown(channel.get());
-  }
-
- private:
-  void Write() {
-    writing_ = std::exchange(outbox_, {});
-    if (writing_.empty()) return;
-    asio::async_write(
-        stream_, asio::buffer(writing_),
-        [self = shared_from_this()](const error_code&, std::size_t) { self->Write(); });
-  }
-
-  asio::posix::stream_descriptor stream_;
-  std::array<char, std::size_t{64} << 10> buffer_{};
-  FrameReader frames_;
-  std::string outbox_;
-  std::string writing_;
-};
-
-struct RunningCase {
-  RunningCase(asio::io_context& io, Job submitted)
-      : job(std::move(submitted)),
-        run(job.spec, Clock::now(),
-            [this](int rank, const Command& command) { keeper->Send(rank, command); }),
-        timer(io) {}
-
+struct Lane {
   Job job;
-  std::shared_ptr<KeeperLink> keeper;
-  CaseRun run;
-  asio::steady_timer timer;
-  std::optional<RankOutput> output;
+  std::promise<CaseRecord> result;
+  bool dismissal = false;
+  Keeper keeper;
+  std::shared_ptr<RunningCase> running;
   std::shared_ptr<void> store;
-  bool closed = false;
+  Port master_port;
 };
-using CasePointer = std::shared_ptr<RunningCase>;
 
 }  // namespace
 
 class Scheduler::Loop {
  public:
-  Loop(Launcher& launcher, const Settings& settings, StoreServer store_server, std::size_t lanes)
-      : launcher_(launcher),
-        settings_(settings),
-        store_server_(std::move(store_server)),
-        lanes_(lanes) {}
+  Loop(Launcher& launcher, const Settings& settings, StoreServer store_server)
+      : launcher_(launcher), settings_(settings), store_server_(std::move(store_server)) {}
 
   ~Loop() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
-    if (thread_.joinable()) Rest();
-    for (const auto& keeper : idle_keepers_) keeper->Close();
-    for (const CasePointer& running : running_) running->keeper->Close();
-  }
-
-  std::future<CaseRecord> Submit(Job job) {
-    std::future<CaseRecord> ticket = job.result.get_future();
-    try {
-      if (!thread_.joinable()) Wake();
-      asio::post(*io_, [this, job = std::move(job)]() mutable {
-        queue_.push_back(std::move(job));
-        StartJobs();
-      });
-    } catch (const std::exception& error) {
-      signals_.reset();
-      saved_actions_.clear();
-      CaseRun run(job.spec, Clock::now(), {});  // NOLINT(bugprone-use-after-move): it threw first.
-      run.Abandon(std::string("cannot start the event loop: ") + error.what());
-      job.result.set_value(std::move(run).Close());
+    if (thread_.awake()) thread_.Rest();
+    for (const Lane& lane : lanes_) {
+      if (lane.keeper.link) lane.keeper.link->Close();
     }
-    ++uncollected_;
-    return ticket;
   }
-
-  CaseRecord Collect(std::future<CaseRecord> ticket) {
-    CaseRecord record = ticket.get();
-    if (--uncollected_ == 0 && thread_.joinable()) Rest();
-    return record;
-  }
-
-  int TakeInterruption() { return interruption_.exchange(0); }
 
  private:
-  void Wake() {
-    const SignalsBlocked blocked;
-    if (!io_) io_ = std::make_unique<asio::io_context>();
-    signals_.emplace(*io_);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-      if (!saved_actions_.emplace_back(signal).ignored()) signals_->add(signal);
-    }
-    signals_->async_wait([this](const error_code& cancelled, int signal) {
-      if (!cancelled) Interrupt(signal);
-    });
-    io_->restart();
-    thread_ = std::thread([this] {
-      const auto busy = asio::make_work_guard(*io_);
-      io_->run();
-    });
+  friend Scheduler;
+
+  void Post(std::function<void()> work) {
+    if (!thread_.awake()) thread_.Wake();
+    boost::asio::post(thread_.io(), std::move(work));
   }
 
+  // Waits for ranks that are being dismissed, whose deadline would otherwise pass unattended.
   void Rest() {
-    const SignalsBlocked blocked;
-    io_->stop();
-    thread_.join();
-    // A signal that came at the last moment must not be lost.
-    io_->restart();
-    io_->poll();
-    signals_.reset();
-    saved_actions_.clear();
+    if (!thread_.awake()) return;
+    if (settings_.reuse) {
+      std::promise<void> drained;
+      Post([&] {
+        drained_ = &drained;
+        StartJobs();
+      });
+      drained.get_future().wait();
+    }
+    thread_.Rest();
   }
 
-  void Interrupt(int signal) {
+  void OnSignal(int signal) {
+    if (signal == SIGINT && debugger_present_) return;
     interruption_ = signal;
-    for (const CasePointer& running : std::list(running_)) {
-      running->run.Interrupt(signal, Clock::now());
-      Advance(running);
+    StopAll(signal);
+  }
+
+  void StopAll(int signal) {
+    for (Lane& waiting : std::exchange(queue_, {})) Refuse(waiting, "the run was interrupted.");
+    ForEachCase([&](CaseRun& run) { run.Interrupt(signal, Clock::now()); });
+  }
+
+  void ForEachCase(const std::function<void(CaseRun&)>& act) {
+    for (auto lane = lanes_.begin(); lane != lanes_.end();) {
+      // The lane may be gone after this.
+      const std::shared_ptr<RunningCase> running = (lane++)->running;
+      act(running->run());
+      running->Advance();
     }
+  }
+
+  static void Refuse(Lane& lane, const std::string& reason) {
+    CaseRun run(lane.job.spec, Clock::now(), {});
+    run.Abandon(reason);
+    lane.result.set_value(std::move(run).Close());
+  }
+
+  bool HasRoomFor(const CaseSpec& spec) const {
+    int cases = 0;
+    int ranks = spec.world_size;
+    for (const Lane& lane : lanes_) {
+      if (RunsAlone(spec) || RunsAlone(lane.job.spec)) return false;
+      if (lane.dismissal) continue;
+      ++cases;
+      ranks += lane.job.spec.world_size;
+    }
+    return cases == 0 || (settings_.jobs == 0 ? ranks <= cores_ : cases < settings_.jobs);
   }
 
   void StartJobs() {
-    while (!queue_.empty() && running_.size() < lanes_) {
-      const auto running =
-          running_.emplace_back(std::make_shared<RunningCase>(*io_, std::move(queue_.front())));
-      queue_.pop_front();
-      try {
-        Start(running);
-      } catch (const std::exception& error) {
-        running->run.Abandon(error.what());
-      }
-      Advance(running);
+    while (!queue_.empty() && HasRoomFor(queue_.front().job.spec)) {
+      lanes_.splice(lanes_.end(), queue_, queue_.begin());
+      Start(std::prev(lanes_.end()));
+    }
+    if (lanes_.empty() && drained_ != nullptr) std::exchange(drained_, nullptr)->set_value();
+  }
+
+  void DismissBeyond(std::size_t sets) {
+    while (std::optional<Keeper> keeper = pool_.TakeSurplus(sets)) {
+      Lane& lane = lanes_.emplace_back();
+      lane.dismissal = true;
+      lane.job = {keeper->last, "kept-ranks-" + std::to_string(++dismissed_)};
+      lane.keeper = std::move(*keeper);
+      Start(std::prev(lanes_.end()));
     }
   }
 
-  void Start(const CasePointer& running) {
+  void Start(std::list<Lane>::iterator lane) {
+    lane->running = std::make_shared<RunningCase>(thread_.io(), lane->job.spec,
+                                                  [this, lane] { OnChange(lane); });
+    try {
+      RankOutput output(settings_, lane->job.spec, lane->job.file_stem);
+      if (lane->dismissal) {
+        lane->running->Start({lane->keeper.link}, {}, std::move(output));
+        lane->running->run().ReleaseKeptRanks();
+      } else {
+        Assign(*lane, std::move(output));
+      }
+    } catch (const std::exception& error) {
+      lane->running->run().Abandon(error.what());
+    }
+    Publish();
+    lane->running->Advance();
+  }
+
+  void Assign(Lane& lane, RankOutput output) {
     if (interruption_ != 0) throw std::runtime_error("the run was interrupted.");
-    const CaseSpec& spec = running->job.spec;
-    running->output.emplace(settings_, spec.world_size, running->job.file_stem);
-    Assignment assignment;
-    assignment.spec = spec;
-    assignment.surroundings = launcher_.surroundings();
+    const CaseSpec& spec = lane.job.spec;
+    const std::string address = slot_ != nullptr ? slot_->assembly().address : kLoopback;
+    Assignment common;
+    common.spec = spec;
+    common.surroundings = launcher_.surroundings();
     if (spec.store == StoreKind::kTcp && store_server_) {
-      RaiseDescriptorLimit(4 * static_cast<std::uint64_t>(spec.world_size) + 256);
-      Port port = ListenOnLoopback();
-      assignment.store_port = port.number;
-      running->store = store_server_(std::move(port), spec.timeout + kBackendTimeoutMargin);
+      RaiseDescriptorLimit(DescriptorsFor(spec.world_size) * (lanes_.size() + 1));
+      Port port = Listen(address);
+      common.store_port = port.number;
+      lane.store = store_server_(std::move(port), TimeAllowed(spec) + kBackendTimeoutMargin);
     }
-    if (idle_keepers_.empty())
-      idle_keepers_.push_back(std::make_shared<KeeperLink>(*io_, launcher_.NewKeeper()));
-    running->keeper = std::move(idle_keepers_.back());
-    idle_keepers_.pop_back();
-    running->keeper->Send(kAllRanks, assignment);
-    Listen(running);
+    lane.keeper = pool_.Take(spec);
+    if (slot_ != nullptr) {
+      lane.master_port = ReservePort(address);
+      common.master_port = lane.master_port.number;
+      AssignOnCluster(lane, common, std::move(output));
+      return;
+    }
+    lane.keeper.link->Send(kAllRanks, common);
+    lane.running->Start({lane.keeper.link}, {}, std::move(output));
+    try {
+      if (lane.job.next_ranks > 0) pool_.ForkAhead(lane.job.next_ranks);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next case will meet it.
+    }
   }
 
-  void Listen(const CasePointer& running) {
-    running->keeper->Read([this, running](FrameReader* frames) {
-      if (running->closed) return;
-      try {
-        if (frames == nullptr)
-          throw std::runtime_error("the process that starts the ranks has died.");
-        while (const auto frame = frames->Next()) {
-          Event event = DecodeEvent(frame->payload);
-          running->output->Add(frame->rank, event);
-          running->run.OnEvent(frame->rank, std::move(event));
-        }
-      } catch (const std::exception& error) {
-        running->run.Abandon(error.what());
+  void AssignOnCluster(Lane& lane, const Assignment& common, RankOutput output) {
+    const Assembly& assembly = slot_->assembly();
+    remote_.resize(assembly.members.size());
+    std::vector<std::shared_ptr<KeeperLink>> links{lane.keeper.link};
+    std::vector<std::string> hosts{assembly.members.front().host};
+    for (std::size_t slot = 1; std::cmp_less(slot, common.spec.world_size); ++slot) {
+      if (!remote_[slot]) {
+        remote_[slot] = std::make_shared<KeeperLink>(
+            thread_.io(),
+            Own(fcntl(assembly.channels[slot].get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
       }
-      Advance(running);
-      if (!running->closed) Listen(running);
+      links.push_back(remote_[slot]);
+      hosts.push_back(assembly.members[slot].host);
+    }
+    for (const Assignment& assignment : slot_->Assign(common))
+      links[static_cast<std::size_t>(assignment.rank)]->Send(kAllRanks, assignment);
+    lane.running->Start(std::move(links), std::move(hosts), std::move(output));
+  }
+
+  void OnChange(std::list<Lane>::iterator lane) {
+    CaseRun& run = lane->running->run();
+    if (std::optional<DebugNews> news = run.TakeDebugNews()) {
+      debugger_present_ = settings_.debug != DebugMode::kWait;
+      const std::scoped_lock lock(mutex_);
+      debug_news_.push_back(std::move(*news));
+    }
+    if (!run.done()) return;
+    const std::vector<std::string> cases = lane->keeper.cases;
+    ReturnKeeper(*lane, run);
+    CaseRecord record = lane->running->Close();
+    std::promise<CaseRecord> result = std::move(lane->result);
+    if (lane->dismissal) dismissals_.push_back({cases, std::exchange(record, {})});
+    lanes_.erase(lane);
+    Publish();
+    boost::asio::post(thread_.io(), [this] {
+      StartJobs();
+      DismissBeyond(kSpareSets + lanes_.size());
     });
+    result.set_value(std::move(record));
   }
 
-  void Advance(const CasePointer& running) {
-    running->run.Advance(Clock::now());
-    if (running->run.done()) {
-      Close(running);
-    } else if (running->timer.expiry() != running->run.wake_time()) {
-      running->timer.expires_at(running->run.wake_time());
-      running->timer.async_wait([this, running](const error_code& cancelled) {
-        if (!cancelled && !running->closed) Advance(running);
-      });
+  void ReturnKeeper(Lane& lane, const CaseRun& run) {
+    if (!lane.keeper.link) return;
+    if (!run.cleared()) {
+      lane.keeper.link->Close();
+      if (slot_ != nullptr) cluster_broken_ = true;
+      return;
     }
+    lane.keeper.cases.push_back(lane.job.spec.name);
+    lane.keeper.last = lane.job.spec;
+    if (!run.kept()) lane.keeper.cases.clear();
+    pool_.PutBack(std::move(lane.keeper));
   }
 
-  void Close(const CasePointer& running) {
-    running->closed = true;
-    running->timer.cancel();
-    running->store.reset();
-    if (running->run.cleared()) {
-      idle_keepers_.push_back(running->keeper);
-    } else if (running->keeper) {
-      running->keeper->Close();
+  void Publish() {
+    const std::scoped_lock lock(mutex_);
+    names_.clear();
+    for (const Lane& lane : lanes_) {
+      if (!lane.dismissal) names_.push_back(lane.job.spec.name);
     }
-    CaseRecord record = std::move(running->run).Close();
-    record.timeline.end_us = MonotonicMicroseconds();
-    if (running->output) running->output->Close(record);
-    running_.remove(running);
-    asio::post(*io_, [this] { StartJobs(); });
-    running->job.result.set_value(std::move(record));
   }
 
   Launcher& launcher_;
   const Settings& settings_;
   StoreServer store_server_;
-  std::size_t lanes_;
-  std::unique_ptr<asio::io_context> io_;
+  Slot* slot_ = nullptr;
+  const int cores_ = settings_.jobs == 0 ? UsableCores() : 0;
+  LoopThread thread_{[this](int signal) { OnSignal(signal); }};
   std::atomic<int> interruption_{0};
+  std::atomic<bool> cluster_broken_{false};
+  std::size_t uncollected_ = 0;  // The caller's.
 
-  // The caller's.
-  std::size_t uncollected_ = 0;
-  std::list<SavedSignalAction> saved_actions_;
-  std::optional<asio::signal_set> signals_;
-  std::thread thread_;
+  // Under the mutex.
+  std::mutex mutex_;
+  std::vector<std::string> names_;
+  std::vector<DebugNews> debug_news_;
 
   // The loop's.
-  std::deque<Job> queue_;
-  std::list<CasePointer> running_;
-  std::vector<std::shared_ptr<KeeperLink>> idle_keepers_;
+  std::list<Lane> queue_;
+  std::list<Lane> lanes_;
+  KeeperPool pool_{
+      [this] { return std::make_shared<KeeperLink>(thread_.io(), launcher_.NewKeeper()); }};
+  std::vector<std::shared_ptr<KeeperLink>> remote_;
+  std::vector<Dismissal> dismissals_;
+  std::promise<void>* drained_ = nullptr;
+  int dismissed_ = 0;
+  bool debugger_present_ = false;
 };
 
-Scheduler::Scheduler(Launcher& launcher, const Settings& settings, StoreServer store_server,
-                     std::size_t lanes)
-    : loop_(std::make_unique<Loop>(launcher, settings, std::move(store_server), lanes)) {}
+Scheduler::Scheduler(Launcher& launcher, const Settings& settings, StoreServer store_server)
+    : loop_(std::make_unique<Loop>(launcher, settings, std::move(store_server))) {}
 
 Scheduler::~Scheduler() = default;
 
-std::future<CaseRecord> Scheduler::Submit(const CaseSpec& spec, const std::string& file_stem) {
-  return loop_->Submit({spec, file_stem, {}});
+void Scheduler::UseCluster(Slot& slot_zero) { loop_->slot_ = &slot_zero; }
+
+std::future<CaseRecord> Scheduler::Submit(Job job) {
+  const auto one = std::make_shared<std::list<Lane>>(1);
+  one->front().job = std::move(job);
+  std::future<CaseRecord> ticket = one->front().result.get_future();
+  try {
+    loop_->Post([&loop = *loop_, one] {
+      loop.queue_.splice(one->front().job.urgent ? loop.queue_.begin() : loop.queue_.end(), *one);
+      loop.StartJobs();
+    });
+  } catch (const std::exception& error) {
+    Loop::Refuse(one->front(), std::string("cannot start the event loop: ") + error.what());
+  }
+  ++loop_->uncollected_;
+  return ticket;
 }
 
-CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket) {
-  return loop_->Collect(std::move(ticket));
+CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket,
+                              const std::function<void()>& meanwhile) {
+  while (ticket.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) meanwhile();
+  if (--loop_->uncollected_ == 0) loop_->Rest();
+  return ticket.get();
 }
 
-int Scheduler::TakeInterruption() { return loop_->TakeInterruption(); }
+void Scheduler::Cancel() {
+  if (loop_->thread_.awake()) loop_->Post([this] { loop_->StopAll(SIGTERM); });
+}
+
+std::vector<std::string> Scheduler::RunningCases() {
+  const std::scoped_lock lock(loop_->mutex_);
+  return loop_->names_;
+}
+
+std::vector<DebugNews> Scheduler::TakeDebugNews() {
+  const std::scoped_lock lock(loop_->mutex_);
+  return std::exchange(loop_->debug_news_, {});
+}
+
+void Scheduler::OnDebuggerGone() {
+  boost::asio::post(loop_->thread_.io(), [this] {
+    loop_->debugger_present_ = false;
+    loop_->ForEachCase(&CaseRun::OnDebuggerGone);
+  });
+}
+
+std::vector<Dismissal> Scheduler::DismissKeptRanks() {
+  if (!loop_->settings_.reuse) return {};
+  loop_->Post([this] { loop_->DismissBeyond(0); });
+  loop_->Rest();
+  return std::exchange(loop_->dismissals_, {});
+}
+
+int Scheduler::interruption() const { return loop_->interruption_; }
+
+void Scheduler::ForgetInterruption() { loop_->interruption_ = 0; }
+
+bool Scheduler::cluster_broken() const { return loop_->cluster_broken_; }
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-// Runs cases on keepers, several at once if it has the lanes, away from GoogleTest's thread.
+// Runs cases on keepers, as many at once as `jobs` allows, away from GoogleTest's thread.
 #pragma once
 
 #include <chrono>
@@ -6,10 +6,13 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "harness/launch/launcher.h"
-#include "harness/os/socket.h"
+#include "harness/launch/slot.h"
+#include "harness/os/network.h"
 #include "harness/report/case_record.h"
+#include "harness/supervisor/debug_watch.h"
 
 namespace ranktest::internal {
 
@@ -17,20 +20,49 @@ namespace ranktest::internal {
 using StoreServer =
     std::function<std::shared_ptr<void>(Port port, std::chrono::milliseconds timeout)>;
 
+struct Job {
+  CaseSpec spec;
+  std::string file_stem;  // Names the case's logs.
+  bool urgent = false;    // It goes before those that wait.
+  int next_ranks = 0;     // Of the case after it, if those are to be forked meanwhile.
+};
+
+// How ranks that were kept came to their end.
+struct Dismissal {
+  std::vector<std::string> cases;
+  CaseRecord record;
+};
+
 // Its thread, and its handlers for SIGINT and SIGTERM, exist only while a case is uncollected, so
 // that plain tests find the process as they would without ranktest. Use it from one thread.
 class Scheduler {
  public:
-  Scheduler(Launcher& launcher, const Settings& settings, StoreServer store_server,
-            std::size_t lanes);
+  Scheduler(Launcher& launcher, const Settings& settings, StoreServer store_server);
   ~Scheduler();
 
-  // Cases start in the order of submission. `file_stem` names the case's logs.
-  std::future<CaseRecord> Submit(const CaseSpec& spec, const std::string& file_stem);
-  CaseRecord Collect(std::future<CaseRecord> ticket);
+  // From now on each rank runs on the slot of its number.
+  void UseCluster(Slot& slot_zero);
 
-  // The signal that stopped all cases, or 0. Once they are collected, the caller should raise it.
-  int TakeInterruption();
+  // Cases start in the order of submission.
+  std::future<CaseRecord> Submit(Job job);
+  // Calls `meanwhile` now and then while it waits.
+  CaseRecord Collect(std::future<CaseRecord> ticket, const std::function<void()>& meanwhile);
+  // Cuts all uncollected cases short.
+  void Cancel();
+
+  std::vector<std::string> RunningCases();
+  std::vector<DebugNews> TakeDebugNews();
+  void OnDebuggerGone();
+
+  // Ends all kept ranks, and returns also how those ended that made room for others.
+  std::vector<Dismissal> DismissKeptRanks();
+
+  // The signal that stopped all cases, or 0.
+  int interruption() const;
+  // For a program whose own handler lets it go on.
+  void ForgetInterruption();
+  // Whether a cluster has lost a slot or a keeper, and can run no more cases.
+  bool cluster_broken() const;
 
  private:
   class Loop;

@@ -5,10 +5,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <iostream>
+#include <random>
 #include <utility>
 
 #include "harness/report/rerun.h"
 #include "harness/report/trace.h"
+#include "harness/supervisor/expected_failure.h"
+#include "harness/supervisor/live_line.h"
 #include "harness/supervisor/symbol_table.h"
 
 namespace ranktest::internal {
@@ -27,18 +31,38 @@ void PrepareFolder(const std::string& flag, std::string& folder,
                      ".");
 }
 
+// Beyond this, idle ranks cost more than forking them ahead saves.
+constexpr int kMostRanksForkedAhead = 8;
+
+std::string AsText(const CaseReport& report) {
+  std::string text;
+  for (const Part& part : report.parts)
+    text += part.file + ":" + std::to_string(part.line) + ": " + part.message + "\n";
+  return text;
+}
+
+void NoteRetries(const CaseReport& first, int attempts, CaseReport& last) {
+  last.properties["ranktest_attempts"] = std::to_string(attempts);
+  if (last.outcome != Outcome::kPassed) return;
+  last.properties["ranktest_flaky"] = first.properties.at("ranktest_cause");
+  last.properties["ranktest_first_failure"] = AsText(first);
+  last.notes += "ranktest: FLAKY: this case passed at attempt " + std::to_string(attempts) +
+                ". Its first failure:\n" + AsText(first);
+}
+
 }  // namespace
 
 void PrepareFolders(Settings& settings, const std::string& start_dir) {
   PrepareFolder("log_dir", settings.log_dir, start_dir);
   PrepareFolder("trace", settings.trace, start_dir);
+  if (settings.cluster) PrepareFolder("shared_dir", settings.shared_dir, start_dir);
 }
 
 Supervisor::Supervisor(const Settings& settings, Surroundings surroundings,
                        StoreServer store_server)
     : settings_(settings),
       launcher_(settings.launch, std::move(surroundings)),
-      scheduler_(launcher_, settings, std::move(store_server), 1) {}
+      scheduler_(launcher_, settings, std::move(store_server)) {}
 
 // A repeat gets files of its own, so that a pass does not overwrite the failure before it.
 std::string Supervisor::FileStem(const std::string& case_name) {
@@ -51,13 +75,124 @@ std::string Supervisor::FileStem(const std::string& case_name) {
   return run == 1 ? stem : stem + ".run" + std::to_string(run);
 }
 
-CaseReport Supervisor::Run(const CaseSpec& spec) {
-  const std::string stem = FileStem(spec.name);
-  CaseRecord record = scheduler_.Collect(scheduler_.Submit(spec, stem));
+Supervisor::Ticket Supervisor::Submit(Job job) {
+  if (settings_.jitter == JitterMode::kRandom) job.spec.jitter_seed = std::random_device()();
+  job.file_stem = FileStem(job.spec.name);
+  Ticket ticket{job.file_stem, {}};
+  ticket.record = scheduler_.Submit(std::move(job));
+  return ticket;
+}
+
+void Supervisor::DropCasesAhead() {
+  if (ahead_.empty()) return;
+  scheduler_.Cancel();
+  for (auto& [name, ticket] : std::exchange(ahead_, {}))
+    scheduler_.Collect(std::move(ticket.record), [] {});
+}
+
+Supervisor::Ticket Supervisor::TicketFor(const CaseSpec& spec, const Outlook& outlook) {
+  if (!ahead_.contains(spec.name)) {
+    const bool fork_ahead = settings_.jobs == 1 && !settings_.reuse &&
+                            settings_.launch == LaunchKind::kFork && settings_.wrapper.empty() &&
+                            !outlook.cases.empty() &&
+                            outlook.cases.front().world_size <= kMostRanksForkedAhead;
+    ahead_[spec.name] =
+        Submit({spec, "", false, fork_ahead ? outlook.cases.front().world_size : 0});
+  }
+  for (const CaseSpec& later : outlook.cases.first(settings_.jobs == 1 ? 0 : outlook.adjacent)) {
+    if (!ahead_.contains(later.name)) ahead_[later.name] = Submit({later, ""});
+  }
+  return std::move(ahead_.extract(spec.name).mapped());
+}
+
+CaseReport Supervisor::Run(const CaseSpec& spec, const Outlook& outlook) {
+  Ticket ticket = TicketFor(spec, outlook);
+  CaseReport first = Report(Await(spec, ticket, outlook), ticket.file_stem);
+  // What is left was started, and then skipped by a listener.
+  if (outlook.adjacent == 0) DropCasesAhead();
+  for (int attempt = 2;
+       first.outcome == Outcome::kFailed && attempt <= 1 + settings_.retries && !halted();
+       ++attempt) {
+    Job again{spec, "", true};
+    again.spec.reuse = false;
+    ticket = Submit(std::move(again));
+    CaseReport report = Report(Await(spec, ticket, outlook), ticket.file_stem);
+    // Only a pass takes the place of a failure.
+    NoteRetries(first, attempt, report.outcome == Outcome::kPassed ? report : first);
+    if (report.outcome == Outcome::kPassed) return report;
+  }
+  return first;
+}
+
+CaseRecord Supervisor::Await(const CaseSpec& spec, Ticket& ticket, const Outlook& outlook) {
+  LiveLine line;
+  Debugger debugger;
+  CaseRecord record = scheduler_.Collect(std::move(ticket.record), [&] {
+    if (spec.debug != DebugMode::kOff) {
+      ServeDebugger(spec, debugger);
+    } else if (settings_.output != OutputMode::kAll) {
+      line.Show(std::to_string(outlook.done) + " of " +
+                Count(outlook.done + 1 + outlook.cases.size(), "case") + " done; running " +
+                Join(scheduler_.RunningCases(), ", "));
+    }
+  });
+  if (spec.debug != DebugMode::kOff) {
+    scheduler_.TakeDebugNews();
+    scheduler_.OnDebuggerGone();
+  }
+  return record;
+}
+
+void Supervisor::ServeDebugger(const CaseSpec& spec, Debugger& debugger) {
+  for (const DebugNews& news : scheduler_.TakeDebugNews()) {
+    int first = 0;
+    if (news.failure) {
+      const CaseReport report = Report(*news.failure, "");
+      std::cout << "\n" << AsText(report) << "\n";
+      if (report.outcome == Outcome::kFailed)
+        first = std::stoi(report.properties.at("ranktest_ranks"));
+    }
+    if (debugger.running()) {
+      std::cout << "ranktest: the case can go no further. Ctrl-C gives gdb's prompt, and quit ends "
+                   "the case.\n"
+                << std::flush;
+    } else {
+      debugger.Attach(spec, news, first);
+    }
+  }
+  if (debugger.TakeEnd()) scheduler_.OnDebuggerGone();
+}
+
+std::vector<Part> Supervisor::EndKeptRanks() {
+  std::vector<Part> parts;
+  for (Dismissal& dismissal : scheduler_.DismissKeptRanks()) {
+    CaseReport report = Report(std::move(dismissal.record), "");
+    if (report.outcome != Outcome::kFailed) continue;
+    // Its commands are for the last case alone.
+    std::string& last = report.parts.back().message;
+    last.erase(std::min(last.rfind("\nDebug: "), last.rfind("\nRerun: ")));
+    report.parts.front().message.insert(
+        0,
+        "Ranks that --ranktest_reuse had kept failed at their end. Run without it to see which of "
+        "their cases is the cause: " +
+            Join(dismissal.cases, ", ") + "\n");
+    parts.insert(parts.end(), report.parts.begin(), report.parts.end());
+  }
+  return parts;
+}
+
+// With no `file_stem` the record is not that of a whole case.
+CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem) const {
+  const CaseSpec& spec = record.spec;
+  for (int rank = 0; rank < spec.world_size; ++rank) {
+    if (!IsWrapped(launcher_.surroundings(), rank)) continue;
+    record.wrapper = settings_.wrapper.front();
+    record.wrapped_ranks.insert(rank);
+  }
   Verdict verdict = Judge(spec, record.history);
   const SymbolTable symbols = NameStacks(StacksToName(record, verdict));
-  if (spec.trace) {
-    const std::string path = std::filesystem::path(settings_.trace) / (stem + ".json");
+  if (spec.trace && !file_stem.empty()) {
+    const std::string path = std::filesystem::path(settings_.trace) / (file_stem + ".json");
     std::ofstream file(path);
     WriteTrace(record, Places(record, symbols), file);
     if (!file.flush()) {
@@ -67,8 +202,13 @@ CaseReport Supervisor::Run(const CaseSpec& spec) {
       verdict = Judge(spec, record.history);
     }
   }
-  return ReportCase(record, verdict, symbols,
-                    RerunCommand(spec.name, settings_, launcher_.surroundings()));
+  const Rerun rerun(spec, settings_, launcher_.surroundings());
+  CaseReport report = ReportCase(record, verdict, symbols, rerun);
+  if (!halted() && !file_stem.empty()) ApplyExpectedFailure(spec, rerun, report);
+  // GoogleTest's own time is how long it waited for the result.
+  if (settings_.jobs != 1)
+    report.properties["ranktest_time_ms"] = std::to_string(report.duration.count());
+  return report;
 }
 
 }  // namespace ranktest::internal

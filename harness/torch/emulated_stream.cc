@@ -168,7 +168,8 @@ class EmulatedStream::Operation : public c10d::Work {
   std::atomic<std::thread::id> finisher_;
 };
 
-EmulatedStream::EmulatedStream(c10d::Backend& gloo) : gloo_(gloo) {}
+EmulatedStream::EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds timeout)
+    : gloo_(gloo), timeout_(timeout) {}
 EmulatedStream::~EmulatedStream() = default;
 
 WorkPointer EmulatedStream::Issue(Request request) {
@@ -292,7 +293,7 @@ bool EmulatedStream::Claim(Operation& operation) {
 void EmulatedStream::WaitInBackground(const OperationPointer& operation) {
   if (!Claim(*operation)) return;
   std::thread([self = shared_from_this(), operation] {
-    self->WaitAsClaimant(operation, kNoTimeout);
+    self->WaitAsClaimant(operation, operation->IsTransfer() ? self->timeout_ : kNoTimeout);
   }).detach();
 }
 

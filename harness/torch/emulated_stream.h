@@ -15,8 +15,8 @@ namespace ranktest::internal {
 
 class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
  public:
-  // `gloo` must outlive every call.
-  explicit EmulatedStream(c10d::Backend& gloo);
+  // `gloo` must outlive every call. `timeout`, unless zero, is for transfers that nobody waits for.
+  EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds timeout);
   ~EmulatedStream();
 
   // Never blocks. If the call can start at once, what Gloo throws is thrown here.
@@ -38,6 +38,7 @@ class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
   void DeliverToSelf();
 
   c10d::Backend& gloo_;
+  std::chrono::milliseconds timeout_;
   std::mutex mutex_;
   std::list<OperationPointer> unfinished_;  // In the order of issue.
 };

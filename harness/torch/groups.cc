@@ -1,8 +1,10 @@
 // A rank's groups: the harness's Runtime, and the functions of <ranktest/torch.h>.
 
 #include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <numeric>
+#include <sstream>
 #include <stdexcept>
 
 #include <ATen/Parallel.h>
@@ -65,9 +67,9 @@ class TorchRuntime : public Runtime {
     return ServeTcpStore(std::move(port), timeout);
   }
 
-  void Prepare() override {
+  void Prepare(bool set_threads) override {
     const Assignment& mine = rank().assignment();
-    if (!UserSetsThreads(mine.surroundings)) at::set_num_threads(mine.spec.threads);
+    if (set_threads) at::set_num_threads(mine.spec.threads);
     at::manual_seed(mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
   }
 
@@ -75,9 +77,12 @@ class TorchRuntime : public Runtime {
 
   void JoinGroup(BackendKind backend) override {
     if (backend == BackendKind::kNccl) {
-      device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(rank().assignment().rank));
+      const Assignment& mine = rank().assignment();
+      device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
+                                          mine.on_cluster ? mine.placement.local_rank : mine.rank));
       UseGpu(device_);
     }
+    if (gloo_device_) rank().calls().ExemptPollingThread();
     if (rank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(rank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
@@ -95,6 +100,15 @@ class TorchRuntime : public Runtime {
     if (!on_gloo() && !rank().cut_short()) WaitForGpu();
   }
 
+  bool CanReset() override {
+    return on_gloo() && !OpenCall::AnyUnfinished() && !AnyBackendAltered();
+  }
+
+  void Reset() override {
+    DropGroups();
+    store_.reset();
+  }
+
   void AbortGpuWork() override {
     if (on_gloo()) return;
     for (const BackendPointer& backend : RecordedBackends()) backend->abort();
@@ -103,10 +117,8 @@ class TorchRuntime : public Runtime {
   bool Destroy() override {
     // Gloo's destructor would wait for such a call for ever.
     if (OpenCall::AnyUnfinished()) return false;
-    c10d::unregister_all_process_groups();
-    world_.reset();
-    groups_.clear();
-    ForgetRecordedBackends();
+    DropGroups();
+    world_backend_.reset();
     gloo_device_.reset();
     store_.reset();
     return true;
@@ -132,8 +144,14 @@ class TorchRuntime : public Runtime {
     const auto own =
         static_cast<int>(std::ranges::find(members, rank().assignment().rank) - members.begin());
     const BackendOrder order{store, name, own, members, timeout()};
-    const BackendPointer backend =
-        Record(on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order), membership);
+    const bool is_world = !world_ && name == "0";
+    BackendPointer real = is_world ? world_backend_ : BackendPointer();
+    if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order);
+    if (is_world) world_backend_ = real;
+    // Only now, since connecting may take longer.
+    if (const auto own_timeout = rank().spec().group_timeout; own_timeout.count() > 0)
+      real->setTimeout(own_timeout);
+    const BackendPointer backend = Record(std::move(real), membership);
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -152,7 +170,27 @@ class TorchRuntime : public Runtime {
  private:
   static RankContext& rank() { return *RankContext::Find(); }
   static std::chrono::milliseconds timeout() {
-    return rank().spec().timeout + kBackendTimeoutMargin;
+    // A kept backend must outlast the deadline of any later case too.
+    return (rank().spec().reuse ? kNoDeadline : TimeAllowed(rank().spec())) + kBackendTimeoutMargin;
+  }
+
+  void DropGroups() {
+    c10d::unregister_all_process_groups();
+    world_.reset();
+    groups_.clear();
+    ForgetRecordedBackends();
+  }
+
+  // By address, since the default looks the host's name up. Lazy connections can hang.
+  static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
+    const Assignment& mine = rank().assignment();
+    const std::string interface =
+        mine.on_cluster ? ByName(mine.surroundings.environment)["GLOO_SOCKET_IFNAME"] : "";
+    if (interface.empty())
+      return c10d::ProcessGroupGloo::createDeviceForHostname(mine.placement.own_address,
+                                                             /*lazyInit=*/false);
+    return c10d::ProcessGroupGloo::createDeviceForInterface(Split(interface, ',').front(),
+                                                            /*lazyInit=*/false);
   }
 
   BackendPointer MakeGlooBackend(const BackendOrder& order) {
@@ -162,9 +200,7 @@ class TorchRuntime : public Runtime {
     {
       const std::scoped_lock lock(mutex_);
       if (!gloo_device_) {
-        // By address, since the default looks the host's name up. Lazy connections can hang.
-        gloo_device_ =
-            c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1", /*lazyInit=*/false);
+        gloo_device_ = MakeGlooDevice();
         rank().calls().ExemptPollingThread();
       }
       options->devices = {gloo_device_};
@@ -176,6 +212,7 @@ class TorchRuntime : public Runtime {
   std::atomic<bool> in_test_{false};
   at::Device device_{at::kCPU};
   GroupPointer world_;
+  BackendPointer world_backend_;  // Without its recording. It passes from case to case.
   std::mutex mutex_;
   c10::intrusive_ptr<c10d::Store> store_;
   std::shared_ptr<gloo::transport::Device> gloo_device_;
@@ -245,7 +282,7 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
     internal::Call call;
     call.kind = internal::CallKind::kWatch;
     call.site = log.SiteAt(here.file, here.line);
-    log.Serve(std::move(call));
+    RankContext::Find()->Serve(std::move(call));
   }
   const auto* const gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get());
   const std::vector<int> members =

@@ -1,9 +1,12 @@
 #include "harness/torch/recorded_work.h"
 
 #include <exception>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <utility>
+
+#include <ATen/ops/empty.h>
 
 #include "harness/rank/context.h"
 #include "harness/torch/write_watch.h"
@@ -32,7 +35,26 @@ void EndFlight(std::uint64_t number) {
 // A test that fails or skips leaves its Works behind as a matter of course.
 void ReportNeverAwaited(const Call& call) {
   if (!ThisRank().spec().check || ThisRank().cut_short() || std::uncaught_exceptions() > 0) return;
+  // So does one that recovers from an error.
+  if (TestsRecovery(ThisRank().spec()) && ThisRank().calls().any_failed()) return;
   ThisRank().uplink().Send(Misused{Misuse::kNeverAwaited, call, "", 0});
+}
+
+// A collective fails on Gloo only for the dead rank's neighbours. The others would wait for those,
+// which have gone on. A receive that times out makes Gloo close all connections of the group, so
+// that every survivor gets an error, as from NCCL's abort.
+void SpreadFailure(c10d::Backend* gloo, CallKind kind) {
+  if (gloo == nullptr || IsPointToPoint(kind) || !TestsRecovery(ThisRank().spec())) return;
+  const BackendAtWork backend;
+  Tensors nothing{at::empty({1})};
+  for (int peer = 0; peer < gloo->getSize(); ++peer) {
+    try {
+      if (peer != gloo->getRank())
+        gloo->recv(nothing, peer, std::numeric_limits<int>::max())
+            ->wait(std::chrono::milliseconds(1));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the aim.
+    }
+  }
 }
 
 class RecordedWork : public c10d::Work {
@@ -84,7 +106,8 @@ class RecordedWork : public c10d::Work {
 
 }  // namespace
 
-OpenCall::OpenCall(Call call, WorkPointer work) : call_(std::move(call)), work_(std::move(work)) {
+OpenCall::OpenCall(Call call, WorkPointer work, c10d::Backend* gloo)
+    : call_(std::move(call)), work_(std::move(work)), gloo_(gloo) {
   const std::scoped_lock lock(Unawaited::Get().mutex);
   Unawaited::Get().calls.emplace(call_.number, call_);
 }
@@ -103,16 +126,21 @@ bool OpenCall::MarkAwaited() const {
 }
 
 bool OpenCall::Wait(c10d::Work& work, std::chrono::milliseconds timeout) {
+  // Gloo's transfers keep the timeout with which it connected.
+  if (gloo_ != nullptr && IsPointToPoint(call_.kind) && timeout == kNoTimeout)
+    timeout = ThisRank().spec().group_timeout;
   try {
     const CallLog::Waiting waiting(ThisRank().calls(), call_.number);
     const BackendAtWork backend;
     const bool done = work.wait(timeout);
     Finish();
+    ThisRank().disturber().AtCompletion(call_.number);
     return done;
   } catch (const std::exception& error) {
     MarkAwaited();
     EndFlight(call_.number);
     ThisRank().calls().Fail(call_.number, error.what());
+    SpreadFailure(gloo_, call_.kind);
     throw;
   }
 }
@@ -131,12 +159,14 @@ void OpenCall::Observe(const FuturePointer& future) {
   ThisRank().calls().BeginAwait(number);
   const WorkPointer wildcard = call_.kind == CallKind::kRecvAnysource ? work_ : WorkPointer();
   future->addCallback(
-      [number, wildcard](c10::ivalue::Future& done) {
+      [number, wildcard, gloo = gloo_, kind = call_.kind](c10::ivalue::Future& done) {
         CallLog& log = ThisRank().calls();
         EndFlight(number);
         if (done.hasError()) {
           log.Fail(number, done.tryRetrieveErrorMessage());
+          SpreadFailure(gloo, kind);
         } else {
+          ThisRank().disturber().AtCompletion(number);
           log.Complete(number, wildcard ? wildcard->sourceRank() : -1);
         }
         log.EndAwait(number);

@@ -13,7 +13,8 @@ namespace ranktest::internal {
 class OpenCall {
  public:
   // `work` is null for a call in a batch, where the backend gives one Work for all.
-  OpenCall(Call call, WorkPointer work);
+  // `gloo` is the backend, if it is Gloo.
+  OpenCall(Call call, WorkPointer work, c10d::Backend* gloo);
   OpenCall(const OpenCall&) = delete;
   OpenCall& operator=(const OpenCall&) = delete;
   ~OpenCall();
@@ -35,6 +36,7 @@ class OpenCall {
 
   Call call_;
   WorkPointer work_;
+  c10d::Backend* gloo_;
 };
 
 WorkPointer RecordWork(WorkPointer work, std::vector<std::shared_ptr<OpenCall>> calls);

@@ -1,6 +1,7 @@
 #include "harness/torch/recording_backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <utility>
 
@@ -18,6 +19,7 @@ struct Registry {
   // Calls repeat, so each kind and shape is stored once.
   std::map<CallRecord, std::uint32_t> distinct_calls;
   std::vector<std::uint32_t> calls;
+  std::atomic<bool> altered{false};
 
   static Registry& Get() {
     static auto* const registry = new Registry;
@@ -76,7 +78,23 @@ class RecordingBackend : public BackendAdapter {
       : BackendAdapter(std::move(real)),
         membership_(std::move(membership)),
         on_gloo_(getBackendName() == "gloo") {
-    if (Emulated(on_gloo_)) stream_ = std::make_shared<EmulatedStream>(inner());
+    if (Emulated(on_gloo_))
+      stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
+  }
+
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    Registry::Get().altered = true;
+    inner().setTimeout(timeout);
+  }
+
+  void abort() override {
+    Registry::Get().altered = true;
+    inner().abort();
+  }
+
+  void shutdown() override {
+    Registry::Get().altered = true;
+    inner().shutdown();
   }
 
   bool supportsCoalescing() const override { return stream_ || inner().supportsCoalescing(); }
@@ -129,7 +147,7 @@ class RecordingBackend : public BackendAdapter {
     call.group = membership_.group;
     call.site = log.CallerSite();
     Remember(request);
-
+    ThisRank().disturber().BeforeCall();
     // Held until the backend has the call, so that it sees calls in the order that is reported.
     std::unique_lock lock(mutex_);
     call.batch = request.batch = batch_ ? batches_ : 0;
@@ -147,20 +165,24 @@ class RecordingBackend : public BackendAdapter {
       return work;
     }
     // In a batch of NCCL's, only the batch's own Work means anything.
-    const auto open = std::make_shared<OpenCall>(call, batch_ && !stream_ ? WorkPointer() : work);
-    if (batch_) {
-      batch_->calls.push_back(open);
-      batch_->works.push_back(work);
-      batch_->last_is_async = call.async;
-      if (!work || !stream_) return work;
-      work = RecordWork(std::move(work), {open});
-      return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
-    }
+    const auto open = std::make_shared<OpenCall>(call, batch_ && !stream_ ? WorkPointer() : work,
+                                                 on_gloo_ ? &inner() : nullptr);
+    if (batch_) return AddToBatch(*batch_, call, open, std::move(work));
     lock.unlock();
     work = RecordWork(std::move(work), {open});
     if (call.async) return work;
     work->wait();
     return NoWork(std::move(work));
+  }
+
+  WorkPointer AddToBatch(Batch& batch, const Call& call, const std::shared_ptr<OpenCall>& open,
+                         WorkPointer work) {
+    batch.calls.push_back(open);
+    batch.works.push_back(work);
+    batch.last_is_async = call.async;
+    if (!work || !stream_) return work;
+    work = RecordWork(std::move(work), {open});
+    return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
   }
 
   WorkPointer Issue(const Call& call, Request request) {
@@ -222,7 +244,7 @@ Membership MeetMembers(const std::string& name, std::vector<int> members, bool o
   call.site = site;
   const bool member = std::ranges::find(members, rank.assignment().rank) != members.end();
   call.group = member ? rank.calls().JoinGroup(name, members, on_gloo) : kNoGroup;
-  rank.calls().Serve(call);
+  rank.Serve(call);
   return {call.group, std::move(members)};
 }
 
@@ -243,7 +265,11 @@ void ForgetRecordedBackends() {
   const std::vector<BackendPointer> last = RecordedBackends();
   const std::scoped_lock lock(Registry::Get().mutex);
   Registry::Get().backends.clear();
+  Registry::Get().calls.clear();
+  Registry::Get().distinct_calls.clear();
 }
+
+bool AnyBackendAltered() { return Registry::Get().altered; }
 
 std::vector<CallRecord> RecordedCalls() {
   Registry& registry = Registry::Get();

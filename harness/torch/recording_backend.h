@@ -31,7 +31,11 @@ BackendPointer Record(BackendPointer real, Membership membership);
 
 // All that Record() has kept.
 std::vector<BackendPointer> RecordedBackends();
+// With their calls.
 void ForgetRecordedBackends();
+
+// Whether the test has shut one down, or given it another timeout.
+bool AnyBackendAltered();
 
 std::vector<CallRecord> RecordedCalls();
 

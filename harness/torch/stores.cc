@@ -1,12 +1,63 @@
 #include "harness/torch/stores.h"
 
+#include <chrono>
+
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "harness/os/bell.h"
 #include "harness/torch/numeric_names.h"
 
 namespace ranktest::internal {
 namespace {
+
+// libtorch's FileStore looks at its file every 10 ms, which is most of the time of a small case.
+// This one does so too, for writers that ring no bell, but is also woken.
+class WokenFileStore : public c10d::FileStore {
+ public:
+  using Bytes = std::vector<std::uint8_t>;
+
+  WokenFileStore(const std::string& path, int workers)
+      : FileStore(path, workers), bell_(path + ".bell") {}
+
+  c10::intrusive_ptr<Store> clone() override {
+    auto copy = c10::make_intrusive<WokenFileStore>(path_, numWorkers_);
+    copy->setTimeout(timeout_);
+    return copy;
+  }
+
+  void set(const std::string& key, const Bytes& value) override {
+    FileStore::set(key, value);
+    bell_.Ring();
+  }
+
+  std::int64_t add(const std::string& key, std::int64_t value) override {
+    const std::int64_t sum = FileStore::add(key, value);
+    bell_.Ring();
+    return sum;
+  }
+
+  Bytes get(const std::string& key) override {
+    wait({key}, timeout_);
+    return FileStore::get(key);
+  }
+
+  void wait(const std::vector<std::string>& keys) override { wait(keys, timeout_); }
+
+  void wait(const std::vector<std::string>& keys,
+            const std::chrono::milliseconds& timeout) override {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    for (std::uint32_t heard = bell_.rings(); !check(keys); heard = bell_.rings()) {
+      TORCH_CHECK_WITH(
+          DistStoreError, timeout == kNoTimeout || std::chrono::steady_clock::now() < deadline,
+          "Wait timeout after ", timeout.count(), " ms, for the keys: ", c10::Join(", ", keys));
+      bell_.Wait(heard, std::chrono::milliseconds(10));
+    }
+  }
+
+ private:
+  Bell bell_;
+};
 
 c10d::TCPStoreOptions TcpOptions(int port, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
@@ -30,7 +81,7 @@ std::shared_ptr<void> ServeTcpStore(Port port, std::chrono::milliseconds timeout
   options.masterListenFd = port.socket.Release();
   // libuv aborts the process when descriptors run out, and this process is the supervisor.
   options.useLibUV = false;
-  server->store = c10::make_intrusive<c10d::TCPStore>("127.0.0.1", options);
+  server->store = c10::make_intrusive<c10d::TCPStore>(port.address, options);
   return server;
 }
 
@@ -38,11 +89,16 @@ c10::intrusive_ptr<c10d::Store> ConnectStore(const Assignment& assignment,
                                              std::chrono::milliseconds timeout) {
   if (assignment.spec.store == StoreKind::kTcp) {
     const NumericNames numeric_names;
-    return c10::make_intrusive<c10d::TCPStore>("127.0.0.1",
+    return c10::make_intrusive<c10d::TCPStore>(assignment.placement.master_address,
                                                TcpOptions(assignment.store_port, timeout));
   }
-  auto store =
-      c10::make_intrusive<c10d::FileStore>(assignment.store_file, assignment.spec.world_size);
+  const std::string path = assignment.folder + "/store";
+  const int workers = assignment.spec.world_size;
+  // A network's file system need not let several machines map one file.
+  const c10::intrusive_ptr<c10d::Store> store =
+      assignment.on_cluster
+          ? c10::make_intrusive<c10d::FileStore>(path, workers)
+          : c10::intrusive_ptr<c10d::FileStore>(c10::make_intrusive<WokenFileStore>(path, workers));
   store->setTimeout(timeout);
   return store;
 }

@@ -7,7 +7,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "harness/model/case_spec.h"
-#include "harness/os/socket.h"
+#include "harness/os/network.h"
 
 namespace ranktest::internal {
 

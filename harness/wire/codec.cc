@@ -148,6 +148,21 @@ Message Decode(std::string_view payload) {
 void AppendFrame(int rank, const Event& event, std::string& out) { Append(rank, event, out); }
 void AppendFrame(int rank, const Command& command, std::string& out) { Append(rank, command, out); }
 
+void AppendFrame(int rank, const Greeting& greeting, std::string& out) {
+  Append(rank, greeting, out);
+}
+void AppendFrame(int rank, const WarmRequest& request, std::string& out) {
+  Append(rank, request, out);
+}
+
+bool IsWasReset(std::string_view event_payload) {
+  return event_payload.size() == 1 &&
+         std::cmp_equal(static_cast<std::uint8_t>(event_payload.front()),
+                        Event(WasReset{}).index());
+}
+
+Greeting DecodeGreeting(std::string_view payload) { return Decode<Greeting>(payload); }
+WarmRequest DecodeWarmRequest(std::string_view payload) { return Decode<WarmRequest>(payload); }
 Event DecodeEvent(std::string_view payload) { return Decode<Event>(payload); }
 Command DecodeCommand(std::string_view payload) { return Decode<Command>(payload); }
 

@@ -13,7 +13,6 @@ constexpr std::uint16_t kMark = 0xE7A1;
 constexpr std::size_t kRankAt = 2;
 constexpr std::size_t kSizeAt = 4;
 constexpr std::size_t kHeaderSize = 8;
-constexpr std::uint32_t kMaxPayload = 1U << 30;
 
 unsigned char* At(std::string& bytes, std::size_t offset) {
   return reinterpret_cast<unsigned char*>(bytes.data()) + offset;
@@ -44,7 +43,7 @@ std::optional<FrameReader::Piece> FrameReader::Next() {
   const unsigned char* const header = At(buffer_, taken_);
   const std::uint32_t size = boost::endian::load_little_u32(header + kSizeAt);
   if (boost::endian::load_little_u16(header) != kMark) throw WireError("a frame has no mark");
-  if (size > kMaxPayload) throw WireError("a frame is too large");
+  if (size > limit_) throw WireError("a frame is too large");
   if (buffer_.size() - taken_ - kHeaderSize < size) return std::nullopt;
   const Piece piece{boost::endian::load_little_s16(header + kRankAt),
                     std::string_view(buffer_).substr(taken_ + kHeaderSize, size)};

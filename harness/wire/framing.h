@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <stdexcept>
@@ -26,6 +27,11 @@ class FrameReader {
     std::string_view payload;  // Valid until the next Feed.
   };
 
+  static constexpr std::uint32_t kMaxPayload = 1U << 30;
+
+  // Larger frames are errors from now on.
+  void Limit(std::uint32_t bytes) { limit_ = bytes; }
+
   void Feed(std::string_view bytes);
   bool HasBytes() const { return taken_ < buffer_.size(); }
   // The next whole frame, if it has arrived. Throws WireError if the bytes are not frames.
@@ -36,6 +42,7 @@ class FrameReader {
  private:
   std::string buffer_;
   std::size_t taken_ = 0;
+  std::uint32_t limit_ = kMaxPayload;
 };
 
 }  // namespace ranktest::internal

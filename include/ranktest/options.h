@@ -81,4 +81,41 @@ inline Options Rendezvous(std::string store) {
 // Ranks only: the test builds its own group, or needs none.
 inline Options NoGroup() { return Options({.name = "NoGroup"}); }
 
+// Fresh ranks even under `reuse`, and no other case beside it under `jobs` or `ctest -j`.
+inline Options Exclusive() { return Options({.name = "Exclusive"}); }
+
+// The case passes only if it fails with a message that contains a match of `regex`, a POSIX
+// extended regular expression as in GoogleTest's death tests.
+inline Options ExpectFailure(std::string regex) {
+  return Options({.name = "ExpectFailure", .words = {std::move(regex)}});
+}
+
+// The moment just before a rank's nth communication call. Calls count from 1 over all groups,
+// Barrier() and NewGroup() included, as reports number them.
+struct AtCall {
+  explicit AtCall(std::int64_t number) : number(number) {}
+  std::int64_t number;
+};
+
+// The rank dies of SIGKILL there. The others run on, and the case passes if they all do. A fault
+// that never fires fails the case. A test may declare several.
+inline Options KillRank(int rank, AtCall when) {
+  return Options({.name = "KillRank", .numbers = {rank, when.number}});
+}
+
+// The rank stops there with its connections open, and is killed once the others have finished.
+inline Options FreezeRank(int rank, AtCall when) {
+  return Options({.name = "FreezeRank", .numbers = {rank, when.number}});
+}
+
+// The rank sleeps there, and then goes on.
+inline Options DelayRank(int rank, AtCall when, std::chrono::duration<double> delay) {
+  return Options({.name = "DelayRank", .numbers = {rank, when.number}, .duration = delay});
+}
+
+// The backend's own timeout for each call, which otherwise lies above the case's deadline.
+inline Options GroupTimeout(std::chrono::duration<double> timeout) {
+  return Options({.name = "GroupTimeout", .duration = timeout});
+}
+
 }  // namespace ranktest

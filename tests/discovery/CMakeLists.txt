@@ -5,6 +5,9 @@ ranktest_discover_tests(core_subject
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" XML_OUTPUT_DIR xml
   PROPERTIES LABELS "a;b" COST 7 ENVIRONMENT "RANKTEST_WORLD_SIZES=5;OTHER=x y")
 ranktest_discover_tests(own_main_subject)
+ranktest_discover_tests(feature_subject TEST_FILTER "Warm.*")
+ranktest_discover_tests(feature_subject TEST_FILTER "Warm.*" COLD)
+ranktest_discover_tests(feature_subject TEST_FILTER "Kept.*")
 
 add_executable(never_built EXCLUDE_FROM_ALL ../subjects/silent_dns.cc)
 ranktest_discover_tests(never_built)

@@ -78,19 +78,19 @@ TEST(BackendChoice, DependsOnTheGpusThatAreThere) {
   CaseSpec spec;
   spec.world_size = 4;
   spec.backend = BackendKind::kNccl;
-  EXPECT_EQ(ChooseBackend(spec, 4).obstacle, "");
-  EXPECT_THAT(ChooseBackend(spec, 3).obstacle,
+  EXPECT_EQ(ChooseBackend(spec, 4, 4).obstacle, "");
+  EXPECT_THAT(ChooseBackend(spec, 3, 4).obstacle,
               HasSubstr("needs 4 GPUs, one per rank, and found 3"));
-  EXPECT_FALSE(ChooseBackend(spec, 3).fails);
+  EXPECT_FALSE(ChooseBackend(spec, 3, 4).fails);
   spec.backend = BackendKind::kAuto;
-  EXPECT_EQ(ChooseBackend(spec, 4).backend, BackendKind::kNccl);
-  EXPECT_EQ(ChooseBackend(spec, 3).backend, BackendKind::kGloo);
+  EXPECT_EQ(ChooseBackend(spec, 4, 4).backend, BackendKind::kNccl);
+  EXPECT_EQ(ChooseBackend(spec, 3, 4).backend, BackendKind::kGloo);
   spec.gpu_limit = 2;
-  EXPECT_EQ(ChooseBackend(spec, 8).backend, BackendKind::kGloo);
+  EXPECT_EQ(ChooseBackend(spec, 8, 4).backend, BackendKind::kGloo);
   spec.require_gpus = true;
-  EXPECT_TRUE(ChooseBackend(spec, 8).fails);
+  EXPECT_TRUE(ChooseBackend(spec, 8, 4).fails);
   spec.allows_nccl = false;
-  EXPECT_EQ(ChooseBackend(spec, 8).obstacle, "");
+  EXPECT_EQ(ChooseBackend(spec, 8, 4).obstacle, "");
 }
 
 TEST(Frames, NamesLoseAllButTheirScope) {

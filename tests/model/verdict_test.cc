@@ -22,6 +22,15 @@ Failed Failure(std::string message, bool fatal = false, std::uint64_t before = 0
   return {"test.cc", 1, std::move(message), fatal, before};
 }
 
+TEST(Verdict, ACrashThatHangsInAnotherHandlerComesBeforeTheTimeout) {
+  const Verdict verdict = JudgeRanks(2, {{1, Crashed{11, false, "", ""}},
+                                         {kAllRanks, DeadlinePassed{}},
+                                         {0, Exited{0, 9, true}},
+                                         {1, Exited{0, 9, true}}});
+  EXPECT_EQ(verdict.faults.front().cause, Cause::kCrash);
+  EXPECT_EQ(verdict.ranks_at_fault, RankSet{1});
+}
+
 Fact RandomMishap(std::mt19937& dice) {
   const std::vector<Fact> mishaps{
       Failure("one"),      Failure("other", true), Failure("gloo: Connection closed by peer", true),

@@ -63,6 +63,13 @@ TEST_F(Ctest, DistributedCasesGetLabelsProcessorsAndALongerTimeout) {
   EXPECT_TRUE(tests.contains("Names.Plain") && !tests["Names.Plain"].contains("LABELS"));
 }
 
+TEST_F(Ctest, RetriesLengthenTheTimeoutAndAnExclusiveCaseIsSerial) {
+  json tests = List("feature_subject_ranktest_3", {}, {"RANKTEST_RETRIES=9"});
+  EXPECT_GT(tests["Kept.Last/ws2"]["TIMEOUT"], 600);
+  EXPECT_FALSE(tests["Kept.Last/ws2"].contains("RUN_SERIAL"));
+  EXPECT_EQ(tests["Kept.Alone/ws2"]["RUN_SERIAL"], true);
+}
+
 TEST_F(Ctest, ASecondCallHasItsOwnArguments) {
   json tests = List("core_subject_ranktest_2");
   ASSERT_EQ(tests.size(), 1) << tests;
@@ -71,7 +78,7 @@ TEST_F(Ctest, ASecondCallHasItsOwnArguments) {
   EXPECT_EQ(test["ENVIRONMENT"], json({"RANKTEST_WORLD_SIZES=5", "OTHER=x y"}));
   EXPECT_EQ(test["COST"], 7);
   EXPECT_EQ(test["WORKING_DIRECTORY"], SOURCE_DIR);
-  EXPECT_EQ(test["COMMAND"][1], "--ranktest_store=tcp");
+  EXPECT_THAT(test["COMMAND"].get<Words>(), testing::Contains("--ranktest_store=tcp"));
 
   const std::filesystem::path xml = DISCOVERY_DIR "/xml/tcp.Names.Default-ws5.xml";
   std::filesystem::remove(xml);

@@ -79,8 +79,8 @@ TEST(Manual, ShowsTheRealReports) {
     const std::size_t start = output.find("[ RUN");
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
-    report = std::regex_replace(report, std::regex("Rerun: .*/(gallery|failing_demo)'? "),
-                                "Rerun: ./$1 ");
+    report = std::regex_replace(report, std::regex("(Rerun|Debug): .*/(gallery|failing_demo)'? "),
+                                "$1: ./$2 ");
     report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
     report = std::regex_replace(report, std::regex("[^ \n]*examples/(gallery/)?"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");

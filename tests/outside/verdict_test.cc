@@ -63,7 +63,7 @@ TEST_P(Verdicts, ANonFatalFailureStopsNobody) {
 TEST_P(Verdicts, AnExceptionFailsTheCase) {
   const Case thrown = RunCase("Verdict.Throws");
   ExpectFailure(thrown, "assertion", "1");
-  ExpectInOrder(thrown.text, {"verdict_cases.cc:", "thrown on purpose"});
+  ExpectInOrder(thrown.text, {"verdict_cases.cc:", "On rank 1:", "thrown on purpose"});
   const Case uncaught = RunCase("Verdict.ThrowsInThread");
   ExpectFailure(uncaught, "crash", "1");
   EXPECT_THAT(uncaught.text, HasSubstr("Uncaught exception: lost in a thread"));

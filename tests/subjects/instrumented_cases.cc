@@ -1,9 +1,14 @@
 // Built once for each sanitizer, and once for coverage.
 
+#include <sanitizer/common_interface_defs.h>
+
 #include <climits>
+#include <csignal>
 #include <thread>
 
 #include <ranktest/ranktest.h>
+
+#include "tests/subjects/mishaps.h"
 
 namespace {
 
@@ -23,6 +28,14 @@ DIST_TEST(Tools, UsesAfterFree) {
   delete number;
   if (Rank() == 1) *number = 2;
 }
+
+#ifdef __SANITIZE_ADDRESS__
+DIST_TEST(Tools, HangsInItsReport) {
+  __sanitizer_set_death_callback([] { SleepForEver(); });
+  if (Rank() == 1) std::raise(SIGSEGV);
+  ranktest::Barrier();
+}
+#endif
 
 DIST_TEST(Tools, Leaks) {
   for (int i = 0; i < 100 * Rank(); ++i) {

@@ -180,4 +180,20 @@ INSTANTIATE_TEST_SUITE_P(In, Gaps,
 DIST_TEST(Gpus, GlooOnly, Backends("gloo")) {}
 DIST_TEST(Gpus, TooMany, WorldSizes(9)) { EXPECT_TRUE(ranktest::Device().is_cpu()); }
 
+void ShowWhatIsKept() {
+  testing::Test::RecordProperty("pid", getpid());
+  testing::Test::RecordProperty("drawn", std::to_string(at::rand({1}).item<float>()));
+  EXPECT_TRUE(ranktest::Calls().empty());
+  EXPECT_FALSE(ranktest::Store()->check({"litter"}));
+  ranktest::Group()->barrier()->wait();
+  ranktest::NewGroup({0, 1})->barrier()->wait();
+  ranktest::Store()->add("litter", 1);
+}
+
+DIST_TEST(KeptGroup, First) { ShowWhatIsKept(); }
+DIST_TEST(KeptGroup, Second) { ShowWhatIsKept(); }
+DIST_TEST(KeptGroup, ThenDeadlocks) {
+  if (ranktest::Rank() == 0) ranktest::Group()->barrier()->wait();
+}
+
 }  // namespace

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -44,6 +46,16 @@ std::map<std::string, Case> ReadCases(const std::filesystem::path& file) {
   return cases;
 }
 
+// We read and type at ours.
+internal::Ends MakeTerminal() {
+  internal::Descriptor ours =
+      internal::Own(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal");
+  unlockpt(ours.get());
+  internal::Descriptor theirs =
+      internal::Own(open(ptsname(ours.get()), O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal");
+  return {std::move(ours), std::move(theirs)};
+}
+
 // Orphans become our children, so there are none left once we have no child.
 bool AwaitNoChildren(std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -68,7 +80,7 @@ const Case& Result::operator[](const std::string& name) const {
   return cases.at(name);
 }
 
-Process::Process(const Words& command, const Words& variables) {
+Process::Process(const Words& command, const Words& variables, Streams streams) {
   internal::AdoptOrphans();
   std::filesystem::create_directory(scratch_.path() / "tmp");
   std::map<std::string, std::string> by_name;
@@ -77,7 +89,7 @@ Process::Process(const Words& command, const Words& variables) {
   };
   for (const std::string& entry : internal::CurrentEnvironment()) {
     const auto has = [&](const char* prefix) { return entry.starts_with(prefix); };
-    if (!has("RANKTEST_") && !has("GTEST_") && !has("CTEST_") &&
+    if (!has("RANKTEST_") && !has("GTEST_") && !has("CTEST_") && !has("GITHUB_") &&
         !internal::Contains(entry, "_NUM_THREADS="))
       set(entry);
   }
@@ -87,16 +99,19 @@ Process::Process(const Words& command, const Words& variables) {
   Words environment;
   for (const auto& [name, entry] : by_name) environment.push_back(entry);
 
-  internal::Ends pipe = internal::MakePipe();
+  const bool on_terminal = streams == Streams::kTerminal;
+  internal::Ends pipe = on_terminal ? MakeTerminal() : internal::MakePipe();
   const internal::Descriptor null =
       internal::Own(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
+  Words words = command;
+  if (on_terminal) words.insert(words.begin(), {"setsid", "--ctty"});
   const std::string program =
-      command[0].starts_with('/') ? command[0] : internal::FindProgram(command[0]);
+      words[0].starts_with('/') ? words[0] : internal::FindProgram(words[0]);
   pid_ = internal::StartProgram({program,
-                                 {command.begin() + 1, command.end()},
+                                 {words.begin() + 1, words.end()},
                                  environment,
                                  scratch_.path(),
-                                 null.get(),
+                                 on_terminal ? pipe.theirs.get() : null.get(),
                                  pipe.theirs.get()});
   output_ = std::move(pipe.ours);
 }
@@ -127,7 +142,13 @@ void Process::AwaitEndOfOutput() {
   }
 }
 
-Result Process::Finish() {
+void Process::Type(const std::string& keys) {
+  if (write(output_.get(), keys.data(), keys.size()) != std::ssize(keys))
+    internal::ThrowErrno("type");
+}
+
+void Process::AwaitExit() {
+  if (pid_ == 0) return;
   AwaitEndOfOutput();
   int status = 0;
   rusage usage{};
@@ -135,6 +156,10 @@ Result Process::Finish() {
   result_.peak_kib = usage.ru_maxrss;
   (WIFEXITED(status) ? result_.status : result_.signal) =
       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status);
+}
+
+Result Process::Finish() {
+  AwaitExit();
   // A supervisor that is killed cannot wait for the others itself.
   if (!AwaitNoChildren(result_.signal != 0 || result_.status > 1 ? 20s : 2s)) {
     ADD_FAILURE() << "processes were left behind:\n" << result_.output;
@@ -187,6 +212,15 @@ void ExpectAllPassed(const Result& result, std::size_t count) {
   EXPECT_EQ(result.status, 0) << result.output;
   EXPECT_EQ(result.cases.size(), count) << result.output;
   for (const auto& [name, entry] : result.cases) EXPECT_TRUE(entry.passed()) << name;
+}
+
+std::map<std::string, std::string> VerdictsOf(const Result& result) {
+  std::map<std::string, std::string> verdicts;
+  for (const auto& [name, entry] : result.cases) {
+    const std::string unfailed = entry.skipped ? "skipped" : "passed";
+    verdicts[name] = entry.failures.empty() ? unfailed : entry.cause + " " + entry.ranks;
+  }
+  return verdicts;
 }
 
 int Occurrences(const std::string& text, const std::string& part) {

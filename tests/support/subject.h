@@ -43,10 +43,13 @@ struct Result {
   const Case& operator[](const std::string& name) const;
 };
 
+enum class Streams : std::uint8_t { kPipe, kTerminal };
+
 class Process {
  public:
   // `variables` are "NAME=value". TMPDIR is a fresh folder, unless they set it.
-  explicit Process(const Words& command, const Words& variables = {});
+  explicit Process(const Words& command, const Words& variables = {},
+                   Streams streams = Streams::kPipe);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process();
@@ -55,6 +58,10 @@ class Process {
   // Reads until `text` has been printed `count` times. Throws if the output ends first.
   const std::string& AwaitOutput(const std::string& text, int count = 1);
   void AwaitEndOfOutput();
+  // On a terminal.
+  void Type(const std::string& keys);
+  // Where several run at once, all must have exited before any is finished.
+  void AwaitExit();
   Result Finish();
 
  private:
@@ -85,6 +92,12 @@ void ExpectFailure(const Case& failed, const std::string& cause, const std::stri
 // That `text` has all of `parts`, in this order.
 void ExpectInOrder(const std::string& text, const Words& parts);
 void ExpectAllPassed(const Result& result, std::size_t count);
+
+// For each case "passed", "skipped", or its cause and ranks.
+std::map<std::string, std::string> VerdictsOf(const Result& result);
+
+// A filter for the core subject's cases that end at once, in every kind of way.
+inline constexpr const char* kFailingCases = "Verdict.*:Across.*:Names.*:SuiteFailsOnRank.*";
 
 int Occurrences(const std::string& text, const std::string& part);
 std::string Contents(const std::filesystem::path& file);

@@ -1,12 +1,7 @@
-function(add_torch_program name)
-  add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE ranktest::ranktest GTest::gtest_main)
-  target_precompile_headers(${name} REUSE_FROM ranktest_torch_header)
-endfunction()
-
 # These pass. To spare ctest loading libtorch for each of some hundred cases, outside_torch_tests
 # runs them whole, under both launchers.
-add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc)
+add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc
+                  recovery_test.cc)
 target_link_libraries(torch_tests PRIVATE program_generator)
 add_torch_program(nccl_table nccl_table_test.cc)
 
@@ -21,7 +16,8 @@ target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_ma
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
 uses_programs(outside_torch_tests torch_tests nccl_table torch_subject silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
-  uses_programs(outside_torch_tests gallery failing_demo)
+  target_sources(outside_torch_tests PRIVATE ../outside/launchers_test.cc)
+  uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo)
 endif()
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 

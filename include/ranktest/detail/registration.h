@@ -12,24 +12,21 @@
 
 namespace ranktest::detail {
 
-// One test at one world size.
-struct Case;
-
 // A test as its macro states it. Its cases are made later, once the flags have been read.
 struct Definition {
   std::string suite;
   const char* name;
   const char* file;
   int line;
+  bool has_suite_hooks;  // SetUpTestSuite() or TearDownTestSuite().
   Options (*fixture_options)();
   Options (*own_options)();
-  std::function<void(const Definition&, const std::string& sized_name, const Case&)> add_case;
+  std::function<void(const Definition&, const std::string& sized_name)> add_case;
 };
 void Define(Definition definition);
 
 // Owns `real`. It makes the real test on a rank, and a stand-in in the supervisor.
-::testing::internal::TestFactoryBase* WrapFactory(const Case& which,
-                                                  ::testing::internal::TestFactoryBase* real);
+::testing::internal::TestFactoryBase* WrapFactory(::testing::internal::TestFactoryBase* real);
 
 // GoogleTest has no events for these steps.
 void EnterBody();
@@ -72,10 +69,13 @@ class OnRank final : public Test {
 template <typename Test>
 Definition DefinitionOf(std::string suite, const char* name, const char* file, int line,
                         decltype(Definition::add_case) add_case) {
+  using Suite = ::testing::internal::SuiteApiResolver<Test>;
   return {std::move(suite),
           name,
           file,
           line,
+          Suite::GetSetUpCaseOrSuite(file, line) != nullptr ||
+              Suite::GetTearDownCaseOrSuite(file, line) != nullptr,
           &OnRank<Test>::RanktestFixtureOptions,
           &Test::RanktestOptions,
           std::move(add_case)};
@@ -87,8 +87,7 @@ bool DefinePlain(std::string suite, const char* name, const char* file, int line
   namespace gtest = ::testing::internal;
   Define(DefinitionOf<Test>(
       std::move(suite), name, file, line,
-      [type_name = std::move(type_name)](const Definition& test, const std::string& sized_name,
-                                         const Case& which) {
+      [type_name = std::move(type_name)](const Definition& test, const std::string& sized_name) {
         gtest::MakeAndRegisterTestInfo(
             test.suite.c_str(),  // NOLINT(readability-redundant-string-cstr): GoogleTest 1.12
             sized_name.c_str(), type_name.empty() ? nullptr : type_name.c_str(), nullptr,
@@ -97,7 +96,7 @@ bool DefinePlain(std::string suite, const char* name, const char* file, int line
                                                      : gtest::GetTypeId<Fixture>(),
             gtest::SuiteApiResolver<Fixture>::GetSetUpCaseOrSuite(test.file, test.line),
             gtest::SuiteApiResolver<Fixture>::GetTearDownCaseOrSuite(test.file, test.line),
-            WrapFactory(which, new gtest::TestFactoryImpl<OnRank<Test>>));
+            WrapFactory(new gtest::TestFactoryImpl<OnRank<Test>>));
       }));
   return true;
 }
@@ -105,15 +104,9 @@ bool DefinePlain(std::string suite, const char* name, const char* file, int line
 template <typename Test, typename Parameter>
 class MetaFactory : public ::testing::internal::TestMetaFactoryBase<Parameter> {
  public:
-  explicit MetaFactory(const Case& which) : case_(&which) {}
-
   ::testing::internal::TestFactoryBase* CreateTestFactory(Parameter parameter) override {
-    return WrapFactory(*case_,
-                       new ::testing::internal::ParameterizedTestFactory<OnRank<Test>>(parameter));
+    return WrapFactory(new ::testing::internal::ParameterizedTestFactory<OnRank<Test>>(parameter));
   }
-
- private:
-  const Case* case_;
 };
 
 template <typename Fixture, typename Test>
@@ -123,10 +116,9 @@ bool DefineParameterized(const char* suite, const char* name, const char* file, 
                              ->parameterized_test_registry()
                              .GetTestSuitePatternHolder<Fixture>(suite, {file, line});
   Define(DefinitionOf<Test>(
-      suite, name, file, line,
-      [patterns](const Definition& test, const std::string& sized_name, const Case& which) {
+      suite, name, file, line, [patterns](const Definition& test, const std::string& sized_name) {
         patterns->AddTestPattern(test.suite.c_str(), sized_name.c_str(),
-                                 new MetaFactory<Test, typename Test::ParamType>(which),
+                                 new MetaFactory<Test, typename Test::ParamType>,
                                  {test.file, test.line});
       }));
   return true;
@@ -147,14 +139,22 @@ bool DefineTyped(const char* suite, const char* name, const char* file, int line
 
 }  // namespace ranktest::detail
 
-// Each name is declared on its own, so that it hides the user's Timeout or Labels.
+// Each name is declared on its own, so that it hides the user's Timeout or Labels. The body stays a
+// function of its own, so that a debugger can stop at its start.
 #define RANKTEST_CLASS_BODY_(...)                \
  public:                                         \
   static ::ranktest::Options RanktestOptions() { \
     using namespace ::std::chrono_literals;      \
+    using ::ranktest::AtCall;                    \
     using ::ranktest::Backends;                  \
-    using ::ranktest::Nodes;                     \
+    using ::ranktest::DelayRank;                 \
+    using ::ranktest::Exclusive;                 \
+    using ::ranktest::ExpectFailure;             \
+    using ::ranktest::FreezeRank;                \
+    using ::ranktest::GroupTimeout;              \
+    using ::ranktest::KillRank;                  \
     using ::ranktest::Labels;                    \
+    using ::ranktest::Nodes;                     \
     using ::ranktest::NoGroup;                   \
     using ::ranktest::Rendezvous;                \
     using ::ranktest::Timeout;                   \
@@ -163,7 +163,7 @@ bool DefineTyped(const char* suite, const char* name, const char* file, int line
   }                                              \
                                                  \
  protected:                                      \
-  void TestBody() override
+  [[gnu::noinline]] void TestBody() override
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and templates.
 #define RANKTEST_DEFINE_(suite, name, fixture, define, ...)                                    \

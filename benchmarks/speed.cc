@@ -1,0 +1,133 @@
+// Times whole programs against their baselines, in alternation, and prints the medians.
+//
+// Usage: speed [loop] [ctest] [checks] [sizes] [compile]      (all of them by default)
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+
+#include "harness/model/text.h"
+#include "tests/support/subject.h"
+
+namespace {
+
+using outside::Words;
+using ranktest::internal::ScratchDir;
+
+outside::Result Run(const Words& command, const Words& variables = {}) {
+  outside::Result result = outside::Execute(command, variables);
+  if (result.status != 0) throw std::runtime_error(command[0] + " failed:\n" + result.output);
+  return result;
+}
+
+double Seconds(const Words& command) {
+  const auto start = std::chrono::steady_clock::now();
+  Run(command, {"GTEST_OUTPUT="});
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+struct Contender {
+  const char* name;
+  Words command;
+};
+
+// The first is the baseline.
+void Compare(const std::vector<Contender>& contenders, int rounds) {
+  std::vector<std::vector<double>> times(contenders.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t i = 0; i < contenders.size(); ++i)
+      times[i].push_back(Seconds(contenders[i].command));
+  }
+  for (std::size_t i = 0; i < contenders.size(); ++i) {
+    std::printf("%-48s %7.2f s  ratio %.2f\n", contenders[i].name, Median(times[i]),
+                Median(times[i]) / Median(times[0]));
+  }
+}
+
+void CompareWithPlainLoop() {
+  const std::string hundred = "--gtest_filter=Hundred/*";
+  Compare({{"100 cases in the plain loop", {PLAIN_LOOP}},
+           {"  on fresh ranks", {SMALL_CASES, hundred}},
+           {"  with reuse", {SMALL_CASES, hundred, "--ranktest_reuse"}},
+           {"  with jobs=2", {SMALL_CASES, hundred, "--ranktest_jobs=2"}}},
+          5);
+}
+
+void CompareUnderCtest() {
+  const ScratchDir folder;
+  const auto ctest = [&](const std::string& discovery) {
+    const auto own = folder.path() / discovery;
+    std::filesystem::create_directory(own);
+    std::ofstream(own / "CTestTestfile.cmake")
+        << "include([[" BENCHMARK_DIR "/small_cases_ranktest_" << discovery << ".cmake]])\n";
+    return Words{CTEST, "--test-dir", own, "-L", "distributed", "--no-tests=error"};
+  };
+  Compare({{"100 cases under ctest, the binary once per case", ctest("2")},
+           {"  from the warm template", ctest("1")}},
+          1);
+}
+
+void CompareChecks() {
+  const std::string filter = "--gtest_filter=Long.*";
+  Compare({{"2,000 allreduces with check=off", {SMALL_CASES, filter, "--ranktest_check=off"}},
+           {"  with the checks", {SMALL_CASES, filter}}},
+          5);
+}
+
+void MeasureSizes() {
+  for (int size = 2; size <= 128; size *= 2) {
+    std::vector<double> seconds;
+    std::vector<double> kib;
+    for (int round = 0; round < 3; ++round) {
+      const outside::Case one = Run({SMALL_CASES, "--gtest_filter=Sized.*",
+                                     "--ranktest_world_sizes=" + std::to_string(size)})
+                                    .only();
+      seconds.push_back(one.seconds);
+      kib.push_back(std::stod(one.properties.at("private_kib")));
+    }
+    std::printf("%3d ranks: %6.0f ms for a first case, %4.1f MiB of its own per rank\n", size,
+                1000 * Median(seconds), Median(kib) / 1024);
+  }
+}
+
+void CompareHeaders() {
+  const ScratchDir folder;
+  const auto compile = [&](const std::string& name, const std::string& text) {
+    const auto file = folder.path() / (name + ".cc");
+    std::ofstream(file) << text;
+    return Words{COMPILER, "@" BENCHMARK_DIR "/compile_flags.txt", "-c", file, "-o/dev/null"};
+  };
+  const std::string test = "#include <ranktest/ranktest.h>\nDIST_TEST(A, B) { SUCCEED(); }\n";
+  Compare({{"compiling one test with <gtest/gtest.h>",
+            compile("plain", "#include <gtest/gtest.h>\nTEST(A, B) { SUCCEED(); }\n")},
+           {"  with <ranktest/ranktest.h>", compile("core", test)},
+           {"  and <ranktest/torch.h>", compile("torch", "#include <ranktest/torch.h>\n" + test)}},
+          1);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::map<std::string, void (*)()> parts{{"loop", CompareWithPlainLoop},
+                                                {"ctest", CompareUnderCtest},
+                                                {"checks", CompareChecks},
+                                                {"sizes", MeasureSizes},
+                                                {"compile", CompareHeaders}};
+  Words chosen(argv + 1, argv + argc);
+  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "sizes", "compile"};
+  for (const std::string& name : chosen) {
+    if (!parts.contains(name))
+      throw std::runtime_error("Usage: speed [loop] [ctest] [checks] [sizes] [compile]");
+    parts.at(name)();
+    std::fflush(stdout);
+  }
+} catch (const std::exception& error) {
+  std::puts(error.what());
+  return 1;
+}

@@ -1,0 +1,52 @@
+// The supervisor's side of a GoogleTest run: which cases are to come, and how the run ends.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "harness/gtest/agenda.h"
+#include "harness/gtest/catalog.h"
+#include "harness/launch/slot.h"
+#include "harness/report/summary.h"
+#include "harness/supervisor/supervisor.h"
+
+namespace ranktest::internal {
+
+class Session {
+ public:
+  static bool IsNeeded(const Settings& settings, const Catalog& catalog);
+
+  // These three throw UsageError. The second returns as Launcher::ForkTemplate() does. The third
+  // returns at once with nothing, except on a slot other than 0, which it serves until the run
+  // ends.
+  Session(Settings& settings, const Catalog& catalog, const Surroundings& surroundings);
+  Descriptor ForkTemplate();
+  std::optional<int> JoinCluster();
+
+  Agenda& agenda() { return agenda_; }
+  void BeginTest(const testing::TestInfo& test);
+  // Runs the current test's case, and makes the report its result.
+  void RunCase(const testing::TestInfo& test);
+  void EndRanks();
+  void EndIteration(const testing::UnitTest& unit);
+  void End();
+
+ private:
+  std::string WhySkipped(const CaseSpec& spec) const;
+
+  // Why the rest of a cluster's tests cannot run, or nothing.
+  std::string ReasonToHalt();
+
+  const Settings& settings_;
+  const Catalog& catalog_;
+  std::optional<Slot> slot_;
+  Supervisor supervisor_;
+  Agenda agenda_{catalog_, [this](const CaseSpec& spec) { return WhySkipped(spec).empty(); }};
+  Summary summary_;
+  bool failed_ = false;
+};
+
+}  // namespace ranktest::internal

@@ -1,0 +1,27 @@
+// Who this process is in a launcher's job, from the variables that the launcher sets.
+#pragma once
+
+#include <string>
+
+#include "harness/model/text.h"
+
+namespace ranktest::internal {
+
+struct SlotIdentity {
+  std::string launcher;  // Empty where the variables were set by hand, or not at all.
+  int rank = 0;
+  int size = 1;
+  int local_size = 0;   // How many slots this machine has. 0 if the launcher does not say.
+  std::string job;      // The same in all slots of one job.
+  std::string address;  // Of slot 0: a name, IPv4 or IPv6.
+  int port = 0;
+  std::string problem;  // Why this process cannot be a slot.
+};
+
+// Where launchers nest, torchrun's variables win over MPI's, and MPI's over Slurm's.
+SlotIdentity ReadSlotIdentity(const Variables& variables);
+
+// "gpu07" for Slurm's "gpu[07-09,12],login1".
+std::string FirstHost(const std::string& node_list);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,43 @@
+#include "harness/os/bell.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <climits>
+
+#include "harness/os/descriptor.h"
+
+namespace ranktest::internal {
+
+Bell::Bell(const std::string& path) {
+  const Descriptor file =
+      Own(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), "open " + path);
+  // With room on the disk, since writing to a mapped hole on a full one raises SIGBUS.
+  errno = posix_fallocate(file.get(), 0, sizeof *count_);
+  if (errno != 0) ThrowErrno("write " + path);
+  void* const memory =
+      mmap(nullptr, sizeof *count_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) ThrowErrno("map " + path);
+  count_ = static_cast<std::uint32_t*>(memory);
+}
+
+Bell::~Bell() { munmap(count_, sizeof *count_); }
+
+void Bell::Ring() {
+  ++std::atomic_ref(*count_);
+  syscall(SYS_futex, count_, FUTEX_WAKE, INT_MAX);
+}
+
+std::uint32_t Bell::rings() const { return std::atomic_ref(*count_); }
+
+void Bell::Wait(std::uint32_t heard, std::chrono::milliseconds at_most) const {
+  const timespec timeout{at_most.count() / 1000, at_most.count() % 1000 * 1'000'000};
+  syscall(SYS_futex, count_, FUTEX_WAIT, heard, &timeout);
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,38 @@
+#include "harness/rank/disturber.h"
+
+#include <csignal>
+#include <thread>
+
+#include "harness/model/limits.h"
+#include "harness/os/instrumentation.h"
+#include "harness/os/process.h"
+#include "harness/rank/call_log.h"
+
+namespace ranktest::internal {
+
+void Disturber::BeforeCall() {
+  const std::uint64_t call = ++calls_begun_;
+  for (std::uint64_t index = 0; index < assignment_.spec.faults.size(); ++index) {
+    const PlannedFault& fault = assignment_.spec.faults[index];
+    if (fault.rank != assignment_.rank || fault.call != call || uplink_.InForkedChild()) continue;
+    uplink_.Send(FaultDue{index});
+    if (!IsLethal(fault)) {
+      std::this_thread::sleep_for(fault.delay);
+      continue;
+    }
+    FlushStreams();
+    WriteCoverage();
+    calls_.AwaitProceed(kFaultMayFire);
+    while (true) std::raise(fault.kind == FaultKind::kKill ? SIGKILL : SIGSTOP);
+  }
+  Jitter(call, Moment::kBeforeCall);
+}
+
+void Disturber::Jitter(std::uint64_t call, Moment moment) {
+  if (!assignment_.spec.jitter) return;
+  const auto delay = JitterDelay(assignment_.spec.jitter_seed, assignment_.rank, call, moment);
+  if (std::chrono::microseconds(delayed_us_ += delay.count()) <= kJitterPerRank)
+    std::this_thread::sleep_for(delay);
+}
+
+}  // namespace ranktest::internal

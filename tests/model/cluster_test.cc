@@ -1,0 +1,63 @@
+#include "harness/model/cluster.h"
+
+#include <gmock/gmock.h>
+
+#include "harness/model/planned_fault.h"
+#include "harness/model/slot_identity.h"
+
+namespace ranktest::internal {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(SlotIdentity, TorchrunWinsOverMpiAndMpiOverSlurm) {
+  Variables variables{{"SLURM_PROCID", "1"},
+                      {"SLURM_STEP_NUM_TASKS", "2"},
+                      {"SLURM_STEP_NODELIST", "gpu[07-09,12],login1"}};
+  EXPECT_EQ(ReadSlotIdentity(variables).rank, 1);
+  EXPECT_EQ(ReadSlotIdentity(variables).address, "gpu07");
+  variables.insert({{"PMI_RANK", "2"}, {"PMI_SIZE", "3"}});
+  EXPECT_EQ(ReadSlotIdentity(variables).rank, 2);
+  variables.insert({{"OMPI_COMM_WORLD_RANK", "3"}, {"OMPI_COMM_WORLD_SIZE", "4"}});
+  EXPECT_EQ(ReadSlotIdentity(variables).rank, 3);
+  variables.insert(
+      {{"RANK", "4"}, {"WORLD_SIZE", "5"}, {"MASTER_ADDR", "[::1]"}, {"MASTER_PORT", "29500"}});
+  const SlotIdentity slot = ReadSlotIdentity(variables);
+  EXPECT_EQ(std::tie(slot.rank, slot.size, slot.address, slot.port, slot.problem),
+            std::make_tuple(4, 5, "::1", 19500, ""));
+}
+
+TEST(SlotIdentity, SaysWhatIsMissing) {
+  EXPECT_THAT(ReadSlotIdentity({}).problem, HasSubstr("needs a launcher"));
+  EXPECT_THAT(ReadSlotIdentity({{"RANK", "2"}, {"WORLD_SIZE", "2"}}).problem, HasSubstr("RANK=2"));
+  EXPECT_THAT(ReadSlotIdentity({{"RANK", "1"}, {"WORLD_SIZE", "2"}}).problem,
+              HasSubstr("needs MASTER_ADDR"));
+}
+
+TEST(Placement, RanksThatAlternateBetweenMachinesAreNotEqualBlocks) {
+  std::vector<Member> members(4);
+  members[1].machine = members[3].machine = "other";
+  const Placement last = PlaceOnCluster(members).back();
+  EXPECT_EQ(std::tie(last.node, last.local_rank, last.local_size, last.nodes),
+            std::make_tuple(1, 1, 2, 2));
+  CaseSpec spec;
+  spec.world_size = 4;
+  spec.nodes = 2;
+  spec.states_nodes = true;
+  EXPECT_THAT(ClusterObstacle(spec, members, true), HasSubstr("in this order: 0,1,0,1"));
+}
+
+TEST(Jitter, DependsOnTheSeedAndTheRank) {
+  const auto delays = [](std::uint64_t seed, int rank) {
+    std::vector<std::chrono::microseconds> all;
+    for (std::uint64_t call = 1; call <= 50; ++call)
+      all.push_back(JitterDelay(seed, rank, call, Moment::kBeforeCall));
+    return all;
+  };
+  EXPECT_EQ(delays(1, 0), delays(1, 0));
+  EXPECT_NE(delays(1, 0), delays(2, 0));
+  EXPECT_NE(delays(1, 0), delays(1, 1));
+}
+
+}  // namespace
+}  // namespace ranktest::internal

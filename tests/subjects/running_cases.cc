@@ -1,0 +1,166 @@
+// Cases for jobs, reuse, retries, last_failed and the warm template. They leave marks for each
+// other, and for the test that runs them, in the folder $MARKS.
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include <ranktest/ranktest.h>
+
+#include "tests/subjects/mishaps.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+using ranktest::Barrier;
+using ranktest::Rank;
+
+std::string Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+fs::path Mark(const std::string& name) { return fs::path(Variable("MARKS")) / name; }
+
+void Leave(const std::string& name) { std::ofstream(Mark(name), std::ios::app) << "x"; }
+
+void Await(const std::string& name) {
+  while (!fs::exists(Mark(name))) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void RecordProcess() {
+  if (Rank() != 0) return;
+  testing::Test::RecordProperty("pid", getpid());
+}
+
+// ---- jobs ----
+
+DIST_TEST(SideBySide, WaitsForTheNext) {
+  Await("second");
+  FAIL() << "the first's failure";
+}
+
+DIST_TEST(SideBySide, FailsAtOnce) {
+  ADD_FAILURE() << "the second's failure";
+  Leave("second");
+}
+
+DIST_TEST(SideBySide, NeverEnds) { SleepForEver(); }
+
+// Each finds out how many cases run beside it.
+class Crowd : public testing::TestWithParam<int> {
+ protected:
+  static std::ptrdiff_t Present() { return std::distance(fs::directory_iterator(Mark("")), {}); }
+
+  void SetUp() override { Leave(std::to_string(getpid())); }
+  void TearDown() override {
+    RecordProperty("present", static_cast<int>(Present()));
+    fs::remove(Mark(std::to_string(getpid())));
+  }
+
+  static void Linger() { std::this_thread::sleep_for(std::chrono::milliseconds(50)); }
+};
+
+DIST_TEST_P(Crowd, Before, WorldSizes(1)) { Linger(); }
+DIST_TEST_P(Crowd, Alone, WorldSizes(1), Exclusive()) { Linger(); }
+DIST_TEST_P(Crowd, After, WorldSizes(1)) { Linger(); }
+INSTANTIATE_TEST_SUITE_P(, Crowd, testing::Range(0, 3));
+
+class AfterHook : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    if (!ranktest::InRank()) Leave("hook");
+  }
+};
+
+DIST_TEST(Ordered, CountsRuns) { Leave("runs"); }
+TEST(Ordered, Plain) { Leave("plain"); }
+DIST_TEST(Ordered, FollowsThePlainTest) { EXPECT_TRUE(fs::exists(Mark("plain"))); }
+DIST_TEST_F(AfterHook, FollowsIt) { EXPECT_TRUE(fs::exists(Mark("hook"))); }
+
+// ---- reuse ----
+
+DIST_TEST(Kept, Litters) {
+  RecordProcess();
+  setenv("LITTER", "1", 1);
+  fs::current_path("/");
+  std::ofstream(ranktest::SharedDir() / "litter") << "x";
+  std::puts("printed by the case before");
+  Barrier();
+}
+
+DIST_TEST(Kept, OtherSize, WorldSizes(3)) { RecordProcess(); }
+
+DIST_TEST(Kept, FindsAllReset) {
+  RecordProcess();
+  EXPECT_EQ(Variable("LITTER"), "");
+  EXPECT_NE(fs::current_path(), "/");
+  EXPECT_TRUE(fs::is_empty(ranktest::SharedDir()));
+  Barrier();
+}
+
+DIST_TEST(Kept, Alone, Exclusive()) { RecordProcess(); }
+
+DIST_TEST(Kept, Fails) {
+  RecordProcess();
+  EXPECT_EQ(Rank(), 0);
+}
+
+DIST_TEST(Kept, LeavesAChild) {
+  RecordProcess();
+  if (fork() == 0) SleepForEver();
+}
+
+DIST_TEST(Kept, Last) { RecordProcess(); }
+
+DIST_TEST(Sizes, Many, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) { Barrier(); }
+
+// ---- retries and last_failed ----
+
+DIST_TEST(Retried, FailsOnce) {
+  const bool first = !fs::exists(Mark("tried"));
+  Barrier();
+  Leave("tried");
+  EXPECT_FALSE(first && Rank() == 1) << "only the first time";
+}
+
+DIST_TEST(Retried, FailsAlways, WorldSizes(1)) {
+  Leave("attempts");
+  FAIL();
+}
+
+DIST_TEST(Mending, Sound) {}
+DIST_TEST(Mending, Broken) { EXPECT_NE(Variable("MENDED"), ""); }
+TEST(Mending, PlainBroken) { EXPECT_NE(Variable("MENDED"), ""); }
+
+// ---- ctest ----
+
+// The supervisor's, since ranks inherit it.
+const pid_t kSupervisorsParent = getppid();
+
+void ShowOrigin() {
+  std::string parent;
+  std::ifstream("/proc/" + std::to_string(kSupervisorsParent) + "/comm") >> parent;
+  std::printf("%s %d in %s with %s\n", parent == "ctest" ? "cold" : "template", kSupervisorsParent,
+              fs::current_path().filename().c_str(), Variable("RANKTEST_OWN_VALUE").c_str());
+}
+
+class Warm : public testing::TestWithParam<int> {};
+DIST_TEST_P(Warm, Shows, WorldSizes(1)) { ShowOrigin(); }
+INSTANTIATE_TEST_SUITE_P(, Warm, testing::Range(0, 3));
+
+DIST_TEST(Warmed, Waits, WorldSizes(1)) {
+  ShowOrigin();
+  Await("go");
+}
+
+DIST_TEST(Workflow, Commands) {
+  std::puts("##[error]from output");
+  EXPECT_EQ(Rank(), 0) << "100%\n  ::set-output name=x::y";  // <workflow>
+}
+
+}  // namespace
