@@ -1,6 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
+
+set(enclosing_version "${CMAKE_PROJECT_VERSION}")
 project(ranktest VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "GoogleTest for code that runs on several ranks")
+if(NOT PROJECT_IS_TOP_LEVEL AND enclosing_version STREQUAL "")
+  # project() gives its version to an enclosing project that has none.
+  foreach(part IN ITEMS "" _MAJOR _MINOR _PATCH _TWEAK)
+    unset(CMAKE_PROJECT_VERSION${part} CACHE)
+  endforeach()
+endif()
 
 option(RANKTEST_BUILD_TESTS "Build ranktest's own tests" ${PROJECT_IS_TOP_LEVEL})
 option(RANKTEST_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -14,11 +22,21 @@ endif()
 # The project uses no modules, and scanning for them would preprocess every file twice.
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-include(GNUInstallDirs)
+if(RANKTEST_INSTALL)
+  # Not otherwise: its cache entries would move an enclosing project's own installation.
+  include(GNUInstallDirs)
+endif()
 include(harness/cmake/ranktestDependencies.cmake)
 include(harness/cmake/ranktestDiscoverTests.cmake)
+include(harness/cmake/ranktestLinkTests.cmake)
 
 add_subdirectory(harness)
+
+if(RANKTEST_INSTALL AND PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_FILE_NAME "ranktest-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR}")
+  include(CPack)
+endif()
 
 if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
   enable_testing()

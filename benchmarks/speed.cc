@@ -101,7 +101,8 @@ void CompareHeaders() {
   const auto compile = [&](const std::string& name, const std::string& text) {
     const auto file = folder.path() / (name + ".cc");
     std::ofstream(file) << text;
-    return Words{COMPILER, "@" BENCHMARK_DIR "/compile_flags.txt", "-c", file, "-o/dev/null"};
+    const std::string flags = "@" BENCHMARK_DIR "/compile_flags.txt";
+    return Words{COMPILER, flags, "-c", file, "-o/dev/null"};
   };
   const std::string test = "#include <ranktest/ranktest.h>\nDIST_TEST(A, B) { SUCCEED(); }\n";
   Compare({{"compiling one test with <gtest/gtest.h>",

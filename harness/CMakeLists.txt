@@ -1,10 +1,16 @@
 ranktest_find_core_dependencies()
-if(NOT TARGET nlohmann_json::nlohmann_json)
-  find_package(nlohmann_json 3.11 REQUIRED)
-endif()
+ranktest_find_json()
 
 include(sources.cmake)
 
+# An enclosing project's choices that the harness cannot take. Its files repeat private names, and
+# where it is linked into both a shared library and the program, the two must share one state.
+set(CMAKE_UNITY_BUILD OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET default)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN OFF)
+
+# Static even under BUILD_SHARED_LIBS: only code in the program itself can replace the sanitizers'
+# hooks and reach gcov's counters.
 add_library(ranktest_core STATIC ${core_sources})
 add_library(ranktest::core ALIAS ranktest_core)
 set_target_properties(ranktest_core PROPERTIES EXPORT_NAME core POSITION_INDEPENDENT_CODE ON)
@@ -76,9 +82,7 @@ if(RANKTEST_INSTALL)
   install(FILES
     "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfig.cmake"
     "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfigVersion.cmake"
-    cmake/ranktestAddTests.cmake
-    cmake/ranktestDependencies.cmake
-    cmake/ranktestDiscoverTests.cmake
     DESTINATION "${package_dir}")
+  install(DIRECTORY cmake/ DESTINATION "${package_dir}" FILES_MATCHING PATTERN "*.cmake")
   install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" TYPE DOC)
 endif()

@@ -114,6 +114,17 @@ if(NOT under_sanitizer)
   endforeach()
 endif()
 
+# Each public header, compiled alone.
+file(GLOB_RECURSE public_headers RELATIVE "${PROJECT_SOURCE_DIR}/include" "${PROJECT_SOURCE_DIR}/include/*.h")
+if(RANKTEST_WITH_TORCH)
+  add_library(ranktest_headers OBJECT EXCLUDE_FROM_ALL)
+  target_link_libraries(ranktest_headers PRIVATE ranktest::ranktest)
+  foreach(header IN LISTS public_headers)
+    file(CONFIGURE OUTPUT "alone/${header}.cc" CONTENT "#include <${header}>\n")
+    target_sources(ranktest_headers PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/alone/${header}.cc")
+  endforeach()
+endif()
+
 add_test(NAME Scripts.Env COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/env_test")
 add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
 

@@ -1,80 +1,178 @@
 # Finds what ranktest stands on, for its own build and for the installed package alike. Targets
 # that the enclosing project already has are used as they are.
+#
+# The installed package sets _ranktest_built_with_<package> to the versions that it was compiled
+# against. None of these libraries keeps its ABI from one minor version to the next.
 include_guard(GLOBAL)
 
-# Sets RANKTEST_BOOST_LIBRARIES.
+include("${CMAKE_CURRENT_LIST_DIR}/ranktestAbi.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/ranktestTorch.cmake")
+
+# Sets `result` to whether `version` of `package` will do.
+function(_ranktest_accepts result package minimum version)
+  string(REGEX MATCH "^[0-9]+\\.[0-9]+" series "${version}")
+  string(REGEX MATCH "^[0-9]+\\.[0-9]+" built_with "${_ranktest_built_with_${package}}")
+  if(series VERSION_GREATER_EQUAL minimum AND (NOT built_with OR series STREQUAL built_with))
+    set(${result} TRUE PARENT_SCOPE)
+  else()
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Stops for want of `package`, which people call `name`. `found` lists what there is instead.
+function(_ranktest_refuse package name minimum found advice)
+  if(_ranktest_built_with_${package})
+    set(need "This ranktest needs ${name} ${_ranktest_built_with_${package}}, which it was built with.")
+    string(CONCAT advice "Add that version's folder to CMAKE_PREFIX_PATH, or build ranktest "
+                         "against yours, as add_subdirectory and FetchContent do.")
+  else()
+    set(need "ranktest needs ${name} ${minimum} or later.")
+  endif()
+  if(found STREQUAL "")
+    set(found "none")
+  endif()
+  list(REMOVE_DUPLICATES found)
+  list(JOIN found "\n Found: " found)
+  message(FATAL_ERROR "${need}\n Found: ${found}\n${advice}")
+endfunction()
+
+# Looks where find_package(`package`) would, or only in the prefixes that follow, but loads nothing.
+# Sets package_dir to the first that will do, if any, and appends to package_seen what will not.
+function(_ranktest_locate package minimum)
+  if(ARGN)
+    set(where PATHS ${ARGN} NO_DEFAULT_PATH)
+  else()
+    set(where HINTS ENV ${package}_DIR)
+    set(_ranktest_any_ROOT ${${package}_ROOT} $ENV{${package}_ROOT})
+  endif()
+  # No package has this version, so each is considered and none is loaded.
+  find_package(_ranktest_any 999999 EXACT CONFIG QUIET NAMES ${package} ${where})
+  unset(_ranktest_any_DIR CACHE)
+
+  set(package_dir "" PARENT_SCOPE)
+  foreach(config version IN ZIP_LISTS _ranktest_any_CONSIDERED_CONFIGS _ranktest_any_CONSIDERED_VERSIONS)
+    cmake_path(GET config PARENT_PATH folder)
+    _ranktest_accepts(accepted ${package} ${minimum} "${version}")
+    if(accepted)
+      set(package_dir "${folder}" PARENT_SCOPE)
+      return()
+    endif()
+    list(APPEND package_seen "${version} in ${folder}")
+  endforeach()
+  set(package_seen "${package_seen}" PARENT_SCOPE)
+endfunction()
+
+# As _ranktest_locate, but a <package>_DIR that is set and exists is the only place.
+macro(_ranktest_locate_chosen package minimum)
+  set(package_seen "")
+  if(IS_DIRECTORY "${${package}_DIR}")
+    _ranktest_locate(${package} ${minimum} "${${package}_DIR}")
+    list(TRANSFORM package_seen APPEND " (${package}_DIR; cmake -U ${package}_DIR forgets it)")
+  else()
+    _ranktest_locate(${package} ${minimum})
+  endif()
+endmacro()
+
+# Sets <package>_DIR to a version that will do, or stops.
+function(_ranktest_choose package name minimum debian conda)
+  _ranktest_locate_chosen(${package} ${minimum})
+  if(NOT package_dir)
+    string(CONCAT advice "Install it, or add the folder of your own to CMAKE_PREFIX_PATH:\n"
+      " Debian 12:  apt-get install ${debian}\n"
+      " conda:      conda install --channel conda-forge ${conda}")
+    _ranktest_refuse(${package} "${name}" ${minimum} "${package_seen}" "${advice}")
+  endif()
+  set(${package}_DIR "${package_dir}" CACHE PATH "The folder of ${package}'s CMake package" FORCE)
+endfunction()
+
+# Sets `result` to the file of a library target that is already built, or to nothing.
+function(_ranktest_built_file result target)
+  set(file "")
+  if(TARGET ${target})
+    get_target_property(imported ${target} IMPORTED)
+    get_target_property(type ${target} TYPE)
+    if(imported AND NOT type STREQUAL "INTERFACE_LIBRARY")
+      get_target_property(file ${target} LOCATION)
+    endif()
+  endif()
+  if(NOT EXISTS "${file}")
+    set(file "")
+  endif()
+  set(${result} "${file}" PARENT_SCOPE)
+endfunction()
+
+# Sets RANKTEST_GTEST_VERSION, which is empty if the project's own target does not tell.
+function(_ranktest_find_gtest)
+  if(NOT TARGET GTest::gtest)
+    _ranktest_choose(GTest GoogleTest 1.12 "libgtest-dev libgmock-dev" gtest)
+    find_package(GTest CONFIG REQUIRED)
+  endif()
+  # A GoogleTest that is built from source has the property.
+  get_target_property(version GTest::gtest VERSION)
+  if(NOT version)
+    set(version "${GTest_VERSION}")
+  endif()
+  _ranktest_accepts(accepted GTest 1.12 "${version}")
+  if(version AND NOT accepted)
+    _ranktest_refuse(GTest GoogleTest 1.12 "${version}, as the project's target GTest::gtest"
+                     "Give the project a later GoogleTest.")
+  endif()
+  set(RANKTEST_GTEST_VERSION "${version}" PARENT_SCOPE)
+
+  _ranktest_built_file(library GTest::gtest)
+  if(library)
+    _ranktest_require_linkable(GoogleTest FormatFileLocation [[
+      namespace testing::internal { std::string FormatFileLocation(const char*, int); }
+      int main() { return testing::internal::FormatFileLocation("", 0).empty(); }
+    ]] "${library}" -pthread)
+  endif()
+endfunction()
+
+# Sets RANKTEST_BOOST_LIBRARIES and RANKTEST_BOOST_VERSION.
+function(_ranktest_find_boost)
+  if(TARGET Boost::process AND TARGET Boost::headers AND NOT _ranktest_built_with_Boost)
+    set(component process)
+  else()
+    set(debian "libboost1.81-dev libboost-filesystem1.81-dev")
+    _ranktest_choose(Boost Boost 1.81 "${debian}" libboost-devel)
+    find_package(Boost CONFIG REQUIRED)
+    # Boost.Process became a compiled library in 1.86.
+    if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+      set(component process)
+    else()
+      set(component filesystem)
+    endif()
+    find_package(Boost CONFIG QUIET OPTIONAL_COMPONENTS ${component})
+    if(NOT TARGET Boost::${component})
+      message(FATAL_ERROR
+        "ranktest needs Boost's compiled library '${component}'.\n"
+        " Found: Boost ${Boost_VERSION} without it, in ${Boost_DIR}\n"
+        "Install it:\n"
+        " Debian:  apt-get install libboost-${component}${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev\n"
+        " conda:   conda install --channel conda-forge libboost-devel")
+    endif()
+  endif()
+  set(RANKTEST_BOOST_LIBRARIES Boost::headers Boost::${component} PARENT_SCOPE)
+  set(RANKTEST_BOOST_VERSION "${Boost_VERSION}" PARENT_SCOPE)
+endfunction()
+
+# Sets RANKTEST_BOOST_LIBRARIES, and what the installed package must remember: RANKTEST_CXX_ABI,
+# RANKTEST_GTEST_VERSION and RANKTEST_BOOST_VERSION.
 function(ranktest_find_core_dependencies)
   # So that the targets reach the user's folders too.
   set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL TRUE)
+  _ranktest_identify_abi(RANKTEST_CXX_ABI)
   find_package(Threads REQUIRED)
-  if(NOT TARGET GTest::gtest)
-    find_package(GTest 1.12 CONFIG REQUIRED)
-  endif()
-  find_package(Boost 1.81 CONFIG REQUIRED)
-  # Boost.Process became a compiled library in 1.86.
-  if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-    set(component process)
-  else()
-    set(component filesystem)
-  endif()
-  find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS ${component})
-  set(RANKTEST_BOOST_LIBRARIES Boost::headers Boost::${component} PARENT_SCOPE)
+  _ranktest_find_gtest()
+  _ranktest_find_boost()
+  return(PROPAGATE RANKTEST_BOOST_LIBRARIES RANKTEST_CXX_ABI RANKTEST_GTEST_VERSION
+                   RANKTEST_BOOST_VERSION)
 endfunction()
 
-# Defines ranktest::libtorch: libtorch with all that its c10d headers need.
-function(ranktest_find_torch gloo_declarations)
-  if(TARGET ranktest::libtorch)
-    return()
+# It is header-only, so only ranktest's own build needs it.
+function(ranktest_find_json)
+  if(NOT TARGET nlohmann_json::nlohmann_json)
+    _ranktest_choose(nlohmann_json nlohmann_json 3.11 nlohmann-json3-dev nlohmann_json)
+    find_package(nlohmann_json CONFIG REQUIRED)
   endif()
-  set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL TRUE)
-  if(NOT TARGET torch)
-    # libtorch contains kineto, and yet warns if it finds no such library beside it.
-    set(kineto_LIBRARY torch)
-    find_package(Torch 2.10 CONFIG QUIET)
-    if(NOT Torch_FOUND)
-      message(FATAL_ERROR
-        "ranktest needs libtorch 2.10 or later (versions seen: '${Torch_CONSIDERED_VERSIONS}'). "
-        "${Torch_NOT_FOUND_MESSAGE}\n"
-        "Add its folder to CMAKE_PREFIX_PATH, or build ranktest::core alone with "
-        "-DRANKTEST_WITH_TORCH=OFF.")
-    endif()
-  endif()
-
-  add_library(ranktest::libtorch INTERFACE IMPORTED GLOBAL)
-  target_link_libraries(ranktest::libtorch INTERFACE torch)
-  target_compile_definitions(ranktest::libtorch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
-
-  # libtorch contains Gloo and ships ProcessGroupGloo.hpp, but mostly not the Gloo headers that this
-  # includes. Declarations of our own then stand in for them.
-  get_target_property(torch_includes c10 INTERFACE_INCLUDE_DIRECTORIES)
-  find_path(RANKTEST_GLOO_INCLUDE_DIR gloo/rendezvous/store.h PATHS ${torch_includes}
-            NO_DEFAULT_PATH NO_CACHE)
-  if(NOT RANKTEST_GLOO_INCLUDE_DIR)
-    target_include_directories(ranktest::libtorch INTERFACE "${gloo_declarations}")
-  endif()
-endfunction()
-
-# Sets `result` to whether libtorch has ProcessGroupNCCL, and the header that this needs is there.
-function(ranktest_detect_nccl result)
-  set(${result} OFF PARENT_SCOPE)
-  if(TARGET torch_cuda)
-    get_target_property(torch_includes c10 INTERFACE_INCLUDE_DIRECTORIES)
-    # PyTorch's wheel has NCCL in a package beside its own.
-    list(TRANSFORM torch_includes APPEND "/../../nvidia/nccl/include" OUTPUT_VARIABLE in_wheel)
-    find_path(RANKTEST_NCCL_INCLUDE_DIR nccl.h HINTS ${torch_includes} ${in_wheel})
-    if(RANKTEST_NCCL_INCLUDE_DIR)
-      set(${result} ON PARENT_SCOPE)
-    endif()
-  endif()
-endfunction()
-
-function(ranktest_use_nccl)
-  ranktest_detect_nccl(found)
-  if(NOT found)
-    message(FATAL_ERROR
-      "RANKTEST_WITH_NCCL needs a CUDA build of libtorch and NCCL's nccl.h. Add both to "
-      "CMAKE_PREFIX_PATH, or build ranktest with -DRANKTEST_WITH_NCCL=OFF.")
-  endif()
-  target_compile_definitions(ranktest::libtorch INTERFACE USE_C10D_NCCL)
-  target_include_directories(ranktest::libtorch INTERFACE "${RANKTEST_NCCL_INCLUDE_DIR}")
 endfunction()

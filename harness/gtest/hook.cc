@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/ctest_support.h"
@@ -266,6 +267,9 @@ class Factory : public testing::internal::TestFactoryBase {
 // The CMake target names this symbol to the linker, so that it is there even in a program with
 // plain tests only. glibc passes constructors the arguments of main().
 extern "C" [[gnu::constructor(101)]] void RanktestLoadCore(int argc, char** argv) {
+  // It is called twice if a shared library of tests has the harness too.
+  static bool loaded = false;
+  if (std::exchange(loaded, true)) return;
   const std::ios_base::Init streams;
   Program::Get().OnLoad({argv, static_cast<std::size_t>(argc)});
   InitHook::Install();

@@ -125,8 +125,8 @@ void RunRank(Descriptor channel, LaunchKind launch) noexcept {
     try {
       // The listener has reported whatever failed.
       std::ignore = RUN_ALL_TESTS();
-    } catch (
-        const testing::AssertionException&) {  // NOLINT(bugprone-empty-catch): the listener's own.
+    } catch (const testing::AssertionException&) {  // NOLINT(bugprone-empty-catch)
+      // The listener's own, which gets this far under --gtest_catch_exceptions=0.
     }
     life->Finish();
   }

@@ -31,8 +31,8 @@ void Disturber::BeforeCall() {
 void Disturber::Jitter(std::uint64_t call, Moment moment) {
   if (!assignment_.spec.jitter) return;
   const auto delay = JitterDelay(assignment_.spec.jitter_seed, assignment_.rank, call, moment);
-  if (std::chrono::microseconds(delayed_us_ += delay.count()) <= kJitterPerRank)
-    std::this_thread::sleep_for(delay);
+  const std::chrono::microseconds before(delayed_us_.fetch_add(delay.count()));
+  if (before + delay <= kJitterPerRank) std::this_thread::sleep_for(delay);
 }
 
 }  // namespace ranktest::internal

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <iostream>
 
@@ -12,12 +13,14 @@
 #include "harness/model/text.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
+#include "harness/os/signals.h"
 
 namespace ranktest::internal {
 
 namespace {
 
 constexpr const char* kScript =
+
 #include "ranktest_gdb.inc"
     ;
 
@@ -42,7 +45,11 @@ void CheckDebuggable(const CaseSpec& spec) {
 }
 
 Debugger::~Debugger() {
-  if (pid_ != 0) Reap(pid_, kNoDeadline);
+  if (pid_ == 0) return;
+  // Ctrl-C is still meant for gdb.
+  const SavedSignalAction saved(SIGINT);
+  std::signal(SIGINT, SIG_IGN);
+  Reap(pid_, kNoDeadline);
 }
 
 void Debugger::Attach(const CaseSpec& spec, const DebugNews& news, int first) {

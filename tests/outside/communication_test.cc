@@ -91,9 +91,10 @@ class Communication : public testing::TestWithParam<std::tuple<std::string, int>
          "--ranktest_timeout_scale=3"});
   }
 };
+// Each spawned rank loads libtorch, and the sizes matter only to the checks, which see no launcher.
 INSTANTIATE_TEST_SUITE_P(, Communication,
-                         testing::Combine(testing::Values("fork", "spawn"),
-                                          testing::Values(2, 3, 8)),
+                         testing::Values(std::tuple("fork", 2), std::tuple("fork", 3),
+                                         std::tuple("fork", 8), std::tuple("spawn", 2)),
                          [](const auto& run) {
                            return std::get<0>(run.param) + std::to_string(std::get<1>(run.param));
                          });
