@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
+#include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/write.hpp>
 
@@ -19,7 +19,8 @@ namespace ranktest::internal {
 // Handlers hold it, so that it outlives them.
 class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
  public:
-  KeeperLink(boost::asio::io_context& io, Descriptor channel) : stream_(io, channel.Release()) {}
+  KeeperLink(boost::asio::io_context& io, Descriptor channel)
+      : stream_(io, boost::asio::generic::stream_protocol(AF_UNSPEC, 0), channel.Release()) {}
 
   // Never waits: the keeper may itself be waiting for us to read.
   void Send(int rank, const Command& command) {
@@ -55,7 +56,9 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
                                                          std::size_t) { self->Write(); });
   }
 
-  boost::asio::posix::stream_descriptor stream_;
+  // A socket and not a plain descriptor, so that writing to a keeper that has gone raises no
+  // SIGPIPE.
+  boost::asio::generic::stream_protocol::socket stream_;
   std::array<char, std::size_t{64} << 10> buffer_{};
   FrameReader frames_;
   std::string outbox_;
