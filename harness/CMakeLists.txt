@@ -3,9 +3,8 @@ ranktest_find_json()
 
 include(sources.cmake)
 
-# An enclosing project's choices that the harness cannot take. Its files repeat private names, and
-# where it is linked into both a shared library and the program, the two must share one state.
-set(CMAKE_UNITY_BUILD OFF)
+# An enclosing project's choice that the harness cannot take: where it is linked into both a shared
+# library and the program, the two must share one state.
 set(CMAKE_CXX_VISIBILITY_PRESET default)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN OFF)
 
@@ -22,6 +21,7 @@ target_include_directories(ranktest_core
 target_link_libraries(ranktest_core
   PUBLIC GTest::gtest
   PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${RANKTEST_BOOST_LIBRARIES})
+ranktest_compile_by_folder(ranktest_core)
 # Header-only, so users of the installed package do not need it.
 target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
@@ -29,6 +29,8 @@ target_include_directories(ranktest_core SYSTEM PRIVATE
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
 set_source_files_properties(os/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${CMAKE_ADDR2LINE}\"")
+# Apart, so that the client needs none of Boost's libraries.
+set_source_files_properties(os/program.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NOT TARGET Boost::process)
   set_source_files_properties(os/program.cc PROPERTIES
     COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)
@@ -64,7 +66,7 @@ if(RANKTEST_WITH_TORCH)
   # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
   target_compile_definitions(ranktest_torch PRIVATE NDEBUG)
   target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
-  target_precompile_headers(ranktest_torch PRIVATE <torch/csrc/distributed/c10d/ProcessGroup.hpp>)
+    ranktest_compile_by_folder(ranktest_torch)
   list(APPEND exported_targets ranktest_torch)
 endif()
 

@@ -65,6 +65,7 @@ set(core_sources
   rank/life.cc
   rank/uplink.cc
   rank/value_writer.cc
+  report/alike_ranks.cc
   report/call_table.cc
   report/case_report.cc
   report/fault_text.cc
@@ -94,12 +95,14 @@ set(torch_sources
   torch/debug_support.cc
   torch/emulated_stream.cc
   torch/gpus.cc
-  torch/groups.cc
+  torch/joined_work.cc
   torch/nccl_emulation.cc
   torch/numeric_names.cc
+  torch/public_functions.cc
   torch/recorded_work.cc
   torch/recording_backend.cc
   torch/request.cc
   torch/stores.cc
   torch/tensor_comparison.cc
+  torch/torch_runtime.cc
   torch/write_watch.cc)

@@ -5,6 +5,13 @@ add_compile_definitions("SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 string(REGEX MATCH "-fsanitize=" under_sanitizer "${CMAKE_CXX_FLAGS}")
 string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
 
+# For programs that only make calls and compare results: optimising takes longer than they run.
+function(compile_quickly target)
+  target_compile_options(${target} PRIVATE -O0)
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ${RANKTEST_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
 # ---- Pure logic ----
 
 add_library(program_generator STATIC support/program_generator.cc)
@@ -23,6 +30,7 @@ add_executable(logic_tests
   wire/codec_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 target_compile_definitions(logic_tests PRIVATE "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>")
+compile_quickly(logic_tests)
 if(under_tsan)
   # They have no threads.
   set_target_properties(logic_tests PROPERTIES EXCLUDE_FROM_ALL ON)
@@ -46,6 +54,8 @@ target_compile_definitions(subject_runner PUBLIC
   "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>"
   "CTEST=\"${CMAKE_CTEST_COMMAND}\"" "DISCOVERY_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/discovery\"")
 
+compile_quickly(subject_runner)
+
 # Lets the tests of `target` find each program as a macro of its name in capitals.
 function(uses_programs target)
   foreach(program IN LISTS ARGN)
@@ -58,11 +68,13 @@ endfunction()
 add_executable(core_subject subjects/verdict_cases.cc subjects/surroundings_cases.cc)
 target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
 target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
+ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
 target_link_libraries(own_main_subject PRIVATE ranktest::core)
 add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
+compile_quickly(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)
 target_link_libraries(debug_subject PRIVATE ranktest::core GTest::gtest_main)
 target_compile_options(debug_subject PRIVATE -O0 -g2)
@@ -82,6 +94,7 @@ target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
               ranktest_client)
+compile_quickly(outside_tests)
 ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
 
 # Users build their tests with these tools against a ranktest that was built without.

@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "harness/launch/role.h"
+#include "harness/launch/tell.h"
 #include "harness/model/warm_request.h"
 #include "harness/os/process.h"
 #include "harness/os/socket.h"
@@ -78,7 +79,7 @@ std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, folder.get()}) {
     if (!SendDescriptor(server.get(), fd)) return std::nullopt;
   }
-  SendAll(server.get(), Framed(request));
+  Tell(server, request);
   std::array<char, 64> buffer{};
   FrameReader reader;
   const auto answer = reader.Await([&] { return ReadSome(server.get(), buffer); });

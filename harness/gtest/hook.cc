@@ -97,8 +97,7 @@ class Program {
         (InstalledRuntime() == nullptr || !InstalledRuntime()->HasNccl())) {
       throw UsageError(
           "backend=nccl needs a ranktest that was built with NCCL, and this program's was not. "
-          "Link "
-          "ranktest::ranktest, built against a CUDA libtorch with -DRANKTEST_WITH_NCCL=ON.");
+          "Link ranktest::ranktest, built against a CUDA libtorch with -DRANKTEST_WITH_NCCL=ON.");
     }
     if (settings_.require_gpus && settings_.backend == BackendKind::kGloo) {
       throw UsageError(

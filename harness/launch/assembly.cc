@@ -8,6 +8,7 @@
 #include <system_error>
 #include <thread>
 
+#include "harness/launch/tell.h"
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
 #include "harness/os/network.h"
@@ -34,10 +35,6 @@ void Say(const Member& own, const std::string& text) {
   std::cerr << "ranktest: " + NameSlot(own) + ": " + text + "\n";
 }
 
-void Tell(const Descriptor& channel, const Greeting& greeting) {
-  SendAll(channel.get(), Framed(greeting));
-}
-
 std::string LoopbackHint(const SlotIdentity& slot, const std::string& address) {
   if (!IsLoopback(address)) return "";
   return " MASTER_ADDR=" + slot.address +
@@ -47,8 +44,8 @@ std::string LoopbackHint(const SlotIdentity& slot, const std::string& address) {
 
 void Introduce(const Descriptor& channel, const Settings& settings, const Member& own) {
   FailAfterSilence(channel.get(), kSlotSilence);
-  Tell(channel, Credentials{settings.slot.job, settings.cluster_token});
-  Tell(channel, own);
+  Tell(channel, Greeting(Credentials{settings.slot.job, settings.cluster_token}));
+  Tell(channel, Greeting(own));
 }
 
 // Nothing if the stream ends, is silent for too long, or is not ranktest's.
@@ -205,9 +202,10 @@ class Gathering {
       guest.trusted = job == settings_.slot.job && token == settings_.cluster_token;
       guest.frames.Limit(kMaxMemberBytes);
       if (!guest.trusted)
-        Tell(guest.channel, Farewell{2,
-                                     "the slot 0 at this address has another job id, or another "
-                                     "--ranktest_cluster_token."});
+        Tell(guest.channel,
+             Greeting(Farewell{2,
+                               "the slot 0 at this address has another job id, or another "
+                               "--ranktest_cluster_token."}));
       return guest.trusted;
     }
     auto& member = std::get<Member>(greeting);
@@ -221,7 +219,7 @@ class Gathering {
 
   void Refuse(const Guest& guest, const std::string& conflict) {
     if (conflict_.empty()) conflict_ = conflict;
-    Tell(guest.channel, Farewell{2, conflict_});
+    Tell(guest.channel, Greeting(Farewell{2, conflict_}));
     ++refused_;
     deadline_ = std::min(deadline_, Clock::now() + kLinger);
   }

@@ -9,6 +9,7 @@
 
 #include "harness/launch/relay.h"
 #include "harness/launch/role.h"
+#include "harness/launch/tell.h"
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
 #include "harness/os/network.h"
@@ -20,10 +21,6 @@
 namespace ranktest::internal {
 
 namespace {
-
-void Tell(const Descriptor& channel, const auto& message) {
-  SendAll(channel.get(), Framed(message));
-}
 
 // The keeper holds two descriptors per rank; a rank holds one per peer and group.
 void ProvideDescriptors(int world_size) {

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "harness/launch/tell.h"
 #include "harness/os/machine.h"
 #include "harness/os/network.h"
 #include "harness/os/process.h"
@@ -76,7 +77,7 @@ std::vector<Assignment> Slot::Assign(const Assignment& common) {
 
 void Slot::Dismiss(const Farewell& farewell) const {
   for (const Descriptor& channel : assembly_.channels) {
-    if (channel) SendAll(channel.get(), Framed(Command(farewell)));
+    if (channel) Tell(channel, Command(farewell));
   }
 }
 
@@ -108,7 +109,7 @@ void Slot::Bridge(Seat& seat, Launcher& launcher, Farewell& farewell) {
         Localise(*assignment, PeerAddress(upstream), OwnAddress(upstream));
         assignment->placement.clock_offset_us = seat.clock_offset_us;
       }
-      SendAll(keeper.get(), Framed(command));
+      Tell(keeper, command);
     }
     const std::set<int> ready = WaitForAny({upstream, keeper.get()}, std::chrono::hours(1));
     if (ready.contains(upstream)) {

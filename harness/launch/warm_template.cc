@@ -9,6 +9,7 @@
 #include <list>
 #include <optional>
 
+#include "harness/launch/tell.h"
 #include "harness/model/warm_request.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/loaded_files.h"
@@ -108,8 +109,9 @@ class WarmTemplate {
   // True in a copy.
   bool Admit(Descriptor client) {
     const pid_t client_pid = OwnUsersPeer(client.get());
-    // A library's threads would be missing in a copy.
-    if (client_pid == 0 || ThreadIds().size() > 1) return false;
+    // A library's threads would be missing in a copy. ThreadSanitizer starts one in each copy,
+    // which could then not fork its ranks.
+    if (client_pid == 0 || ThreadIds().size() > 1 || UnderThreadSanitizer()) return false;
     std::optional<Order> order = ReadOrder(client.get());
     if (!order) return false;
     if (files_.Changed()) {
@@ -132,8 +134,8 @@ class WarmTemplate {
     int status = 0;
     if (waitpid(copy.pid, &status, 0) != copy.pid) return;
     RemoveOpenMpMarker(copy.pid);
-    SendAll(copy.client.get(), Framed(Event(WIFEXITED(status) ? Exited{WEXITSTATUS(status), 0}
-                                                              : Exited{0, WTERMSIG(status)})));
+    Tell(copy.client,
+         Event(WIFEXITED(status) ? Exited{WEXITSTATUS(status), 0} : Exited{0, WTERMSIG(status)}));
   }
 
   Descriptor listener_;

@@ -10,6 +10,20 @@
 namespace ranktest::internal {
 namespace {
 
+// "gpu07" for Slurm's "gpu[07-09,12],login1".
+std::string FirstHost(const std::string& node_list) {
+  std::string host;
+  for (std::size_t i = 0; i < node_list.size() && node_list[i] != ','; ++i) {
+    if (node_list[i] != '[') {
+      host += node_list[i];
+      continue;
+    }
+    host += node_list.substr(i + 1, node_list.find_first_of("-,]", i) - i - 1);
+    i = std::min(node_list.find(']', i), node_list.size());
+  }
+  return host;
+}
+
 struct Convention {
   const char* launcher;
   const char* rank;
@@ -106,19 +120,6 @@ SlotIdentity ReadSlotIdentity(const Variables& variables) {
     slot.problem = error.what();
   }
   return slot;
-}
-
-std::string FirstHost(const std::string& node_list) {
-  std::string host;
-  for (std::size_t i = 0; i < node_list.size() && node_list[i] != ','; ++i) {
-    if (node_list[i] != '[') {
-      host += node_list[i];
-      continue;
-    }
-    host += node_list.substr(i + 1, node_list.find_first_of("-,]", i) - i - 1);
-    i = std::min(node_list.find(']', i), node_list.size());
-  }
-  return host;
 }
 
 }  // namespace ranktest::internal

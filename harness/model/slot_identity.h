@@ -21,7 +21,4 @@ struct SlotIdentity {
 // Where launchers nest, torchrun's variables win over MPI's, and MPI's over Slurm's.
 SlotIdentity ReadSlotIdentity(const Variables& variables);
 
-// "gpu07" for Slurm's "gpu[07-09,12],login1".
-std::string FirstHost(const std::string& node_list);
-
 }  // namespace ranktest::internal

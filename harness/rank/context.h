@@ -53,4 +53,7 @@ class RankContext {
   Disturber disturber_;
 };
 
+// For code that only ever runs in a rank.
+inline RankContext& ThisRank() { return *RankContext::Find(); }
+
 }  // namespace ranktest::internal

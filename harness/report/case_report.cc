@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/report/alike_ranks.h"
 #include "harness/report/printable.h"
 #include "harness/report/stack_list.h"
 
@@ -57,21 +58,8 @@ std::string Aftermath(const Verdict& verdict) {
 }
 
 std::string ShowOutput(const CaseRecord& record, const RankSet& first) {
-  struct Alike {
-    std::string_view text;
-    RankSet ranks;
-  };
-  std::vector<Alike> groups;
-  for (const auto& [rank, text] : record.output) {
-    auto group = std::ranges::find(groups, text, &Alike::text);
-    if (group == groups.end()) group = groups.insert(group, {text, {}});
-    group->ranks.insert(rank);
-  }
-  std::ranges::stable_partition(groups,
-                                [&](const Alike& g) { return first.contains(*g.ranks.begin()); });
-  RankSet hidden;
-  for (; groups.size() > kMostOutputs; groups.pop_back()) hidden.merge(groups.back().ranks);
-
+  std::vector<AlikeRanks> groups = GroupByText(record.output, first);
+  const RankSet hidden = KeepFirst(kMostOutputs, groups);
   std::string shown;
   for (const auto& [text, ranks] : groups)
     shown += PrefixLines(text, "[" + NameRanks(ranks) + "] ");
@@ -90,15 +78,11 @@ void AppendParagraph(std::string& text, const std::string& paragraph) {
 }
 
 std::string NameHosts(const std::vector<std::string>& hosts) {
+  std::map<int, std::string> by_rank;
+  for (int rank = 0; const std::string& host : hosts) by_rank[rank++] = host;
   std::vector<std::string> clauses;
-  for (auto first = hosts.begin(); first != hosts.end(); ++first) {
-    if (std::ranges::find(hosts, *first) != first) continue;
-    RankSet ranks;
-    for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-      if (hosts[rank] == *first) ranks.insert(static_cast<int>(rank));
-    }
-    clauses.push_back(NameRanks(ranks) + " on " + *first);
-  }
+  for (const auto& [host, ranks] : GroupByText(by_rank))
+    clauses.push_back(NameRanks(ranks) + " on " + host);
   return Join(clauses, "; ");
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "harness/report/alike_ranks.h"
 #include "harness/report/printable.h"
 
 namespace ranktest::internal {
@@ -55,24 +56,12 @@ std::string_view DescribePhase(Phase phase) {
 
 std::string ShowStacks(const std::vector<RankFate>& fates, const RankSet& first,
                        const Places& places) {
-  struct Alike {
-    std::string text;
-    RankSet ranks;
-  };
-  std::vector<Alike> groups;
-  for (int rank = 0; const RankFate& fate : fates) {
-    std::string text = ShowRank(fate, places);
-    auto group = std::ranges::find(groups, text, &Alike::text);
-    if (group == groups.end()) group = groups.insert(group, {std::move(text), {}});
-    group->ranks.insert(rank++);
-  }
-  std::ranges::stable_partition(groups,
-                                [&](const Alike& g) { return first.contains(*g.ranks.begin()); });
-
-  RankSet hidden;
-  for (; groups.size() > kMostStacks; groups.pop_back()) hidden.merge(groups.back().ranks);
+  std::map<int, std::string> shown;
+  for (int rank = 0; const RankFate& fate : fates) shown[rank++] = ShowRank(fate, places);
+  std::vector<AlikeRanks> groups = GroupByText(shown, first);
+  const RankSet hidden = KeepFirst(kMostStacks, groups);
   std::string text;
-  for (const Alike& group : groups) text += "  " + NameRanks(group.ranks) + group.text;
+  for (const AlikeRanks& group : groups) text += "  " + NameRanks(group.ranks) + group.text;
   return hidden.empty() ? text : text + "  Not shown: " + NameRanks(hidden) + ".\n";
 }
 

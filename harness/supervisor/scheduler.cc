@@ -27,6 +27,8 @@ constexpr std::size_t kSpareSets = 4;
 
 bool RunsAlone(const CaseSpec& spec) { return spec.exclusive || MayUseGpus(spec); }
 
+}  // namespace
+
 struct Lane {
   Job job;
   std::promise<CaseRecord> result;
@@ -37,7 +39,8 @@ struct Lane {
   Port master_port;
 };
 
-}  // namespace
+// A dismissal is no case: cutting it short would fail the cases that its ranks have passed.
+enum class Lanes : std::uint8_t { kCases, kAll };
 
 class Scheduler::Loop {
  public:
@@ -76,18 +79,20 @@ class Scheduler::Loop {
   void OnSignal(int signal) {
     if (signal == SIGINT && debugger_present_) return;
     interruption_ = signal;
-    StopAll(signal);
+    Stop(signal, Lanes::kAll);
   }
 
-  void StopAll(int signal) {
+  void Stop(int signal, Lanes which) {
     for (Lane& waiting : std::exchange(queue_, {})) Refuse(waiting, "the run was interrupted.");
-    ForEachCase([&](CaseRun& run) { run.Interrupt(signal, Clock::now()); });
+    ForEach(which, [&](CaseRun& run) { run.Interrupt(signal, Clock::now()); });
   }
 
-  void ForEachCase(const std::function<void(CaseRun&)>& act) {
+  void ForEach(Lanes which, const std::function<void(CaseRun&)>& act) {
     for (auto lane = lanes_.begin(); lane != lanes_.end();) {
+      const bool chosen = which == Lanes::kAll || !lane->dismissal;
       // The lane may be gone after this.
       const std::shared_ptr<RunningCase> running = (lane++)->running;
+      if (!chosen) continue;
       act(running->run());
       running->Advance();
     }
@@ -295,7 +300,7 @@ CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket,
 }
 
 void Scheduler::Cancel() {
-  if (loop_->thread_.awake()) loop_->Post([this] { loop_->StopAll(SIGTERM); });
+  if (loop_->thread_.awake()) loop_->Post([this] { loop_->Stop(SIGTERM, Lanes::kCases); });
 }
 
 std::vector<std::string> Scheduler::RunningCases() {
@@ -311,7 +316,7 @@ std::vector<DebugNews> Scheduler::TakeDebugNews() {
 void Scheduler::OnDebuggerGone() {
   boost::asio::post(loop_->thread_.io(), [this] {
     loop_->debugger_present_ = false;
-    loop_->ForEachCase(&CaseRun::OnDebuggerGone);
+    loop_->ForEach(Lanes::kCases, &CaseRun::OnDebuggerGone);
   });
 }
 

@@ -6,70 +6,17 @@
 #include <utility>
 
 #include "harness/torch/backend_adapter.h"
+#include "harness/torch/joined_work.h"
 #include "harness/torch/nccl_emulation.h"
 #include "harness/torch/write_watch.h"
 
 namespace ranktest::internal {
 namespace {
 
-FuturePointer NewFuture() {
-  return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-}
-
 // The ops of a plan leave no mark on autograd or on version counters, as NCCL's kernels leave none.
 struct Unobserved {
   BackendAtWork backend;
   at::AutoDispatchBelowADInplaceOrView below_autograd;
-};
-
-// Calls `done` with the first error, or null, once all the futures are complete.
-void WhenAll(const std::vector<FuturePointer>& futures,
-             std::function<void(std::exception_ptr)> done) {
-  struct Count {
-    std::mutex mutex;
-    std::size_t left;
-    std::exception_ptr error;
-    std::function<void(std::exception_ptr)> done;
-  };
-  const auto count = std::make_shared<Count>();
-  count->left = futures.size();
-  count->done = std::move(done);
-  for (const FuturePointer& future : futures) {
-    future->addCallback([count](c10::ivalue::Future& one) {
-      std::unique_lock lock(count->mutex);
-      if (!count->error) count->error = one.exception_ptr();
-      if (--count->left > 0) return;
-      lock.unlock();
-      std::exchange(count->done, {})(count->error);
-    });
-  }
-}
-
-class JoinedWork : public c10d::Work {
- public:
-  explicit JoinedWork(std::vector<WorkPointer> works)
-      : Work(-1, c10d::OpType::COALESCED), works_(std::move(works)) {}
-
-  bool wait(std::chrono::milliseconds timeout) override {
-    return std::ranges::all_of(works_,
-                               [&](const WorkPointer& work) { return work->wait(timeout); });
-  }
-  bool isCompleted() override {
-    return std::ranges::all_of(works_, [](const WorkPointer& work) { return work->isCompleted(); });
-  }
-  FuturePointer getFuture() override {
-    std::vector<FuturePointer> futures;
-    futures.reserve(works_.size());
-    for (const WorkPointer& work : works_) futures.push_back(work->getFuture());
-    FuturePointer joined = NewFuture();
-    WhenAll(futures, [joined](const std::exception_ptr& error) {
-      error ? joined->setError(error) : joined->markCompleted(c10::IValue(Tensors()));
-    });
-    return joined;
-  }
-
- private:
-  std::vector<WorkPointer> works_;
 };
 
 }  // namespace
@@ -118,7 +65,11 @@ class EmulatedStream::Operation : public c10d::Work {
       error ? self->future_->setError(error) : self->future_->markCompleted(c10::IValue(value));
       self->finish(error);
     };
-    future_taken_&& IsBackendThread() ? std::thread(announce).detach() : announce();
+    if (future_taken_ && IsBackendThread()) {
+      std::thread(announce).detach();
+    } else {
+      announce();
+    }
   }
 
   bool IsTransfer() const { return IsPointToPoint(request.kind); }
@@ -334,10 +285,6 @@ void EmulatedStream::DeliverToSelf() {
   lock.unlock();
   Complete(recv, nullptr);
   Complete(send, nullptr);
-}
-
-WorkPointer JoinWorks(std::vector<WorkPointer> works) {
-  return c10::make_intrusive<JoinedWork>(std::move(works));
 }
 
 }  // namespace ranktest::internal

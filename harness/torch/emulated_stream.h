@@ -43,7 +43,4 @@ class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
   std::list<OperationPointer> unfinished_;  // In the order of issue.
 };
 
-// A Work that is complete when all of `works` are.
-WorkPointer JoinWorks(std::vector<WorkPointer> works);
-
 }  // namespace ranktest::internal

@@ -263,7 +263,7 @@ class Planner {
 
 Plan PlanOnGloo(const Request& request, int rank, int size) {
   if (auto plan = Planner(request, rank, size).Make()) return std::move(*plan);
-  return {{request}, {}, true};
+  return {{request}, {}};
 }
 
 }  // namespace ranktest::internal

@@ -11,7 +11,6 @@ namespace ranktest::internal {
 struct Plan {
   std::vector<Request> steps;    // For Gloo. They may run side by side.
   std::function<void()> finish;  // Runs after them. May be empty.
-  bool unchanged = false;        // The only step is the call itself.
 };
 
 // It reads the call's inputs, so it belongs at the moment when the call starts. A call that NCCL

@@ -26,8 +26,6 @@ struct Unawaited {
   }
 };
 
-RankContext& ThisRank() { return *RankContext::Find(); }
-
 void EndFlight(std::uint64_t number) {
   if (ThisRank().spec().check) WriteWatch::Get().End(number);
 }

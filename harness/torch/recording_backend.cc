@@ -6,12 +6,11 @@
 #include <utility>
 
 #include "harness/rank/context.h"
+#include "harness/torch/joined_work.h"
 #include "harness/torch/write_watch.h"
 
 namespace ranktest::internal {
 namespace {
-
-RankContext& ThisRank() { return *RankContext::Find(); }
 
 struct Registry {
   std::mutex mutex;

@@ -145,7 +145,7 @@ void WriteWatch::Accuse(const std::string& writer, Predicate is_hit) {
   const Call call = hit->second.call;
   lock.unlock();
   End(call.number);
-  RankContext& rank = *RankContext::Find();
+  RankContext& rank = ThisRank();
   rank.uplink().Send(Misused{Misuse::kWrittenInFlight, call, writer, rank.calls().CallerSite()});
 }
 

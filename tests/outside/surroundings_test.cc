@@ -208,7 +208,7 @@ TEST_P(Surroundings, WithoutDebugInformationAStackHasNames) {
 
 #ifdef ASAN_SUBJECT
 TEST_P(Surroundings, ASanitizersReportOnOneRankFailsTheCase) {
-  const Result address = RunCases(ASAN_SUBJECT, "*-*Races");
+  const Result address = RunCases(ASAN_SUBJECT, "*-*Races:*Hangs*");
   const Result thread = RunCases(TSAN_SUBJECT, "*Clean:*Races");
   EXPECT_TRUE(address["Tools.Clean/ws2"].passed()) << address.output;
   EXPECT_TRUE(thread["Tools.Clean/ws2"].passed()) << thread.output;

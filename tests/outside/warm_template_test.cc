@@ -14,9 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 using testing::HasSubstr;
 
-class WarmTemplate : public testing::Test {
+class ThroughClient : public testing::Test {
  protected:
-  WarmTemplate() { fs::copy_file(FEATURE_SUBJECT, program_); }
+  ThroughClient() { fs::copy_file(FEATURE_SUBJECT, program_); }
 
   void Add(const std::string& filter, const std::string& properties = "") {
     AddCommand("[[" RANKTEST_CLIENT "]] key [[" + program_ + "]] --gtest_filter=" + filter +
@@ -43,6 +43,19 @@ class WarmTemplate : public testing::Test {
   ranktest::internal::ScratchDir folder_;
   std::string program_ = folder_.path() / "program";
   int tests_ = 0;
+};
+
+TEST_F(ThroughClient, RanksAreForkedAlsoUnderThreadSanitizer) {
+  Add("Warm.Shows/ws1/0");
+  const Result result = Execute(Ctest());
+  EXPECT_THAT(Servers(result), testing::ElementsAre(HasSubstr(UNDER_TSAN ? "cold" : "template")));
+  EXPECT_THAT(result.output, testing::Not(HasSubstr("spawned instead")));
+}
+
+class WarmTemplate : public ThroughClient {
+  void SetUp() override {
+    if (UNDER_TSAN) GTEST_SKIP() << "Cases run cold under ThreadSanitizer.";
+  }
 };
 
 TEST_F(WarmTemplate, DiscoveredCasesShareOneUnlessCold) {

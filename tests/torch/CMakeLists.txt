@@ -19,6 +19,7 @@ if(RANKTEST_BUILD_EXAMPLES)
   target_sources(outside_torch_tests PRIVATE ../outside/launchers_test.cc)
   uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo)
 endif()
+compile_quickly(outside_torch_tests)
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 
 add_torch_program(soak_subject ../subjects/soak_cases.cc)

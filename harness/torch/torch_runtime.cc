@@ -1,14 +1,11 @@
-// A rank's groups: the harness's Runtime, and the functions of <ranktest/torch.h>.
+#include "harness/torch/torch_runtime.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <numeric>
-#include <sstream>
 #include <stdexcept>
 
 #include <ATen/Parallel.h>
-#include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -24,8 +21,6 @@
 namespace ranktest::internal {
 namespace {
 
-using GroupPointer = c10::intrusive_ptr<c10d::ProcessGroup>;
-
 // Some versions of Gloo print a line on connecting, which would be in every report.
 class QuietCout {
  public:
@@ -36,23 +31,11 @@ class QuietCout {
   std::ios::iostate state_ = std::cout.rdstate();
 };
 
-class TorchRuntime : public Runtime {
+class TorchRuntime : public Runtime, public Groups {
  public:
   static TorchRuntime& Get() {
     static auto* const runtime = new TorchRuntime;
     return *runtime;
-  }
-
-  // Throws unless the test is running on a rank.
-  static TorchRuntime& For(const std::string& function) {
-    RankContext::For(function);
-    if (!Get().in_test_) {
-      throw std::logic_error(
-          function +
-          " works from the fixture's constructor to its destructor. SetUpTestSuite(), "
-          "TearDownTestSuite() and Environments run without a group.");
-    }
-    return Get();
   }
 
   bool HasNccl() const override {
@@ -68,7 +51,7 @@ class TorchRuntime : public Runtime {
   }
 
   void Prepare(bool set_threads) override {
-    const Assignment& mine = rank().assignment();
+    const Assignment& mine = ThisRank().assignment();
     if (set_threads) at::set_num_threads(mine.spec.threads);
     at::manual_seed(mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
   }
@@ -77,18 +60,18 @@ class TorchRuntime : public Runtime {
 
   void JoinGroup(BackendKind backend) override {
     if (backend == BackendKind::kNccl) {
-      const Assignment& mine = rank().assignment();
+      const Assignment& mine = ThisRank().assignment();
       device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
                                           mine.on_cluster ? mine.placement.local_rank : mine.rank));
       UseGpu(device_);
     }
-    if (gloo_device_) rank().calls().ExemptPollingThread();
-    if (rank().spec().group) {
-      std::vector<int> all(static_cast<std::size_t>(rank().spec().world_size));
+    if (gloo_device_) ThisRank().calls().ExemptPollingThread();
+    if (ThisRank().spec().group) {
+      std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
       const QuietCout quiet;
-      world_ =
-          MakeGroup({rank().calls().JoinGroup(std::string(kWorldKey), all, on_gloo()), all}, "0");
+      world_ = MakeGroup(
+          {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, on_gloo()), all}, "0");
     }
     in_test_ = true;
   }
@@ -97,7 +80,7 @@ class TorchRuntime : public Runtime {
     in_test_ = false;
     OpenCall::ReportUnawaited();
     // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
-    if (!on_gloo() && !rank().cut_short()) WaitForGpu();
+    if (!on_gloo() && !ThisRank().cut_short()) WaitForGpu();
   }
 
   bool CanReset() override {
@@ -124,32 +107,32 @@ class TorchRuntime : public Runtime {
     return true;
   }
 
-  bool on_gloo() const { return device_.is_cpu(); }
-  at::Device device() const { return device_; }
+  bool in_test() const { return in_test_; }
+  at::Device device() const override { return device_; }
 
-  GroupPointer World() const {
+  GroupPointer World() const override {
     if (world_) return world_;
     throw std::logic_error("ranktest::Group() was called in a test that says NoGroup().");
   }
 
-  c10::intrusive_ptr<c10d::Store> Store() {
+  c10::intrusive_ptr<c10d::Store> Store() override {
     const std::scoped_lock lock(mutex_);
-    if (!store_) store_ = ConnectStore(rank().assignment(), timeout());
+    if (!store_) store_ = ConnectStore(ThisRank().assignment(), timeout());
     return store_;
   }
 
-  GroupPointer MakeGroup(const Membership& membership, const std::string& name) {
+  GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
     const std::vector<int>& members = membership.members;
     const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/" + name, Store());
-    const auto own =
-        static_cast<int>(std::ranges::find(members, rank().assignment().rank) - members.begin());
+    const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
+                                      members.begin());
     const BackendOrder order{store, name, own, members, timeout()};
     const bool is_world = !world_ && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
     if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order);
     if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
-    if (const auto own_timeout = rank().spec().group_timeout; own_timeout.count() > 0)
+    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
       real->setTimeout(own_timeout);
     const BackendPointer backend = Record(std::move(real), membership);
 
@@ -168,10 +151,10 @@ class TorchRuntime : public Runtime {
   }
 
  private:
-  static RankContext& rank() { return *RankContext::Find(); }
   static std::chrono::milliseconds timeout() {
     // A kept backend must outlast the deadline of any later case too.
-    return (rank().spec().reuse ? kNoDeadline : TimeAllowed(rank().spec())) + kBackendTimeoutMargin;
+    return (ThisRank().spec().reuse ? kNoDeadline : TimeAllowed(ThisRank().spec())) +
+           kBackendTimeoutMargin;
   }
 
   void DropGroups() {
@@ -183,7 +166,7 @@ class TorchRuntime : public Runtime {
 
   // By address, since the default looks the host's name up. Lazy connections can hang.
   static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
-    const Assignment& mine = rank().assignment();
+    const Assignment& mine = ThisRank().assignment();
     const std::string interface =
         mine.on_cluster ? ByName(mine.surroundings.environment)["GLOO_SOCKET_IFNAME"] : "";
     if (interface.empty())
@@ -201,7 +184,7 @@ class TorchRuntime : public Runtime {
       const std::scoped_lock lock(mutex_);
       if (!gloo_device_) {
         gloo_device_ = MakeGlooDevice();
-        rank().calls().ExemptPollingThread();
+        ThisRank().calls().ExemptPollingThread();
       }
       options->devices = {gloo_device_};
     }
@@ -219,17 +202,16 @@ class TorchRuntime : public Runtime {
   std::vector<GroupPointer> groups_;
 };
 
-// A backend knows only its own numbering, so its members tell each other their ranks over it.
-std::vector<int> AskMembers(c10d::Backend& backend, at::Device device) {
-  Tensors own{at::full({1}, Rank(), at::TensorOptions(device).dtype(at::kInt))};
-  const at::Tensor all = at::empty({backend.getSize(), 1}, own[0].options());
-  std::vector<Tensors> lists{all.unbind()};
-  backend.allgather(lists, own)->wait();
-  const at::Tensor ranks = all.cpu();
-  return {ranks.const_data_ptr<int>(), ranks.const_data_ptr<int>() + ranks.numel()};
-}
-
 }  // namespace
+
+Groups& Groups::For(const std::string& function) {
+  RankContext::For(function);
+  if (TorchRuntime::Get().in_test()) return TorchRuntime::Get();
+  throw std::logic_error(
+      function +
+      " works from the fixture's constructor to its destructor. SetUpTestSuite(), "
+      "TearDownTestSuite() and Environments run without a group.");
+}
 
 // The CMake target names this symbol to the linker, so that ranks get their group even if the test
 // calls nothing of this library.
@@ -238,69 +220,3 @@ extern "C" [[gnu::constructor(102)]] void RanktestLoadTorch() {
 }
 
 }  // namespace ranktest::internal
-
-namespace ranktest {
-
-using internal::RankContext;
-using internal::TorchRuntime;
-
-c10::intrusive_ptr<c10d::ProcessGroup> Group() {
-  return TorchRuntime::For("ranktest::Group()").World();
-}
-
-c10::intrusive_ptr<c10d::Store> Store() { return TorchRuntime::For("ranktest::Store()").Store(); }
-
-at::Device Device() { return TorchRuntime::For("ranktest::Device()").device(); }
-
-c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks, detail::Here here) {
-  TorchRuntime& runtime = TorchRuntime::For("ranktest::NewGroup()");
-  const std::string written = internal::JoinNumbers(ranks, ", ");
-  std::ranges::sort(ranks);
-  if (ranks.empty() || ranks.front() < 0 || ranks.back() >= WorldSize() ||
-      std::ranges::adjacent_find(ranks) != ranks.end()) {
-    throw std::invalid_argument("ranktest::NewGroup({" + written +
-                                "}) needs one or more different ranks from 0 to " +
-                                std::to_string(WorldSize() - 1) + ".");
-  }
-  internal::CallLog& log = RankContext::Find()->calls();
-  const internal::Membership membership = internal::MeetMembers(
-      "group", std::move(ranks), runtime.on_gloo(), log.SiteAt(here.file, here.line));
-  if (membership.group == internal::kNoGroup) return {};
-  return runtime.MakeGroup(membership, log.GroupKey(membership.group));
-}
-
-c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backend,
-                                        detail::Here here) {
-  const at::Device device = TorchRuntime::For("ranktest::Watch()").device();
-  if (!backend) throw std::invalid_argument("ranktest::Watch() was given a null backend.");
-  const auto recorded = internal::RecordedBackends();
-  if (std::ranges::find(recorded, backend) != recorded.end()) return backend;
-
-  internal::CallLog& log = RankContext::Find()->calls();
-  if (backend->getSize() == WorldSize()) {
-    // So that a rank that fails to call it is named.
-    internal::Call call;
-    call.kind = internal::CallKind::kWatch;
-    call.site = log.SiteAt(here.file, here.line);
-    RankContext::Find()->Serve(std::move(call));
-  }
-  const auto* const gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get());
-  const std::vector<int> members =
-      internal::AskMembers(*backend, gloo != nullptr ? at::Device(at::kCPU) : device);
-  if (gloo != nullptr) log.ExemptPollingThread();
-  return internal::Record(std::move(backend),
-                          {log.JoinGroup("watched", members, gloo != nullptr), members});
-}
-
-std::vector<CallRecord> Calls() {
-  RankContext::For("ranktest::Calls()");
-  return internal::RecordedCalls();
-}
-
-std::ostream& operator<<(std::ostream& out, const CallRecord& call) {
-  out << call.kind;
-  for (const auto& shape : call.shapes) out << " [" << internal::JoinNumbers(shape, ",") << "]";
-  return out << " (" << call.bytes << " bytes)";
-}
-
-}  // namespace ranktest
