@@ -58,7 +58,7 @@ function(_ranktest_identify_abi result)
     int main() { return (std::span(answer, 1) | std::views::reverse).front(); }
   ]])
   if(NOT probe_passed)
-    _ranktest_probe_line(line "error")
+    _ranktest_probe_line(line "error:")
     message(FATAL_ERROR
       "ranktest needs a compiler with C++20's ranges, such as g++ 12 or later.\n"
       " Found: ${CMAKE_CXX_COMPILER} (${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}), "

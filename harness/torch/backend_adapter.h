@@ -7,9 +7,13 @@
 
 #include "harness/torch/request.h"
 
-#define RANKTEST_TORCH_2_14 (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 214)
+#define RANKTEST_TORCH_VERSION (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR)
+#define RANKTEST_TORCH_2_14 (RANKTEST_TORCH_VERSION >= 214)
 
 namespace ranktest::internal {
+
+// Whether a TCPStore can be served without libuv. Later versions warn if they are asked to.
+inline constexpr bool kLibuvIsOptional = RANKTEST_TORCH_VERSION < 216;
 
 // Calls the method of `backend` that the request stands for.
 WorkPointer Forward(c10d::Backend& backend, Request request);

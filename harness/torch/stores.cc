@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/os/bell.h"
+#include "harness/torch/backend_adapter.h"
 #include "harness/torch/numeric_names.h"
 
 namespace ranktest::internal {
@@ -80,7 +81,7 @@ std::shared_ptr<void> ServeTcpStore(Port port, std::chrono::milliseconds timeout
   // Left to itself it would listen on every interface.
   options.masterListenFd = port.socket.Release();
   // libuv aborts the process when descriptors run out, and this process is the supervisor.
-  options.useLibUV = false;
+  if (kLibuvIsOptional) options.useLibUV = false;
   server->store = c10::make_intrusive<c10d::TCPStore>(port.address, options);
   return server;
 }

@@ -23,13 +23,14 @@ void ExpectLossOf(const std::string& slot, const Result& result) {
   EXPECT_EQ(result["Lost.During/ws2"].cause, "setup");
   EXPECT_EQ(result["Lost.During/ws2"].ranks, "1");
   EXPECT_TRUE(result["Lost.Before/ws2"].passed());
-  EXPECT_TRUE(result["Lost.After/ws2"].skipped && result["Lost.PlainAfter"].skipped);
+  EXPECT_TRUE(result["Lost.After/ws2"].skipped);
+  EXPECT_TRUE(result["LostPlain.After/0"].skipped);
   EXPECT_THAT(result.output, HasSubstr("Not run: the job has lost a slot."));
   EXPECT_EQ(result.status, 1);
 }
 
 const Words kOneCase{FEATURE_SUBJECT, "--gtest_filter=Placed.Shows"};
-const Words kLostCases{FEATURE_SUBJECT, "--gtest_filter=Lost.*", "--ranktest_output=all",
+const Words kLostCases{FEATURE_SUBJECT, "--gtest_filter=Lost*", "--ranktest_output=all",
                        "--ranktest_timeout=1h"};
 
 class Slots : public EachLauncher {};

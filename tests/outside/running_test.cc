@@ -96,7 +96,9 @@ TEST_P(Running, KeptRanksMakeRoomForOtherSizes) {
 
 #ifdef ASAN_SUBJECT
 TEST_P(Running, ALeakOnKeptRanksFailsTheRunAndNamesTheirCases) {
-  const Result result = RunCases(ASAN_SUBJECT, "Tools.Clean:Tools.Leaks", {"--ranktest_reuse"});
+  // For a failure outside any test, GoogleTest 1.12 writes JSON that does not parse.
+  const Result result =
+      RunCases(ASAN_SUBJECT, "Tools.Clean:Tools.Leaks", {"--ranktest_reuse"}, {"GTEST_OUTPUT="});
   EXPECT_EQ(result.status, 1);
   ExpectInOrder(result.output, {"failed at their end", "Tools.Clean/ws2, Tools.Leaks/ws2",
                                 "rank 1 exited", "leaked"});

@@ -38,6 +38,9 @@ DIST_TEST(Lost, During) {
   SleepForEver();
 }
 DIST_TEST(Lost, After) {}
-TEST(Lost, PlainAfter) {}
+// With a parameter, since older versions of GoogleTest run the other plain tests before all cases.
+class LostPlain : public testing::TestWithParam<int> {};
+TEST_P(LostPlain, After) {}
+INSTANTIATE_TEST_SUITE_P(, LostPlain, testing::Values(0));
 
 }  // namespace
