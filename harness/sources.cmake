@@ -58,6 +58,7 @@ set(core_sources
   os/tracing.cc
   os/tuning.cc
   os/unwind.cc
+  rank/broken_pipe.cc
   rank/call_log.cc
   rank/context.cc
   rank/disturber.cc

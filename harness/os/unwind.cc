@@ -87,6 +87,16 @@ bool IsCalledFrom(const char* symbol) {
   return found && function != nullptr;
 }
 
+std::string_view LibraryOf(std::uintptr_t address) {
+  std::string_view path;
+  ForEachSegment([&](const dl_phdr_info& module, std::uintptr_t begin, std::uintptr_t end) {
+    if (address < begin || address >= end) return true;
+    path = module.dlpi_name;
+    return false;
+  });
+  return path.substr(path.rfind('/') + 1);
+}
+
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,
                          std::string& out) {
   for (const std::uintptr_t address : addresses) {

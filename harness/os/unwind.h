@@ -30,6 +30,9 @@ Addresses InterruptedStack();
 // Whether the calling thread is within the exported function of this mangled name.
 bool IsCalledFrom(const char* symbol);
 
+// The file name, without its folder, of the library that holds this code. Empty for the program.
+std::string_view LibraryOf(std::uintptr_t address);
+
 // Appends one line per address, "<hexadecimal offset> <module's path>", which means the same in
 // any process. The program itself has an empty path. Stops rather than let `out` grow past `limit`.
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,

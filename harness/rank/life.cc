@@ -19,6 +19,7 @@
 #include "harness/os/threads.h"
 #include "harness/os/tracing.h"
 #include "harness/os/tuning.h"
+#include "harness/rank/broken_pipe.h"
 #include "harness/rank/last_words.h"
 #include "harness/wire/codec.h"
 
@@ -123,6 +124,7 @@ void RankLife::Join() {
     const BackendKind backend = ChooseBackendOrGiveUp(runtime);
     if (runtime != nullptr) {
       context().uplink().SendLater(BackendChosen{backend});
+      SurviveBackendsBrokenPipes();
       runtime->JoinGroup(backend);
     }
   } catch (const std::exception& error) {

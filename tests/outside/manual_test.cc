@@ -70,6 +70,9 @@ TEST(Manual, ListsExactlyTheFlagsOfTheHelp) {
 
 #ifdef GALLERY
 TEST(Manual, ShowsTheRealReports) {
+#ifdef __clang__
+  GTEST_SKIP() << "The manual's stacks are those of g++, which inlines and names otherwise.";
+#endif
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
     const std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
     // The scale gives a late rank the time to be heard, however busy the machine is.

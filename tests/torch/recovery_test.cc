@@ -1,4 +1,11 @@
 // What the survivors of a declared fault see of a real group. These pass.
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+
 #include <ranktest/ranktest.h>
 #include <ranktest/torch.h>
 
@@ -45,6 +52,33 @@ DIST_TEST(Recovery, AReceiveFromAFrozenPeerTimesOut, WorldSizes(2), FreezeRank(1
   std::vector<at::Tensor> values{at::ones({1}, ranktest::Device())};
   EXPECT_THROW((Rank() == 0 ? Group()->recv(values, 1, 0) : Group()->send(values, 0, 0))->wait(),
                std::exception);
+}
+
+// As a connection is whose peer has died a moment ago, before Gloo has heard of it. Gloo tries
+// again until it does, which here is its timeout.
+void BreakConnectionsForWriting() {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int fd = std::stoi(entry.path().filename());
+    int protocol = 0;
+    socklen_t size = sizeof protocol;
+    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP)
+      shutdown(fd, SHUT_WR);
+  }
+}
+
+DIST_TEST(Recovery, WritingToALostPeerIsAnErrorAndNoSignal, WorldSizes(2), Rendezvous("file"),
+          Backends("gloo"), FreezeRank(1, AtCall(1)), GroupTimeout(200ms)) {
+  ranktest::Barrier();
+  BreakConnectionsForWriting();
+  EXPECT_THROW(Sum(*Group()), std::exception);
+}
+
+DIST_TEST(Recovery, TheTestsOwnBrokenPipeIsStillACrash, WorldSizes(1),
+          ExpectFailure("rank 0 died of SIGPIPE")) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  EXPECT_EQ(write(ends[1], "x", 1), -1);
 }
 
 DIST_TEST(Recovery, ALatePeerIsWaitedFor, WorldSizes(2), DelayRank(1, AtCall(1), 200ms)) {
