@@ -68,8 +68,11 @@ TEST(WithAGroup, GdbShowsTensorsAndStepsOverACollective) {
   gdb.Ask("break debug_demo.cc:12");
   gdb.Ask("continue");
   gdb.Ask("continue");
+  // One rank has been stopped wherever it was, perhaps with the heap locked.
+  gdb.Ask("break malloc");
   ExpectInOrder(gdb.Ask("each tensor gradient"),
                 {"rank 0: float32[3] [0, 1, 2]", "rank 1: float32[3] [10, 11, 12]"});
+  gdb.Ask("delete 2");
   gdb.Ask("next");
   EXPECT_THAT(gdb.Ask("tensor gradient"), HasSubstr("float32[3] [10, 12, 14]"));
   ExpectAllPassed(gdb.End("quit"), 1);

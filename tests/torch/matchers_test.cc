@@ -2,6 +2,8 @@
 
 #include <ranktest/torch.h>
 
+extern "C" const char* RanktestShowTensor(const at::Tensor* tensor);
+
 namespace {
 
 using ranktest::TensorEq;
@@ -82,6 +84,22 @@ DIST_TEST(TensorsAcrossRanks, OnlyTheirValuesCount) {
   }
   EXPECT_SAME_ON_ALL_RANKS(std::vector{at::Tensor(), at::empty({0}), matrix.to_sparse()});
   EXPECT_NEAR_ON_ALL_RANKS(at::full({3}, 0.001 * ranktest::Rank()), 0.01);
+}
+
+TEST(TensorsInGdb, ShowTheirTypeShapeAndValues) {
+  const auto show = [](const at::Tensor& tensor) -> std::string {
+    return RanktestShowTensor(&tensor);
+  };
+  EXPECT_EQ(show({}), "(undefined)");
+  EXPECT_EQ(show(at::full({}, 0.1)), "float32[] 0.1");
+  EXPECT_EQ(show(at::ones({0})), "float32[0] []");
+  EXPECT_EQ(show(at::arange(7).slice(0, 1).view({2, 3}).t()),
+            "int64[3,2] [[1, 4],\n  [2, 5],\n  [3, 6]]");
+  EXPECT_EQ(show(at::arange(100, at::kHalf)), "float16[100] [0, 1, 2, 3, ..., 96, 97, 98, 99]");
+  EXPECT_EQ(show(at::arange(2) > 0), "bool[2] [false, true]");
+  EXPECT_EQ(show(at::complex(at::ones({1}), at::full({1}, 2.0)).conj()), "complex64[1] [(1,-2)]");
+  EXPECT_EQ(show(at::ones({2}).to_sparse()), "float32[2] [1, 1]");
+  EXPECT_TRUE(show(at::zeros({8, 8, 8, 8, 8, 8})).ends_with("..."));
 }
 
 }  // namespace
