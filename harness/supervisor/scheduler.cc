@@ -29,19 +29,6 @@ bool RunsAlone(const CaseSpec& spec) { return spec.exclusive || MayUseGpus(spec)
 
 }  // namespace
 
-struct Lane {
-  Job job;
-  std::promise<CaseRecord> result;
-  bool dismissal = false;
-  Keeper keeper;
-  std::shared_ptr<RunningCase> running;
-  std::shared_ptr<void> store;
-  Port master_port;
-};
-
-// A dismissal is no case: cutting it short would fail the cases that its ranks have passed.
-enum class Lanes : std::uint8_t { kCases, kAll };
-
 class Scheduler::Loop {
  public:
   Loop(Launcher& launcher, const Settings& settings, StoreServer store_server)
@@ -56,6 +43,19 @@ class Scheduler::Loop {
 
  private:
   friend Scheduler;
+
+  struct Lane {
+    Job job;
+    std::promise<CaseRecord> result;
+    bool dismissal = false;
+    Keeper keeper;
+    std::shared_ptr<RunningCase> running;
+    std::shared_ptr<void> store;
+    Port master_port;
+  };
+
+  // A dismissal is no case: cutting it short would fail the cases that its ranks have passed.
+  enum class Lanes : std::uint8_t { kCases, kAll };
 
   void Post(std::function<void()> work) {
     if (!thread_.awake()) thread_.Wake();
@@ -277,7 +277,7 @@ Scheduler::~Scheduler() = default;
 void Scheduler::UseCluster(Slot& slot_zero) { loop_->slot_ = &slot_zero; }
 
 std::future<CaseRecord> Scheduler::Submit(Job job) {
-  const auto one = std::make_shared<std::list<Lane>>(1);
+  const auto one = std::make_shared<std::list<Loop::Lane>>(1);
   one->front().job = std::move(job);
   std::future<CaseRecord> ticket = one->front().result.get_future();
   try {
@@ -300,7 +300,7 @@ CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket,
 }
 
 void Scheduler::Cancel() {
-  if (loop_->thread_.awake()) loop_->Post([this] { loop_->Stop(SIGTERM, Lanes::kCases); });
+  if (loop_->thread_.awake()) loop_->Post([this] { loop_->Stop(SIGTERM, Loop::Lanes::kCases); });
 }
 
 std::vector<std::string> Scheduler::RunningCases() {
@@ -316,7 +316,7 @@ std::vector<DebugNews> Scheduler::TakeDebugNews() {
 void Scheduler::OnDebuggerGone() {
   boost::asio::post(loop_->thread_.io(), [this] {
     loop_->debugger_present_ = false;
-    loop_->ForEach(Lanes::kCases, &CaseRun::OnDebuggerGone);
+    loop_->ForEach(Loop::Lanes::kCases, &CaseRun::OnDebuggerGone);
   });
 }
 
