@@ -7,7 +7,6 @@ add_torch_program(nccl_table nccl_table_test.cc)
 
 add_torch_program(torch_subject ../subjects/communication_cases.cc ../subjects/torch_cases.cc)
 add_executable(silent_dns ../subjects/silent_dns.cc)
-target_compile_features(silent_dns PRIVATE cxx_std_20)
 
 add_executable(outside_torch_tests
   ../outside/communication_test.cc
