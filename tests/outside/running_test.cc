@@ -94,6 +94,18 @@ TEST_P(Running, KeptRanksMakeRoomForOtherSizes) {
   ExpectAllPassed(Run("Sizes.*", {"--ranktest_reuse", "--ranktest_jobs=2", "--gtest_repeat=2"}), 8);
 }
 
+// Only a spawned rank can hold up its own exit.
+TEST(FailFast, LetsRanksThatAreBeingDismissedEnd) {
+  const ranktest::internal::ScratchDir marks;
+  const Result result =
+      Execute({FEATURE_SUBJECT, "--gtest_filter=Dismissed.*", "--gtest_fail_fast",
+               "--ranktest_launch=spawn", "--ranktest_reuse", "--ranktest_jobs=2"},
+              {"MARKS=" + marks.path().string()});
+  ExpectFailure(result["Dismissed.Fail/ws1"], "assertion", "0");
+  EXPECT_TRUE(result["Dismissed.Ahead/ws1"].skipped);
+  EXPECT_THAT(result.output, Not(HasSubstr("failed at their end")));
+}
+
 #ifdef ASAN_SUBJECT
 TEST_P(Running, ALeakOnKeptRanksFailsTheRunAndNamesTheirCases) {
   // For a failure outside any test, GoogleTest 1.12 writes JSON that does not parse.

@@ -1,5 +1,7 @@
 // Cases for jobs, reuse, retries, last_failed and the warm template. They leave marks for each
 // other, and for the test that runs them, in the folder $MARKS.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -118,6 +120,29 @@ DIST_TEST(Kept, LeavesAChild) {
 DIST_TEST(Kept, Last) { RecordProcess(); }
 
 DIST_TEST(Sizes, Many, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) { Barrier(); }
+
+// So many sizes that the first ranks are dismissed. If spawned, they then stay until the
+// case that runs ahead of the failure has been stopped.
+void OutliveTheCaseAhead() {
+  Leave("leaving");
+  Await("ahead");
+  flock(open(Mark("lock").c_str(), O_RDONLY), LOCK_SH);
+}
+
+DIST_TEST(Dismissed, Pass, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) { std::atexit(OutliveTheCaseAhead); }
+
+// With other options, so that these two get none of those ranks.
+DIST_TEST(Dismissed, Fail, WorldSizes(1), NoGroup()) {
+  Await("leaving");
+  Await("ahead");
+  FAIL();
+}
+
+DIST_TEST(Dismissed, Ahead, WorldSizes(1), NoGroup()) {
+  flock(open(Mark("lock").c_str(), O_RDONLY | O_CREAT, 0600), LOCK_EX);
+  Leave("ahead");
+  SleepForEver();
+}
 
 // ---- retries and last_failed ----
 
