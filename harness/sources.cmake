@@ -43,6 +43,7 @@ set(core_sources
   os/bell.cc
   os/crash_handler.cc
   os/descriptor.cc
+  os/environment.cc
   os/instrumentation.cc
   os/loaded_files.cc
   os/machine.cc

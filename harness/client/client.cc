@@ -16,6 +16,7 @@
 #include "harness/launch/role.h"
 #include "harness/launch/tell.h"
 #include "harness/model/warm_request.h"
+#include "harness/os/environment.h"
 #include "harness/os/process.h"
 #include "harness/os/socket.h"
 #include "harness/wire/codec.h"

@@ -26,6 +26,7 @@
 #include "harness/launch/role.h"
 #include "harness/launch/warm_template.h"
 #include "harness/model/name_filter.h"
+#include "harness/os/environment.h"
 #include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"

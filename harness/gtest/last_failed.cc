@@ -5,7 +5,7 @@
 
 #include "harness/gtest/catalog.h"
 #include "harness/model/name_filter.h"
-#include "harness/os/process.h"
+#include "harness/os/environment.h"
 
 namespace ranktest::internal {
 

@@ -14,7 +14,6 @@
 #include "harness/gtest/flags.h"
 #include "harness/model/limits.h"
 #include "harness/model/name_filter.h"
-#include "harness/os/process.h"
 #include "harness/os/unwind.h"
 #include "harness/rank/life.h"
 

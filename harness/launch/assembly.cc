@@ -11,8 +11,9 @@
 #include "harness/launch/tell.h"
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
+#include "harness/os/descriptor.h"
+#include "harness/os/machine.h"
 #include "harness/os/network.h"
-#include "harness/os/process.h"
 #include "harness/os/socket.h"
 #include "harness/wire/codec.h"
 

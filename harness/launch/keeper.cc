@@ -12,6 +12,7 @@
 #include "harness/launch/tell.h"
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
+#include "harness/os/descriptor.h"
 #include "harness/os/network.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "harness/model/text.h"
-#include "harness/os/process.h"
+#include "harness/os/environment.h"
 #include "harness/os/program.h"
 
 namespace ranktest::internal {

@@ -8,9 +8,9 @@
 #include <sstream>
 
 #include "harness/launch/tell.h"
+#include "harness/os/environment.h"
 #include "harness/os/machine.h"
 #include "harness/os/network.h"
-#include "harness/os/process.h"
 #include "harness/os/socket.h"
 #include "harness/wire/codec.h"
 

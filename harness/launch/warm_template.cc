@@ -11,6 +11,7 @@
 
 #include "harness/launch/tell.h"
 #include "harness/model/warm_request.h"
+#include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/loaded_files.h"
 #include "harness/os/openmp.h"

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -123,6 +125,16 @@ std::optional<std::string> ReadFile(const std::string& path) {
   std::array<char, 4096> buffer{};
   for (std::string_view bytes; !(bytes = ReadSome(file.get(), buffer)).empty();) text += bytes;
   return text;
+}
+
+std::uint64_t RaiseDescriptorLimit(std::uint64_t needed) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  if (limit.rlim_cur < needed) {
+    limit.rlim_cur = std::min<rlim_t>(needed, limit.rlim_max);
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+  return limit.rlim_cur;
 }
 
 }  // namespace ranktest::internal

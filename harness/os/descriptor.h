@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <set>
 #include <span>
@@ -60,5 +61,8 @@ std::set<int> WaitForAny(const std::vector<int>& fds, std::chrono::milliseconds 
 std::size_t BytesWaiting(int fd);
 // The whole of a small file, or nothing if it cannot be read.
 std::optional<std::string> ReadFile(const std::string& path);
+
+// Raises the soft limit on descriptors to at least `needed` where it can. Returns the limit.
+std::uint64_t RaiseDescriptorLimit(std::uint64_t needed);
 
 }  // namespace ranktest::internal

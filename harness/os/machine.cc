@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cmath>
 #include <filesystem>
 #include <sstream>
@@ -56,6 +57,11 @@ int UsableCores() {
     if (quota > 0) cores = std::min(cores, quota);
   }
   return std::max(cores, 1);
+}
+
+std::int64_t MonotonicMicroseconds() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
 }  // namespace ranktest::internal

@@ -2,21 +2,17 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <iostream>
 #include <iterator>
 #include <sstream>
-#include <thread>
 
 #include "harness/os/descriptor.h"
 
@@ -144,45 +140,6 @@ std::vector<int> NumberedEntries(const std::string& folder) {
       numbers.push_back(std::stoi(name));
   }
   return numbers;
-}
-
-std::vector<std::string> CurrentEnvironment() {
-  std::vector<std::string> environment;
-  for (char* const* entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    environment.emplace_back(*entry);
-  }
-  return environment;
-}
-
-void ReplaceEnvironment(const std::vector<std::string>& environment) {
-  clearenv();
-  for (const std::string& entry : environment) {
-    const std::size_t equals = entry.find('=');
-    setenv(entry.substr(0, equals).c_str(), entry.substr(equals + 1).c_str(), 1);
-  }
-}
-
-std::string OwnProgram() {
-  const std::filesystem::path link = "/proc/self/exe";
-  std::error_code error;
-  const std::filesystem::path path = std::filesystem::read_symlink(link, error);
-  // The link still works after the program was rebuilt, but names the process "exe".
-  return !error && std::filesystem::exists(path, error) ? path : link;
-}
-
-std::uint64_t RaiseDescriptorLimit(std::uint64_t needed) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  if (limit.rlim_cur < needed) {
-    limit.rlim_cur = std::min<rlim_t>(needed, limit.rlim_max);
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
-  return limit.rlim_cur;
-}
-
-std::int64_t MonotonicMicroseconds() {
-  const auto now = std::chrono::steady_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 }
 
 }  // namespace ranktest::internal

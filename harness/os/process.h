@@ -1,4 +1,4 @@
-// Forking, reaping and ending processes, and this process's environment and limits.
+// Forking, reaping and ending processes.
 #pragma once
 
 #include <sys/types.h>
@@ -54,16 +54,5 @@ void TakeAffinityOf(pid_t pid);
 
 // The entries of a folder of /proc whose names are numbers.
 std::vector<int> NumberedEntries(const std::string& folder);
-
-std::vector<std::string> CurrentEnvironment();
-void ReplaceEnvironment(const std::vector<std::string>& environment);
-// A path by which this very program can be started again.
-std::string OwnProgram();
-
-// Raises the soft limit on descriptors to at least `needed` where it can. Returns the limit.
-std::uint64_t RaiseDescriptorLimit(std::uint64_t needed);
-
-// Microseconds on a clock that all processes of a machine share.
-std::int64_t MonotonicMicroseconds();
 
 }  // namespace ranktest::internal

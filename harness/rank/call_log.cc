@@ -6,7 +6,7 @@
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
 #include "harness/os/instrumentation.h"
-#include "harness/os/process.h"
+#include "harness/os/machine.h"
 #include "harness/os/threads.h"
 
 namespace ranktest::internal {

@@ -8,7 +8,6 @@
 
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
-#include "harness/os/process.h"
 #include "harness/os/tracing.h"
 #include "harness/rank/runtime.h"
 

@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "harness/model/backend_choice.h"
+#include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
 #include "harness/os/network.h"

@@ -11,6 +11,7 @@
 
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
+#include "harness/os/environment.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
 #include "harness/os/signals.h"

@@ -10,7 +10,7 @@
 
 #include "harness/model/limits.h"
 #include "harness/model/text.h"
-#include "harness/os/process.h"
+#include "harness/os/machine.h"
 #include "harness/supervisor/case_run.h"
 #include "harness/supervisor/keeper_link.h"
 #include "harness/supervisor/rank_output.h"

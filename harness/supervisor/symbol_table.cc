@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "harness/os/process.h"
+#include "harness/os/environment.h"
 #include "harness/os/symbols.h"
 
 namespace ranktest::internal {

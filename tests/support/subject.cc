@@ -13,6 +13,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/model/text.h"
+#include "harness/os/environment.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
 
