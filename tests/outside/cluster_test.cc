@@ -33,6 +33,14 @@ const Words kOneCase{FEATURE_SUBJECT, "--gtest_filter=Placed.Shows"};
 const Words kLostCases{FEATURE_SUBJECT, "--gtest_filter=Lost*", "--ranktest_output=all",
                        "--ranktest_timeout=1h"};
 
+// Its helpers may be gone before the kernel has released the lock on its folder. That folder is
+// then the next run's to remove.
+void KillAndRunAgain(Process& slot) {
+  kill(slot.pid(), SIGKILL);
+  slot.AwaitExit();
+  Process(kOneCase, {"TMPDIR=" + slot.tmpdir().string()}).AwaitExit();
+}
+
 class Slots : public EachLauncher {};
 ON_EACH_LAUNCHER(Slots);
 
@@ -129,7 +137,7 @@ TEST(Cluster, AKilledSlotFailsItsCaseAndTheRestAreNotRun) {
   Job job(2, kLostCases);
   job.StartAll();
   job[0].AwaitOutput("in mid-case", 2);
-  kill(job[1].pid(), SIGKILL);
+  KillAndRunAgain(job[1]);
   ExpectLossOf("slot 1 on ", job.Finish().front());
 }
 
@@ -137,7 +145,7 @@ TEST(Cluster, TheOthersExitWhenSlotZeroIsKilled) {
   Job job(2, kLostCases);
   job.StartAll();
   job[0].AwaitOutput("in mid-case", 2);
-  kill(job[0].pid(), SIGKILL);
+  KillAndRunAgain(job[0]);
   ExpectAllExit({job.Finish().back()}, 1, {"slot 0 was lost"});
 }
 

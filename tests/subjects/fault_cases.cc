@@ -29,8 +29,9 @@ DIST_TEST(Survived, Delay, DelayRank(1, AtCall(2), 100ms)) {
   Barrier();
   const auto start = std::chrono::steady_clock::now();
   Barrier();
-  EXPECT_TRUE(Rank() == 0 ||
-              std::chrono::steady_clock::now() - start >= std::chrono::milliseconds(100));
+  // Another rank may have read the clock when the delay was already under way.
+  if (Rank() != 1) return;
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(100));
 }
 
 DIST_TEST(Faulty, NeverFires, KillRank(1, AtCall(2))) { Barrier(); }

@@ -83,7 +83,7 @@ const Case& Result::operator[](const std::string& name) const {
 
 Process::Process(const Words& command, const Words& variables, Streams streams) {
   internal::AdoptOrphans();
-  std::filesystem::create_directory(scratch_.path() / "tmp");
+  std::filesystem::create_directory(tmpdir());
   std::map<std::string, std::string> by_name;
   const auto set = [&](const std::string& entry) {
     by_name[entry.substr(0, entry.find('='))] = entry;
@@ -94,7 +94,7 @@ Process::Process(const Words& command, const Words& variables, Streams streams) 
         !internal::Contains(entry, "_NUM_THREADS="))
       set(entry);
   }
-  set("TMPDIR=" + (scratch_.path() / "tmp").string());
+  set("TMPDIR=" + tmpdir().string());
   set("GTEST_OUTPUT=json:" + (scratch_.path() / "report.json").string());
   for (const std::string& entry : variables) set(entry);
   Words environment;
@@ -166,7 +166,7 @@ Result Process::Finish() {
     ADD_FAILURE() << "processes were left behind:\n" << result_.output;
     internal::KillDescendants();
   }
-  for (const auto& file : std::filesystem::directory_iterator(scratch_.path() / "tmp")) {
+  for (const auto& file : std::filesystem::directory_iterator(tmpdir())) {
     if (file.path().filename().string().starts_with("ranktest"))
       ADD_FAILURE() << file.path() << " was left behind";
   }

@@ -55,6 +55,7 @@ class Process {
   ~Process();
 
   pid_t pid() const { return pid_; }
+  std::filesystem::path tmpdir() const { return scratch_.path() / "tmp"; }
   // Reads until `text` has been printed `count` times. Throws if the output ends first.
   const std::string& AwaitOutput(const std::string& text, int count = 1);
   void AwaitEndOfOutput();
