@@ -1,7 +1,10 @@
 #include "harness/report/places.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
+#include <string_view>
+#include <utility>
 
 #include "harness/model/text.h"
 
@@ -19,12 +22,22 @@ Place PlaceAt(const std::string& file, int line) {
   return {file, line, BaseName(file) + ":" + std::to_string(line)};
 }
 
+// A method of a class that the harness derives from one of c10d's is known by c10d's name.
+std::string PublicName(const std::string& name) {
+  constexpr auto kBases = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"ranktest::internal::RecordedWork::wait", "c10d::Work::wait"},
+       {"ranktest::internal::WokenFileStore::", "c10d::FileStore::"}});
+  for (const auto& [own, base] : kBases) {
+    if (name.starts_with(own)) return std::string(base) + name.substr(own.size());
+  }
+  return name;
+}
+
 // Named after the outermost frame, which is what the user's code called. The frames within it
 // vary from moment to moment, and would keep equal stacks apart.
 std::string Fold(std::span<const Frame> frames) {
   for (std::size_t i = frames.size(); i-- > 0;) {
-    const std::string name = ShortFunctionName(frames[i].function);
-    if (name.starts_with("ranktest::internal::RecordedWork::wait")) return "(in c10d::Work::wait)";
+    const std::string name = PublicName(ShortFunctionName(frames[i].function));
     if (!name.empty() && !name.starts_with("ranktest::internal::") &&
         !name.starts_with("ranktest::detail::")) {
       return "(in " + name + ")";

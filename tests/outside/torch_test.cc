@@ -36,6 +36,8 @@ TEST_P(WithGroup, TheRankThatFailedIsNamedAloneAndItsPeersAreFolded) {
   ExpectInOrder(result["Peers.OneCrashes/ws3"].text,
                 {Marked("torch_cases.cc", "null"), "ranks 0,2", "c10d::Work::wait",
                  Marked("torch_cases.cc", "peers of null")});
+  ExpectInOrder(result["Peers.OneCrashesBeforeSettingAKey/ws3"].text,
+                {"ranks 0,2, in the test body", "(in c10d::FileStore::get)"});
 }
 
 TEST_P(WithGroup, ATimeoutShowsTheCallsAndBlamesTheRankThatIsNotWaiting) {

@@ -54,6 +54,12 @@ DIST_TEST(Peers, RankZeroDiesAndTheStoreLivesOn, WorldSizes(3), Rendezvous("tcp"
   ranktest::Store()->get("never set");
 }
 
+DIST_TEST(Peers, OneCrashesBeforeSettingAKey, WorldSizes(3), Rendezvous("file")) {
+  ranktest::Barrier();
+  if (Rank() == 1) std::abort();
+  ranktest::Store()->get("never set");
+}
+
 DIST_TEST(Peers, OneThrowsWithAWorkInHand) {
   const auto work = Allreduce();
   if (Rank() == 1) static_cast<void>(at::ones({2}).view({3}));
