@@ -65,8 +65,10 @@ if(RANKTEST_WITH_TORCH)
   target_link_libraries(ranktest_torch PUBLIC ranktest_core GTest::gmock ranktest::libtorch)
   # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
   target_compile_definitions(ranktest_torch PRIVATE NDEBUG)
+  # USE_C10D_NCCL cannot tell: a CUDA libtorch's target defines it whatever the option says.
+  target_compile_definitions(ranktest_torch PRIVATE "RANKTEST_WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
   target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
-    ranktest_compile_by_folder(ranktest_torch)
+  ranktest_compile_by_folder(ranktest_torch)
   list(APPEND exported_targets ranktest_torch)
 endif()
 

@@ -10,6 +10,23 @@
 #define RANKTEST_TORCH_VERSION (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR)
 #define RANKTEST_TORCH_2_14 (RANKTEST_TORCH_VERSION >= 214)
 
+// 2.16 has only the rewritten backend, which makes its communicator when it is bound to a device.
+#if RANKTEST_WITH_NCCL
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+namespace ranktest::internal {
+using NcclBackend = c10d::ProcessGroupNCCL;
+inline constexpr bool kNcclNeedsItsDevice = false;
+}  // namespace ranktest::internal
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+namespace ranktest::internal {
+using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
+inline constexpr bool kNcclNeedsItsDevice = true;
+}  // namespace ranktest::internal
+#endif
+#endif
+
 namespace ranktest::internal {
 
 // Whether a TCPStore can be served without libuv. Later versions warn if they are asked to.
@@ -94,6 +111,11 @@ class BackendAdapter : public c10d::Backend {
                             const c10d::GatherOptions& opts) override;
   void addEphemeralTimeout(const std::chrono::milliseconds& timeout) override {
     inner_->addEphemeralTimeout(timeout);
+  }
+  void setBoundDeviceId(std::optional<at::Device> device) override {
+    Backend::setBoundDeviceId(device);
+    // Told of no device, NCCL's backend would forget or guess the one that it has.
+    if (device || !inner_->getBoundDeviceId()) inner_->setBoundDeviceId(device);
   }
 #endif
 

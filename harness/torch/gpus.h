@@ -22,6 +22,6 @@ int CountGpus();
 void UseGpu(at::Device device);
 // Until all work that this process has queued on the GPU is done.
 void WaitForGpu();
-BackendPointer MakeNcclBackend(const BackendOrder& order);
+BackendPointer MakeNcclBackend(const BackendOrder& order, at::Device device);
 
 }  // namespace ranktest::internal

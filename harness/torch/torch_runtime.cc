@@ -38,13 +38,7 @@ class TorchRuntime : public Runtime, public Groups {
     return *runtime;
   }
 
-  bool HasNccl() const override {
-#ifdef USE_C10D_NCCL
-    return true;
-#else
-    return false;
-#endif
-  }
+  bool HasNccl() const override { return RANKTEST_WITH_NCCL != 0; }
 
   std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
     return ServeTcpStore(std::move(port), timeout);
@@ -129,7 +123,7 @@ class TorchRuntime : public Runtime, public Groups {
     const BackendOrder order{store, name, own, members, timeout()};
     const bool is_world = !world_ && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
-    if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order);
+    if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order, device_);
     if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
     if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)

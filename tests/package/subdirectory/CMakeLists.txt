@@ -5,6 +5,8 @@ enable_testing()
 
 find_package(GTest REQUIRED)
 find_package(Torch REQUIRED)
+# As a CUDA libtorch has it, also where NCCL's header is missing or ranktest is to do without.
+target_compile_definitions(torch INTERFACE USE_C10D_NCCL)
 set(flags_before "${CMAKE_CXX_FLAGS}")
 add_subdirectory(ranktest)
 get_directory_property(options COMPILE_OPTIONS)
