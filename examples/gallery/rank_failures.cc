@@ -24,6 +24,7 @@ DIST_TEST(Failure, Crash, WorldSizes(4)) {
 }
 
 DIST_TEST(Failure, Exit) {
+  ranktest::Barrier();  // Or rank 0 might still be connecting, and get an error of its own.
   if (Rank() == 1) std::exit(0);
 }
 
