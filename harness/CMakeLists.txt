@@ -27,6 +27,11 @@ target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
+# Some of PyTorch's wheels export their own copy of std::filesystem, in which remove_all() calls
+# address 0 (pytorch 133437). The library that the program names first is the one that it gets.
+if(RANKTEST_CXX_ABI MATCHES "^libstdc")
+  target_link_options(ranktest_core INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+endif()
 set_source_files_properties(os/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${CMAKE_ADDR2LINE}\"")
 # Apart, so that the client needs none of Boost's libraries.

@@ -70,7 +70,8 @@ target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gt
 target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
 ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
-target_link_libraries(own_main_subject PRIVATE ranktest::core)
+add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
+target_link_libraries(own_main_subject PRIVATE broken_filesystem ranktest::core)
 add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
