@@ -192,7 +192,8 @@ void CollectVariable(const std::string& entry, GivenByName& given) {
   }
 }
 
-void CollectFlag(const std::string& argument, GivenByName& given) {
+// `next` is the argument after it, or nothing.
+void CollectFlag(const std::string& argument, const std::string& next, GivenByName& given) {
   const std::size_t equals = argument.find('=');
   const std::string spelling = argument.substr(0, equals);
   const std::string name = spelling.substr(std::min(kFlagPrefix.size(), spelling.size()));
@@ -204,6 +205,10 @@ void CollectFlag(const std::string& argument, GivenByName& given) {
   }
   if (equals != std::string::npos) {
     given[name] = {argument, std::string(Trim(Text(argument).substr(equals + 1)))};
+  } else if (flag->form.empty() && (IsBool(next) || next.starts_with('='))) {
+    const std::string value = next.substr(next.starts_with('=') ? 1 : 0);
+    throw UsageError("the value of " + spelling + " must follow an equals sign, with no space: " +
+                     spelling + "=" + (value.empty() ? "on|off" : value));
   } else if (flag->form.empty()) {
     given[name] = {argument, "on"};
   } else {
@@ -268,8 +273,9 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
                       const std::vector<std::string>& environment) {
   GivenByName given;
   for (const std::string& entry : environment) CollectVariable(entry, given);
-  for (const std::string& argument : arguments) {
-    if (IsRanktestFlag(argument)) CollectFlag(argument, given);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (IsRanktestFlag(arguments[i]))
+      CollectFlag(arguments[i], i + 1 < arguments.size() ? arguments[i + 1] : "", given);
   }
 
   Settings settings;
@@ -305,7 +311,7 @@ std::string HelpText() {
             " Default: " + (flag.preset.empty() ? "none" : flag.preset) + ".\n";
   }
   return text +
-         "\nA duration is a number with ms, s, m or h, or a bare number of seconds.\n"
+         "\nA duration is a number with ms, s, min or h, or a bare number of seconds.\n"
          "--help lists GoogleTest's own flags.\n";
 }
 

@@ -25,10 +25,33 @@ std::optional<Number> ToNumber(std::string_view text) {
   return value;
 }
 
+// True and false in turn.
+std::vector<std::string> BoolWords() {
+  return {"1", "0", "true", "false", "on", "off", "yes", "no"};
+}
+
+// Nothing if it is not one number and one unit.
+std::optional<double> ToMilliseconds(std::string_view text) {
+  const std::map<double, std::vector<std::string_view>> units{
+      {1, {"ms", "msec", "msecs", "millisecond", "milliseconds"}},
+      {1e3, {"", "s", "sec", "secs", "second", "seconds"}},
+      {60e3, {"m", "min", "mins", "minute", "minutes"}},
+      {3600e3, {"h", "hr", "hrs", "hour", "hours"}}};
+  const std::size_t unit_start = text.find_last_of("0123456789.") + 1;
+  const auto number = ToNumber<double>(text.substr(0, unit_start));
+  for (const auto& [milliseconds, names] : units) {
+    if (number && std::ranges::count(names, Trim(text.substr(unit_start))) > 0)
+      return *number * milliseconds;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-bool ParseBool(std::string_view text) {
-  return ParseChoice(text, {"1", "0", "true", "false", "on", "off", "yes", "no"}) % 2 == 0;
+bool ParseBool(std::string_view text) { return ParseChoice(text, BoolWords()) % 2 == 0; }
+
+bool IsBool(std::string_view text) {
+  return std::ranges::count(BoolWords(), Lower(Trim(text))) > 0;
 }
 
 std::uint64_t ParseWhole(std::string_view text, std::uint64_t least, std::uint64_t most) {
@@ -49,20 +72,11 @@ double ParseFactor(std::string_view text) {
 }
 
 std::chrono::milliseconds ParseDuration(std::string_view text) {
-  const std::map<std::string, double> units{
-      {"ms", 1}, {"", 1e3}, {"s", 1e3}, {"m", 60e3}, {"h", 3600e3}};
-  const std::string lower = Lower(Trim(text));
-  const std::size_t unit_start = lower.find_last_of("0123456789.") + 1;
-  const auto number = ToNumber<double>(lower.substr(0, unit_start));
-  const auto unit = units.find(std::string(Trim(lower.substr(unit_start))));
-  if (number && unit != units.end()) {
-    const std::chrono::duration<double, std::milli> value(*number * unit->second);
-    if (value.count() >= 1 && value <= kMaxTimeout) {
-      return std::chrono::round<std::chrono::milliseconds>(value);
-    }
-  }
+  const std::chrono::duration<double, std::milli> value(ToMilliseconds(Lower(text)).value_or(0));
+  if (value.count() >= 1 && value <= kMaxTimeout)
+    return std::chrono::round<std::chrono::milliseconds>(value);
   throw UsageError("It takes a duration from 1ms to " + std::to_string(kMaxTimeout.count()) +
-                   "h: a number with ms, s, m or h, or a bare number of seconds.");
+                   "h: a number with ms, s, min or h, or a bare number of seconds.");
 }
 
 std::vector<int> ParseNumberList(std::string_view text, int least, int most) {

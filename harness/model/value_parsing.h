@@ -12,6 +12,8 @@
 namespace ranktest::internal {
 
 bool ParseBool(std::string_view text);
+// Whether ParseBool would take it.
+bool IsBool(std::string_view text);
 std::uint64_t ParseWhole(std::string_view text, std::uint64_t least, std::uint64_t most);
 double ParseFactor(std::string_view text);
 std::chrono::milliseconds ParseDuration(std::string_view text);

@@ -48,7 +48,8 @@ TEST(Settings, CaseAndSpacesDoNotMatter) {
 
 TEST(Settings, DurationsTakeUnitsOrSeconds) {
   const std::map<std::string, std::chrono::milliseconds> durations{
-      {"250ms", 250ms}, {"1.5", 1500ms}, {"2 S", 2s}, {"3m", 3min}, {"1h", 1h}};
+      {"250ms", 250ms}, {"1.5", 1500ms}, {"2 S", 2s},  {"3m", 3min},        {"1h", 1h},
+      {"1min", 1min},   {"2sec", 2s},    {"2hrs", 2h}, {"5 Minutes", 5min}, {"9msec", 9ms}};
   for (const auto& [text, duration] : durations)
     EXPECT_EQ(ReadSettings({"--ranktest_timeout=" + text}, {}).timeout, duration);
 }
@@ -63,6 +64,13 @@ TEST(Settings, BadValuesAreRefusedWithWhatIsAccepted) {
                 testing::AllOf(HasSubstr(flag), HasSubstr("It takes")));
   }
   EXPECT_THAT(ErrorFor({"--ranktest_store", "tcp"}), HasSubstr("--ranktest_store=file|tcp"));
+}
+
+TEST(Settings, AValueAfterASpaceIsRefusedWithTheRightSpelling) {
+  EXPECT_THAT(ErrorFor({"--ranktest_reuse", "false"}), HasSubstr(": --ranktest_reuse=false"));
+  EXPECT_THAT(ErrorFor({"--ranktest_check", "=OFF"}), HasSubstr(": --ranktest_check=OFF"));
+  EXPECT_THAT(ErrorFor({"--ranktest_check", "=", "0"}), HasSubstr(": --ranktest_check=on|off"));
+  EXPECT_TRUE(ReadSettings({"--ranktest_reuse", "data.txt"}, {}).reuse);
 }
 
 TEST(Settings, AMisspellingGetsTheNearestName) {
