@@ -1,6 +1,7 @@
 #include "harness/os/process.h"
 
 #include <sched.h>
+#include <stdio_ext.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -15,6 +16,18 @@
 #include <sstream>
 
 #include "harness/os/descriptor.h"
+
+// glibc exports its list of open streams, and no longer declares it.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" {
+void _IO_list_lock();
+void _IO_list_unlock();
+void* _IO_iter_begin();
+void* _IO_iter_end();
+void* _IO_iter_next(void* position);
+FILE* _IO_iter_file(void* position);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace ranktest::internal {
 namespace {
@@ -37,7 +50,15 @@ std::vector<pid_t> Children() {
 void FlushStreams() {
   std::cout.flush();
   std::clog.flush();
-  std::fflush(nullptr);
+  // fflush(nullptr) would wait for the lock of every stream, which a thread in fgets() never frees.
+  _IO_list_lock();
+  for (void* at = _IO_iter_begin(); at != _IO_iter_end(); at = _IO_iter_next(at)) {
+    FILE* const stream = _IO_iter_file(at);
+    if (ftrylockfile(stream) != 0) continue;
+    if (__fpending(stream) > 0) fflush_unlocked(stream);
+    funlockfile(stream);
+  }
+  _IO_list_unlock();
 }
 
 pid_t Fork() {

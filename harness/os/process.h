@@ -16,6 +16,7 @@ namespace ranktest::internal {
 
 // Flushes C and C++ streams first, so that the child does not print their contents again.
 pid_t Fork();
+// All but the C streams that another thread is using at the moment.
 void FlushStreams();
 
 // Leaves the parent's process group, so that Ctrl-C reaches the supervisor alone and a rank's

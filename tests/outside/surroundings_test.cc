@@ -98,6 +98,12 @@ TEST_P(Surroundings, ChildrenOfARankEndWithTheCase) {
   ExpectAllPassed(RunCases(CORE_SUBJECT, "Children.SleepOn"), 1);
 }
 
+TEST_P(Surroundings, AThreadThatIsBlockedInFgetsHoldsNothingUp) {
+  const Result result = RunCases(CORE_SUBJECT, "Reader.*", {"--ranktest_output=all"});
+  ExpectAllPassed(result, 2);
+  EXPECT_THAT(result.output, HasSubstr("[rank 1] never flushed by the test"));
+}
+
 TEST_P(Surroundings, SixtyFourRanksWork) { ExpectAllPassed(RunCases(CORE_SUBJECT, "Many.*"), 1); }
 
 TEST_P(Surroundings, NothingOutlivesASupervisorThatGetsASignal) {

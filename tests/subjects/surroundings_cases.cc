@@ -146,6 +146,24 @@ DIST_TEST(Earlier, DoesNotReachRanks) {
   EXPECT_NE(std::filesystem::current_path(), "/");
 }
 
+// As one that reads the output of a helper program. It holds the stream's lock.
+void LeaveThreadInFgets() {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  FILE* const stream = fdopen(ends[0], "r");
+  std::thread([stream] {
+    std::array<char, 8> line{};
+    std::ignore = std::fgets(line.data(), line.size(), stream);
+  }).detach();
+  for (; ftrylockfile(stream) == 0; std::this_thread::yield()) funlockfile(stream);
+}
+
+TEST(Reader, InTheSupervisor) { LeaveThreadInFgets(); }
+DIST_TEST(Reader, InARank) {
+  LeaveThreadInFgets();
+  std::fputs("never flushed by the test", fdopen(dup(STDOUT_FILENO), "w"));
+}
+
 DIST_TEST(Many, Ranks, WorldSizes(64)) { Barrier(); }
 
 TEST(Plain, ExitsWithZero) { std::exit(0); }
