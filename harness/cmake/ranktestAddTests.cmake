@@ -62,9 +62,24 @@ macro(_ranktest_read_resource_spec)
   endif()
 endmacro()
 
+# Stands for all tests of a binary that cannot name them. Stopping here would keep ctest from running
+# those of other binaries. It has their labels, so that `ctest -L distributed` cannot pass without.
+function(_ranktest_add_failing_test suffix reason)
+  set(name "${_ranktest_TEST_PREFIX}${_ranktest_TARGET}_${suffix}")
+  add_test("${name}" /bin/sh -c [[printf '%s\n' "$0"; exit 1]] "${reason}")
+  set(labels distributed ${user_LABELS})
+  set_tests_properties("${name}" PROPERTIES LABELS "${labels}")
+  # ctest shows no output unless it is asked, and -R may leave the test out.
+  if(suffix STREQUAL "NOT_LISTED")
+    message("ranktest: ${reason}")
+  endif()
+endfunction()
+
 macro(_ranktest_manifest version status)
   if(NOT ${version} EQUAL 2)
-    message(FATAL_ERROR "${_ranktest_PROGRAM} was built with another ranktest. Build it again.")
+    _ranktest_add_failing_test(NOT_LISTED
+      "${_ranktest_PROGRAM} was built with another ranktest. Build it again.")
+    return()
   endif()
   set(skip_status ${status})
 endmacro()
@@ -115,15 +130,12 @@ function(_ranktest_add_test case filter disabled world_size timeout labels uses_
 endfunction()
 
 function(_ranktest_discover)
+  _ranktest_split_properties()
   if(NOT EXISTS "${_ranktest_PROGRAM}")
-    # Labelled, so that `ctest -L distributed` cannot pass without the binary.
-    set(name "${_ranktest_TEST_PREFIX}${_ranktest_TARGET}_NOT_BUILT")
-    add_test("${name}" "${name}")
-    set_tests_properties("${name}" PROPERTIES LABELS distributed)
+    _ranktest_add_failing_test(NOT_BUILT "${_ranktest_PROGRAM} has not been built.")
     return()
   endif()
 
-  _ranktest_split_properties()
   _ranktest_read_resource_spec()
   # A memory checker would check the client, and not the program.
   file(STRINGS /proc/self/cmdline words ENCODING UTF-8)
@@ -156,8 +168,15 @@ function(_ranktest_discover)
     if(result EQUAL 0)
       string(APPEND output "Is it linked with ranktest, and does it call RUN_ALL_TESTS()?")
     endif()
-    string(REPLACE "\n" "\n  " output "${output}")
-    message(FATAL_ERROR "${_ranktest_PROGRAM} did not list its tests (${result}):\n  ${output}")
+    # One argument of a command has a limit, and the reason is at the end.
+    string(LENGTH "${output}" length)
+    if(length GREATER 16000)
+      math(EXPR start "${length} - 16000")
+      string(SUBSTRING "${output}" ${start} -1 output)
+    endif()
+    _ranktest_add_failing_test(NOT_LISTED
+      "${_ranktest_PROGRAM} did not list its tests (${result}):\n${output}")
+    return()
   endif()
   include("${manifest}")
   file(REMOVE "${manifest}")

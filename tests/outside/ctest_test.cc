@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "harness/model/text.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -17,10 +18,13 @@ using testing::HasSubstr;
 class Ctest : public testing::Test {
  protected:
   // In a folder of its own, since ctest writes its logs beside the tests.
-  Result RunCtest(const std::string& script, const Words& arguments,
+  // `scripts` has spaces between their names.
+  Result RunCtest(const std::string& scripts, const Words& arguments,
                   const Words& variables = {}) const {
-    std::ofstream(folder_.path() / "CTestTestfile.cmake")
-        << "include([[" DISCOVERY_DIR "/" << script << ".cmake]])\n";
+    std::ofstream file(folder_.path() / "CTestTestfile.cmake");
+    for (const std::string& script : ranktest::internal::Split(scripts, ' '))
+      file << "include([[" DISCOVERY_DIR "/" << script << ".cmake]])\n";
+    file.close();
     Words command{CTEST, "--test-dir", folder_.path()};
     command.insert(command.end(), arguments.begin(), arguments.end());
     return Execute(command, variables);
@@ -109,10 +113,15 @@ TEST_F(Ctest, ABinaryThatStartsSlowlyIsDiscovered) {
   EXPECT_TRUE(List("own_main_subject_ranktest_1", {}, {"MAIN=slow"}).contains("Own.Passes/ws2"));
 }
 
-TEST_F(Ctest, ABadOptionOrAMissingBinaryFailsTheRun) {
-  const Result bad = RunCtest("own_main_subject_ranktest_1", {"-L", "distributed"}, {"MAIN=store"});
-  EXPECT_NE(bad.status, 0);
-  EXPECT_THAT(bad.output, HasSubstr("Did you mean tcp?"));
+TEST_F(Ctest, ABinaryThatCannotListItsTestsIsOneFailingTest) {
+  const Result result = RunCtest("own_main_subject_ranktest_1 core_subject_ranktest_2",
+                                 {"-L", "distributed", "--output-on-failure"}, {"MAIN=store"});
+  EXPECT_NE(result.status, 0);
+  ExpectInOrder(result.output, {"own_main_subject_NOT_LISTED", "Failed", "Did you mean tcp?"});
+  ExpectInOrder(result.output, {"tcp.Names.Default/ws5", "Passed", "1 tests failed out of 2"});
+}
+
+TEST_F(Ctest, AMissingBinaryFailsTheRun) {
   const Result missing = RunCtest("never_built_ranktest_1", {"-L", "distributed"});
   EXPECT_NE(missing.status, 0);
   EXPECT_THAT(missing.output, HasSubstr("never_built_NOT_BUILT"));
