@@ -36,8 +36,14 @@ void Say(const Member& own, const std::string& text) {
   std::cerr << "ranktest: " + NameSlot(own) + ": " + text + "\n";
 }
 
-std::string LoopbackHint(const SlotIdentity& slot, const std::string& address) {
-  if (!IsLoopback(address)) return "";
+// Waiting is usual on one machine. So a reminder has the hint only if the launcher says that there
+// are several, and the last word has it unless the launcher says that there is one.
+enum class Occasion : std::uint8_t { kReminder, kGivingUp };
+
+std::string LoopbackHint(const SlotIdentity& slot, const std::string& address, Occasion occasion) {
+  const bool several_machines =
+      slot.local_size == 0 ? occasion == Occasion::kGivingUp : slot.local_size < slot.size;
+  if (!IsLoopback(address) || !several_machines) return "";
   return " MASTER_ADDR=" + slot.address +
          " is a loopback address here, which serves only slots on this machine. For "
          "several machines, give an address of slot 0's that all of them can reach.";
@@ -72,9 +78,24 @@ std::optional<Greeting> Hear(Seat& seat, std::chrono::milliseconds patience) try
                    ". Another port can be set with --ranktest_cluster_port.");
 }
 
+// On Kubernetes a pod's name resolves only some time after the pod has started.
+std::vector<std::string> AwaitOwnName(const Settings& settings, const Member& own) {
+  const auto start = Clock::now();
+  for (auto reminder = start + kQuietWait;; std::this_thread::sleep_for(100ms)) {
+    try {
+      return Resolve(settings.slot.address);
+    } catch (const std::runtime_error& error) {
+      if (Clock::now() >= start + settings.cluster_timeout) throw;
+      if (Clock::now() < reminder) continue;
+      reminder = Clock::now() + kReminderInterval;
+      Say(own, "waiting for MASTER_ADDR: " + std::string(error.what()) + ".");
+    }
+  }
+}
+
 Port OpenPort(const Settings& settings, const Member& own) try {
   std::string problem;
-  for (const std::string& address : Resolve(settings.slot.address)) {
+  for (const std::string& address : AwaitOwnName(settings, own)) {
     try {
       return Listen(address, settings.slot.port);
     } catch (const std::system_error& error) {
@@ -107,13 +128,13 @@ class Gathering {
       reminder = Clock::now() + kReminderInterval;
       const std::string text =
           "waiting for " + Missing() + " of " + std::to_string(own_.size) + ".";
-      Say(own_, text + LoopbackHint(settings_.slot, port_.address));
+      Say(own_, text + LoopbackHint(settings_.slot, port_.address, Occasion::kReminder));
       TellMembers(Notice{text});
     }
     if (conflict_.empty() && !Missing().empty()) {
       conflict_ = Missing() + " did not come within " + FormatDuration(settings_.cluster_timeout) +
                   ", which --ranktest_cluster_timeout sets." +
-                  LoopbackHint(settings_.slot, port_.address);
+                  LoopbackHint(settings_.slot, port_.address, Occasion::kGivingUp);
     }
     if (!conflict_.empty()) {
       TellMembers(Farewell{2, conflict_});
@@ -235,12 +256,12 @@ class Gathering {
 };
 
 // Nothing, with the `problem`, if slot 0 does not listen yet.
-Descriptor Knock(const SlotIdentity& slot, std::string& problem) try {
+Descriptor Knock(const SlotIdentity& slot, Occasion occasion, std::string& problem) try {
   for (const std::string& address : Resolve(slot.address)) {
     try {
       return Connect(address, slot.port, kQuietWait);
     } catch (const std::system_error& error) {
-      problem = error.what() + ("." + LoopbackHint(slot, address));
+      problem = error.what() + ("." + LoopbackHint(slot, address, occasion));
     }
   }
   return {};
@@ -253,8 +274,11 @@ Descriptor ReachSlotZero(const Settings& settings, const Member& own) {
   const auto start = Clock::now();
   auto reminder = start + kQuietWait;
   for (std::string problem;; std::this_thread::sleep_for(50ms)) {
-    if (Descriptor channel = Knock(settings.slot, problem)) return channel;
-    if (Clock::now() >= start + settings.cluster_timeout) {
+    const Occasion occasion = Clock::now() >= start + settings.cluster_timeout
+                                  ? Occasion::kGivingUp
+                                  : Occasion::kReminder;
+    if (Descriptor channel = Knock(settings.slot, occasion, problem)) return channel;
+    if (occasion == Occasion::kGivingUp) {
       throw UsageError("slot 0 did not come within " + FormatDuration(settings.cluster_timeout) +
                        ", which --ranktest_cluster_timeout sets: " + NameSlot(own) + " " + problem);
     }

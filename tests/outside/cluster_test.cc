@@ -1,5 +1,6 @@
 // --ranktest_cluster, with slots that are started by hand.
 #include <csignal>
+#include <fstream>
 
 #include <gmock/gmock.h>
 
@@ -211,6 +212,40 @@ TEST_F(AcrossHosts, VerdictsAreThoseOfOneMachine) {
   ExpectInOrder(across["Verdict.DereferencesNull/ws3"].text,
                 {"ranks 0,2, in the test body", Marked("verdict_cases.cc", "peers of null"),
                  "rank 2 on beta"});
+}
+
+TEST(Cluster, WaitingOnOneMachineBringsNoHintAboutLoopback) {
+  for (const int first : {0, 1}) {
+    Job job(2, kOneCase);
+    job.Start(first).AwaitOutput("waiting for slot");
+    job.Start(1 - first);
+    for (const Result& slot : job.Finish()) {
+      EXPECT_EQ(slot.status, 0);
+      EXPECT_THAT(slot.output, testing::Not(HasSubstr("loopback")));
+    }
+  }
+}
+
+TEST_F(AcrossHosts, SlotZeroWaitsUntilItsNameResolves) {
+  const internal::ScratchDir folder;
+  const std::string names = folder.path() / "hosts";
+  const std::string sources = folder.path() / "nsswitch.conf";
+  std::ofstream(names) << "127.0.0.1 localhost\n";
+  std::ofstream(sources) << "hosts: files\n";
+  Words command{"unshare",
+                "--mount",
+                "sh",
+                "-c",
+                R"(mount --bind "$0" /etc/hosts && mount --bind "$1" /etc/nsswitch.conf &&
+                   shift && exec "$@")",
+                names,
+                sources};
+  command.insert(command.end(), kOneCase.begin(), kOneCase.end());
+  Job job(2, command, hosts());
+  job.StartAll({"MASTER_ADDR=pod0"});
+  job[0].AwaitOutput("waiting for MASTER_ADDR: cannot resolve pod0");
+  std::ofstream(names, std::ios::app) << "10.7.0.1 pod0\n";
+  ExpectAllExit(job.Finish(), 0);
 }
 
 TEST_F(AcrossHosts, AWrongMasterAddressIsExplained) {
