@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/gtest/test_options.h"
+#include "harness/model/name_filter.h"
 
 namespace ranktest::internal {
 
@@ -45,9 +46,18 @@ const Case* Catalog::Find(const testing::TestInfo& test) const {
 CaseSpec Catalog::SpecOf(const testing::TestInfo& test) const {
   CaseSpec spec = Find(test)->spec;
   spec.name = FullName(test);
+  spec.filter = FilterOf(test);
   spec.parameter = test.value_param() != nullptr ? test.value_param() : "";
   spec.gtest_seed = testing::UnitTest::GetInstance()->random_seed();
   return spec;
+}
+
+std::string Catalog::FilterOf(const testing::TestInfo& test) const {
+  const std::string name = FullName(test);
+  if (all_names_.empty() && Contains(FilterFor(name), "?")) {
+    for (const testing::TestInfo* other : AllTests()) all_names_.push_back(FullName(*other));
+  }
+  return ExactFilterFor(name, all_names_);
 }
 
 std::string Catalog::NamedWithoutSize(std::string filter) const {
@@ -72,14 +82,17 @@ std::vector<const testing::TestInfo*> TestsOf(const testing::TestSuite& suite) {
   return tests;
 }
 
-std::vector<const testing::TestInfo*> SelectedTests() {
+std::vector<const testing::TestInfo*> AllTests() {
   const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
   std::vector<const testing::TestInfo*> tests;
-  for (int i = 0; i < unit.total_test_suite_count(); ++i) {
-    for (const testing::TestInfo* test : TestsOf(*unit.GetTestSuite(i))) {
-      if (test->is_reportable()) tests.push_back(test);
-    }
-  }
+  for (int i = 0; i < unit.total_test_suite_count(); ++i)
+    std::ranges::copy(TestsOf(*unit.GetTestSuite(i)), std::back_inserter(tests));
+  return tests;
+}
+
+std::vector<const testing::TestInfo*> SelectedTests() {
+  std::vector<const testing::TestInfo*> tests = AllTests();
+  std::erase_if(tests, [](const auto* test) { return !test->is_reportable(); });
   return tests;
 }
 

@@ -33,6 +33,9 @@ class Catalog {
   // The whole specification of a distributed test's case.
   CaseSpec SpecOf(const testing::TestInfo& test) const;
 
+  // A --gtest_filter that selects this test, plain or not, and no other.
+  std::string FilterOf(const testing::TestInfo& test) const;
+
   // A pattern of `filter` that is the name of a test without its size, or nothing.
   std::string NamedWithoutSize(std::string filter) const;
   const std::set<int>& world_sizes() const { return world_sizes_; }
@@ -42,11 +45,14 @@ class Catalog {
   std::deque<Case> cases_;
   std::map<std::string, const Case*> by_name_;  // "Suite.Name/ws2".
   std::set<int> world_sizes_;
+  mutable std::vector<std::string> all_names_;  // Listed when first needed.
 };
 
 std::string FullName(const testing::TestInfo& test);
 
 std::vector<const testing::TestInfo*> TestsOf(const testing::TestSuite& suite);
+
+std::vector<const testing::TestInfo*> AllTests();
 
 // All tests that the filter and the shard select, disabled ones included.
 std::vector<const testing::TestInfo*> SelectedTests();

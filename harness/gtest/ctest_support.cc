@@ -7,7 +7,6 @@
 #include <iostream>
 
 #include "harness/model/backend_choice.h"
-#include "harness/model/name_filter.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
 
@@ -54,7 +53,7 @@ void WriteManifest(const Catalog& catalog, const Settings& settings) {
   file << "_ranktest_manifest(" << kManifestVersion << " " << kSkipStatus << ")\n";
   for (const testing::TestInfo* test : SelectedTests()) {
     const std::string name = FullName(*test);
-    file << "_ranktest_add_test(" << Quote(name) << " " << Quote(FilterFor(name)) << " "
+    file << "_ranktest_add_test(" << Quote(name) << " " << Quote(catalog.FilterOf(*test)) << " "
          << (test->should_run() ? "FALSE" : "TRUE");
     if (const Case* which = catalog.Find(*test)) {
       const CaseSpec& spec = which->spec;

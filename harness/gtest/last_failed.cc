@@ -32,13 +32,9 @@ std::string LastFailed::Narrow(const std::string& filter, const std::string& wid
 
 void LastFailed::RefuseIfAllAreGone() const {
   if (chosen_.empty()) return;
-  const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
   Names gone = chosen_;
   // All of them, since a shard selects only some.
-  for (int i = 0; i < unit.total_test_suite_count(); ++i) {
-    for (const testing::TestInfo* test : TestsOf(*unit.GetTestSuite(i)))
-      gone.erase(FullName(*test));
-  }
+  for (const testing::TestInfo* test : AllTests()) gone.erase(FullName(*test));
   if (gone != chosen_) return;
   UpdateFailureList(path_, {}, gone);
   throw UsageError("none of the tests that failed last time is in this run, such as " +

@@ -13,7 +13,6 @@
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/flags.h"
 #include "harness/model/limits.h"
-#include "harness/model/name_filter.h"
 #include "harness/os/unwind.h"
 #include "harness/rank/life.h"
 
@@ -28,6 +27,13 @@ class RankListener : public testing::EmptyTestEventListener {
  private:
   static RankContext& rank() { return life->context(); }
 
+  void OnTestIterationStart(const testing::UnitTest& unit, int /*iteration*/) override {
+    if (unit.test_to_run_count() <= 1) return;
+    rank().uplink().Send(SetupFailed{
+        "no --gtest_filter tells this test from another whose name differs from it only by a : or "
+        "a *. Rename one of them."});
+    life->GiveUp();
+  }
   void OnEnvironmentsSetUpStart(const testing::UnitTest& /*unit*/) override {
     rank().EnterPhase(Phase::kEnvironmentSetUp);
   }
@@ -87,7 +93,7 @@ void ReplaceListeners() {
 
 void SelectOnly(const CaseSpec& spec) {
   DisableSharding();
-  GTEST_FLAG_SET(filter, FilterFor(spec.name));
+  GTEST_FLAG_SET(filter, spec.filter);
   GTEST_FLAG_SET(also_run_disabled_tests, true);
   GTEST_FLAG_SET(repeat, 1);
   GTEST_FLAG_SET(shuffle, false);

@@ -14,6 +14,7 @@ namespace ranktest::internal {
 // One test at one world size, with its options and the run's settings already merged.
 struct CaseSpec {
   std::string name;       // GoogleTest's full name, with /wsN.
+  std::string filter;     // Selects it alone.
   std::string parameter;  // GetParam() as GoogleTest prints it.
   std::string file;
   int line = 0;

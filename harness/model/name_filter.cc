@@ -65,4 +65,17 @@ std::string FilterFor(std::string_view name) {
   return filter;
 }
 
+std::string ExactFilterFor(const std::string& name, const std::vector<std::string>& all_names) {
+  const std::string filter = FilterFor(name);
+  if (!Contains(filter, "?")) return filter;
+  std::vector<std::string> excluded;
+  for (std::string other : all_names) {
+    if (other.size() != name.size() || !PatternMatches(filter, other)) continue;
+    // Only the first dash of a filter means something.
+    std::ranges::replace_if(other, [](char c) { return c == ':' || c == '*'; }, '?');
+    if (!PatternMatches(other, name)) excluded.push_back(other);
+  }
+  return excluded.empty() ? filter : filter + "-" + Join(excluded, ":");
+}
+
 }  // namespace ranktest::internal

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/model/name_filter.h"
 #include "harness/report/printable.h"
 
 namespace ranktest::internal {
@@ -26,7 +25,7 @@ Rerun::Rerun(const CaseSpec& spec, const Settings& settings, const Surroundings&
   for (const std::string& argument : surroundings.arguments) {
     if (!IsRanktestFlag(argument) && !ConcernsTheWholeRun(argument)) words.push_back(argument);
   }
-  words.push_back("--gtest_filter=" + FilterFor(spec.name));
+  words.push_back("--gtest_filter=" + spec.filter);
   if (Contains(spec.name, "DISABLED_")) words.emplace_back("--gtest_also_run_disabled_tests");
   words.insert(words.end(), settings.given.begin(), settings.given.end());
   if (spec.jitter) words.push_back("--ranktest_jitter=" + std::to_string(spec.jitter_seed));

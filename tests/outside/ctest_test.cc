@@ -109,6 +109,11 @@ TEST_F(Ctest, ShardingSplitsTheCasesAndEachStillRuns) {
   EXPECT_EQ(Occurrences(result.output, "[       OK ]"), 2) << result.output;
 }
 
+TEST_F(Ctest, NamesThatAFilterCannotSpellEachRunOnce) {
+  const Result result = RunCtest("core_subject_ranktest_1", {"-R", "^Alike/", "-V"});
+  EXPECT_EQ(Occurrences(result.output, "[       OK ]"), 5) << result.output;
+}
+
 TEST_F(Ctest, ABinaryThatStartsSlowlyIsDiscovered) {
   EXPECT_TRUE(List("own_main_subject_ranktest_1", {}, {"MAIN=slow"}).contains("Own.Passes/ws2"));
 }

@@ -39,6 +39,12 @@ TEST(CaseNames, CarryTheSizeAndAFilterMayLeaveItOut) {
   EXPECT_THAT(Selected("Typed/*.Each"), ElementsAre("Typed/0.Each/ws2", "Typed/1.Each/ws2"));
 }
 
+TEST(CaseNames, ThatAFilterCannotSpellEachRunOnce) {
+  const Result result = Execute({CORE_SUBJECT, "--gtest_filter=Alike/*", "--ranktest_output=all"});
+  ExpectAllPassed(result, 5);
+  EXPECT_EQ(Occurrences(result.output, "ran Each/ws2 on 0"), 5);
+}
+
 TEST(Flags, SetTheSizesOfTestsThatStateNone) {
   EXPECT_THAT(Selected("Names.Default:Names.Sized/ws1", {"RANKTEST_WORLD_SIZES= 3, 5 "}),
               ElementsAre("Names.Default/ws3", "Names.Default/ws5", "Names.Sized/ws1"));

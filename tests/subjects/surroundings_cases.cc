@@ -38,6 +38,19 @@ using Types = testing::Types<int, float>;
 TYPED_TEST_SUITE(Typed, Types);
 DIST_TYPED_TEST(Typed, Each) { Announce(); }
 
+// A filter cannot spell the first, the third and the fourth.
+struct AlikeNames {
+  template <typename T>
+  static std::string GetName(int index) {
+    return std::array{"a-b", "a_b", "c:d", "c*e", "c&e"}.at(static_cast<std::size_t>(index));
+  }
+};
+template <typename T>
+class Alike : public testing::Test {};
+using FiveTypes = testing::Types<int, float, char, double, bool>;
+TYPED_TEST_SUITE(Alike, FiveTypes, AlikeNames);
+DIST_TYPED_TEST(Alike, Each) { Announce(); }
+
 class Unstable : public testing::TestWithParam<int> {};
 DIST_TEST_P(Unstable, Parameter) { EXPECT_SAME_ON_ALL_RANKS(GetParam()); }
 INSTANTIATE_TEST_SUITE_P(Pid, Unstable, testing::Values(getpid()));
