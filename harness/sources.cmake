@@ -13,6 +13,7 @@ set(core_sources
   gtest/ctest_support.cc
   gtest/hook.cc
   gtest/last_failed.cc
+  gtest/parameters.cc
   gtest/rank_run.cc
   gtest/session.cc
   gtest/stand_in.cc

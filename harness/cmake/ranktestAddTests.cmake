@@ -76,7 +76,7 @@ function(_ranktest_add_failing_test suffix reason)
 endfunction()
 
 macro(_ranktest_manifest version status)
-  if(NOT ${version} EQUAL 2)
+  if(NOT ${version} EQUAL 3)
     _ranktest_add_failing_test(NOT_LISTED
       "${_ranktest_PROGRAM} was built with another ranktest. Build it again.")
     return()
@@ -85,7 +85,8 @@ macro(_ranktest_manifest version status)
 endmacro()
 
 # `world_size` is 0 for a plain test.
-function(_ranktest_add_test case filter disabled world_size timeout labels uses_gpus exclusive)
+function(_ranktest_add_test case filter parameter disabled world_size timeout labels uses_gpus
+         exclusive)
   set(name "${_ranktest_TEST_PREFIX}${case}")
   set(xml "")
   if(NOT _ranktest_XML_OUTPUT_DIR STREQUAL "")
@@ -109,7 +110,7 @@ function(_ranktest_add_test case filter disabled world_size timeout labels uses_
     list(PREPEND command "${_ranktest_CLIENT}" "${_ranktest_STEM}")
   endif()
   add_test("${name}" ${command} ${_ranktest_EXTRA_ARGS} "--gtest_filter=${filter}"
-           --ranktest_ctest_case ${xml} ${gpu_limit})
+           --ranktest_ctest_case "--ranktest_ctest_parameter=${parameter}" ${xml} ${gpu_limit})
   set_tests_properties("${name}" PROPERTIES WORKING_DIRECTORY "${_ranktest_WORKING_DIRECTORY}"
                        SKIP_RETURN_CODE ${skip_status} DISABLED ${disabled})
   if(world_size GREATER 0)

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "harness/gtest/parameters.h"
 #include "harness/model/backend_choice.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
@@ -13,7 +14,7 @@
 namespace ranktest::internal {
 namespace {
 
-constexpr int kManifestVersion = 2;
+constexpr int kManifestVersion = 3;
 constexpr int kSkipStatus = 113;
 
 // Room for loading the program, stacks and the report, so that the harness always speaks first.
@@ -54,7 +55,8 @@ void WriteManifest(const Catalog& catalog, const Settings& settings) {
   for (const testing::TestInfo* test : SelectedTests()) {
     const std::string name = FullName(*test);
     file << "_ranktest_add_test(" << Quote(name) << " " << Quote(catalog.FilterOf(*test)) << " "
-         << (test->should_run() ? "FALSE" : "TRUE");
+         << Quote(ParameterDigest(test->value_param()))
+         << (test->should_run() ? " FALSE" : " TRUE");
     if (const Case* which = catalog.Find(*test)) {
       const CaseSpec& spec = which->spec;
       const auto timeout =
@@ -71,6 +73,14 @@ void WriteManifest(const Catalog& catalog, const Settings& settings) {
     }
   }
   if (!file.flush()) throw UsageError("cannot write the list of tests to " + path + ".");
+}
+
+void CheckListedParameter(const Settings& settings) {
+  if (settings.ctest_parameter.empty()) return;
+  for (const testing::TestInfo* test : SelectedTests()) {
+    if (const std::string moved = MovedParameter(*test, settings.ctest_parameter); !moved.empty())
+      throw UsageError(moved);
+  }
 }
 
 void GuardExitStatus() {

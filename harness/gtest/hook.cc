@@ -132,6 +132,7 @@ class Program {
       WriteManifest(catalog_, settings_);
       EndProgram(EXIT_SUCCESS);
     }
+    CheckListedParameter(settings_);
     surroundings_.environment = CurrentEnvironment();
     surroundings_.working_dir = CurrentDir();
     surroundings_.openmp_is_fresh = OpenMpIsFresh();

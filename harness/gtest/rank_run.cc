@@ -12,6 +12,7 @@
 
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/flags.h"
+#include "harness/gtest/parameters.h"
 #include "harness/model/limits.h"
 #include "harness/os/unwind.h"
 #include "harness/rank/life.h"
@@ -103,18 +104,20 @@ void SelectOnly(const CaseSpec& spec) {
   GTEST_FLAG_SET(throw_on_failure, false);
 }
 
-// A spawned rank has run the parameter generators again. Addresses, and the bytes of an object
-// with no printer, may differ without meaning anything.
+// A rank that was spawned, or is on another slot, has run the parameter generators again.
+// Addresses, and the bytes of an object with no printer, may differ without meaning anything.
 void CheckParameter(RankContext& rank) {
-  const char* const own = testing::UnitTest::GetInstance()->current_test_info()->value_param();
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   const std::string& expected = rank.spec().parameter;
-  if (own == nullptr || own == expected || Contains(expected, "0x") ||
-      Contains(expected, "-byte object <"))
-    return;
-  rank.uplink().Send(SetupFailed{
-      "its parameter is " + CutMiddle(own, 200) + ", and the supervisor's is " +
-      CutMiddle(expected, 200) +
-      ". Spawned ranks run the generator again, so it must give the same values each time."});
+  if (test.value_param() == nullptr || test.value_param() == expected) return;
+  std::string problem = MovedParameter(test, ParameterDigest(expected.c_str()));
+  if (problem.empty() && !Contains(expected, "0x") && !Contains(expected, "-byte object <")) {
+    problem = "its parameter is " + CutMiddle(test.value_param(), 200) +
+              ", and the supervisor's is " + CutMiddle(expected, 200) +
+              ". Spawned ranks run the generator again, so it must give the same values each time.";
+  }
+  if (problem.empty()) return;
+  rank.uplink().Send(SetupFailed{problem});
   life->GiveUp();
 }
 

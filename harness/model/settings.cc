@@ -135,6 +135,7 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) { s.shared_dir = v; }, kNotInRerun},
       {"help", "", "off", "Print this text.", [](Text v, Settings& s) { s.help = ParseBool(v); }},
       {"ctest_manifest", "FILE", "", "", [](Text v, Settings& s) { s.ctest_manifest = v; }},
+      {"ctest_parameter", "DIGEST", "", "", [](Text v, Settings& s) { s.ctest_parameter = v; }},
       {"ctest_gpus", "N", "", "",
        [](Text v, Settings& s) {
          s.ctest_gpus = v.empty() ? -1 : static_cast<int>(ParseWhole(v, 0, kMaxWorldSize));

@@ -66,7 +66,8 @@ struct Settings {
   // Passed by ranktest_discover_tests, not by people.
   std::string ctest_manifest;
   bool ctest_case{};
-  int ctest_gpus{};  // How many the resource specification has, or -1.
+  std::string ctest_parameter;  // The digest of the test's parameter when it was listed.
+  int ctest_gpus{};             // How many the resource specification has, or -1.
 
   // From variables that are not ranktest's.
   SlotIdentity slot;

@@ -114,6 +114,14 @@ TEST_F(Ctest, NamesThatAFilterCannotSpellEachRunOnce) {
   EXPECT_EQ(Occurrences(result.output, "[       OK ]"), 5) << result.output;
 }
 
+TEST_F(Ctest, ParametersThatChangeTheirOrderAreRefused) {
+  const Words arguments{"-R", "^Unsteady/|^Pid/", "--output-on-failure"};
+  const Result result = RunCtest("core_subject_ranktest_1", arguments, {"UNSTEADY=1"});
+  EXPECT_THAT(result.output, HasSubstr("4 tests failed out of 7"));
+  EXPECT_EQ(Occurrences(result.output, "come in another order in each process"), 4);
+  EXPECT_EQ(RunCtest("core_subject_ranktest_1", arguments).status, 0);
+}
+
 TEST_F(Ctest, ABinaryThatStartsSlowlyIsDiscovered) {
   EXPECT_TRUE(List("own_main_subject_ranktest_1", {}, {"MAIN=slow"}).contains("Own.Passes/ws2"));
 }

@@ -196,6 +196,14 @@ TEST(SpawnedVerdicts, AParameterThatChangesBetweenProcessesIsRefused) {
   EXPECT_THAT(result.only().text, HasSubstr("must give the same values"));
 }
 
+TEST(SpawnedVerdicts, ParametersThatChangeTheirOrderAreRefusedThoughTheyHaveNoPrinter) {
+  const Result result =
+      Execute({CORE_SUBJECT, "--gtest_filter=Unsteady/*OnRanks*", "--ranktest_launch=spawn"},
+              {"UNSTEADY=1"});
+  EXPECT_THAT(result["Unsteady/Order.OnRanks/ws2/0"].text, HasSubstr("come in another order"));
+  EXPECT_TRUE(result["Unsteady/Order.OnRanks/ws2/2"].passed());
+}
+
 TEST_P(Verdicts, ValuesAreComparedWhole) {
   const Result result = RunCases(CORE_SUBJECT, "Across.*");
   const Case& late = result["Across.VectorsDifferLate/ws3"];

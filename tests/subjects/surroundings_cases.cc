@@ -55,6 +55,21 @@ class Unstable : public testing::TestWithParam<int> {};
 DIST_TEST_P(Unstable, Parameter) { EXPECT_SAME_ON_ALL_RANKS(GetParam()); }
 INSTANTIATE_TEST_SUITE_P(Pid, Unstable, testing::Values(getpid()));
 
+// With no printer. They are in another order where they are listed, or in a spawned rank.
+struct Numbered {
+  int number;
+};
+std::vector<Numbered> InUnsteadyOrder() {
+  const bool lists = testing::internal::GetArgvs().back().starts_with("--ranktest_ctest_manifest");
+  const bool swapped =
+      std::getenv("UNSTEADY") != nullptr && (lists || std::getenv("RANK") != nullptr);
+  return {{swapped ? 2 : 1}, {swapped ? 1 : 2}, {3}};
+}
+class Order : public testing::TestWithParam<Numbered> {};
+DIST_TEST_P(Order, OnRanks) {}
+TEST_P(Order, Plain) {}
+INSTANTIATE_TEST_SUITE_P(Unsteady, Order, testing::ValuesIn(InUnsteadyOrder()));
+
 class Nameless : public testing::Test {
  protected:
   static void SetUpTestSuite() { static_cast<void>(Rank()); }
