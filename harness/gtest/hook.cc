@@ -22,7 +22,7 @@
 #include "harness/gtest/rank_run.h"
 #include "harness/gtest/session.h"
 #include "harness/gtest/stand_in.h"
-#include "harness/launch/keeper.h"
+#include "harness/launch/launcher.h"
 #include "harness/launch/role.h"
 #include "harness/launch/warm_template.h"
 #include "harness/model/name_filter.h"
@@ -77,7 +77,7 @@ class Program {
     if (role == Role::kWarmTemplate) ServeCtest(TakeStandardInput(), argv);
     surroundings_.arguments.assign(argv.begin(), argv.end());
     surroundings_.start_dir = CurrentDir();
-    if (role == Role::kKeeper) RunKeeper(TakeStandardInput(), LaunchKind::kSpawn);
+    if (role == Role::kTemplate) RunTemplate(TakeStandardInput(), LaunchKind::kSpawn);
     if (role == Role::kRank) {
       SetRankApart();
       spawned_channel_ = TakeStandardInput();
@@ -137,7 +137,7 @@ class Program {
     surroundings_.working_dir = CurrentDir();
     surroundings_.openmp_is_fresh = OpenMpIsFresh();
     if (!Session::IsNeeded(settings_, catalog_)) return;
-    if (Descriptor channel = session_.emplace(settings_, catalog_, surroundings_).ForkTemplate()) {
+    if (Descriptor channel = session_.emplace(settings_, catalog_, surroundings_).StartTemplate()) {
       SetRankApart();
       RunRank(std::move(channel), LaunchKind::kFork);
     }

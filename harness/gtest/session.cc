@@ -87,9 +87,9 @@ Session::Session(Settings& settings, const Catalog& catalog, const Surroundings&
       catalog_(catalog),
       supervisor_(settings, PrepareRun(settings, catalog, surroundings), StoreServerOfRuntime()) {}
 
-Descriptor Session::ForkTemplate() {
+Descriptor Session::StartTemplate() {
   constexpr int kManyCases = 4;
-  return supervisor_.launcher().ForkTemplate(
+  return supervisor_.launcher().StartTemplate(
       testing::UnitTest::GetInstance()->test_to_run_count() >= kManyCases ||
       GTEST_FLAG_GET(repeat) != 1);
 }

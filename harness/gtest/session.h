@@ -19,11 +19,11 @@ class Session {
  public:
   static bool IsNeeded(const Settings& settings, const Catalog& catalog);
 
-  // These three throw UsageError. The second returns as Launcher::ForkTemplate() does. The third
+  // These three throw UsageError. The second returns as Launcher::StartTemplate() does. The third
   // returns at once with nothing, except on a slot other than 0, which it serves until the run
   // ends.
   Session(Settings& settings, const Catalog& catalog, const Surroundings& surroundings);
-  Descriptor ForkTemplate();
+  Descriptor StartTemplate();
   std::optional<int> JoinCluster();
 
   Agenda& agenda() { return agenda_; }

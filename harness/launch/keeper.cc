@@ -42,11 +42,17 @@ class Keeper {
   // Returns in a forked rank with its channel, and in the keeper with nothing.
   Descriptor Run() {
     std::array<char, 16384> buffer{};
+    const Descriptor terminated = WatchSignal(SIGTERM);
+    const auto read = [&] {
+      std::set<int> ready;
+      while (ready.empty())
+        ready = WaitForAny({supervisor_.get(), terminated.get()}, std::chrono::hours(1));
+      return ready.contains(terminated.get()) ? std::string_view()
+                                              : ReadSome(supervisor_.get(), buffer);
+    };
     while (!abandoned_ && !rank_channel_) {
-      const auto frame = commands_.Await([&] { return ReadSome(supervisor_.get(), buffer); });
+      const auto frame = commands_.Await(read);
       if (!frame) break;
-      // While there are files to clean up, only the relay takes signals.
-      const SignalsBlocked blocked;
       Obey(DecodeCommand(frame->payload));
     }
     if (!rank_channel_) EndRanks();
@@ -160,12 +166,10 @@ void RefuseCase(const Descriptor& supervisor, const std::string& reason) {
 Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
-  // The end of the stream would do, were it not that a plain test's child may hold it open.
-  launch == LaunchKind::kFork ? SignalOnParentDeath(SIGTERM) : TerminateWithParent();
-  UnblockAllSignals();
+  SignalOnParentDeath(SIGTERM);
+  // Signals wait until it can act on them: it must not die while it has ranks or files.
+  const SignalsBlocked blocked;
   if (Descriptor channel = Keeper(std::move(supervisor), launch).Run()) return channel;
-  // Last, since it may take long. After forked keepers, the template does it.
-  if (launch == LaunchKind::kSpawn) RemoveAbandonedScratchDirs();
   _exit(EXIT_SUCCESS);
 }
 

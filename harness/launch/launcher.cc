@@ -4,8 +4,8 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <set>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 
 #include "harness/launch/keeper.h"
@@ -17,78 +17,82 @@
 #include "harness/os/tuning.h"
 
 namespace ranktest::internal {
-namespace {
 
-// Returns only in a rank.
-Descriptor RunTemplate(Descriptor requests) {
+Descriptor RunTemplate(Descriptor requests, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
-  std::vector<pid_t> keepers;
-  {
-    const SavedSignalAction user_action(SIGTERM);
-    InterruptOn(SIGTERM);
-    SignalOnParentDeath(SIGTERM);
-    while (Descriptor channel = ReceiveDescriptor(requests.get())) {
-      try {
-        keepers.push_back(Fork());
-      } catch (const std::exception& error) {
-        RefuseCase(channel, error.what());
-        continue;
-      }
-      if (keepers.back() != 0) continue;
-      requests = {};
-      // Ranks get back the user's action on the way out.
-      std::signal(SIGTERM, SIG_DFL);
-      return RunKeeper(std::move(channel), LaunchKind::kFork);
-    }
-  }
   const SignalsBlocked blocked;
+  // The end of the stream would do, were it not that a plain test's child may hold it open.
+  SignalOnParentDeath(SIGTERM);
+  const Descriptor terminated = WatchSignal(SIGTERM);
+  const Descriptor child_ended = WatchSignal(SIGCHLD);
+  std::set<pid_t> keepers;
+  while (true) {
+    const std::set<int> ready =
+        WaitForAny({terminated.get(), child_ended.get(), requests.get()}, std::chrono::hours(1));
+    if (ready.contains(terminated.get())) break;
+    if (ready.contains(child_ended.get())) {
+      TakeSignal(child_ended);
+      std::erase_if(keepers, ReapIfEnded);
+      // What a keeper that was killed has left behind.
+      KillStrays(keepers);
+    }
+    if (!ready.contains(requests.get())) continue;
+    Descriptor channel = ReceiveDescriptor(requests.get());
+    if (!channel) break;
+    pid_t keeper = 0;
+    try {
+      keeper = Fork();
+    } catch (const std::exception& error) {
+      RefuseCase(channel, error.what());
+      continue;
+    }
+    if (keeper == 0) {
+      requests = {};
+      return RunKeeper(std::move(channel), launch);
+    }
+    keepers.insert(keeper);
+  }
   for (const pid_t keeper : keepers) kill(keeper, SIGTERM);
   for (const pid_t keeper : keepers) Reap(keeper, std::chrono::seconds(5));
-  // What a keeper that was killed has left behind.
   KillDescendants();
   RemoveAbandonedScratchDirs();
   _exit(EXIT_SUCCESS);
 }
 
-}  // namespace
-
 Launcher::Launcher(LaunchKind kind, Surroundings surroundings)
     : kind_(kind), surroundings_(std::move(surroundings)) {}
 
 Launcher::~Launcher() {
-  if (template_) ShutDown(template_.get());
-  for (const pid_t child : children_) Reap(child, std::chrono::seconds(10));
+  if (!template_) return;
+  ShutDown(template_.get());
+  Reap(template_pid_, std::chrono::seconds(10));
 }
 
-Descriptor Launcher::ForkTemplate(bool for_many_cases) {
-  if (kind_ != LaunchKind::kFork) return {};
-  if (for_many_cases) CollapseHeap();
+Descriptor Launcher::StartTemplate(bool for_many_cases) {
+  const bool forks = kind_ == LaunchKind::kFork;
+  OpenMissingStandardStreams();
+  if (forks && for_many_cases) CollapseHeap();
   Ends ends;
   try {
     ends = MakeSocketPair();
-    if (const pid_t pid = Fork(); pid != 0) {
-      children_.push_back(pid);
-      template_ = std::move(ends.ours);
-      return {};
-    }
+    template_pid_ = forks ? Fork() : SpawnTemplate(surroundings_, ends.theirs);
   } catch (const std::exception& error) {
     template_error_ = error.what();
     return {};
   }
+  if (template_pid_ != 0) {
+    template_ = std::move(ends.ours);
+    return {};
+  }
   ends.ours = {};
-  return RunTemplate(std::move(ends.theirs));
+  return RunTemplate(std::move(ends.theirs), kind_);
 }
 
 Descriptor Launcher::NewKeeper() {
   if (!template_error_.empty()) throw std::runtime_error(template_error_);
   Ends ends = MakeSocketPair();
-  if (kind_ == LaunchKind::kFork) {
-    if (!SendDescriptor(template_.get(), ends.theirs.get()))
-      ThrowErrno("reach the template process");
-  } else {
-    children_.push_back(SpawnKeeper(surroundings_, ends.theirs));
-  }
+  if (!SendDescriptor(template_.get(), ends.theirs.get())) ThrowErrno("reach the template process");
   return std::move(ends.ours);
 }
 

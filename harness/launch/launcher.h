@@ -1,19 +1,21 @@
 // Provides the supervisor with keepers, and sees them all out at the end.
 //
-// To fork, it holds the template: a copy of the process from before any test ran, which forks a
-// keeper on request. To spawn, it starts the program again as a keeper.
+// It holds the template, which forks a keeper on request, and ends what a killed keeper leaves. To
+// fork ranks, the template is a copy of the process from before any test ran. To spawn them, it is
+// the program started again, and held before its static initialisers.
 #pragma once
 
 #include <sys/types.h>
 
-#include <mutex>
 #include <string>
-#include <vector>
 
 #include "harness/model/case_spec.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {
+
+// The life of the template. It returns only in a forked rank, with the rank's channel.
+Descriptor RunTemplate(Descriptor requests, LaunchKind launch);
 
 class Launcher {
  public:
@@ -25,7 +27,7 @@ class Launcher {
 
   // Like fork(), this returns more than once: with nothing in the supervisor, and later with its
   // channel in every forked rank. The launcher is of no use in a rank.
-  Descriptor ForkTemplate(bool for_many_cases);
+  Descriptor StartTemplate(bool for_many_cases);
 
   // The channel to a new keeper. Throws std::runtime_error.
   Descriptor NewKeeper();
@@ -36,8 +38,8 @@ class Launcher {
   LaunchKind kind_;
   Surroundings surroundings_;
   Descriptor template_;
+  pid_t template_pid_ = 0;
   std::string template_error_;
-  std::vector<pid_t> children_;
 };
 
 }  // namespace ranktest::internal

@@ -40,7 +40,7 @@ Descriptor Own(int fd, const std::string& action) {
   if (fd < 0) ThrowErrno(action);
   Descriptor owned(fd);
   if (fd > STDERR_FILENO) return owned;
-  // The program was started without a standard stream. Ranks will overwrite that number.
+  // The program lacks a standard stream. A child may overwrite that number.
   return Own(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), action);
 }
 
@@ -61,6 +61,12 @@ Descriptor TakeStandardInput() {
       Own(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), "take the channel");
   NullStandardInput();
   return taken;
+}
+
+void OpenMissingStandardStreams() {
+  int fd = 0;
+  while (fd >= 0 && fd <= STDERR_FILENO) fd = open("/dev/null", O_RDWR);
+  const Descriptor surplus(fd);
 }
 
 void RedirectStandardStreams(const Descriptor& output) {

@@ -45,6 +45,9 @@ Ends MakeSocketPair();
 Ends MakePipe();
 // Moves standard input to a new descriptor, and puts /dev/null in its place.
 Descriptor TakeStandardInput();
+// Opens /dev/null for each standard stream that the program was started without, so that no other
+// descriptor takes that number and is then mistaken for it.
+void OpenMissingStandardStreams();
 // Standard input from /dev/null; standard output and error to `output`.
 void RedirectStandardStreams(const Descriptor& output);
 

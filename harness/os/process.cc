@@ -72,15 +72,6 @@ void LeaveProcessGroup() { setpgid(0, 0); }
 
 void SignalOnParentDeath(int signal) { prctl(PR_SET_PDEATHSIG, signal); }
 
-void TerminateWithParent() {
-  static const pid_t parent = getppid();
-  // The kernel sends it each time that this process passes to another parent thread.
-  std::signal(SIGUSR1, [](int) {
-    if (getppid() != parent) kill(getpid(), SIGTERM);
-  });
-  SignalOnParentDeath(SIGUSR1);
-}
-
 void AdoptOrphans() {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   // If main() ignores it, the kernel discards exit statuses.
@@ -97,10 +88,12 @@ std::optional<ChildChange> PollChildren() {
   return ChildChange{pid, WIFSTOPPED(status) ? Kind::kSuspended : Kind::kContinued, 0};
 }
 
+bool ReapIfEnded(pid_t pid) { return waitpid(pid, nullptr, WNOHANG) != 0; }
+
 void Reap(pid_t pid, std::chrono::milliseconds patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   const Descriptor ended = WatchProcess(pid);
-  while (waitpid(pid, nullptr, WNOHANG) == 0) {
+  while (!ReapIfEnded(pid)) {
     if (std::chrono::steady_clock::now() >= deadline) kill(pid, SIGKILL);
     WaitReadable(ended.get(), std::chrono::milliseconds(1));
   }

@@ -24,8 +24,6 @@ void FlushStreams();
 void LeaveProcessGroup();
 // Gets `signal` when the thread that forked this process ends.
 void SignalOnParentDeath(int signal);
-// Gets SIGTERM when the whole of its parent ends, though the thread that started it may end sooner.
-void TerminateWithParent();
 // Makes this process the parent of its orphaned descendants, even of those that call setsid().
 void AdoptOrphans();
 
@@ -37,6 +35,8 @@ struct ChildChange {
 };
 // The next change in any child, without waiting.
 std::optional<ChildChange> PollChildren();
+// False, at once, if the child has not ended.
+bool ReapIfEnded(pid_t pid);
 // Waits for a child to end, and kills it if it takes longer than `patience`.
 void Reap(pid_t pid, std::chrono::milliseconds patience);
 // Kills and reaps all children and, after AdoptOrphans(), all their descendants.

@@ -1,6 +1,21 @@
 #include "harness/os/signals.h"
 
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <tuple>
+
 namespace ranktest::internal {
+namespace {
+
+sigset_t Only(int signal) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  return one;
+}
+
+}  // namespace
 
 SignalsBlocked::SignalsBlocked() {
   sigset_t all;
@@ -24,10 +39,14 @@ SavedSignalAction::SavedSignalAction(int signal) : signal_(signal) {
 
 SavedSignalAction::~SavedSignalAction() { sigaction(signal_, &before_, nullptr); }
 
-void InterruptOn(int signal) {
-  struct sigaction action{};
-  action.sa_handler = [](int) {};
-  sigaction(signal, &action, nullptr);
+Descriptor WatchSignal(int signal) {
+  const sigset_t one = Only(signal);
+  return Descriptor(signalfd(-1, &one, SFD_CLOEXEC | SFD_NONBLOCK));
+}
+
+void TakeSignal(const Descriptor& watch) {
+  signalfd_siginfo info{};
+  std::ignore = read(watch.get(), &info, sizeof info);
 }
 
 }  // namespace ranktest::internal

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <csignal>
-#include <string>
+
+#include "harness/os/descriptor.h"
 
 namespace ranktest::internal {
 
@@ -43,7 +44,8 @@ class SavedSignalAction {
   struct sigaction before_{};
 };
 
-// Makes `signal` do nothing but interrupt the system call that it meets.
-void InterruptOn(int signal);
+// Readable while `signal`, which all threads must have blocked, is pending.
+Descriptor WatchSignal(int signal);
+void TakeSignal(const Descriptor& watch);
 
 }  // namespace ranktest::internal

@@ -22,7 +22,7 @@ pid_t OwnUsersPeer(int socket);
 // False if the other end has gone.
 bool SendDescriptor(int socket, int descriptor);
 
-// Empty at the end of the stream, and if a signal interrupts the wait.
+// Empty at the end of the stream.
 Descriptor ReceiveDescriptor(int socket);
 
 // Ends the stream for the other side, even if a forked child holds a copy of the socket.

@@ -123,6 +123,19 @@ TEST_P(Surroundings, NothingOutlivesASupervisorThatGetsASignal) {
   }
 }
 
+TEST_P(Surroundings, NothingOutlivesAKilledProcessBetweenSupervisorAndRanks) {
+  for (const bool kill_keeper : {true, false}) {
+    Process process(Command(CORE_SUBJECT, "Children.WaitForASignal", {"--ranktest_output=all"}));
+    const auto keeper =
+        static_cast<pid_t>(NumberAfter(process.AwaitOutput("ready", 2), "ready under "));
+    const auto its_parent = static_cast<pid_t>(
+        NumberAfter(Contents("/proc/" + std::to_string(keeper) + "/status"), "PPid:\t"));
+    ASSERT_NE(its_parent, process.pid());
+    kill(kill_keeper ? keeper : its_parent, SIGKILL);
+    EXPECT_EQ(process.Finish().only().cause, "setup");
+  }
+}
+
 TEST_P(Surroundings, RanksEndThoughAChildOfAPlainTestOutlivesTheSupervisor) {
   Process process(Command(CORE_SUBJECT, "Children.*", {"--ranktest_output=all"}));
   process.AwaitOutput("ready", 2);
