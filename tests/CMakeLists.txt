@@ -65,13 +65,14 @@ function(uses_programs target)
   endforeach()
 endfunction()
 
-add_executable(core_subject subjects/verdict_cases.cc subjects/surroundings_cases.cc)
+add_executable(core_subject
+  subjects/ending_cases.cc subjects/surroundings_cases.cc subjects/verdict_cases.cc)
 target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
 target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
 ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
 add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
-target_link_libraries(own_main_subject PRIVATE broken_filesystem ranktest::core)
+target_link_libraries(own_main_subject PRIVATE broken_filesystem ranktest::core GTest::gmock)
 add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
@@ -85,6 +86,7 @@ add_executable(outside_tests
   outside/cluster_test.cc
   outside/ctest_test.cc
   outside/debug_test.cc
+  outside/ending_test.cc
   outside/fault_test.cc
   outside/googletest_test.cc
   outside/running_test.cc

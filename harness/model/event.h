@@ -89,7 +89,7 @@ struct Printed {
   std::string bytes;
 };
 struct Crashed {
-  int signal = 0;
+  int signal = 0;     // 0 takes back the last one: the other handler has recovered from it.
   bool fatal = true;  // False if another handler gets the signal next, and may recover.
   RawStack stack;
   std::string exception;      // The uncaught exception that led to it.

@@ -60,7 +60,7 @@ class Hearing {
   }
 
   void OfRank(const PhaseEntered& entered) {
-    if (!fate().dead) fate().phase = entered.phase;
+    if (!fate().dead && !deadline_passed_) fate().phase = entered.phase;
   }
   void OfRank(const Failed& failed) {
     NoteError(failed.message);
@@ -84,7 +84,7 @@ class Hearing {
     testimony_.properties[property.key][rank_] = property.value;
   }
   void OfRank(const Finished& finished) {
-    if (fate().dead) return;
+    if (fate().dead || deadline_passed_) return;
     fate().finished = true;
     fate().phase = Phase::kFinished;
     notes().death = {};
@@ -131,6 +131,7 @@ class Hearing {
   void OfCase(const Interrupted& interrupted) { ClaimForCase(Cause::kSetup, {}, interrupted); }
   void OfCase(const Finding& finding) { ClaimForCase(finding.cause, finding.ranks, finding); }
   void OfCase(const DeadlinePassed& passed) {
+    deadline_passed_ = true;
     // A rank that is stuck in another's handler for its crash has crashed, and first.
     for (rank_ = 0; std::cmp_less(rank_, notes_.size()); ++rank_) {
       if (!fate().dead && notes().death.signal != 0) Die();
@@ -148,6 +149,7 @@ class Hearing {
   Testimony testimony_;
   std::vector<Notes> notes_;
   bool released_ = false;
+  bool deadline_passed_ = false;  // Ranks are shown where they were at that moment.
   bool death_declared_ = false;
   int rank_ = 0;  // Of the entry in hand.
 };

@@ -1,5 +1,6 @@
 #include "harness/os/crash_handler.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include <exception>
 
 #include "harness/os/instrumentation.h"
+#include "harness/os/threads.h"
 
 namespace ranktest::internal {
 namespace {
@@ -24,9 +26,11 @@ struct {
   std::array<bool, NSIG> sanitizers{};
   bool debugged = false;
   std::terminate_handler terminate_before = nullptr;
-  std::atomic<bool> reported{false};
+  std::atomic<int> reporter{0};  // The thread that is reporting. After a fatal report it stays.
+  std::atomic<int> thread_in_other_handler{0};
+  std::atomic<int> signal_in_other_handler{0};
   std::atomic<bool> exception_claimed{false};
-  std::array<char, 2048> exception{};
+  std::array<char, kMaxExceptionBytes> exception{};
   std::atomic<std::size_t> exception_size{0};
 } state;
 
@@ -35,19 +39,61 @@ bool CoreDumpWanted() {
   return getrlimit(RLIMIT_CORE, &limit) == 0 && limit.rlim_cur != 0;
 }
 
-void OnSignal(int signal, siginfo_t* info, void* /*context*/) {
+// False if this thread has crashed within its own report.
+bool BeginReport() {
+  const int own = CurrentThreadId();
+  for (int other = 0; !state.reporter.compare_exchange_strong(other, own); other = 0) {
+    if (other == own) return false;
+    poll(nullptr, 0, 1);
+  }
+  return true;
+}
+
+void Report(int signal, bool fatal, bool to_sanitizer) {
+  if (!BeginReport()) return;
+  state.report({signal,
+                fatal,
+                to_sanitizer,
+                InterruptedStack(),
+                {state.exception.data(), state.exception_size}});
+  if (fatal || to_sanitizer) return;
+  state.signal_in_other_handler = signal;
+  state.thread_in_other_handler = CurrentThreadId();
+  state.reporter = 0;
+}
+
+void ReportRecoveryOf(int thread) {
+  int nobody = 0;
+  if (!state.reporter.compare_exchange_strong(nobody, CurrentThreadId())) return;
+  if (state.thread_in_other_handler.compare_exchange_strong(thread, 0))
+    state.report({0, false, false, {}, {}});
+  state.reporter = 0;
+}
+
+// As the kernel would, but with this handler left in place for the next signal.
+void CallOtherHandler(int signal, siginfo_t* info, void* context) {
+  struct sigaction& before = state.before[static_cast<std::size_t>(signal)];
+  const struct sigaction other = before;
+  if ((other.sa_flags & SA_RESETHAND) != 0) before.sa_handler = SIG_DFL;
+  (other.sa_flags & SA_SIGINFO) != 0 ? other.sa_sigaction(signal, info, context)
+                                     : other.sa_handler(signal);
+  // One that has taken ours away means the signal to come again, and abort() always sends it again.
+  struct sigaction now{};
+  sigaction(signal, nullptr, &now);
+  if (now.sa_handler != SIG_DFL && signal != SIGABRT) ReportRecoveryOf(CurrentThreadId());
+}
+
+void OnSignal(int signal, siginfo_t* info, void* context) {
   const struct sigaction& before = state.before[static_cast<std::size_t>(signal)];
   if (getpid() == state.pid) {
     const bool to_sanitizer = state.sanitizers[static_cast<std::size_t>(signal)];
     const bool fatal = before.sa_handler == SIG_DFL || (to_sanitizer && state.debugged);
-    if (!state.reported.exchange(true)) {
-      state.report({signal,
-                    fatal,
-                    to_sanitizer,
-                    InterruptedStack(),
-                    {state.exception.data(), state.exception_size}});
-    }
+    Report(signal, fatal, to_sanitizer);
     while (fatal && (state.debugged || !CoreDumpWanted())) pause();
+    if (!fatal && !to_sanitizer && before.sa_handler != SIG_IGN) {
+      CallOtherHandler(signal, info, context);
+      return;
+    }
   }
   sigaction(signal, &before, nullptr);
   // A fault happens again on return, with its true address. Anything else must be sent again.
@@ -95,15 +141,23 @@ void InstallCrashHandler(void (*report)(const CrashReport&), bool debugged) {
   state.pid = getpid();
   state.terminate_before = std::set_terminate(OnTerminate);
   InstallAlternateStack();
-  struct sigaction action{};
-  action.sa_sigaction = OnSignal;
-  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   for (const int signal : kSignals) {
     const auto index = static_cast<std::size_t>(signal);
-    sigaction(signal, &action, &state.before[index]);
-    state.sanitizers[index] =
-        BelongsToSanitizer(reinterpret_cast<void*>(state.before[index].sa_handler));
+    struct sigaction& before = state.before[index];
+    sigaction(signal, nullptr, &before);
+    state.sanitizers[index] = BelongsToSanitizer(reinterpret_cast<void*>(before.sa_handler));
+    struct sigaction action{};
+    action.sa_sigaction = OnSignal;
+    action.sa_mask = before.sa_mask;
+    action.sa_flags = SA_SIGINFO | SA_ONSTACK | (before.sa_flags & (SA_NODEFER | SA_RESTART));
+    sigaction(signal, &action, nullptr);
   }
+}
+
+void ReportRecovery() {
+  const int thread = state.thread_in_other_handler;
+  // A signal is blocked for as long as its handler runs.
+  if (thread != 0 && !BlocksSignal(thread, state.signal_in_other_handler)) ReportRecoveryOf(thread);
 }
 
 }  // namespace ranktest::internal

@@ -7,6 +7,9 @@
 
 namespace ranktest::internal {
 
+// Of an uncaught exception's text.
+inline constexpr std::size_t kMaxExceptionBytes = std::size_t{32} << 10;
+
 struct CrashReport {
   int signal;
   bool fatal;         // False if a handler that was there before gets the signal next.
@@ -17,9 +20,12 @@ struct CrashReport {
 
 // `report` runs in the signal handler. Afterwards the process stays, with that thread halted,
 // until it is killed: its peers then keep their connections, and their stacks show where they
-// were. It dies as usual if a core dump is wanted or another handler (a sanitizer's) was there
-// before, unless it is `debugged`. Children that the process forks, such as death tests, report
-// nothing.
+// were. It dies as usual if a core dump is wanted. A handler that was there before is called next,
+// and may recover. Children that the process forks, such as death tests, report nothing.
 void InstallCrashHandler(void (*report)(const CrashReport&), bool debugged);
+
+// Reports signal 0 if the last report was not fatal, and its thread has since left the other
+// handler, also by siglongjmp(). Call it now and then.
+void ReportRecovery();
 
 }  // namespace ranktest::internal

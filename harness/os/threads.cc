@@ -1,5 +1,6 @@
 #include "harness/os/threads.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/prctl.h>
@@ -59,11 +60,6 @@ void FillOwnSlot(int /*signal*/) {
     slot.filled = true;
   }
   errno = saved_errno;
-}
-
-bool Blocks(int id, int signal) {
-  const std::string mask = StatusField(ThreadFile(id, "status"), "SigBlk");
-  return !mask.empty() && ((std::stoull(mask, nullptr, 16) >> (signal - 1)) & 1) != 0;
 }
 
 bool InSharedMemory(std::uintptr_t address) {
@@ -126,6 +122,17 @@ int CurrentThreadId() { return static_cast<int>(syscall(SYS_gettid)); }
 
 void NameCurrentThread(const char* name) { prctl(PR_SET_NAME, name); }
 
+bool BlocksSignal(int id, int signal) {
+  const std::string mask = StatusField(ThreadFile(id, "status"), "SigBlk");
+  return !mask.empty() && ((std::stoull(mask, nullptr, 16) >> (signal - 1)) & 1) != 0;
+}
+
+bool HasEverHadThreads() {
+  const auto* const single =
+      static_cast<const char*>(dlsym(RTLD_DEFAULT, "__libc_single_threaded"));
+  return single == nullptr || *single == 0;
+}
+
 std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   const int signal = SIGRTMAX - 3;
   const std::vector<int> ids = OtherThreads();
@@ -140,7 +147,7 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   std::vector<bool> asked;
   asked.reserve(ids.size());
   for (const int id : ids) {
-    asked.push_back(!Blocks(id, signal) && syscall(SYS_tgkill, getpid(), id, signal) == 0);
+    asked.push_back(!BlocksSignal(id, signal) && syscall(SYS_tgkill, getpid(), id, signal) == 0);
   }
 
   const auto deadline = Clock::now() + patience;

@@ -13,6 +13,13 @@ int CurrentThreadId();
 
 void NameCurrentThread(const char* name);
 
+// False for a thread that has ended.
+bool BlocksSignal(int id, int signal);
+
+// Whether this process has started a thread, even one that has ended. True where libc does not
+// tell.
+bool HasEverHadThreads();
+
 struct ThreadSample {
   int id = 0;
   std::string stack;     // As PortableStack() writes it.

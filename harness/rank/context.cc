@@ -65,7 +65,7 @@ void RankContext::Serve(Call call) {
 }
 
 void RankContext::Report(Failed failed) {
-  if (silenced_) return;
+  if (uplink_.muted()) return;
   if (failed.fatal) cut_short_ = true;
   failed.failures_before = failures_++;
   failed.message = CutMiddle(failed.message, kMaxMessageBytes);

@@ -37,8 +37,6 @@ class RankContext {
   void Serve(Call call);
   void Report(Failed failed);
   void Report(Skipped skipped);
-  // Failures from now on are the harness's doing, and are not reported.
-  void Silence() { silenced_ = cut_short_ = true; }
 
   // Waits until a debugger has attached. False if ranktest's own has gone instead.
   bool HoldForDebugger();
@@ -48,7 +46,6 @@ class RankContext {
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};
-  std::atomic<bool> silenced_{false};
   CallLog calls_;
   Disturber disturber_;
 };

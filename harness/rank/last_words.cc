@@ -4,10 +4,12 @@
 
 #include <cstdlib>
 #include <exception>
+#include <optional>
 
 #include "harness/os/crash_handler.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
+#include "harness/os/threads.h"
 #include "harness/rank/context.h"
 
 namespace ranktest::internal {
@@ -19,7 +21,8 @@ constexpr std::size_t kMaxStackBytes = std::size_t{24} << 10;
 struct Prepared {
   Event event{Crashed{}};
   std::string frame;
-  bool exiting = false;
+  bool main_had_threads = HasEverHadThreads();
+  std::optional<LaunchKind> exiting;
 };
 Prepared* prepared = nullptr;
 
@@ -29,14 +32,38 @@ void OnCrash(const CrashReport& report) {
   crashed.fatal = report.fatal;
   crashed.to_sanitizer = report.to_sanitizer;
   crashed.exception = report.exception.substr(0, crashed.exception.capacity());
+  crashed.stack.clear();
   AppendPortableStack(report.stack.view(), kMaxStackBytes, crashed.stack);
   RankContext::Find()->uplink().SendFromSignalHandler(prepared->event, prepared->frame);
 }
 
-// Handlers run in the reverse of their order, so this one comes before all that were inherited.
+// main() never comes to its end in a rank, so a global std::thread that it would join is still
+// joinable. Its destructor calls std::terminate(), and a second exit() goes on with the next
+// object.
+void ForgiveMainsThreads() {
+  static const std::terminate_handler before = std::set_terminate([] {
+    if (!std::current_exception()) std::exit(EXIT_SUCCESS);
+    before();
+  });
+}
+
+// Handlers run in the reverse of their order, so this one comes after those of the rank's own
+// static objects, and before all older ones.
 void OnExit(int status, void* /*argument*/) {
-  if (prepared->exiting) return;
-  RankContext::Find()->uplink().Send(ExitCalled{PortableStack(CurrentStack().view())});
+  if (prepared->exiting == LaunchKind::kSpawn) {
+    if (prepared->main_had_threads) ForgiveMainsThreads();
+    return;
+  }
+  Uplink& uplink = RankContext::Find()->uplink();
+  if (prepared->exiting) {
+    CheckForLeaks();
+    if (SanitizerHasReported()) status = EXIT_FAILURE;
+  } else if (!uplink.InForkedChild()) {
+    // The harness has woken it, and is about to kill it.
+    while (uplink.muted()) pause();
+    ReportRecovery();
+    uplink.Send(ExitCalled{PortableStack(CurrentStack().view())});
+  }
   ExitQuickly(status);
 }
 
@@ -45,8 +72,8 @@ void OnExit(int status, void* /*argument*/) {
 void ReportLastWords(bool debugged) {
   prepared = new Prepared;
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
-  std::get<Crashed>(prepared->event).exception.reserve(2048);
-  prepared->frame.reserve(2 * kMaxStackBytes);
+  std::get<Crashed>(prepared->event).exception.reserve(kMaxExceptionBytes);
+  prepared->frame.reserve(2 * kMaxStackBytes + kMaxExceptionBytes);
   InstallCrashHandler(OnCrash, debugged);
   on_exit(OnExit, nullptr);
 }
@@ -57,13 +84,8 @@ void ExitQuickly(int status) {
   _exit(status);
 }
 
-void ExitWithDestructors() {
-  prepared->exiting = true;
-  // main() never comes to its end here, so a global std::thread that it would join still runs.
-  static const std::terminate_handler before = std::set_terminate([] {
-    if (!std::current_exception()) ExitQuickly(EXIT_SUCCESS);
-    before();
-  });
+void ExitWithDestructors(LaunchKind launch) {
+  prepared->exiting = launch;
   std::exit(EXIT_SUCCESS);
 }
 

@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "harness/model/backend_choice.h"
+#include "harness/os/crash_handler.h"
 #include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
@@ -71,8 +72,7 @@ void RankLife::Begin(Assignment assignment) {
     const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
     if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare(set_threads);
-    const SignalsBlocked blocked;
-    control_ = std::thread([this] { ServeCommands(); });
+    StartControlThread();
     context().calls().ExemptSanitizerThread();
   } catch (const std::exception& error) {
     context().uplink().Send(SetupFailed{std::string("cannot prepare the rank: ") + error.what()});
@@ -84,14 +84,29 @@ void RankLife::Begin(Assignment assignment) {
   if (mine.spec.debug == DebugMode::kWait) context().HoldForDebugger();
 }
 
+void RankLife::StartControlThread() {
+  const SignalsBlocked blocked;
+  control_ = std::thread([this] { ServeCommands(); });
+}
+
+// ThreadSanitizer would wait a second for it, and valgrind would call its memory a leak.
+bool RankLife::ServesUntilExit() {
+  const Assignment& mine = context().assignment();
+  return !kept_ && !UnderThreadSanitizer() && !IsWrapped(mine.surroundings, mine.rank);
+}
+
 void RankLife::ServeCommands() {
   NameCurrentThread("ranktest");
   // The more ranks share the machine, the less often each may look around.
   const auto interval = std::chrono::milliseconds(std::max(20, context().spec().world_size));
   while (true) {
     if (commands_.HasBytes() || WaitReadable(channel_.get(), interval)) {
-      if (!Obey(ReadCommand())) return;
+      if (Obey(ReadCommand())) continue;
+      const bool stays = ServesUntilExit();
+      last_command_.release();
+      if (!stays) return;
     } else {
+      ReportRecovery();
       context().uplink().Flush();
       context().calls().ReportIfStuck();
     }
@@ -102,18 +117,21 @@ bool RankLife::Obey(const Command& command) {
   if (const auto* proceed = std::get_if<Proceed>(&command)) {
     context().calls().Proceed(proceed->number);
   } else if (std::holds_alternative<TakeStacks>(command)) {
+    // Sampling cuts sleeps short, and aborted calls return at once with nonsense. What the test
+    // does after that is the harness's doing.
+    context().uplink().Mute();
     StacksTaken stacks{{}, context().calls().Awaited()};
     for (ThreadSample& thread : SampleThreads(std::chrono::seconds(1))) {
       stacks.threads.push_back(
           {thread.id == getpid(), std::move(thread.stack), std::move(thread.obstacle)});
     }
-    // Aborted calls return at once, with nonsense that the test would go on to report.
-    context().Silence();
     if (Runtime* const runtime = InstalledRuntime()) runtime->AbortGpuWork();
-    context().uplink().Send(std::move(stacks));
+    context().uplink().SendLast(std::move(stacks));
   }
+  if (!std::holds_alternative<Keep>(command) && !std::holds_alternative<Release>(command))
+    return true;
   kept_ = std::holds_alternative<Keep>(command);
-  return !kept_ && !std::holds_alternative<Release>(command);
+  return false;
 }
 
 void RankLife::Join() {
@@ -160,7 +178,8 @@ void RankLife::AwaitLastCommand(bool reusable) {
   // No rank leaves before all have finished: closing its connections would break the others.
   context().uplink().Send(Finished{joined_, reusable});
   if (control_.joinable()) {
-    control_.join();
+    last_command_.acquire();
+    if (!ServesUntilExit()) control_.join();
   } else {
     while (Obey(ReadCommand())) {
     }
@@ -176,7 +195,11 @@ void RankLife::Finish() {
   context().uplink().Send(WasReset{});
   while (true) {
     Command command = ReadCommand();
-    if (std::holds_alternative<Release>(command)) Exit();
+    if (std::holds_alternative<Release>(command)) {
+      kept_ = false;
+      if (ServesUntilExit()) StartControlThread();
+      Exit();
+    }
     if (auto* assignment = std::get_if<Assignment>(&command)) {
       Begin(std::move(*assignment));
       return;
@@ -197,14 +220,12 @@ void RankLife::Exit() {
   }
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
-  // A forked rank's static objects are the supervisor's, and their destructors may remove its
-  // files. A spawned rank's are its own, and gMock looks for leaked mocks in one of them.
-  if (launch_ == LaunchKind::kFork || debugged || SanitizerHasReported() ||
-      (runtime != nullptr && !runtime->Destroy())) {
+  if (debugged || SanitizerHasReported() || (runtime != nullptr && runtime->HasUnfinishedCalls())) {
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
-  ExitWithDestructors();
+  if (runtime != nullptr && launch_ == LaunchKind::kSpawn) runtime->Destroy();
+  ExitWithDestructors(launch_);
 }
 
 }  // namespace ranktest::internal

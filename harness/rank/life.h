@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <semaphore>
 #include <thread>
 
 #include "harness/model/event.h"
@@ -37,9 +38,12 @@ class RankLife {
   void Begin(Assignment assignment);
   BackendKind ChooseBackendOrGiveUp(Runtime* runtime);
   Command ReadCommand();
+  void StartControlThread();
   void ServeCommands();
   // False after the last command of a case.
   bool Obey(const Command& command);
+  // Whether the control thread stays while the rank exits, to show a destructor that hangs.
+  bool ServesUntilExit();
   void AwaitLastCommand(bool reusable);
   [[noreturn]] void Exit();
 
@@ -51,6 +55,7 @@ class RankLife {
   bool joined_ = false;
   bool kept_ = false;
   std::thread control_;
+  std::binary_semaphore last_command_{0};
 };
 
 }  // namespace ranktest::internal

@@ -30,8 +30,10 @@ class Runtime {
   virtual void Reset() = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
-  // Only if static destructors are to run. False if they must not, since a call is unfinished.
-  virtual bool Destroy() = 0;
+  // If so, no destructor may run: a backend's would wait for the call for ever.
+  virtual bool HasUnfinishedCalls() = 0;
+  // Only if libtorch's own static objects are to be destroyed.
+  virtual void Destroy() = 0;
 };
 
 // Null in a program without libtorch.

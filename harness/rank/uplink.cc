@@ -15,14 +15,17 @@ Uplink::Uplink(int socket) : socket_(socket), pid_(getpid()) {}
 bool Uplink::InForkedChild() const { return getpid() != pid_; }
 
 void Uplink::Send(const Event& event) {
-  if (InForkedChild()) return;
+  if (!InForkedChild() && !muted_) SendLast(event);
+}
+
+void Uplink::SendLast(const Event& event) {
   const std::scoped_lock lock(mutex_);
   AppendFrame(kAllRanks, event, pending_);
   FlushLocked();
 }
 
 void Uplink::SendLater(const Event& event) {
-  if (InForkedChild()) return;
+  if (InForkedChild() || muted_) return;
   const std::scoped_lock lock(mutex_);
   AppendFrame(kAllRanks, event, pending_);
   constexpr std::size_t kBatch = std::size_t{16} << 10;
@@ -41,6 +44,8 @@ void Uplink::FlushLocked() {
 }
 
 void Uplink::SendFromSignalHandler(const Event& event, std::string& scratch) {
+  if (muted_) return;
+  scratch.clear();
   AppendFrame(kAllRanks, event, scratch);
   for (int attempt = 0; attempt < 2000; ++attempt) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <mutex>
 #include <string>
 
@@ -22,6 +23,11 @@ class Uplink {
   // Allocates nothing if `scratch` has room, and gives up if the crashed thread was in mid-send.
   void SendFromSignalHandler(const Event& event, std::string& scratch);
 
+  // From now on all that is sent is dropped, but for what SendLast is given.
+  void Mute() { muted_ = true; }
+  bool muted() const { return muted_; }
+  void SendLast(const Event& event);
+
   bool InForkedChild() const;
 
  private:
@@ -31,6 +37,7 @@ class Uplink {
   pid_t pid_;
   std::mutex mutex_;
   std::string pending_;
+  std::atomic<bool> muted_{false};
 };
 
 }  // namespace ranktest::internal

@@ -13,8 +13,9 @@ constexpr std::size_t kMostParts = 60;
 constexpr std::size_t kMostOutputs = 8;
 
 bool ShowsStacks(const Fault& fault) {
+  const auto* const death = std::get_if<Death>(&fault.evidence);
   return fault.cause == Cause::kTimeout ||
-         (std::holds_alternative<Death>(fault.evidence) && fault.phase != Phase::kFinished);
+         (death != nullptr && (death->signal != 0 || fault.phase != Phase::kFinished));
 }
 
 std::string CountLeftOut(const Verdict& verdict) {

@@ -18,7 +18,7 @@ std::string Indent(const std::string& lines) {
 
 // What follows the rank's name.
 std::string ShowRank(const RankFate& fate, const Places& places) {
-  if (fate.finished && !fate.dead) return ": finished.\n";
+  if (fate.finished && !fate.dead && !fate.stacks) return ": finished.\n";
   const std::string phase = ", " + std::string(DescribePhase(fate.phase));
   if (fate.dead) {
     const std::string stack = places.ShowStack(fate.last_stack, true);

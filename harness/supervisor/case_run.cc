@@ -114,6 +114,7 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
 }
 
 void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
+  if (crashed.signal == 0) return;
   stacks_wanted_ = true;
   if (crashed.signal == SIGSEGV) HintAtNullWork(rank);
   if (crashed.fatal) state.crashed = lost_ = true;
@@ -181,8 +182,13 @@ void CaseRun::Advance(Clock::time_point now) {
     const bool halted = stacks_wanted_ &&
                         !any_rank([](const RankState& r) { return !r.crashed && !r.exited; }) &&
                         any_rank([](const RankState& r) { return !r.exited; });
-    if (!halted && now >= deadline_) chronicle_.Note(kAllRanks, DeadlinePassed{});
-    if (halted || now >= deadline_) StopRanks(now);
+    if (halted) {
+      StopRanks(now);
+    } else if (now >= deadline_) {
+      chronicle_.Note(kAllRanks, DeadlinePassed{});
+      stacks_wanted_ = true;
+      WindDown(now);
+    }
   }
   if (stage_ == Stage::kTakingStacks && (now >= wake_time_ || !any_rank([](const RankState& r) {
                                            return r.asked && !r.suspended;
@@ -287,10 +293,11 @@ void CaseRun::Diagnose() {
 
 void CaseRun::WindDown(Clock::time_point now) {
   stacks_wanted_ = stacks_wanted_ || chronicle_.record().backend == BackendKind::kNccl;
-  stage_ = Stage::kTakingStacks;
+  const bool exiting = std::exchange(stage_, Stage::kTakingStacks) == Stage::kReleased;
   wake_time_ = now + kStacksPatience;
   for (int rank = 0; RankState& state : ranks_) {
-    state.asked = stacks_wanted_ && state.phase != Phase::kStarting && !state.over();
+    state.asked = stacks_wanted_ && (exiting ? !state.exited && !state.crashed
+                                             : state.phase != Phase::kStarting && !state.over());
     if (state.asked) send_(rank, TakeStacks{});
     ++rank;
   }

@@ -17,7 +17,9 @@ void Chronicle::Note(int rank, Fact fact) { record_.history.push_back({rank, std
 
 bool Chronicle::Unblemished() const {
   return std::ranges::all_of(record_.history, [](const Entry& entry) {
-    return std::holds_alternative<PhaseEntered>(entry.fact) ||
+    const auto* const crashed = std::get_if<Crashed>(&entry.fact);
+    return (crashed != nullptr && crashed->signal == 0) ||
+           std::holds_alternative<PhaseEntered>(entry.fact) ||
            std::holds_alternative<PropertyRecorded>(entry.fact) ||
            std::holds_alternative<Finished>(entry.fact);
   });
@@ -39,6 +41,14 @@ void Chronicle::Add(int rank, const Event& event) {
             if (IsConnectionError(failed.message) && !std::exchange(counts.lost_peer, true)) {
               Note(rank, failed);
             }
+          },
+          [&](const Crashed& crashed) {
+            if (!crashed.fatal && counts.handled_signal) {
+              record_.history[*counts.handled_signal].fact = crashed;
+              return;
+            }
+            if (!crashed.fatal) counts.handled_signal = record_.history.size();
+            Note(rank, crashed);
           },
           [&](const Skipped& skipped) {
             if (!std::exchange(counts.skipped, true)) Note(rank, skipped);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "harness/report/case_record.h"
@@ -33,7 +34,8 @@ class Chronicle {
     bool lost_peer = false;
     std::uint64_t left_out = 0;
     std::uint64_t last_traced_call = 0;
-    std::deque<std::size_t> last_failures;  // Their places in the history.
+    std::deque<std::size_t> last_failures;      // Their places in the history.
+    std::optional<std::size_t> handled_signal;  // The place of the last one that was not fatal.
   };
 
   void AddFailure(int rank, Counts& counts, const Failed& failed);

@@ -91,14 +91,13 @@ class TorchRuntime : public Runtime, public Groups {
     for (const BackendPointer& backend : RecordedBackends()) backend->abort();
   }
 
-  bool Destroy() override {
-    // Gloo's destructor would wait for such a call for ever.
-    if (OpenCall::AnyUnfinished()) return false;
+  bool HasUnfinishedCalls() override { return OpenCall::AnyUnfinished(); }
+
+  void Destroy() override {
     DropGroups();
     world_backend_.reset();
     gloo_device_.reset();
     store_.reset();
-    return true;
   }
 
   bool in_test() const { return in_test_; }

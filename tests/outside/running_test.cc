@@ -94,7 +94,6 @@ TEST_P(Running, KeptRanksMakeRoomForOtherSizes) {
   ExpectAllPassed(Run("Sizes.*", {"--ranktest_reuse", "--ranktest_jobs=2", "--gtest_repeat=2"}), 8);
 }
 
-// Only a spawned rank can hold up its own exit.
 TEST(FailFast, LetsRanksThatAreBeingDismissedEnd) {
   const ranktest::internal::ScratchDir marks;
   const Result result =

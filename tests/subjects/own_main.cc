@@ -6,6 +6,7 @@
 #include <string>
 #include <thread>
 
+#include <gmock/gmock.h>
 #include <ranktest/ranktest.h>
 
 namespace {
@@ -51,7 +52,16 @@ ranktest::Options OptionsUnderTest() {
   return {};
 }
 
-DIST_TEST(Own, Passes, OptionsUnderTest()) { EXPECT_TRUE(environment_is_up); }
+struct Mock {
+  MOCK_METHOD(void, Call, ());
+};
+
+DIST_TEST(Own, Passes, OptionsUnderTest()) {
+  EXPECT_TRUE(environment_is_up);
+  if (std::getenv("LEAK_A_MOCK") == nullptr) return;
+  static Mock* const mock = new Mock;
+  EXPECT_CALL(*mock, Call());
+}
 
 }  // namespace
 

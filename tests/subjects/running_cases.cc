@@ -121,8 +121,8 @@ DIST_TEST(Kept, Last) { RecordProcess(); }
 
 DIST_TEST(Sizes, Many, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) { Barrier(); }
 
-// So many sizes that the first ranks are dismissed. If spawned, they then stay until the
-// case that runs ahead of the failure has been stopped.
+// So many sizes that the first ranks are dismissed. They then stay until the case that runs ahead
+// of the failure has been stopped.
 void OutliveTheCaseAhead() {
   Leave("leaving");
   Await("ahead");

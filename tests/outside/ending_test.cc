@@ -1,0 +1,59 @@
+// What becomes of a case after a signal that the program handles, and at the very end of a rank.
+
+#include "tests/support/subject.h"
+
+namespace outside {
+namespace {
+
+class Endings : public EachLauncher {
+ protected:
+  static std::string Line(const std::string& mark) { return Marked("ending_cases.cc", mark); }
+};
+ON_EACH_LAUNCHER(Endings);
+
+TEST_P(Endings, WhatARanksOwnStaticObjectsDoAtExitCounts) {
+  const Result result = RunCases(CORE_SUBJECT, "AtExit.*", {"--ranktest_output=all"});
+  for (const std::string name : {"Terminates", "Crashes", "LeavesAThreadJoinable"})
+    ExpectFailure(result["AtExit." + name + "/ws2"], "crash", "1");
+  ExpectInOrder(result["AtExit.Crashes/ws2"].text,
+                {Line("crash at exit"), "rank 1 died of SIGSEGV after the test had finished"});
+  const Case& hung = result["AtExit.Hangs/ws2"];
+  ExpectFailure(hung, "timeout", "1");
+  ExpectInOrder(hung.text, {"rank 1 is still exiting", UNDER_TSAN ? "" : Line("hang at exit")});
+  EXPECT_TRUE(result["AtExit.IsSound/ws2"].passed());
+  EXPECT_THAT(result.output, testing::HasSubstr("[rank 1] destroyed in the rank"));
+}
+
+TEST_P(Endings, OlderStaticObjectsAreDestroyedInSpawnedRanksOnly) {
+  const Result result = RunCases(CORE_SUBJECT, "OlderAtExit.*");
+  EXPECT_EQ(result.only().cause, GetParam() == "spawn" ? "crash" : "") << result.output;
+}
+
+TEST_P(Endings, ARankThatTakingItsStackWakesIsShownWhereItHung) {
+  const Case failed = RunCases(CORE_SUBJECT, "Paused.*").only();
+  ExpectFailure(failed, "timeout", "1");
+  EXPECT_EQ(failed.failures.size(), 1) << failed.text;
+  ExpectInOrder(failed.text, {"rank 1 is still in an Environment's TearDown()",
+                              UNDER_TSAN ? "" : Line("paused environment")});
+}
+
+TEST_P(Endings, ASignalFromWhichTheProgramRecoversIsForgotten) {
+  for (const std::string way : {"by returning", "by jumping"}) {
+    const Result result = RunCases(CORE_SUBJECT, "Recovered.*", {}, {"RECOVER=" + way});
+    EXPECT_TRUE(result["Recovered.Often/ws2"].passed()) << result.output;
+    ExpectFailure(result["Recovered.ThenAborts/ws2"], "crash", "1");
+    ExpectInOrder(result["Recovered.ThenAborts/ws2"].text,
+                  {Line("abort after recovery"), "rank 1 died of SIGABRT"});
+    ExpectFailure(result["Recovered.ThenExits/ws2"], "exit", "1");
+    ExpectFailure(result["Recovered.ThenHangs/ws2"], "timeout", "1");
+  }
+}
+
+TEST(SpawnedEndings, AThreadThatMainWouldJoinHidesNoLeakedMock) {
+  const Result result = Execute({OWN_MAIN_SUBJECT}, {"MAIN=thread", "LEAK_A_MOCK=1"});
+  ExpectFailure(result.only(), "exit", "0,1");
+  EXPECT_THAT(result.only().text, testing::HasSubstr("this mock object"));
+}
+
+}  // namespace
+}  // namespace outside
