@@ -91,6 +91,7 @@ add_executable(outside_tests
   outside/googletest_test.cc
   outside/running_test.cc
   outside/surroundings_test.cc
+  outside/suspension_test.cc
   outside/verdict_test.cc
   outside/warm_template_test.cc)
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)

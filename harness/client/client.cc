@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
@@ -18,6 +19,7 @@
 #include "harness/model/warm_request.h"
 #include "harness/os/environment.h"
 #include "harness/os/process.h"
+#include "harness/os/signals.h"
 #include "harness/os/socket.h"
 #include "harness/wire/codec.h"
 
@@ -66,6 +68,17 @@ void StartTemplate(const Descriptor& listener, const Descriptor& ctest, WarmRequ
   _exit(EXIT_SUCCESS);
 }
 
+// The copy is in another session, which Ctrl-Z does not reach.
+void PassSuspensionTo(pid_t pid) {
+  static std::atomic<pid_t> copy;
+  copy = pid;
+  std::signal(SIGTSTP, [](int) {
+    kill(copy, SIGTSTP);
+    SuspendThisProcess();  // NOLINT(bugprone-signal-handler): it makes only system calls.
+    kill(copy, SIGCONT);
+  });
+}
+
 std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request) try {
   // A command that was copied from ctest's log has no ctest to end its template.
   const Descriptor ctest = WatchProcess(getppid());
@@ -83,9 +96,13 @@ std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request
   Tell(server, request);
   std::array<char, 64> buffer{};
   FrameReader reader;
-  const auto answer = reader.Await([&] { return ReadSome(server.get(), buffer); });
-  if (!answer) return std::nullopt;
-  return std::get<Exited>(DecodeEvent(answer->payload));
+  const SavedSignalAction suspension(SIGTSTP);
+  while (const auto answer = reader.Await([&] { return ReadSome(server.get(), buffer); })) {
+    const Event event = DecodeEvent(answer->payload);
+    if (const auto* exited = std::get_if<Exited>(&event)) return *exited;
+    if (suspension.is_default()) PassSuspensionTo(std::get<CopyStarted>(event).pid);
+  }
+  return std::nullopt;
 } catch (const std::exception&) {
   return std::nullopt;
 }

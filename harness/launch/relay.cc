@@ -88,6 +88,8 @@ class Relay {
     FrameReader events;
     bool killed = false;
     bool reset = false;
+    bool stopped = false;
+    bool suspended_by_us = false;
   };
 
   // Reading happens here and not in Asio, so that no bytes lie in a handler's queue while a rank
@@ -141,6 +143,8 @@ class Relay {
         if (std::holds_alternative<Stop>(command)) {
           rank.killed = true;
           kill(rank.pid, SIGKILL);
+        } else if (const auto* suspension = std::get_if<SuspendRanks>(&command)) {
+          Suspend(rank, suspension->suspend);
         } else if (rank.channel.is_open()) {
           SendAll(rank.channel.native_handle(), relayed);
         }
@@ -149,6 +153,16 @@ class Relay {
         if (frame->rank == kAllRanks || frame->rank == rank.number) obey(rank);
       }
     }
+  }
+
+  // One that was stopped before, as by FreezeRank, stays so.
+  static void Suspend(Rank& rank, bool suspend) {
+    if (suspend ? rank.stopped : !rank.suspended_by_us) return;
+    rank.suspended_by_us = suspend;
+    const int signal = suspend ? SIGSTOP : SIGCONT;
+    // It may not have its own process group yet.
+    kill(rank.pid, signal);
+    kill(-rank.pid, signal);
   }
 
   void OnEvents(Rank& rank, std::string_view bytes) {
@@ -176,7 +190,8 @@ class Relay {
       const auto rank = std::ranges::find(ranks_, change->pid, &Rank::pid);
       if (rank == ranks_.end()) continue;
       if (change->kind == Kind::kSuspended || change->kind == Kind::kContinued) {
-        Post(*rank, Suspended{change->kind == Kind::kSuspended});
+        rank->stopped = change->kind == Kind::kSuspended;
+        Post(*rank, Suspended{rank->stopped});
         continue;
       }
       rank->pid = 0;

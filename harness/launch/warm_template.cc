@@ -66,6 +66,8 @@ void ExitAsCopy(int status, void* /*argument*/) {
 
 void BecomeCopy(const Order& order, pid_t client, std::span<char*> argv) {
   SignalOnParentDeath(SIGKILL);
+  // The kernel does not suspend the template's group, which no shell could resume.
+  LeaveProcessGroup();
   TakeAffinityOf(client);
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     dup2(order.descriptors.at(static_cast<std::size_t>(stream)).get(), stream);
@@ -126,8 +128,10 @@ class WarmTemplate {
     if (++served_ == 3) CollapseHeap();
     const pid_t pid = fork();
     if (pid == 0) BecomeCopy(*order, client_pid, argv_);
-    if (pid > 0) copies_.push_back({pid, WatchProcess(pid), std::move(client)});
-    return pid == 0;
+    if (pid <= 0) return pid == 0;
+    Tell(client, Event(CopyStarted{pid}));
+    copies_.push_back({pid, WatchProcess(pid), std::move(client)});
+    return false;
   }
 
   static void End(const Copy& copy) {

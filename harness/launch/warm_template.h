@@ -1,8 +1,9 @@
 // The warm template: a test program that has loaded its libraries and not yet begun, and that forks
 // a copy of itself for each case that ctest runs. Its client is client/client.cc.
 //
-// The client sends its standard streams, its folder and a WarmRequest. The answer is the Exited of
-// the copy, or the end of the stream if the client is to start the program itself.
+// The client sends its standard streams, its folder and a WarmRequest. The answer is a CopyStarted
+// and then the Exited of the copy, or the end of the stream if the client is to start the program
+// itself.
 #pragma once
 
 #include <span>

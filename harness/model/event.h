@@ -119,6 +119,11 @@ struct Exited {
 // A keeper's last event of a case: the files are gone, and so is each process that was not reset.
 struct Cleared {};
 
+// The warm template's first answer to its client.
+struct CopyStarted {
+  int pid = 0;
+};
+
 // ---- Communication ----
 
 // A place from which calls are made: a file and line where they are known, or else a stack.
@@ -160,6 +165,8 @@ struct CallAwaited {
 // No thread of the rank can run again unless one of these calls completes.
 struct Stuck {
   std::vector<std::uint64_t> awaited;
+  // Or until this much later, when a thread's own timeout ends.
+  std::chrono::milliseconds first_timeout = std::chrono::milliseconds::max();
 };
 struct Resumed {};
 
@@ -185,7 +192,7 @@ using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, Setu
                            Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
                            SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
                            CallAwaited, Stuck, Resumed, Misused, ValueShared, BackendChosen,
-                           WasReset, FaultDue, Debuggable, Held>;
+                           WasReset, FaultDue, Debuggable, Held, CopyStarted>;
 
 // ---- From the supervisor ----
 
@@ -205,6 +212,11 @@ struct Release {};
 // Kill the ranks.
 struct Stop {};
 
+// Stop the ranks and their children, as Ctrl-Z does, or let them go on.
+struct SuspendRanks {
+  bool suspend = true;
+};
+
 // In place of Release: the case has passed, and its ranks are to be ready for another.
 struct Keep {};
 // To an idle keeper: fork the ranks of the next case now.
@@ -212,8 +224,8 @@ struct Prepare {
   int ranks = 0;
 };
 
-using Command =
-    std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare, Farewell>;
+using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
+                             Farewell, SuspendRanks>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

@@ -42,7 +42,8 @@ inline constexpr std::chrono::milliseconds kFaultPatience{1000};
 inline constexpr std::chrono::hours kNoDeadline{24 * 20};
 // After this much silence of its machine, a slot of a cluster is lost.
 inline constexpr std::chrono::seconds kSlotSilence{10};
-// How far the store's and the group's own timeouts lie above the case's, so that they never fire.
-inline constexpr std::chrono::seconds kBackendTimeoutMargin{60};
+// The timeout of stores and groups. It must never fire, though their clocks go on while the run is
+// suspended.
+inline constexpr std::chrono::hours kBackendTimeout = kNoDeadline + std::chrono::hours(24);
 
 }  // namespace ranktest::internal

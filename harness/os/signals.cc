@@ -39,6 +39,15 @@ SavedSignalAction::SavedSignalAction(int signal) : signal_(signal) {
 
 SavedSignalAction::~SavedSignalAction() { sigaction(signal_, &before_, nullptr); }
 
+void SuspendThisProcess() {
+  const SignalsBlocked blocked;
+  const SavedSignalAction saved(SIGTSTP);
+  std::signal(SIGTSTP, SIG_DFL);
+  std::raise(SIGTSTP);
+  const sigset_t one = Only(SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+}
+
 Descriptor WatchSignal(int signal) {
   const sigset_t one = Only(signal);
   return Descriptor(signalfd(-1, &one, SFD_CLOEXEC | SFD_NONBLOCK));

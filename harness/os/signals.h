@@ -38,11 +38,15 @@ class SavedSignalAction {
   ~SavedSignalAction();
 
   bool ignored() const { return before_.sa_handler == SIG_IGN; }
+  bool is_default() const { return before_.sa_handler == SIG_DFL; }
 
  private:
   int signal_;
   struct sigaction before_{};
 };
+
+// Does what Ctrl-Z does to a process with no handler, and returns once the process goes on.
+void SuspendThisProcess();
 
 // Readable while `signal`, which all threads must have blocked, is pending.
 Descriptor WatchSignal(int signal);

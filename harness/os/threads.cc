@@ -91,7 +91,12 @@ bool IsInEpoll(const std::string& call) {
 #endif
   return call.starts_with(std::to_string(SYS_epoll_pwait) + " ");
 }
-bool IsParked(const std::string& call, Clock::time_point horizon) {
+
+using Seconds = std::chrono::duration<double>;
+constexpr Seconds kNever = std::chrono::years(100);
+
+// For how long only another thread of this process can wake it. Zero if it is not known to sleep.
+Seconds ParkedFor(const std::string& call) {
   std::istringstream fields(call);
   std::int64_t number = -1;
   std::uintptr_t address = 0;
@@ -99,19 +104,19 @@ bool IsParked(const std::string& call, Clock::time_point horizon) {
   std::uintptr_t value = 0;
   std::uintptr_t timeout = 0;
   fields >> number >> std::hex >> address >> operation >> value >> timeout;
-  if (!fields || number != SYS_futex) return false;
+  if (!fields || number != SYS_futex) return {};
   const int command = static_cast<int>(operation) & FUTEX_CMD_MASK;
-  if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET) return false;
+  if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET) return {};
   // Joining a thread and std::future wait without the private flag too, but in private memory.
-  if ((operation & FUTEX_PRIVATE_FLAG) == 0 && InSharedMemory(address)) return false;
-  if (timeout == 0) return true;
+  if ((operation & FUTEX_PRIVATE_FLAG) == 0 && InSharedMemory(address)) return {};
+  if (timeout == 0) return kNever;
 
   const auto time = TimeAt(timeout);
-  if (!time || command == FUTEX_WAIT) return false;  // Its timeout runs from an unknown start.
+  if (!time || command == FUTEX_WAIT) return {};  // Its timeout runs from an unknown start.
   const std::chrono::duration<double> now =
       (operation & FUTEX_CLOCK_REALTIME) != 0 ? std::chrono::system_clock::now().time_since_epoch()
                                               : Clock::now().time_since_epoch();
-  return *time - now > horizon - Clock::now();
+  return *time - now;
 }
 
 }  // namespace
@@ -167,8 +172,13 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   return samples;
 }
 
-bool AllThreadsParked(Clock::time_point horizon,
-                      const std::function<bool(const ThreadState&)>& exempt) {
+std::optional<std::chrono::milliseconds> AllThreadsParked(
+    Clock::time_point horizon, const std::function<bool(const ThreadState&)>& exempt) {
+  Seconds shortest = kNever;
+  const auto is_parked = [&](const std::string& call) {
+    shortest = std::min(shortest, ParkedFor(call));
+    return shortest > std::max<Seconds>(horizon - Clock::now(), Seconds::zero());
+  };
   // Threads are looked at one by one. A thread that is parked in two rounds, and was never switched
   // out between them, slept throughout; so all slept at once when the first round ended.
   const auto switches = [](const std::string& status) {
@@ -180,15 +190,16 @@ bool AllThreadsParked(Clock::time_point horizon,
     const std::string status = ThreadFile(id, "status");
     const std::string call = ThreadFile(id, "syscall");
     if (exempt({id, StatusField(status, "Name"), IsInEpoll(call)})) continue;
-    if (switches(status).empty() || !IsParked(call, horizon)) return false;
+    if (switches(status).empty() || !is_parked(call)) return std::nullopt;
     first_round[id] = switches(status);
   }
   const auto slept_on = [&](const auto& thread) {
-    return IsParked(ThreadFile(thread.first, "syscall"), horizon) &&
+    return is_parked(ThreadFile(thread.first, "syscall")) &&
            switches(ThreadFile(thread.first, "status")) == thread.second;
   };
-  return !first_round.empty() && std::ranges::all_of(first_round, slept_on) &&
-         OtherThreads() == ids;
+  if (first_round.empty() || !std::ranges::all_of(first_round, slept_on) || OtherThreads() != ids)
+    return std::nullopt;
+  return std::chrono::duration_cast<std::chrono::milliseconds>(shortest);
 }
 
 }  // namespace ranktest::internal

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,9 +39,10 @@ struct ThreadState {
 
 // Whether there was a moment in which every other thread, but those that `exempt` picks,
 // slept on a lock or condition that only a thread of this process can signal, with no
-// timeout before `horizon`. Such threads cannot wake each other. It sends no signal, and says no
-// where the kernel does not tell.
-bool AllThreadsParked(std::chrono::steady_clock::time_point horizon,
-                      const std::function<bool(const ThreadState&)>& exempt);
+// timeout before `horizon`. Such threads cannot wake each other. If so, how long it is until the
+// first timeout. It sends no signal, and says no where the kernel does not tell.
+std::optional<std::chrono::milliseconds> AllThreadsParked(
+    std::chrono::steady_clock::time_point horizon,
+    const std::function<bool(const ThreadState&)>& exempt);
 
 }  // namespace ranktest::internal

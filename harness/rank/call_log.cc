@@ -181,15 +181,16 @@ void CallLog::ReportIfStuck() {
   int polling = polling_threads_;
   lock.unlock();
 
-  const bool parked = AllThreadsParked(deadline_, [&](const ThreadState& thread) {
+  const auto parked_for = AllThreadsParked(deadline_, [&](const ThreadState& thread) {
     // A TCPStore's server wakes only threads that read a socket, and those are never parked.
     return foreign_threads_.contains(thread.id) || thread.name == "pt_tcpstore_uv" ||
            (thread.in_epoll && polling-- > 0);
   });
 
   lock.lock();
-  stuck_ = parked && activity_ == activity_seen_;
-  if (stuck_) uplink_.Send(Stuck{{awaited_.begin(), awaited_.end()}});
+  if (!parked_for || activity_ != activity_seen_) return;
+  stuck_ = true;
+  uplink_.Send(Stuck{{awaited_.begin(), awaited_.end()}, *parked_for});
 }
 
 }  // namespace ranktest::internal

@@ -30,6 +30,7 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
       values_(spec.world_size),
       debug_(spec),
       ranks_(static_cast<std::size_t>(spec.world_size)),
+      now_(now),
       deadline_(now + TimeAllowed(spec)),
       grace_end_(deadline_),
       wake_time_(deadline_) {}
@@ -59,6 +60,11 @@ void CaseRun::OnEvent(int rank, Event event) {
   Track(rank, state, event);
   debug_.OnEvent(rank, event);
   if (diagnosed_) return;
+  // Time in which the run was suspended has put the deadline off, and the rank does not know.
+  if (const auto* stuck = std::get_if<Stuck>(&event);
+      stuck != nullptr &&
+      stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
+    return;
   if (auto* shared = std::get_if<ValueShared>(&event)) {
     if (auto finding = values_.Add(rank, std::move(*shared)))
       chronicle_.Note(kAllRanks, std::move(*finding));
@@ -176,6 +182,7 @@ void CaseRun::HintAtNullWork(int rank) {
 }
 
 void CaseRun::Advance(Clock::time_point now) {
+  now_ = now;
   const auto any_rank = [this](auto holds) { return std::ranges::any_of(ranks_, holds); };
   if (stage_ == Stage::kRunning) Run(now);
   if (stage_ == Stage::kReleased) {

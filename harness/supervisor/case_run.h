@@ -94,6 +94,7 @@ class CaseRun {
   std::vector<RankState> ranks_;
   std::map<int, DueFault> due_;
   Stage stage_ = Stage::kRunning;
+  Clock::time_point now_;
   Clock::time_point deadline_;
   Clock::time_point grace_end_;
   Clock::time_point wake_time_;

@@ -19,6 +19,7 @@ bool Chronicle::Unblemished() const {
   return std::ranges::all_of(record_.history, [](const Entry& entry) {
     const auto* const crashed = std::get_if<Crashed>(&entry.fact);
     return (crashed != nullptr && crashed->signal == 0) ||
+           std::holds_alternative<Suspended>(entry.fact) ||
            std::holds_alternative<PhaseEntered>(entry.fact) ||
            std::holds_alternative<PropertyRecorded>(entry.fact) ||
            std::holds_alternative<Finished>(entry.fact);

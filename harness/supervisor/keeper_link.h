@@ -24,11 +24,13 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
 
   // Never waits: the keeper may itself be waiting for us to read.
   void Send(int rank, const Command& command) {
-    const bool idle = outbox_.empty() && writing_.empty();
+    const bool was_idle = idle();
     AppendFrame(rank, command, outbox_);
-    if (idle)
+    if (was_idle)
       boost::asio::post(stream_.get_executor(), [self = shared_from_this()] { self->Write(); });
   }
+
+  bool idle() const { return outbox_.empty() && writing_.empty(); }
 
   // Calls `done(frames)` when more bytes have come, with null at the end of the stream.
   template <typename Done>

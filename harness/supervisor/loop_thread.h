@@ -17,8 +17,9 @@ namespace ranktest::internal {
 
 class LoopThread {
  public:
-  // `on_signal` runs on the loop.
-  explicit LoopThread(std::function<void(int)> on_signal) : on_signal_(std::move(on_signal)) {}
+  // `on_signal` runs on the loop. With `takes_suspension` it gets SIGTSTP too.
+  LoopThread(std::function<void(int)> on_signal, bool takes_suspension)
+      : on_signal_(std::move(on_signal)), takes_suspension_(takes_suspension) {}
 
   // Made on first use, so that the template has no part in it.
   boost::asio::io_context& io() {
@@ -34,6 +35,8 @@ class LoopThread {
     for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
       if (!saved_actions_.emplace_back(signal).ignored()) signals.add(signal);
     }
+    if (takes_suspension_ && saved_actions_.emplace_back(SIGTSTP).is_default())
+      signals.add(SIGTSTP);
     WatchSignals();
     io().restart();
     thread_ = std::thread([this] {
@@ -71,6 +74,7 @@ class LoopThread {
   }
 
   std::function<void(int)> on_signal_;
+  bool takes_suspension_;
   std::unique_ptr<boost::asio::io_context> io_;
   std::list<SavedSignalAction> saved_actions_;
   std::optional<boost::asio::signal_set> signals_;

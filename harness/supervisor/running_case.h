@@ -1,6 +1,7 @@
 // Connects one CaseRun to its keepers and to the clock, on the scheduler's event loop.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -14,15 +15,17 @@
 #include "harness/supervisor/case_run.h"
 #include "harness/supervisor/keeper_link.h"
 #include "harness/supervisor/rank_output.h"
+#include "harness/supervisor/run_clock.h"
 
 namespace ranktest::internal {
 
 class RunningCase : public std::enable_shared_from_this<RunningCase> {
  public:
   // `changed` is called after each step, and for the last time with a run that is done.
-  RunningCase(boost::asio::io_context& io, const CaseSpec& spec, std::function<void()> changed)
-      : run_(spec, CaseRun::Clock::now(),
-             [this](int rank, const Command& command) { Send(rank, command); }),
+  RunningCase(boost::asio::io_context& io, RunClock& clock, const CaseSpec& spec,
+              std::function<void()> changed)
+      : clock_(clock),
+        run_(spec, clock.Now(), [this](int rank, const Command& command) { Send(rank, command); }),
         timer_(io),
         changed_(std::move(changed)) {}
 
@@ -42,18 +45,26 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
   void Advance() {
     const auto self = shared_from_this();
     if (closed_) return;
-    run_.Advance(CaseRun::Clock::now());
+    const auto now = clock_.Now();
+    run_.Advance(now);
     closed_ = run_.done();
     if (closed_) {
       timer_.cancel();
-    } else if (timer_.expiry() != run_.wake_time()) {
-      timer_.expires_at(run_.wake_time());
+    } else if (const auto real = RunClock::Real::now(),
+               due = real +
+                     std::min<RunClock::Real::duration>(run_.wake_time() - now, RunClock::kTick);
+               timer_.expiry() <= real || due < timer_.expiry()) {
+      timer_.expires_at(due);
       timer_.async_wait([self](const boost::system::error_code& cancelled) {
         if (!cancelled) self->Advance();
       });
     }
     changed_();
   }
+
+  // Stops the ranks as Ctrl-Z does, or lets them go on.
+  void Suspend(bool suspend) { Send(kAllRanks, SuspendRanks{suspend}); }
+  bool HasSentAll() const { return std::ranges::all_of(links_, &KeeperLink::idle); }
 
   CaseRecord Close() {
     CaseRecord record = std::move(run_).Close();
@@ -96,7 +107,11 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
       Event event = DecodeEvent(frame->payload);
       const bool cleared = frame->rank == kAllRanks && std::holds_alternative<Cleared>(event);
       if (cleared && --uncleared_ > 0) return false;
-      if (output_) output_->Add(frame->rank, event);
+      if (output_ && std::holds_alternative<Printed>(event)) {
+        clock_.LeaveOut([&] { output_->Add(frame->rank, event); });
+      } else if (output_) {
+        output_->Add(frame->rank, event);
+      }
       // On a cluster, a keeper speaks of its own rank.
       const bool own = !hosts_.empty() && std::holds_alternative<SetupFailed>(event);
       run_.OnEvent(own ? static_cast<int>(link) : frame->rank, std::move(event));
@@ -107,6 +122,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
     return false;
   }
 
+  RunClock& clock_;
   CaseRun run_;
   boost::asio::steady_timer timer_;
   std::function<void()> changed_;

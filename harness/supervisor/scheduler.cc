@@ -76,7 +76,23 @@ class Scheduler::Loop {
     thread_.Rest();
   }
 
+  // The ranks are in process groups of their own, which Ctrl-Z does not reach.
+  void SuspendOnceRanksKnow(Clock::time_point latest) {
+    if (Clock::now() < latest &&
+        !std::ranges::all_of(lanes_, [](const Lane& lane) { return lane.running->HasSentAll(); })) {
+      boost::asio::post(thread_.io(), [this, latest] { SuspendOnceRanksKnow(latest); });
+      return;
+    }
+    SuspendThisProcess();
+    for (const Lane& lane : lanes_) lane.running->Suspend(false);
+  }
+
   void OnSignal(int signal) {
+    if (signal == SIGTSTP) {
+      for (const Lane& lane : lanes_) lane.running->Suspend(true);
+      SuspendOnceRanksKnow(Clock::now() + std::chrono::seconds(1));
+      return;
+    }
     if (signal == SIGINT && debugger_present_) return;
     interruption_ = signal;
     Stop(signal, Lanes::kAll);
@@ -84,7 +100,7 @@ class Scheduler::Loop {
 
   void Stop(int signal, Lanes which) {
     for (Lane& waiting : std::exchange(queue_, {})) Refuse(waiting, "the run was interrupted.");
-    ForEach(which, [&](CaseRun& run) { run.Interrupt(signal, Clock::now()); });
+    ForEach(which, [&](CaseRun& run) { run.Interrupt(signal, clock_.Now()); });
   }
 
   void ForEach(Lanes which, const std::function<void(CaseRun&)>& act) {
@@ -135,7 +151,7 @@ class Scheduler::Loop {
   }
 
   void Start(std::list<Lane>::iterator lane) {
-    lane->running = std::make_shared<RunningCase>(thread_.io(), lane->job.spec,
+    lane->running = std::make_shared<RunningCase>(thread_.io(), clock_, lane->job.spec,
                                                   [this, lane] { OnChange(lane); });
     try {
       RankOutput output(settings_, lane->job.spec, lane->job.file_stem);
@@ -163,7 +179,7 @@ class Scheduler::Loop {
       RaiseDescriptorLimit(DescriptorsFor(spec.world_size) * (lanes_.size() + 1));
       Port port = Listen(address);
       common.store_port = port.number;
-      lane.store = store_server_(std::move(port), TimeAllowed(spec) + kBackendTimeoutMargin);
+      lane.store = store_server_(std::move(port), kBackendTimeout);
     }
     lane.keeper = pool_.Take(spec);
     if (slot_ != nullptr) {
@@ -247,7 +263,7 @@ class Scheduler::Loop {
   StoreServer store_server_;
   Slot* slot_ = nullptr;
   const int cores_ = settings_.jobs == 0 ? UsableCores() : 0;
-  LoopThread thread_{[this](int signal) { OnSignal(signal); }};
+  LoopThread thread_{[this](int signal) { OnSignal(signal); }, settings_.debug == DebugMode::kOff};
   std::atomic<int> interruption_{0};
   std::atomic<bool> cluster_broken_{false};
   std::size_t uncollected_ = 0;  // The caller's.
@@ -258,6 +274,7 @@ class Scheduler::Loop {
   std::vector<DebugNews> debug_news_;
 
   // The loop's.
+  RunClock clock_;
   std::list<Lane> queue_;
   std::list<Lane> lanes_;
   KeeperPool pool_{

@@ -110,7 +110,7 @@ class TorchRuntime : public Runtime, public Groups {
 
   c10::intrusive_ptr<c10d::Store> Store() override {
     const std::scoped_lock lock(mutex_);
-    if (!store_) store_ = ConnectStore(ThisRank().assignment(), timeout());
+    if (!store_) store_ = ConnectStore(ThisRank().assignment(), kBackendTimeout);
     return store_;
   }
 
@@ -119,7 +119,7 @@ class TorchRuntime : public Runtime, public Groups {
     const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/" + name, Store());
     const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
                                       members.begin());
-    const BackendOrder order{store, name, own, members, timeout()};
+    const BackendOrder order{store, name, own, members, kBackendTimeout};
     const bool is_world = !world_ && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
     if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order, device_);
@@ -144,12 +144,6 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
  private:
-  static std::chrono::milliseconds timeout() {
-    // A kept backend must outlast the deadline of any later case too.
-    return (ThisRank().spec().reuse ? kNoDeadline : TimeAllowed(ThisRank().spec())) +
-           kBackendTimeoutMargin;
-  }
-
   void DropGroups() {
     c10d::unregister_all_process_groups();
     world_.reset();

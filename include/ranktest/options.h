@@ -113,7 +113,7 @@ inline Options DelayRank(int rank, AtCall when, std::chrono::duration<double> de
   return Options({.name = "DelayRank", .numbers = {rank, when.number}, .duration = delay});
 }
 
-// The backend's own timeout for each call, which otherwise lies above the case's deadline.
+// The backend's own timeout for each call. Without this option it never fires.
 inline Options GroupTimeout(std::chrono::duration<double> timeout) {
   return Options({.name = "GroupTimeout", .duration = timeout});
 }

@@ -162,6 +162,19 @@ DIST_TEST(Mending, Sound) {}
 DIST_TEST(Mending, Broken) { EXPECT_NE(Variable("MENDED"), ""); }
 TEST(Mending, PlainBroken) { EXPECT_NE(Variable("MENDED"), ""); }
 
+// ---- A run that is held up ----
+
+DIST_TEST(Held, Waits, Timeout(3s)) {
+  std::printf("process %d waits.\n", getpid());
+  Await("go");
+  // Long enough for the supervisor to look at its clock.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+}
+
+DIST_TEST(Held, Loud, Timeout(3s)) {
+  for (int line = 0; line < 1000; ++line) std::printf("%02000d\n", line);
+}
+
 // ---- ctest ----
 
 // The supervisor's, since ranks inherit it.
