@@ -57,16 +57,14 @@ class Relay {
     OnCommands({});
     {
       const SignalsUnblocked unblocked;
-      while (std::ranges::any_of(ranks_, [](const Rank& r) { return r.pid != 0 && !r.reset; }) &&
-             !abandoned_) {
+      while (!abandoned_ && !AllAreKept() &&
+             std::ranges::any_of(ranks_, [](const Rank& r) { return r.pid != 0; })) {
         io_.run_one();
         io_.poll();
         Flush();
       }
     }
-    const bool keep = !abandoned_ && std::ranges::all_of(ranks_, [](const Rank& r) {
-      return r.pid != 0 && r.reset && !r.killed;
-    });
+    const bool keep = !abandoned_ && AllAreKept();
     keep ? KillStrays(pids_) : KillDescendants();
     std::ranges::for_each(pids_, RemoveOpenMpMarker);
     for (Rank& rank : ranks_) {
@@ -91,6 +89,11 @@ class Relay {
     bool stopped = false;
     bool suspended_by_us = false;
   };
+
+  bool AllAreKept() const {
+    return std::ranges::all_of(ranks_,
+                               [](const Rank& r) { return r.pid != 0 && r.reset && !r.killed; });
+  }
 
   // Reading happens here and not in Asio, so that no bytes lie in a handler's queue while a rank
   // that has exited is drained.

@@ -29,7 +29,8 @@ enum class Phase : std::uint8_t {
   kSuiteTearDown,
   kEnvironmentTearDown,
   kFinished,
-  kLast = kFinished,
+  kIdle,  // Kept after one case, and not yet in the next.
+  kLast = kIdle,
 };
 
 // Code addresses, innermost first, one per line as "<hexadecimal offset> <module's path>".
@@ -69,7 +70,8 @@ struct Finished {
   bool ran_test = false;
   bool reusable = false;
 };
-// It has obeyed Keep, and waits for another Assignment, or for Release.
+// It has obeyed Keep, and waits for another Assignment, or for Release, which it answers with
+// Finished.
 struct WasReset {};
 // The rank has come to this entry of CaseSpec::faults. Before a lethal one it waits for Proceed.
 struct FaultDue {

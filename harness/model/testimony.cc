@@ -86,6 +86,7 @@ class Hearing {
   void OfRank(const Finished& finished) {
     if (fate().dead || deadline_passed_) return;
     fate().finished = true;
+    fate().clean = false;
     fate().phase = Phase::kFinished;
     notes().death = {};
     if (!finished.ran_test && !notes().failed && !fate().skip) {

@@ -60,7 +60,8 @@ void RankLife::Begin(Assignment assignment) {
   contexts_.push_back(std::make_unique<RankContext>(channel_.get(), std::move(assignment)));
   const Assignment& mine = context().assignment();
   joined_ = false;
-  if (!kept_) ReportLastWords(mine.spec.debug != DebugMode::kOff);
+  kept_ ? context().EnterPhase(Phase::kStarting)
+        : ReportLastWords(mine.spec.debug != DebugMode::kOff);
   try {
     // A wrapper was started with it, and may have added to it.
     if (!IsWrapped(mine.surroundings, mine.rank)) ReplaceEnvironment(RankEnvironment(mine));
@@ -191,19 +192,24 @@ void RankLife::Finish() {
   AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
                    !context().calls().any_failed() && (runtime == nullptr || runtime->CanReset()));
   if (!kept_) Exit();
-  if (runtime != nullptr) runtime->Reset();
-  context().uplink().Send(WasReset{});
-  while (true) {
-    Command command = ReadCommand();
-    if (std::holds_alternative<Release>(command)) {
-      kept_ = false;
-      if (ServesUntilExit()) StartControlThread();
-      Exit();
-    }
-    if (auto* assignment = std::get_if<Assignment>(&command)) {
-      Begin(std::move(*assignment));
+  if (runtime == nullptr || runtime->Reset()) {
+    context().uplink().Send(WasReset{});
+    if (std::optional<Assignment> next = AwaitAssignment()) {
+      Begin(std::move(*next));
       return;
     }
+    context().uplink().Send(Finished{true, false});
+  }
+  kept_ = false;
+  if (ServesUntilExit()) StartControlThread();
+  Exit();
+}
+
+std::optional<Assignment> RankLife::AwaitAssignment() {
+  while (true) {
+    Command command = ReadCommand();
+    if (std::holds_alternative<Release>(command)) return std::nullopt;
+    if (auto* assignment = std::get_if<Assignment>(&command)) return std::move(*assignment);
   }
 }
 

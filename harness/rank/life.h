@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
 #include <semaphore>
 #include <thread>
 
@@ -45,6 +46,8 @@ class RankLife {
   // Whether the control thread stays while the rank exits, to show a destructor that hangs.
   bool ServesUntilExit();
   void AwaitLastCommand(bool reusable);
+  // Nothing if the rank is released instead.
+  std::optional<Assignment> AwaitAssignment();
   [[noreturn]] void Exit();
 
   Descriptor channel_;

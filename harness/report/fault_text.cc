@@ -73,7 +73,7 @@ class Describer {
       text += "\nThat is the status of its wrapper, " + record_.wrapper + ".";
     } else if (death.signal == SIGKILL) {
       text += "\nranktest did not send it. The kernel does when memory runs out.";
-    } else if (death.signal == 0 && fault_.phase != Phase::kFinished) {
+    } else if (death.signal == 0 && fault_.phase < Phase::kFinished) {
       text += "\nA rank must return from the test, whatever its status would be.";
     }
     return At(LastPlace(Fate(), places_), text);

@@ -24,6 +24,7 @@ std::string ShowRank(const RankFate& fate, const Places& places) {
     const std::string stack = places.ShowStack(fate.last_stack, true);
     return phase + (stack.empty() ? ": gone, with no stack.\n" : ":\n" + Indent(stack));
   }
+  if (!fate.stacks && fate.phase == Phase::kIdle) return phase + ".\n";
   if (!fate.stacks) {
     return phase + (fate.suspended ? ": no stack, since a signal has stopped the process.\n"
                                    : ": no stack, since the process did not answer.\n");
@@ -49,7 +50,8 @@ std::string_view DescribePhase(Phase phase) {
       {"while starting", "in an Environment's SetUp()", "in SetUpTestSuite()",
        "while meeting the other ranks", "in the fixture's constructor", "in SetUp()",
        "in the test body", "in TearDown()", "in the fixture's destructor", "in TearDownTestSuite()",
-       "in an Environment's TearDown()", "after the test had finished"});
+       "in an Environment's TearDown()", "after the test had finished",
+       "while idle between cases"});
   static_assert(kPhrases.size() == static_cast<std::size_t>(Phase::kLast) + 1);
   return kPhrases.at(static_cast<std::size_t>(phase));
 }

@@ -35,8 +35,14 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
       grace_end_(deadline_),
       wake_time_(deadline_) {}
 
+void CaseRun::UseKeptRanks() {
+  for (int rank = 0; rank < spec().world_size; ++rank) OnEvent(rank, PhaseEntered{Phase::kIdle});
+}
+
 void CaseRun::ReleaseKeptRanks() {
-  for (int rank = 0; rank < spec().world_size; ++rank) OnEvent(rank, Finished{true, false});
+  UseKeptRanks();
+  diagnosed_ = true;
+  ReleaseRanks();
 }
 
 void CaseRun::OnEvent(int rank, Event event) {
@@ -47,7 +53,7 @@ void CaseRun::OnEvent(int rank, Event event) {
     }
     if (std::holds_alternative<Cleared>(event)) {
       // One that could not even start the ranks may be no keeper at all.
-      cleared_ = over_ > 0;
+      cleared_ = over_ > 0 && (keeping_ || std::ranges::all_of(ranks_, &RankState::exited));
       stage_ = Stage::kDone;
     }
     return;
@@ -84,7 +90,8 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
   const bool was_over = state.over();
   std::visit(Overloaded{[&](const PhaseEntered& entered) {
                           state.phase = entered.phase;
-                          if (entered.phase == Phase::kJoining && ++joining_ == ranks_.size())
+                          if (entered.phase == Phase::kJoining && ++joining_ == ranks_.size() &&
+                              !failed_while_idle_)
                             send_(kAllRanks, Proceed{kAllHaveJoined});
                         },
                         [&](const Failed& failed) {
@@ -117,6 +124,10 @@ void CaseRun::Track(int rank, RankState& state, const Event& event) {
                         [](const auto&) {}},
              event);
   if (!was_over && state.over()) ++over_;
+  const bool died = state.crashed || state.exited;
+  if (state.phase == Phase::kIdle && (died || state.failed)) failed_while_idle_ = lost_ = true;
+  // Ranks are kept only together.
+  if (died && std::exchange(keeping_, false)) send_(kAllRanks, Release{});
 }
 
 void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
@@ -303,8 +314,9 @@ void CaseRun::WindDown(Clock::time_point now) {
   const bool exiting = std::exchange(stage_, Stage::kTakingStacks) == Stage::kReleased;
   wake_time_ = now + kStacksPatience;
   for (int rank = 0; RankState& state : ranks_) {
-    state.asked = stacks_wanted_ && (exiting ? !state.exited && !state.crashed
-                                             : state.phase != Phase::kStarting && !state.over());
+    const bool listens = state.phase != Phase::kStarting && state.phase != Phase::kIdle;
+    state.asked =
+        stacks_wanted_ && (exiting ? !state.exited && !state.crashed : listens && !state.over());
     if (state.asked) send_(rank, TakeStacks{});
     ++rank;
   }

@@ -21,8 +21,12 @@ class CaseRun {
 
   CaseRun(const CaseSpec& spec, Clock::time_point now, Send send);
 
-  // Makes this the end of ranks that were kept, in place of a case.
+  // The ranks were kept from an earlier case. Call it before the first event.
+  void UseKeptRanks();
+  // Makes this their end, in place of a case.
   void ReleaseKeptRanks();
+  // If so, the case has not begun, and the failure belongs to the cases before it.
+  bool failed_while_idle() const { return failed_while_idle_; }
 
   // Throws std::out_of_range for an event that makes no sense.
   void OnEvent(int rank, Event event);
@@ -103,6 +107,7 @@ class CaseRun {
   bool lost_ = false;     // The case cannot pass any more, and ranks may be waiting in vain.
   std::size_t reset_ = 0;
   bool keeping_ = false;
+  bool failed_while_idle_ = false;
   bool sanitizer_reporting_ = false;
   bool skipped_ = false;
   bool left_before_test_ = false;

@@ -190,6 +190,7 @@ class Scheduler::Loop {
     }
     lane.keeper.link->Send(kAllRanks, common);
     lane.running->Start({lane.keeper.link}, {}, std::move(output));
+    if (!lane.keeper.cases.empty()) lane.running->run().UseKeptRanks();
     try {
       if (lane.job.next_ranks > 0) pool_.ForkAhead(lane.job.next_ranks);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next case will meet it.
@@ -227,7 +228,13 @@ class Scheduler::Loop {
     ReturnKeeper(*lane, run);
     CaseRecord record = lane->running->Close();
     std::promise<CaseRecord> result = std::move(lane->result);
-    if (lane->dismissal) dismissals_.push_back({cases, std::exchange(record, {})});
+    const bool runs_again = !lane->dismissal && run.failed_while_idle() && interruption_ == 0;
+    if (lane->dismissal || runs_again) dismissals_.push_back({cases, std::exchange(record, {})});
+    if (runs_again) {
+      Lane& again = queue_.emplace_front();
+      again.job = lane->job;
+      std::swap(again.result, result);
+    }
     lanes_.erase(lane);
     Publish();
     boost::asio::post(thread_.io(), [this] {

@@ -81,9 +81,10 @@ class TorchRuntime : public Runtime, public Groups {
     return on_gloo() && !OpenCall::AnyUnfinished() && !AnyBackendAltered();
   }
 
-  void Reset() override {
+  bool Reset() override {
     DropGroups();
     store_.reset();
+    return true;
   }
 
   void AbortGpuWork() override {

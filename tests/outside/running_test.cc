@@ -91,7 +91,33 @@ TEST_P(Running, RanksAreKeptOnlyAfterACleanPass) {
 }
 
 TEST_P(Running, KeptRanksMakeRoomForOtherSizes) {
+  const Result result = Run("Sizes.*:SizesAgain.*", {"--ranktest_reuse"});
+  ExpectAllPassed(result, 10);
+  const auto pid = [&](const std::string& name) { return result[name].properties.at("pid"); };
+  EXPECT_EQ(pid("SizesAgain.Two/ws8"), pid("Sizes.Many/ws8"));
+  EXPECT_NE(pid("SizesAgain.Two/ws1"), pid("Sizes.Many/ws1"));
   ExpectAllPassed(Run("Sizes.*", {"--ranktest_reuse", "--ranktest_jobs=2", "--gtest_repeat=2"}), 8);
+}
+
+TEST_P(Running, WhatKeptRanksDoWhileIdleFailsTheRunAndNoOtherCase) {
+  const std::map<std::string, std::string> ways{{"abort", "rank 1 died of SIGABRT while idle"},
+                                                {"exit", "rank 1 exited with status 0 while idle"},
+                                                {"fail", "On rank 1, while idle"}};
+  for (const auto& [way, message] : ways) {
+    for (const std::string next : {"Plain", "Innocent"}) {
+      const ranktest::internal::ScratchDir marks;
+      // For a failure outside any test, GoogleTest 1.12 writes JSON that does not parse.
+      const Result result =
+          RunCases(FEATURE_SUBJECT, "Idle.*:IdleThen." + next, {"--ranktest_reuse"},
+                   {"WHILE_IDLE=" + way, "MARKS=" + marks.path().string(), "GTEST_OUTPUT="});
+      EXPECT_EQ(result.status, 1);
+      ExpectInOrder(result.output,
+                    {"is the cause: Idle.LeavesAThread/ws2\n", message, "PASSED  ] 2 tests"});
+      if (next == "Innocent") {
+        EXPECT_EQ(Contents(marks.path() / "innocent"), "xx");
+      }
+    }
+  }
 }
 
 TEST(FailFast, LetsRanksThatAreBeingDismissedEnd) {
@@ -102,7 +128,7 @@ TEST(FailFast, LetsRanksThatAreBeingDismissedEnd) {
               {"MARKS=" + marks.path().string()});
   ExpectFailure(result["Dismissed.Fail/ws1"], "assertion", "0");
   EXPECT_TRUE(result["Dismissed.Ahead/ws1"].skipped);
-  EXPECT_THAT(result.output, Not(HasSubstr("failed at their end")));
+  EXPECT_THAT(result.output, Not(HasSubstr("failed after their last case")));
 }
 
 #ifdef ASAN_SUBJECT
@@ -111,7 +137,7 @@ TEST_P(Running, ALeakOnKeptRanksFailsTheRunAndNamesTheirCases) {
   const Result result =
       RunCases(ASAN_SUBJECT, "Tools.Clean:Tools.Leaks", {"--ranktest_reuse"}, {"GTEST_OUTPUT="});
   EXPECT_EQ(result.status, 1);
-  ExpectInOrder(result.output, {"failed at their end", "Tools.Clean/ws2, Tools.Leaks/ws2",
+  ExpectInOrder(result.output, {"failed after their last case", "Tools.Clean/ws2, Tools.Leaks/ws2",
                                 "rank 1 exited", "leaked"});
 }
 

@@ -2,6 +2,7 @@
 // other, and for the test that runs them, in the folder $MARKS.
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -119,7 +120,46 @@ DIST_TEST(Kept, LeavesAChild) {
 
 DIST_TEST(Kept, Last) { RecordProcess(); }
 
-DIST_TEST(Sizes, Many, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) { Barrier(); }
+// Suites with a plain test run first, in the order of those.
+TEST(Idle, DISABLED_OrdersTheSuites) {}
+
+// A thread goes wrong once its rank is idle, in the way that $WHILE_IDLE names.
+DIST_TEST(Idle, LeavesAThread) {
+  if (Rank() != 1) return;
+  std::thread([way = Variable("WHILE_IDLE"), marks = Mark("")] {
+    while (!fs::exists(marks / "idle")) std::this_thread::yield();
+    std::ofstream(marks / "thread.new") << syscall(SYS_gettid);
+    fs::rename(marks / "thread.new", marks / "thread");
+    if (way == "abort") std::abort();
+    if (way == "exit") _exit(0);
+    ADD_FAILURE() << "too late";
+  }).detach();
+}
+
+// Its suite comes next, and this runs before its case has been handed to any ranks.
+class IdleThen : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    if (ranktest::InRank()) return;
+    Leave("idle");
+    Await("thread");
+    std::string thread;
+    std::ifstream(Mark("thread")) >> thread;
+    // Until it has ended, or the crash handler has halted it.
+    for (std::string call = "running"; call != std::to_string(SYS_pause);) {
+      if (!(std::ifstream("/proc/" + thread + "/syscall") >> call) || call == "-1") break;
+    }
+  }
+};
+TEST_F(IdleThen, Plain) {}
+DIST_TEST_F(IdleThen, Innocent) { Leave("innocent"); }
+
+DIST_TEST(Sizes, Many, WorldSizes(1, 2, 3, 4, 5, 6, 7, 8)) {
+  RecordProcess();
+  Barrier();
+}
+
+DIST_TEST(SizesAgain, Two, WorldSizes(8, 1)) { RecordProcess(); }
 
 // So many sizes that the first ranks are dismissed. They then stay until the case that runs ahead
 // of the failure has been stopped.
