@@ -30,9 +30,11 @@ set(core_sources
   model/call.cc
   model/case_spec.cc
   model/cluster.cc
+  model/expected_failure.cc
   model/finding.cc
   model/frame.cc
   model/name_filter.cc
+  model/pattern.cc
   model/planned_fault.cc
   model/settings.cc
   model/slot_identity.cc
@@ -83,7 +85,6 @@ set(core_sources
   supervisor/chronicle.cc
   supervisor/debug_watch.cc
   supervisor/debugger.cc
-  supervisor/expected_failure.cc
   supervisor/failure_list.cc
   supervisor/live_line.cc
   supervisor/rank_output.cc

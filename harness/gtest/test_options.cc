@@ -6,8 +6,8 @@
 
 #include "harness/model/backend_choice.h"
 #include "harness/model/limits.h"
+#include "harness/model/pattern.h"
 #include "harness/model/value_parsing.h"
-#include "harness/supervisor/expected_failure.h"
 
 namespace ranktest::internal {
 namespace {
@@ -82,7 +82,8 @@ void ReadFault(const Option& option, TestOptions& out) {
 }
 
 void ReadExpectedFailure(const Option& option, TestOptions& out) {
-  CheckPattern(option.words.at(0));
+  if (Pattern(option.words.at(0)).FoundIn(""))
+    throw UsageError("It would match any failure. Name the one that is expected.");
   out.spec.expected_failure = option.words.at(0);
 }
 

@@ -52,6 +52,10 @@ bool IsDebugged(const CaseSpec& spec, int rank) {
          (spec.debug_ranks.empty() || std::ranges::count(spec.debug_ranks, rank) > 0);
 }
 
+std::size_t MessageLimit(const CaseSpec& spec) {
+  return spec.expected_failure.empty() ? kMaxMessageBytes : kMaxSearchedBytes;
+}
+
 std::chrono::milliseconds TimeAllowed(const CaseSpec& spec) {
   return spec.timeout + (spec.jitter ? spec.world_size : 0) * kJitterPerRank;
 }

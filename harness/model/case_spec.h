@@ -56,6 +56,9 @@ bool CanReuseRanks(const CaseSpec& before, const CaseSpec& next);
 bool TestsRecovery(const CaseSpec& spec);
 bool IsDebugged(const CaseSpec& spec, int rank);
 
+// How much of a failure's message its rank sends.
+std::size_t MessageLimit(const CaseSpec& spec);
+
 // The case's timeout, and what jitter may add to it.
 std::chrono::milliseconds TimeAllowed(const CaseSpec& spec);
 

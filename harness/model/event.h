@@ -108,6 +108,7 @@ struct ThreadStack {
 struct StacksTaken {
   std::vector<ThreadStack> threads;
   std::vector<std::uint64_t> awaited;  // Calls that the rank is waiting for.
+  bool waits_on_store = false;
 };
 // Stopped by a signal such as SIGSTOP, or continued.
 struct Suspended {

@@ -16,6 +16,8 @@ inline constexpr std::size_t kMaxMessageBytes = std::size_t{32} << 10;
 inline constexpr std::size_t kMaxOutputBytes = std::size_t{32} << 10;
 inline constexpr std::size_t kFirstFailuresKept = 20;
 inline constexpr std::size_t kLastFailuresKept = 5;
+// Under ExpectFailure() failures are kept whole, up to so much in all. Each counts as 1 KiB more.
+inline constexpr std::size_t kMaxSearchedBytes = std::size_t{64} << 20;
 inline constexpr std::size_t kMaxPropertiesKept = 1000;
 inline constexpr std::size_t kMaxComparedBytes = std::size_t{1000} << 20;
 inline constexpr std::size_t kMaxTracedCalls = 100'000;

@@ -70,13 +70,14 @@ bool Precedes(const Fault& fault, const std::map<int, std::uint64_t>& points) {
 Faults FoldConnectionErrors(const std::vector<Testimony::Claim>& claims, Verdict& verdict) {
   const RankSet skipped =
       RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
+  std::set<RankSet> with_own_faults;
+  for (const Testimony::Claim& claim : claims) {
+    if (!claim.after_connection_error) with_own_faults.insert(claim.fault.ranks);
+  }
   Faults faults;
   for (const Testimony::Claim& claim : claims) {
-    const auto explains = [&](const Testimony::Claim& other) {
-      return !other.after_connection_error && other.fault.ranks != claim.fault.ranks;
-    };
     if (claim.after_connection_error &&
-        (!skipped.empty() || std::ranges::any_of(claims, explains))) {
+        (!skipped.empty() || with_own_faults.size() > with_own_faults.count(claim.fault.ranks))) {
       verdict.lost_connection.insert(*claim.fault.ranks.begin());
     } else {
       faults.push_back(claim.fault);
@@ -143,12 +144,14 @@ void AddUnfiredFaults(Faults& faults, const CaseSpec& spec, const std::set<std::
 }
 
 // That ranks wait for one that has failed and gone says nothing new.
-void FoldAbsences(Faults& faults, const Verdict& verdict) {
+void FoldAbsences(Faults& faults, Verdict& verdict) {
   const bool explained = std::ranges::any_of(faults, [&](const Fault& fault) {
     return EndsTheTest(fault) || fault.cause == Cause::kSkip || fault.cause == Cause::kMismatch ||
            (fault.cause == Cause::kAssertion && FateOf(verdict, *fault.ranks.begin()).finished);
   });
-  if (explained) std::erase_if(faults, IsAbsence);
+  if (!explained) return;
+  std::ranges::copy_if(faults, std::back_inserter(verdict.absences), IsAbsence);
+  std::erase_if(faults, IsAbsence);
 }
 
 void PutCauseFirst(Faults& faults) {
@@ -183,10 +186,7 @@ void BlameTimeout(Faults& faults, const Verdict& verdict) {
   const auto timeout = std::ranges::find(faults, Cause::kTimeout, &Fault::cause);
   if (timeout == faults.end()) return;
   RankSet busy = timeout->ranks;
-  std::erase_if(busy, [&](int rank) {
-    const auto& stacks = FateOf(verdict, rank).stacks;
-    return stacks && !stacks->awaited.empty();
-  });
+  std::erase_if(busy, [&](int rank) { return IsWaiting(FateOf(verdict, rank)); });
   if (!busy.empty()) timeout->ranks = busy;
 }
 
@@ -212,12 +212,19 @@ bool Alike(const Fault& a, const Fault& b) {
 
 Faults Merge(Faults faults) {
   Faults merged;
+  std::map<std::size_t, std::vector<std::size_t>> by_hash;  // There may be very many assertions.
   for (Fault& fault : faults) {
-    const auto same = std::ranges::find_if(merged, [&](const Fault& f) { return Alike(f, fault); });
-    if (same == merged.end()) {
+    const auto* const failed = std::get_if<Failed>(&fault.evidence);
+    std::vector<std::size_t>& similar =
+        by_hash[failed == nullptr ? 0 : std::hash<std::string>()(failed->message)];
+    const auto index =
+        std::ranges::find_if(similar, [&](std::size_t i) { return Alike(merged[i], fault); });
+    if (index == similar.end()) {
+      similar.push_back(merged.size());
       merged.push_back(std::move(fault));
       continue;
     }
+    Fault* const same = &merged[*index];
     // The lowest rank's evidence stands for all, since sites are numbered by each rank.
     if (!fault.ranks.empty() && fault.ranks < same->ranks) same->evidence = fault.evidence;
     same->ranks.merge(fault.ranks);
@@ -249,6 +256,16 @@ std::map<std::string, std::string> MergeProperties(const Testimony& testimony) {
 }
 
 }  // namespace
+
+bool IsWaiting(const RankFate& fate) {
+  return fate.stacks && (!fate.stacks->awaited.empty() || fate.stacks->waits_on_store);
+}
+
+void SetFaults(std::vector<Fault> faults, Verdict& verdict) {
+  verdict.outcome = Outcome::kFailed;
+  verdict.faults = std::move(faults);
+  verdict.ranks_at_fault = RanksAtFault(verdict);
+}
 
 bool IsConnectionError(std::string_view message) {
   constexpr auto kSources = std::to_array<std::string_view>({"gloo", "c10d", "TCPStore"});

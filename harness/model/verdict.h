@@ -30,6 +30,12 @@ struct RankFate {
   std::uint64_t failures_left_out = 0;
 };
 
+// Whether it was in a call or a wait on the store when its stacks were taken.
+bool IsWaiting(const RankFate& fate);
+
+// Where the test expects one.
+struct NoFailure {};
+
 struct Death {
   int signal = 0;
   int status = 0;
@@ -41,20 +47,26 @@ struct Fault {
   Cause cause = Cause::kSetup;
   RankSet ranks;
   Phase phase = Phase::kStarting;
-  std::variant<Failed, SetupFailed, Death, Skipped, DeadlinePassed, Interrupted, Misused, Finding>
+  std::variant<Failed, SetupFailed, Death, Skipped, DeadlinePassed, Interrupted, Misused, Finding,
+               NoFailure>
       evidence;
   std::uint64_t occurrences = 1;  // Over all its ranks.
 };
 
 enum class Outcome : std::uint8_t { kPassed, kSkipped, kFailed };
 
+// What came of an ExpectFailure().
+enum class Expectation : std::uint8_t { kNone, kMet, kNoFailure, kOtherFailure, kFurtherFailure };
+
 struct Verdict {
   Outcome outcome = Outcome::kFailed;
-  std::vector<Fault> faults;  // The cause first. Empty unless the case failed.
+  Expectation expectation = Expectation::kNone;
+  std::vector<Fault> faults;  // The cause first. Empty unless the case failed, or was expected to.
   RankSet ranks_at_fault;
   // What followed from the faults, and is folded away.
   RankSet lost_connection;
   std::vector<Fault> after_mismatch;
+  std::vector<Fault> absences;
   RankSet left_waiting;
 
   std::vector<RankFate> fates;
@@ -64,6 +76,9 @@ struct Verdict {
 // Passes only if every declared fault fired, and every rank that none ended ran the test, said that
 // it finished, and was released cleanly.
 Verdict Judge(const CaseSpec& spec, std::span<const Entry> history);
+
+// Fails the case with these, of which the first is the cause.
+void SetFaults(std::vector<Fault> faults, Verdict& verdict);
 
 // Whether `message` is Gloo's or a store's way of saying that the other end has gone.
 bool IsConnectionError(std::string_view message);

@@ -65,6 +65,9 @@ class CallLog {
     CallAwaited wait_;
   };
 
+  // How many threads are waiting for a key of the case's store.
+  std::atomic<int>& store_waits() { return store_waits_; }
+
   // Makes a call that the supervisor serves, waits until it is complete, and returns its number.
   std::uint64_t Serve(Call call);
   bool HasProceeded(std::uint64_t number);
@@ -94,6 +97,7 @@ class CallLog {
   const std::atomic<std::uint64_t>& failures_;
   std::set<int> foreign_threads_;
   std::atomic<bool> any_failed_{false};
+  std::atomic<int> store_waits_{0};
 
   std::mutex mutex_;
   std::uint64_t calls_ = 0;

@@ -68,7 +68,7 @@ void RankContext::Report(Failed failed) {
   if (uplink_.muted()) return;
   if (failed.fatal) cut_short_ = true;
   failed.failures_before = failures_++;
-  failed.message = CutMiddle(failed.message, kMaxMessageBytes);
+  failed.message = CutMiddle(failed.message, MessageLimit(spec()));
   uplink_.Send(std::move(failed));
   if (spec().debug == DebugMode::kFailure && !uplink_.InForkedChild()) HoldForDebugger();
 }

@@ -121,7 +121,7 @@ bool RankLife::Obey(const Command& command) {
     // Sampling cuts sleeps short, and aborted calls return at once with nonsense. What the test
     // does after that is the harness's doing.
     context().uplink().Mute();
-    StacksTaken stacks{{}, context().calls().Awaited()};
+    StacksTaken stacks{{}, context().calls().Awaited(), context().calls().store_waits() > 0};
     for (ThreadSample& thread : SampleThreads(std::chrono::seconds(1))) {
       stacks.threads.push_back(
           {thread.id == getpid(), std::move(thread.stack), std::move(thread.obstacle)});

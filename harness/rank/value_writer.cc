@@ -36,7 +36,8 @@ ValueWriter::ValueWriter(const char* file, int line, const char* expression)
 
 ValueWriter::~ValueWriter() {
   if (std::uncaught_exceptions() > state_->exceptions) return;
-  state_->shared.note = internal::CutMiddle(note_.str(), internal::kMaxMessageBytes);
+  state_->shared.note =
+      internal::CutMiddle(note_.str(), internal::MessageLimit(state_->rank->spec()));
   state_->shared.failures_before = state_->rank->failures();
   state_->rank->uplink().Send(std::move(state_->shared));
 }

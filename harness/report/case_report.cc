@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/model/limits.h"
 #include "harness/report/alike_ranks.h"
 #include "harness/report/printable.h"
 #include "harness/report/stack_list.h"
@@ -91,7 +92,8 @@ std::string NextSteps(const CaseRecord& record, const Verdict& verdict, const Re
   std::string text;
   if (!record.hosts.empty()) text += "Hosts: " + NameHosts(record.hosts) + "\n";
   if (!record.logs.empty()) text += "Logs: " + record.logs + "\n";
-  if (verdict.faults.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff) {
+  if (verdict.faults.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff &&
+      verdict.expectation != Expectation::kNoFailure) {
     text += "Debug: " +
             rerun.Command("--ranktest_debug=" + std::to_string(*verdict.ranks_at_fault.begin())) +
             "\n";
@@ -99,18 +101,36 @@ std::string NextSteps(const CaseRecord& record, const Verdict& verdict, const Re
   return text + "Rerun: " + rerun.Command();
 }
 
+// What goes before the first failure of a test that expects one.
+std::string UnmetExpectation(const CaseSpec& spec, Expectation expectation) {
+  const std::string message = "with a message that matches \"" + spec.expected_failure + "\"";
+  switch (expectation) {
+    case Expectation::kNoFailure:
+      return "The case was to fail " + message + ", and it passed.";
+    case Expectation::kOtherFailure:
+      return "The case was to fail " + message + ". This happened instead.\n";
+    case Expectation::kFurtherFailure:
+      return "The case failed " + message + ", as it was to. But this does not follow from that.\n";
+    default:
+      return "";
+  }
+}
+
 std::vector<Part> DescribeFailure(const CaseRecord& record, const Verdict& verdict,
-                                  const Places& places, std::vector<std::string>& faults) {
+                                  const Places& places) {
   std::vector<Part> parts;
   bool stacks_shown = false;
   for (const Fault& fault : verdict.faults) {
     if (parts.size() == kMostParts) break;
     parts.push_back(DescribeFault(fault, verdict, record, places));
-    faults.push_back(Printable(parts.back().message));
+    // Other messages have been cut on their ranks.
+    if (!record.spec.expected_failure.empty())
+      parts.back().message = CutMiddle(parts.back().message, kMaxMessageBytes);
     if (ShowsStacks(fault) && !std::exchange(stacks_shown, true)) {
       AppendParagraph(parts.back().message, ShowStacks(verdict.fates, fault.ranks, places));
     }
   }
+  parts.front().message.insert(0, UnmetExpectation(record.spec, verdict.expectation));
   std::string& last = parts.back().message;
   if (verdict.faults.size() > kMostParts) {
     AppendParagraph(last, Count(verdict.faults.size() - kMostParts, "more failure") + " left out.");
@@ -128,6 +148,7 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
   std::set<RawStack> stacks;
   const bool shows_calls =
       record.spec.trace || !record.warnings.empty() ||
+      (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
       std::ranges::any_of(verdict.faults, [](const Fault& f) {
         return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
@@ -162,11 +183,13 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
         std::ranges::find_if(verdict.fates, has_skipped)->skip.value_or(Skipped{});
     report.parts = {{skipped.file, skipped.line, std::string(Trim(skipped.reason))}};
   } else if (verdict.outcome == Outcome::kFailed) {
-    report.parts = DescribeFailure(record, verdict, Places(record, symbols), report.faults);
+    report.parts = DescribeFailure(record, verdict, Places(record, symbols));
     AppendParagraph(report.parts.back().message, NextSteps(record, verdict, rerun));
     report.properties["ranktest_cause"] = CauseName(verdict.faults.front().cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.ranks_at_fault, ",");
   }
+  if (verdict.expectation == Expectation::kMet)
+    report.properties["ranktest_expected_cause"] = CauseName(verdict.faults.front().cause);
   if (record.backend) {
     const std::string backend = record.backend == BackendKind::kNccl ? "nccl" : "gloo";
     report.properties["ranktest_backend"] = backend;

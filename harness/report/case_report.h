@@ -17,7 +17,6 @@ struct CaseReport {
   Outcome outcome = Outcome::kFailed;
   std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
   std::map<std::string, std::string> properties;
-  std::vector<std::string> faults;  // Their own words, without output, stacks and commands.
   std::chrono::milliseconds duration{};
   std::string notes;  // For the console, whatever the outcome.
 };

@@ -115,6 +115,8 @@ class Describer {
                       record_.spec.name + " was running.");
   }
 
+  Part operator()(const NoFailure& /*none*/) const { return At({}, ""); }
+
   Part operator()(const Misused& misused) const {
     const Place call_place = places_.OfSite(First(), misused.call.site);
     const auto at = [](const Place& place) {

@@ -11,6 +11,7 @@ namespace ranktest::internal {
 
 Chronicle::Chronicle(const CaseSpec& spec) : counts_(static_cast<std::size_t>(spec.world_size)) {
   record_.spec = spec;
+  if (!spec.expected_failure.empty()) expected_ = std::make_unique<Pattern>(spec.expected_failure);
 }
 
 void Chronicle::Note(int rank, Fact fact) { record_.history.push_back({rank, std::move(fact)}); }
@@ -32,7 +33,10 @@ void Chronicle::Add(int rank, const Event& event) {
   // A loop can bring any number of some events. The first of each kind decides the verdict.
   std::visit(
       Overloaded{
-          [&](const Failed& failed) { AddFailure(rank, counts, failed); },
+          [&](const Failed& failed) {
+            KeepsWhole(counts, failed.message) ? Note(rank, failed)
+                                               : AddFailure(rank, counts, failed);
+          },
           [&](const PropertyRecorded& property) {
             if (counts.properties++ < kMaxPropertiesKept) Note(rank, property);
           },
@@ -55,7 +59,8 @@ void Chronicle::Add(int rank, const Event& event) {
             if (!std::exchange(counts.skipped, true)) Note(rank, skipped);
           },
           [&](const Misused& misused) {
-            if (counts.misuses++ < kFirstFailuresKept) Note(rank, misused);
+            if (KeepsWhole(counts, "") || counts.misuses++ < kFirstFailuresKept)
+              Note(rank, misused);
           },
           [&]<typename Other>(const Other& other) {
             if constexpr (std::is_constructible_v<Fact, std::in_place_type_t<Other>, Other>) {
@@ -63,6 +68,16 @@ void Chronicle::Add(int rank, const Event& event) {
             }
           }},
       event);
+}
+
+// Any of them may be the one that the test expects. Past the limit only the message can tell.
+bool Chronicle::KeepsWhole(Counts& counts, const std::string& message) {
+  if (!expected_) return false;
+  searched_bytes_ += message.size() + 1024;
+  if (searched_bytes_ <= kMaxSearchedBytes) return true;
+  if (counts.has_late_match) return false;
+  counts.has_late_match = expected_->FoundIn(message);
+  return counts.has_late_match;
 }
 
 void Chronicle::AddFailure(int rank, Counts& counts, const Failed& failed) {

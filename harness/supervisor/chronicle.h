@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "harness/model/pattern.h"
 #include "harness/report/case_record.h"
 
 namespace ranktest::internal {
@@ -31,6 +33,7 @@ class Chronicle {
     std::size_t properties = 0;
     std::size_t misuses = 0;
     bool skipped = false;
+    bool has_late_match = false;
     bool lost_peer = false;
     std::uint64_t left_out = 0;
     std::uint64_t last_traced_call = 0;
@@ -38,12 +41,15 @@ class Chronicle {
     std::optional<std::size_t> handled_signal;  // The place of the last one that was not fatal.
   };
 
+  bool KeepsWhole(Counts& counts, const std::string& message);
   void AddFailure(int rank, Counts& counts, const Failed& failed);
   void Trace(int rank, Counts& counts, const Event& event);
 
   CaseRecord record_;
   std::vector<Counts> counts_;
   std::size_t traced_calls_ = 0;
+  std::size_t searched_bytes_ = 0;
+  std::unique_ptr<Pattern> expected_;
 };
 
 }  // namespace ranktest::internal

@@ -9,9 +9,11 @@
 #include <random>
 #include <utility>
 
+#include "harness/model/expected_failure.h"
+#include "harness/model/pattern.h"
+#include "harness/report/printable.h"
 #include "harness/report/rerun.h"
 #include "harness/report/trace.h"
-#include "harness/supervisor/expected_failure.h"
 #include "harness/supervisor/live_line.h"
 #include "harness/supervisor/symbol_table.h"
 
@@ -171,11 +173,11 @@ std::vector<Part> Supervisor::EndKeptRanks() {
     // Its commands are for the last case alone.
     std::string& last = report.parts.back().message;
     last.erase(std::min(last.rfind("\nDebug: "), last.rfind("\nRerun: ")));
-    report.parts.front().message.insert(
-        0,
-        "Ranks that --ranktest_reuse had kept failed at their end. Run without it to see which of "
-        "their cases is the cause: " +
-            Join(dismissal.cases, ", ") + "\n");
+    report.parts.front().message.insert(0,
+                                        "Ranks that --ranktest_reuse had kept failed after their "
+                                        "last case. Run without it to see which of "
+                                        "their cases is the cause: " +
+                                            Join(dismissal.cases, ", ") + "\n");
     parts.insert(parts.end(), report.parts.begin(), report.parts.end());
   }
   return parts;
@@ -202,9 +204,17 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem) c
       verdict = Judge(spec, record.history);
     }
   }
-  const Rerun rerun(spec, settings_, launcher_.surroundings());
-  CaseReport report = ReportCase(record, verdict, symbols, rerun);
-  if (!halted() && !file_stem.empty()) ApplyExpectedFailure(spec, rerun, report);
+  if (!spec.expected_failure.empty() && !halted() && !file_stem.empty()) {
+    const Pattern expected(spec.expected_failure);
+    const Places places(record, symbols);
+    ApplyExpectedFailure(
+        [&](const Fault& fault) {
+          return expected.FoundIn(Printable(DescribeFault(fault, verdict, record, places).message));
+        },
+        verdict);
+  }
+  CaseReport report =
+      ReportCase(record, verdict, symbols, Rerun(spec, settings_, launcher_.surroundings()));
   // GoogleTest's own time is how long it waited for the result.
   if (settings_.jobs != 1)
     report.properties["ranktest_time_ms"] = std::to_string(report.duration.count());

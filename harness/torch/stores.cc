@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/os/bell.h"
+#include "harness/rank/context.h"
 #include "harness/torch/backend_adapter.h"
 #include "harness/torch/numeric_names.h"
 
@@ -60,6 +61,34 @@ class WokenFileStore : public c10d::FileStore {
   Bell bell_;
 };
 
+// So that a rank that waits for a key is not taken for the one that holds the others up.
+template <typename Base>
+class NotingWaits : public Base {
+ public:
+  using Base::Base;
+
+  std::vector<std::uint8_t> get(const std::string& key) override {
+    const Waiting waiting;
+    return Base::get(key);
+  }
+  void wait(const std::vector<std::string>& keys) override {
+    const Waiting waiting;
+    Base::wait(keys);
+  }
+  void wait(const std::vector<std::string>& keys,
+            const std::chrono::milliseconds& timeout) override {
+    const Waiting waiting;
+    Base::wait(keys, timeout);
+  }
+
+ private:
+  struct Waiting {
+    Waiting() { ++count; }
+    ~Waiting() { --count; }
+    std::atomic<int>& count = ThisRank().calls().store_waits();
+  };
+};
+
 c10d::TCPStoreOptions TcpOptions(int port, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
   options.port = static_cast<std::uint16_t>(port);
@@ -90,16 +119,18 @@ c10::intrusive_ptr<c10d::Store> ConnectStore(const Assignment& assignment,
                                              std::chrono::milliseconds timeout) {
   if (assignment.spec.store == StoreKind::kTcp) {
     const NumericNames numeric_names;
-    return c10::make_intrusive<c10d::TCPStore>(assignment.placement.master_address,
-                                               TcpOptions(assignment.store_port, timeout));
+    return c10::make_intrusive<NotingWaits<c10d::TCPStore>>(
+        assignment.placement.master_address, TcpOptions(assignment.store_port, timeout));
   }
   const std::string path = assignment.folder + "/store";
   const int workers = assignment.spec.world_size;
   // A network's file system need not let several machines map one file.
-  const c10::intrusive_ptr<c10d::Store> store =
-      assignment.on_cluster
-          ? c10::make_intrusive<c10d::FileStore>(path, workers)
-          : c10::intrusive_ptr<c10d::FileStore>(c10::make_intrusive<WokenFileStore>(path, workers));
+  c10::intrusive_ptr<c10d::Store> store;
+  if (assignment.on_cluster) {
+    store = c10::make_intrusive<NotingWaits<c10d::FileStore>>(path, workers);
+  } else {
+    store = c10::make_intrusive<NotingWaits<WokenFileStore>>(path, workers);
+  }
   store->setTimeout(timeout);
   return store;
 }

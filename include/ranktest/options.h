@@ -85,7 +85,8 @@ inline Options NoGroup() { return Options({.name = "NoGroup"}); }
 inline Options Exclusive() { return Options({.name = "Exclusive"}); }
 
 // The case passes only if it fails with a message that contains a match of `regex`, a POSIX
-// extended regular expression as in GoogleTest's death tests.
+// extended regular expression as in GoogleTest's death tests. A crash or a hang that neither
+// matches nor follows from that failure still fails it.
 inline Options ExpectFailure(std::string regex) {
   return Options({.name = "ExpectFailure", .words = {std::move(regex)}});
 }

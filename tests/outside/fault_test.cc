@@ -38,6 +38,22 @@ TEST_P(Faults, AnExpectedFailureMustHappenAndMatch) {
                 {"This happened instead", "something else"});
 }
 
+TEST_P(Faults, AnExpectedFailureExcusesOnlyAssertionsAndWhatFollowsFromIt) {
+  const Result result = RunCases(FEATURE_SUBJECT, "Beside.*");
+  ExpectFailure(result["Beside.ACrash/ws3"], "crash", "1");
+  ExpectInOrder(result["Beside.ACrash/ws3"].text,
+                {"does not follow from that", "rank 1 died of SIGABRT"});
+  ExpectFailure(result["Beside.AnExit/ws3"], "exit", "1");
+  ExpectFailure(result["Beside.AHang/ws3"], "timeout", "1");
+  ExpectFailure(result["Beside.ACrashAtExit/ws3"], "crash", "1");
+  EXPECT_TRUE(result["Beside.AnotherAssertion/ws3"].passed()) << result.output;
+  EXPECT_TRUE(result["Beside.PeersThatWaitForIt/ws3"].passed()) << result.output;
+}
+
+TEST(ExpectedFailures, AreFoundInWhatTheReportWouldCut) {
+  ExpectAllPassed(Execute({FEATURE_SUBJECT, "--gtest_filter=Uncut.*"}), 3);
+}
+
 TEST_P(Faults, TheRerunLineCarriesTheSeedOfTheJitter) {
   const Case failed =
       RunCases(FEATURE_SUBJECT, "Faulty.VictimFailsFirst", {"--ranktest_jitter=random"}).only();

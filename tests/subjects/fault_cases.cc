@@ -5,6 +5,8 @@
 
 #include <ranktest/ranktest.h>
 
+#include "tests/subjects/mishaps.h"
+
 namespace {
 
 using ranktest::Barrier;
@@ -56,6 +58,44 @@ DIST_TEST(Faulty, RankIsMissing, KillRank(5, AtCall(1))) { Barrier(); }
 DIST_TEST(Expected, Matches, ExpectFailure("Deadlock: rank 0 .* rank 1")) {
   if (Rank() == 0) Barrier();
 }
+// Rank 0 fails as it is to, and goes on.
+class Beside : public testing::Test {
+ protected:
+  static ranktest::Options DistOptions() {
+    return {ranktest::WorldSizes(3), ranktest::ExpectFailure("wanted")};
+  }
+  void SetUp() override {
+    EXPECT_NE(Rank(), 0) << "wanted";
+    Barrier();
+  }
+};
+DIST_TEST_F(Beside, ACrash) {
+  if (Rank() == 1) std::abort();
+}
+DIST_TEST_F(Beside, AnExit) {
+  if (Rank() == 1) std::exit(0);
+}
+DIST_TEST_F(Beside, AHang, Timeout(1s)) {
+  if (Rank() == 1) SleepForEver();
+}
+DIST_TEST_F(Beside, ACrashAtExit) {
+  if (Rank() == 1) std::atexit(std::abort);
+}
+DIST_TEST_F(Beside, AnotherAssertion) { ASSERT_NE(Rank(), 1); }
+DIST_TEST_F(Beside, PeersThatWaitForIt) {
+  if (Rank() != 0) Barrier();
+}
+
+DIST_TEST(Uncut, AmongMany, ExpectFailure("^On ranks 0-1:.*item 250;")) {
+  for (int i = 0; i < 500; ++i) ADD_FAILURE() << "item " << i << ";";
+}
+DIST_TEST(Uncut, PastTheLimit, WorldSizes(1), ExpectFailure("item 90;")) {
+  for (int i = 0; i < 100; ++i) ADD_FAILURE() << std::string(1 << 20, '.') << "item " << i << ";";
+}
+DIST_TEST(Uncut, InTheMiddleOfAMessage, ExpectFailure("needle")) {
+  ADD_FAILURE() << std::string(100'000, '.') << "needle" << std::string(100'000, '.');
+}
+
 DIST_TEST(Expected, Passes, ExpectFailure("anything")) {}
 DIST_TEST(Expected, OnlyInOutputAndName, ExpectFailure("OnlyInOutput")) {
   std::puts("OnlyInOutput");
