@@ -53,7 +53,8 @@ target_link_libraries(ranktest_client PRIVATE "$<TARGET_FILE:ranktest_core>")
 add_executable(ranktest::client ALIAS ranktest_client)
 set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
 target_compile_features(ranktest_client PRIVATE cxx_std_20)
-target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
+target_include_directories(ranktest_client
+  PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 set(exported_targets ranktest_core ranktest_client)
 
 if(RANKTEST_WITH_TORCH)

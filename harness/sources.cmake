@@ -8,6 +8,7 @@ set(core_sources
   check/portability.cc
   check/value_checker.cc
   check/value_difference.cc
+  check/value_queue.cc
   gtest/agenda.cc
   gtest/catalog.cc
   gtest/ctest_support.cc
@@ -57,6 +58,7 @@ set(core_sources
   os/scratch_dir.cc
   os/signals.cc
   os/socket.cc
+  os/spill_queue.cc
   os/symbols.cc
   os/threads.cc
   os/tracing.cc

@@ -4,6 +4,7 @@ include_directories("${PROJECT_SOURCE_DIR}")
 add_compile_definitions("SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 string(REGEX MATCH "-fsanitize=" under_sanitizer "${CMAKE_CXX_FLAGS}")
 string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
+add_compile_definitions("UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>")
 
 # For programs that only make calls and compare results: optimising takes longer than they run.
 function(compile_quickly target)
@@ -20,6 +21,7 @@ target_link_libraries(program_generator PUBLIC ranktest::core)
 add_executable(logic_tests
   check/call_checker_test.cc
   check/generated_programs_test.cc
+  check/value_checker_test.cc
   gtest/test_options_test.cc
   model/cluster_test.cc
   model/settings_test.cc
@@ -29,7 +31,6 @@ add_executable(logic_tests
   report/report_test.cc
   wire/codec_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
-target_compile_definitions(logic_tests PRIVATE "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>")
 compile_quickly(logic_tests)
 if(under_tsan)
   # They have no threads.
@@ -51,7 +52,6 @@ add_library(subject_runner STATIC support/job.cc support/subject.cc)
 target_link_libraries(subject_runner PUBLIC ranktest::core GTest::gmock Boost::headers
                       nlohmann_json::nlohmann_json)
 target_compile_definitions(subject_runner PUBLIC
-  "UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>"
   "CTEST=\"${CMAKE_CTEST_COMMAND}\"" "DISCOVERY_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/discovery\"")
 
 compile_quickly(subject_runner)

@@ -23,59 +23,52 @@ Finding FindingAt(const ValueShared& shared, RankSet ranks, const std::string& t
   return finding;
 }
 
-}  // namespace
+// A value, and the ranks that have exactly it.
+struct Variant {
+  StoredValue value;
+  RankSet ranks;
+};
 
-std::optional<Finding> ValueChecker::Add(int rank, ValueShared shared) {
-  Line& line = lines_[{shared.file, shared.line}];
-  if (line.reported || excused_.contains(rank)) return std::nullopt;
-  SharedValue value = std::exchange(shared.value, {});
-  const std::size_t index = line.passes[rank]++ - line.forgotten;
-  if (index == line.rounds.size()) line.rounds.push_back({shared, {}, {}});
-  Round& round = line.rounds[index];
-  if (!round.failures_before.empty() && rank < round.failures_before.begin()->first)
-    round.first = shared;
-  round.failures_before[rank] = shared.failures_before;
-  auto variant = std::ranges::find(round.variants, value, &Variant::value);
-  if (variant == round.variants.end())
-    variant = round.variants.insert(variant, {std::move(value), {}});
-  variant->ranks.insert(rank);
-  return CloseFullRounds(line);
-}
-
-std::vector<Finding> ValueChecker::Excuse(int rank) {
-  excused_.insert(rank);
-  std::vector<Finding> findings;
-  for (auto& [place, line] : lines_) {
-    if (auto finding = CloseFullRounds(line)) findings.push_back(std::move(*finding));
+// In the order of their lowest ranks.
+std::vector<Variant> Variants(const std::map<int, StoredValue>& values) {
+  std::vector<Variant> variants;
+  for (const auto& entry : values) {
+    auto variant = std::ranges::find_if(variants, [&](const Variant& known) {
+      return !DescribeDifference(known.value, entry.second, 0);
+    });
+    if (variant == variants.end()) variant = variants.insert(variant, {entry.second, {}});
+    variant->ranks.insert(entry.first);
   }
-  return findings;
+  return variants;
 }
 
-std::optional<Finding> ValueChecker::CloseFullRounds(Line& line) const {
-  for (; !line.rounds.empty(); line.rounds.pop_front()) {
-    Round& round = line.rounds.front();
-    const auto absent =
-        std::ranges::count_if(excused_, [&](int r) { return !round.failures_before.contains(r); });
-    if (round.failures_before.size() + static_cast<std::size_t>(absent) < world_size_) break;
-    if (auto finding = Compare(round, ++line.forgotten)) {
-      line = {.passes = {}, .forgotten = 0, .rounds = {}, .reported = true};
-      return finding;
-    }
+std::optional<Finding> FindFailedPrint(const std::vector<Variant>& variants) {
+  const ValueShared& first = variants.front().value.shared();
+  RankSet ranks;
+  std::string how;
+  for (const Variant& variant : variants) {
+    const auto text = DescribeFailedPrint(variant.value);
+    if (text) ranks.insert(variant.ranks.begin(), variant.ranks.end());
+    if (text && how.empty()) how = *text;
   }
-  return std::nullopt;
+  if (ranks.empty()) return std::nullopt;
+  return FindingAt(first, ranks,
+                   "the ranks may differ in " + Statement(first) + ". On " + NameRanks(ranks) +
+                       ", " + how +
+                       ", so the rest cannot be compared.\nStreaming a null char* does that. Mend "
+                       "the printer.");
 }
 
-std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) {
-  const std::size_t ranks = round.failures_before.size();
-  std::vector<Variant>& variants = round.variants;
-  const double tolerance = round.first.tolerance;
+std::optional<Finding> FindDifference(const std::vector<Variant>& variants, std::size_t ranks,
+                                      std::size_t pass) {
+  const ValueShared& first = variants.front().value.shared();
+  const double tolerance = first.tolerance;
   // Within half the tolerance of one is within the tolerance of each other, and cheaper to see.
   const auto close_to_first = [&](const Variant& variant) {
     return !DescribeDifference(variant.value, variants.front().value, tolerance / 2);
   };
   if (std::all_of(variants.begin() + 1, variants.end(), close_to_first)) return std::nullopt;
 
-  std::ranges::sort(variants, {}, &Variant::ranks);
   const auto difference = [&](const Variant& a, const Variant& b) {
     return DescribeDifference(a.value, b.value, tolerance);
   };
@@ -108,33 +101,81 @@ std::optional<Finding> ValueChecker::Compare(Round& round, std::size_t pass) {
   const std::string who = odd.size() == ranks
                               ? "the ranks differ"
                               : RanksDo(odd, "differs", "differ") + " from the others";
-  Finding finding = FindingAt(
-      round.first, odd, who + " in " + Statement(round.first) + when + ".\n" + Join(lines, "\n"));
-  finding.failures_before = round.failures_before;
+  return FindingAt(first, odd, who + " in " + Statement(first) + when + ".\n" + Join(lines, "\n"));
+}
+
+std::optional<Finding> Compare(const std::map<int, StoredValue>& values, std::size_t pass) {
+  if (values.size() < 2) return std::nullopt;
+  const std::vector<Variant> variants = Variants(values);
+  std::optional<Finding> finding = FindFailedPrint(variants);
+  if (!finding) finding = FindDifference(variants, values.size(), pass);
+  if (!finding) return std::nullopt;
+  for (const auto& [rank, value] : values)
+    finding->failures_before[rank] = value.shared().failures_before;
   return finding;
+}
+
+}  // namespace
+
+std::optional<Finding> ValueChecker::Apply(int rank, const Event& event) {
+  Line*& line = sending_.at(static_cast<std::size_t>(rank));
+  const bool ends = std::holds_alternative<ValueEnded>(event);
+  if (const auto* shared = std::get_if<ValueShared>(&event)) {
+    line = &lines_[{shared->file, shared->line}];
+  } else if (!ends && !std::holds_alternative<ValueSlice>(event)) {
+    return std::nullopt;
+  }
+  if (line == nullptr || line->reported || excused_.contains(rank)) return std::nullopt;
+  line->queues.try_emplace(rank, spill_).first->second.Push(event);
+  if (!ends) return std::nullopt;
+  line->waiting.insert(rank);
+  return CloseFullRounds(*std::exchange(line, nullptr));
+}
+
+std::vector<Finding> ValueChecker::Excuse(int rank) {
+  excused_.insert(rank);
+  std::vector<Finding> findings;
+  for (auto& [place, line] : lines_) {
+    if (auto finding = CloseFullRounds(line)) findings.push_back(std::move(*finding));
+  }
+  return findings;
+}
+
+std::optional<Finding> ValueChecker::CloseFullRounds(Line& line) const {
+  while (!line.waiting.empty()) {
+    const auto absent =
+        std::ranges::count_if(excused_, [&](int rank) { return !line.waiting.contains(rank); });
+    if (line.waiting.size() + static_cast<std::size_t>(absent) < sending_.size()) break;
+    std::map<int, StoredValue> values;
+    for (const int rank : line.waiting) values.emplace(rank, line.queues.at(rank).Front());
+    if (auto finding = Compare(values, ++line.passes)) {
+      line = {.queues = {}, .waiting = {}, .passes = 0, .reported = true};
+      return finding;
+    }
+    for (const auto& [rank, value] : values) {
+      line.queues.at(rank).Pop();
+      if (line.queues.at(rank).empty()) line.waiting.erase(rank);
+    }
+  }
+  return std::nullopt;
 }
 
 std::vector<Finding> ValueChecker::Unreached() const {
   std::vector<Finding> findings;
   for (const auto& [place, line] : lines_) {
-    if (line.rounds.empty()) continue;
-    const Round& round = line.rounds.front();
-    RankSet present;
+    const RankSet& present = line.waiting;
+    if (present.empty()) continue;
+    const ValueShared first = line.queues.at(*present.begin()).Front().shared();
     RankSet absent;
-    for (int rank = 0; std::cmp_less(rank, world_size_); ++rank) {
-      if (round.failures_before.contains(rank)) {
-        present.insert(rank);
-      } else if (!excused_.contains(rank)) {
-        absent.insert(rank);
-      }
+    for (int rank = 0; std::cmp_less(rank, sending_.size()); ++rank) {
+      if (!present.contains(rank) && !excused_.contains(rank)) absent.insert(rank);
     }
-    const std::string when =
-        line.forgotten > 0 ? " more than " + Count(line.forgotten, "time") : "";
+    const std::string when = line.passes > 0 ? " more than " + Count(line.passes, "time") : "";
     RankSet odd = absent.size() <= present.size() ? absent : present;
     if (absent.size() == present.size()) odd.insert(present.begin(), present.end());
-    findings.push_back(FindingAt(round.first, odd,
-                                 "only " + NameRanks(present) + " reached " +
-                                     Statement(round.first) + when + "; " + NameRanks(absent) +
+    findings.push_back(FindingAt(first, odd,
+                                 "only " + NameRanks(present) + " reached " + Statement(first) +
+                                     when + "; " + NameRanks(absent) +
                                      " did not. Every rank must pass this line equally often."));
     findings.back().absence = true;
   }

@@ -3,13 +3,13 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
 #include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "harness/check/value_queue.h"
 #include "harness/model/event.h"
 #include "harness/model/finding.h"
 
@@ -17,10 +17,13 @@ namespace ranktest::internal {
 
 class ValueChecker {
  public:
-  explicit ValueChecker(int world_size) : world_size_(static_cast<std::size_t>(world_size)) {}
+  explicit ValueChecker(int world_size) : sending_(static_cast<std::size_t>(world_size)) {}
+  ValueChecker(const ValueChecker&) = delete;
+  ValueChecker& operator=(const ValueChecker&) = delete;
 
-  // A line is reported only the first time that it fails.
-  std::optional<Finding> Add(int rank, ValueShared shared);
+  // Passes over events that are not about values. A line is reported only the first time that it
+  // fails. Throws std::system_error if the values that wait have no room.
+  std::optional<Finding> Apply(int rank, const Event& event);
   // A declared fault has ended the rank. Values are compared without it from now on.
   std::vector<Finding> Excuse(int rank);
 
@@ -28,28 +31,19 @@ class ValueChecker {
   std::vector<Finding> Unreached() const;
 
  private:
-  struct Variant {
-    SharedValue value;
-    RankSet ranks;
-  };
-  struct Round {
-    ValueShared first;  // Without its value.
-    std::vector<Variant> variants;
-    std::map<int, std::uint64_t> failures_before;
-  };
   struct Line {
-    std::map<int, std::size_t> passes;
-    std::size_t forgotten = 0;
-    std::deque<Round> rounds;
+    std::map<int, ValueQueue> queues;  // By rank.
+    RankSet waiting;                   // Those whose queue has a value.
+    std::size_t passes = 0;            // That have been compared.
     bool reported = false;
   };
 
   std::optional<Finding> CloseFullRounds(Line& line) const;
-  static std::optional<Finding> Compare(Round& round, std::size_t pass);
 
-  std::size_t world_size_;
+  SpillFile spill_;
   RankSet excused_;
   std::map<std::pair<std::string, int>, Line> lines_;
+  std::vector<Line*> sending_;  // By rank: the line from which its value is on its way.
 };
 
 }  // namespace ranktest::internal

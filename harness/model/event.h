@@ -180,6 +180,7 @@ struct Misused {
   std::string writer;  // The op that wrote, and its site.
   int writer_site = 0;
 };
+// The value's slices follow, and then a ValueEnded.
 struct ValueShared {
   std::string file;
   int line = 0;
@@ -187,15 +188,16 @@ struct ValueShared {
   std::string note;
   bool near = false;
   double tolerance = 0;
-  SharedValue value;
   std::uint64_t failures_before = 0;
 };
+struct ValueEnded {};
 
-using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
-                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
-                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
-                           CallAwaited, Stuck, Resumed, Misused, ValueShared, BackendChosen,
-                           WasReset, FaultDue, Debuggable, Held, CopyStarted>;
+using Event =
+    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
+                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
+                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
+                 Resumed, Misused, ValueShared, BackendChosen, WasReset, FaultDue, Debuggable, Held,
+                 CopyStarted, ValueSlice, ValueEnded>;
 
 // ---- From the supervisor ----
 

@@ -5,29 +5,24 @@
 #include <string>
 #include <vector>
 
+#include <ranktest/detail/element_type.h>
+
 namespace ranktest::internal {
 
-enum class ElementType : std::uint8_t {
-  kInt64,
-  kUint64,
-  kUint8,
-  kFloat32,
-  kFloat64,
-  kText,
-  kLast = kText
-};
+using detail::ElementKind;
+using detail::ElementType;
 
-// A number, a string, or an array of numbers.
-struct ValuePiece {
-  std::string path;   // Within the value, such as "[3]". Empty for the whole.
-  std::string dtype;  // Of a tensor.
-  std::vector<std::int64_t> shape;
-  ElementType type = ElementType::kText;
+// A number, a string, or an array of numbers. A long one travels as several slices, which differ
+// only in their bytes.
+struct ValueSlice {
+  std::string path;                 // Within the value, such as "[3]". Empty for the whole.
+  std::string dtype;                // Of a tensor.
+  std::vector<std::int64_t> shape;  // Of a text, its length.
+  ElementType type{};
   std::string bytes;
-
-  auto operator<=>(const ValuePiece&) const = default;
+  bool continued = false;  // The next slice has more of its elements.
 };
 
-using SharedValue = std::vector<ValuePiece>;
+inline constexpr std::int64_t kElementsPerSlice = std::int64_t{32} << 10;
 
 }  // namespace ranktest::internal

@@ -76,6 +76,12 @@ ScratchDir::~ScratchDir() {
 
 void ScratchDir::Disown() { lock_ = {}; }
 
+Descriptor MakeNamelessFile() {
+  const ScratchDir folder;
+  const fs::path path = folder.path() / "file";
+  return Own(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), "make " + path.string());
+}
+
 void RemoveAbandonedScratchDirs() {
   std::error_code error;
   for (fs::directory_iterator it(Parent(), error), end; !error && it != end; it.increment(error)) {

@@ -26,6 +26,9 @@ class ScratchDir {
   Descriptor lock_;
 };
 
+// In $TMPDIR or /tmp. It goes when it is closed. Throws std::system_error.
+Descriptor MakeNamelessFile();
+
 // Removes this user's scratch folders whose owners have died.
 void RemoveAbandonedScratchDirs();
 

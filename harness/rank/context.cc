@@ -31,6 +31,10 @@ RankContext::RankContext(int channel, Assignment assignment)
   current = this;
 }
 
+RankContext::~RankContext() {
+  if (current == this) current = nullptr;
+}
+
 RankContext* RankContext::Find() { return current; }
 
 RankContext& RankContext::For(std::string_view function) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <string_view>
 
 #include "harness/model/event.h"
@@ -17,6 +18,9 @@ class RankContext {
  public:
   // Makes this process a rank, and this its current context.
   RankContext(int channel, Assignment assignment);
+  RankContext(const RankContext&) = delete;
+  RankContext& operator=(const RankContext&) = delete;
+  ~RankContext();
   // Null if this process is not a rank.
   static RankContext* Find();
   // Throws std::logic_error, naming `function`, if this process is not a rank.
@@ -28,6 +32,8 @@ class RankContext {
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
   Disturber& disturber() { return disturber_; }
+  // Held while a value is sent, which takes several events.
+  std::mutex& value_mutex() { return value_mutex_; }
   std::uint64_t failures() const { return failures_; }
   // Whether a fatal failure or a skip has made the test leave its course.
   bool cut_short() const { return cut_short_; }
@@ -46,6 +52,7 @@ class RankContext {
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};
+  std::mutex value_mutex_;
   CallLog calls_;
   Disturber disturber_;
 };

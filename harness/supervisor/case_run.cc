@@ -71,11 +71,7 @@ void CaseRun::OnEvent(int rank, Event event) {
       stuck != nullptr &&
       stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
     return;
-  if (auto* shared = std::get_if<ValueShared>(&event)) {
-    if (auto finding = values_.Add(rank, std::move(*shared)))
-      chronicle_.Note(kAllRanks, std::move(*finding));
-    return;
-  }
+  if (auto finding = values_.Apply(rank, event)) chronicle_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
 }
 

@@ -40,19 +40,29 @@ std::string ShowType(const at::Tensor& tensor) {
          internal::JoinNumbers(tensor.sizes(), ",") + "]";
 }
 
-// The same values as a plain CPU tensor, in a dtype for which libtorch has all the ops used here.
-at::Tensor Plain(const at::Tensor& tensor) {
+// The same values in the CPU's memory, one after the other. No copy if they are so already.
+at::Tensor InOrder(const at::Tensor& tensor) {
   at::Tensor plain = tensor.detach();
   if (plain.is_quantized()) plain = plain.dequantize();
   if (plain.layout() != at::kStrided) plain = plain.to_dense();
-  plain = plain.cpu().resolve_conj().resolve_neg();
+  return plain.cpu().resolve_conj().resolve_neg().contiguous();
+}
+
+// The narrowest type of C++'s own that holds every value of `type`.
+at::ScalarType Widened(at::ScalarType type) {
+  if (c10::isReducedFloatingType(type)) return at::kFloat;
+  return type == at::kComplexHalf ? at::kComplexFloat : type;
+}
+
+// The same values, in a dtype for which libtorch has all the ops used here.
+at::Tensor Plain(const at::Tensor& tensor) {
+  at::Tensor plain = InOrder(tensor);
   const at::ScalarType type = plain.scalar_type();
-  if (c10::isReducedFloatingType(type)) plain = plain.to(at::kFloat);
-  if (type == at::kComplexHalf) plain = plain.to(at::kComplexFloat);
+  plain = plain.to(Widened(type));
   if (c10::isIntegralType(type, true) && type != at::kUInt64 && type != at::kByte) {
     plain = plain.to(type == at::kBool ? at::kByte : at::kLong);
   }
-  return plain.contiguous();
+  return plain;
 }
 
 std::string ShowElement(const at::Tensor& plain, std::int64_t index) {
@@ -187,22 +197,56 @@ void detail::PrintTensor(const at::Tensor& tensor, std::ostream& out) {
 }
 
 void detail::AddTensor(ValueWriter& writer, const std::string& path, const at::Tensor& tensor) {
-  using Type = ValueWriter::Type;
   if (!tensor.defined()) {
-    writer.AddPiece(path, "undefined", {}, Type::kText, "");
+    writer.AddText(path, "", "undefined");
     return;
   }
-  at::Tensor plain = Plain(tensor);
-  if (plain.is_complex()) plain = at::view_as_real(plain);
-  const std::map<at::ScalarType, Type> types{{at::kLong, Type::kInt64},
-                                             {at::kUInt64, Type::kUint64},
-                                             {at::kByte, Type::kUint8},
-                                             {at::kFloat, Type::kFloat32},
-                                             {at::kDouble, Type::kFloat64}};
-  const auto type = types.find(plain.scalar_type());
-  writer.AddPiece(path, internal::DtypeName(tensor.scalar_type()), plain.sizes().vec(),
-                  type == types.end() ? Type::kText : type->second,
-                  {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
+  const at::Tensor flat = InOrder(tensor).view(-1);
+  const at::ScalarType sent = Widened(flat.scalar_type());
+  ElementKind kind = ElementKind::kUnsigned;
+  if (c10::isIntegralType(sent, false) && c10::isSignedType(sent)) kind = ElementKind::kSigned;
+  if (c10::isFloatingType(sent)) kind = ElementKind::kFloat;
+  if (c10::isComplexType(sent)) kind = ElementKind::kComplex;
+  writer.AddArray(path, internal::DtypeName(tensor.scalar_type()), tensor.sizes().vec(),
+                  {kind, static_cast<int>(c10::elementSize(sent))}, flat.nbytes(),
+                  [flat, sent](std::int64_t first, std::int64_t count) {
+                    const at::Tensor slice = flat.narrow(0, first, count).to(sent);
+                    return std::string(static_cast<const char*>(slice.const_data_ptr()),
+                                       slice.nbytes());
+                  });
+}
+
+void detail::AddIValue(ValueWriter& writer, const std::string& path, const c10::IValue& value) {
+  writer.AddText(path, "", value.tagKind());
+  if (value.isTensor()) {
+    writer.Add(path, value.toTensor());
+  } else if (value.isDouble()) {
+    writer.Add(path, value.toDouble());
+  } else if (value.isComplexDouble()) {
+    writer.Add(path, value.toComplexDouble());
+  } else if (value.isInt()) {
+    writer.Add(path, value.toInt());
+  } else if (value.isString()) {
+    writer.Add(path, value.toStringRef());
+  } else if (value.isList()) {
+    writer.Add(path, value.toListRef());
+  } else if (value.isTuple()) {
+    writer.Add(path, value.toTupleRef().elements().asArrayRef());
+  } else if (value.isObject()) {
+    writer.Add(path, value.toObjectRef().slots());
+  } else if (value.isGenericDict()) {
+    // Equal dictionaries may have been filled in different orders.
+    std::multimap<std::string, std::pair<c10::IValue, c10::IValue>> entries;
+    for (const auto& entry : value.toGenericDict())
+      entries.emplace(c10::str(entry.key()), std::pair(entry.key(), entry.value()));
+    writer.Add(path + ".size()", entries.size());
+    for (const auto& [key, entry] : entries) writer.Add((path + "[").append(key) + "]", entry);
+  } else if (value.isBool() || value.isNone() || value.isDevice() || value.isEnum()) {
+    writer.Add(path, c10::str(value));
+  } else {
+    throw std::invalid_argument("EXPECT_SAME_ON_ALL_RANKS cannot compare an IValue that holds a " +
+                                value.tagKind() + ".");
+  }
 }
 
 }  // namespace ranktest

@@ -12,7 +12,6 @@ namespace {
 constexpr std::uint16_t kMark = 0xE7A1;
 constexpr std::size_t kRankAt = 2;
 constexpr std::size_t kSizeAt = 4;
-constexpr std::size_t kHeaderSize = 8;
 
 unsigned char* At(std::string& bytes, std::size_t offset) {
   return reinterpret_cast<unsigned char*>(bytes.data()) + offset;
@@ -20,16 +19,21 @@ unsigned char* At(std::string& bytes, std::size_t offset) {
 
 }  // namespace
 
+std::uint32_t PayloadSize(std::string_view header) {
+  return boost::endian::load_little_u32(
+      reinterpret_cast<const unsigned char*>(&header.at(kSizeAt)));
+}
+
 std::size_t BeginFrame(std::string& out) {
-  out.append(kHeaderSize, '\0');
-  return out.size() - kHeaderSize;
+  out.append(kFrameHeaderSize, '\0');
+  return out.size() - kFrameHeaderSize;
 }
 
 void EndFrame(std::size_t start, int rank, std::string& out) {
   boost::endian::store_little_u16(At(out, start), kMark);
   boost::endian::store_little_s16(At(out, start + kRankAt), static_cast<std::int16_t>(rank));
-  boost::endian::store_little_u32(At(out, start + kSizeAt),
-                                  static_cast<std::uint32_t>(out.size() - start - kHeaderSize));
+  boost::endian::store_little_u32(
+      At(out, start + kSizeAt), static_cast<std::uint32_t>(out.size() - start - kFrameHeaderSize));
 }
 
 void FrameReader::Feed(std::string_view bytes) {
@@ -39,15 +43,15 @@ void FrameReader::Feed(std::string_view bytes) {
 }
 
 std::optional<FrameReader::Piece> FrameReader::Next() {
-  if (buffer_.size() - taken_ < kHeaderSize) return std::nullopt;
+  if (buffer_.size() - taken_ < kFrameHeaderSize) return std::nullopt;
   const unsigned char* const header = At(buffer_, taken_);
-  const std::uint32_t size = boost::endian::load_little_u32(header + kSizeAt);
+  const std::uint32_t size = PayloadSize(std::string_view(buffer_).substr(taken_));
   if (boost::endian::load_little_u16(header) != kMark) throw WireError("a frame has no mark");
   if (size > limit_) throw WireError("a frame is too large");
-  if (buffer_.size() - taken_ - kHeaderSize < size) return std::nullopt;
+  if (buffer_.size() - taken_ - kFrameHeaderSize < size) return std::nullopt;
   const Piece piece{boost::endian::load_little_s16(header + kRankAt),
-                    std::string_view(buffer_).substr(taken_ + kHeaderSize, size)};
-  taken_ += kHeaderSize + size;
+                    std::string_view(buffer_).substr(taken_ + kFrameHeaderSize, size)};
+  taken_ += kFrameHeaderSize + size;
   return piece;
 }
 

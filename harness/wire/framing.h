@@ -16,6 +16,11 @@ class WireError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+inline constexpr std::size_t kFrameHeaderSize = 8;
+
+// Of the frame that starts with these bytes.
+std::uint32_t PayloadSize(std::string_view header);
+
 // Leaves room for a header and returns where it starts. Append the payload, then call EndFrame.
 std::size_t BeginFrame(std::string& out);
 void EndFrame(std::size_t start, int rank, std::string& out);

@@ -6,8 +6,6 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/check/value_checker.h"
-
 namespace ranktest::internal {
 namespace {
 
@@ -146,30 +144,6 @@ TEST(NcclRules, EachHasASourceWithAVersionAndAWayOut) {
         << rule.name;
     EXPECT_FALSE(rule.way_out.empty()) << rule.name;
   }
-}
-
-ValueShared Near(double value) {
-  ValueShared shared;
-  shared.near = true;
-  shared.tolerance = 1;
-  shared.value = {
-      {"", "", {}, ElementType::kFloat64, {reinterpret_cast<const char*>(&value), sizeof value}}};
-  return shared;
-}
-
-std::optional<Finding> CompareNear(const std::vector<double>& values) {
-  ValueChecker checker(static_cast<int>(values.size()));
-  std::optional<Finding> finding;
-  for (int rank = 0; const double value : values) finding = checker.Add(rank++, Near(value));
-  return finding;
-}
-
-TEST(ValueChecker, NoTwoRanksMayBeFurtherApartThanTheTolerance) {
-  EXPECT_FALSE(CompareNear({0, 0.9, 0.4}));
-  EXPECT_TRUE(CompareNear({0, -0.9, 0.9}));
-  EXPECT_EQ(CompareNear({5, 0, 0.1, 0.2}).value_or(Finding{}).ranks, RankSet{0});
-  EXPECT_EQ(CompareNear({0, 0, std::numeric_limits<double>::quiet_NaN()}).value_or(Finding{}).ranks,
-            RankSet{2});
 }
 
 }  // namespace

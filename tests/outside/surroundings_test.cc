@@ -84,6 +84,11 @@ TEST_P(Surroundings, OfAMillionFailuresTheFirstAndLastAreShown) {
                               "999975 failures left out"});
 }
 
+TEST_P(Surroundings, ValuesThatWaitForALateRankTakeLittleMemory) {
+  const Case flood = Flood("Flood.ValuesAhead", {});
+  EXPECT_TRUE(flood.passed()) << flood.text;
+}
+
 TEST_P(Surroundings, AHugeMessageIsCut) {
   const Case failed = RunCases(CORE_SUBJECT, "Flood.HugeMessage").only();
   ExpectInOrder(failed.text, {"On ranks 0-1", "front", "bytes left out", "back"});

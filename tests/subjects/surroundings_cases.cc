@@ -116,6 +116,14 @@ DIST_TEST(Flood, MillionFailures, Timeout(5min)) {
   for (int i = 0; Rank() == 1 && i < 1'000'000; ++i) ADD_FAILURE() << "number " << i << ".";
 }
 
+// Rank 1 begins when rank 0 has sent all.
+DIST_TEST(Flood, ValuesAhead, Timeout(5min)) {
+  if (Rank() == 1) Barrier();
+  for (int i = 0; i < (UNDER_SANITIZER ? 1000 : 500'000); ++i) EXPECT_SAME_ON_ALL_RANKS(i);
+  for (int i = 0; i < 200; ++i) EXPECT_SAME_ON_ALL_RANKS(std::string(1 << 20, 'x'));
+  if (Rank() == 0) Barrier();
+}
+
 DIST_TEST(Flood, HugeMessage) { ADD_FAILURE() << "front" << std::string(5 << 20, 'x') << "back"; }
 
 // Plain tests run in the supervisor. The first comes before all distributed cases, the second
