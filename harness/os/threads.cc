@@ -92,6 +92,34 @@ bool IsInEpoll(const std::string& call) {
   return call.starts_with(std::to_string(SYS_epoll_pwait) + " ");
 }
 
+// Gloo's loop wakes threads that wait for its next turn, which comes every 10 ms.
+bool PollsOften(const std::string& call) {
+  constexpr int kOftenMs = 50;
+  std::istringstream fields(call);
+  std::uint64_t value = 0;
+  // The call's number, then the fourth argument.
+  fields >> value >> std::hex >> value >> value >> value >> value;
+  return IsInEpoll(call) && static_cast<unsigned>(value) <= kOftenMs;
+}
+
+std::int64_t TimesSlept(int id) {
+  const std::string count = StatusField(ThreadFile(id, "status"), "voluntary_ctxt_switches");
+  return count.empty() ? -1 : std::stoll(count);
+}
+
+// Whether each thread has gone round its loop, since it had slept so many times.
+bool AwaitTurns(const std::map<int, std::int64_t>& pollers) {
+  const auto deadline = Clock::now() + std::chrono::milliseconds(100);
+  const auto has_turned = [](const auto& poller) {
+    return TimesSlept(poller.first) > poller.second + 1;
+  };
+  while (!std::ranges::all_of(pollers, has_turned)) {
+    if (Clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(4));
+  }
+  return true;
+}
+
 using Seconds = std::chrono::duration<double>;
 constexpr Seconds kNever = std::chrono::years(100);
 
@@ -181,23 +209,26 @@ std::optional<std::chrono::milliseconds> AllThreadsParked(
   };
   // Threads are looked at one by one. A thread that is parked in two rounds, and was never switched
   // out between them, slept throughout; so all slept at once when the first round ended.
-  const auto switches = [](const std::string& status) {
-    return StatusField(status, "voluntary_ctxt_switches");
-  };
   const std::vector<int> ids = OtherThreads();
-  std::map<int, std::string> first_round;
+  std::map<int, std::int64_t> first_round;
+  std::map<int, std::int64_t> pollers;
   for (const int id : ids) {
-    const std::string status = ThreadFile(id, "status");
+    const std::int64_t slept = TimesSlept(id);
     const std::string call = ThreadFile(id, "syscall");
-    if (exempt({id, StatusField(status, "Name"), IsInEpoll(call)})) continue;
-    if (switches(status).empty() || !is_parked(call)) return std::nullopt;
-    first_round[id] = switches(status);
+    if (exempt({id, StatusField(ThreadFile(id, "status"), "Name"), IsInEpoll(call)})) {
+      if (PollsOften(call)) pollers[id] = 0;
+      continue;
+    }
+    if (slept < 0 || !is_parked(call)) return std::nullopt;
+    first_round[id] = slept;
   }
+  for (auto& [id, slept] : pollers) slept = TimesSlept(id);
   const auto slept_on = [&](const auto& thread) {
     return is_parked(ThreadFile(thread.first, "syscall")) &&
-           switches(ThreadFile(thread.first, "status")) == thread.second;
+           TimesSlept(thread.first) == thread.second;
   };
-  if (first_round.empty() || !std::ranges::all_of(first_round, slept_on) || OtherThreads() != ids)
+  if (first_round.empty() || !AwaitTurns(pollers) || !std::ranges::all_of(first_round, slept_on) ||
+      OtherThreads() != ids)
     return std::nullopt;
   return std::chrono::duration_cast<std::chrono::milliseconds>(shortest);
 }

@@ -39,7 +39,8 @@ struct ThreadState {
 
 // Whether there was a moment in which every other thread, but those that `exempt` picks,
 // slept on a lock or condition that only a thread of this process can signal, with no
-// timeout before `horizon`. Such threads cannot wake each other. If so, how long it is until the
+// timeout before `horizon`. Such threads cannot wake each other, and an exempt thread's next
+// turn of its epoll loop has not woken them. If so, how long it is until the
 // first timeout. It sends no signal, and says no where the kernel does not tell.
 std::optional<std::chrono::milliseconds> AllThreadsParked(
     std::chrono::steady_clock::time_point horizon,
