@@ -1,5 +1,11 @@
 # The files of the two libraries.
 set(core_sources
+  calls/background_waits.cc
+  calls/byte_region.cc
+  calls/bytes_in_use.cc
+  calls/call_log.cc
+  calls/open_call.cc
+  calls/stream_order.cc
   check/call_checker.cc
   check/call_matching.cc
   check/deadlock.cc
@@ -27,7 +33,6 @@ set(core_sources
   launch/slot.cc
   launch/warm_template.cc
   model/backend_choice.cc
-  model/byte_region.cc
   model/call.cc
   model/case_spec.cc
   model/cluster.cc
@@ -65,12 +70,10 @@ set(core_sources
   os/tuning.cc
   os/unwind.cc
   rank/broken_pipe.cc
-  rank/call_log.cc
   rank/context.cc
   rank/disturber.cc
   rank/last_words.cc
   rank/life.cc
-  rank/uplink.cc
   rank/value_writer.cc
   report/alike_ranks.cc
   report/call_table.cc
@@ -94,7 +97,8 @@ set(core_sources
   supervisor/supervisor.cc
   supervisor/symbol_table.cc
   wire/codec.cc
-  wire/framing.cc)
+  wire/framing.cc
+  wire/uplink.cc)
 
 set(torch_sources
   torch/backend_adapter.cc

@@ -19,6 +19,8 @@ add_library(program_generator STATIC support/program_generator.cc)
 target_link_libraries(program_generator PUBLIC ranktest::core)
 
 add_executable(logic_tests
+  calls/background_waits_test.cc
+  calls/bytes_test.cc
   check/call_checker_test.cc
   check/generated_programs_test.cc
   check/value_checker_test.cc
@@ -28,16 +30,12 @@ add_executable(logic_tests
   model/verdict_test.cc
   os/machine_test.cc
   os/socket_test.cc
+  os/threads_test.cc
   report/report_test.cc
   wire/codec_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 compile_quickly(logic_tests)
-if(under_tsan)
-  # They have no threads.
-  set_target_properties(logic_tests PROPERTIES EXCLUDE_FROM_ALL ON)
-else()
-  ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
-endif()
+ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 # ---- On ranks ----
 

@@ -1,6 +1,7 @@
 #include "harness/check/call_checker.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <utility>
 
@@ -27,7 +28,10 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     const auto open = state.open.find(completed->number);
     if (open == state.open.end() || open->second.call->kind != CallKind::kRecvAnysource) return {};
     GroupLedger& ledger = LedgerOf(open->second);
-    return Close(ledger, ledger.Resolve(open->second, completed->source));
+    std::vector<Recorded> closed = Close(ledger, ledger.Resolve(open->second, completed->source));
+    // A send that the wildcard might have taken may now have no partner.
+    if (!finished_.empty()) ListSuspects();
+    return closed;
   }
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
@@ -35,27 +39,51 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
     for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
     const auto open = state.open.find(failed->number);
-    if (calls_time_out_ && open != state.open.end()) Break(LedgerOf(open->second));
+    if (!failed->seen || open == state.open.end()) return {};
+    calls_time_out_ ? Break(LedgerOf(open->second)) : GiveUp(rank, failed->number);
+  } else if (const auto* aborted = std::get_if<CallAborted>(&event)) {
+    GiveUp(rank, aborted->number);
+  } else if (const auto* needed = std::get_if<CallNeeded>(&event)) {
+    state.given_up.erase(needed->number);
+    if (state.open.contains(needed->number)) state.needed.insert(needed->number);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     SetRest(state, state.finished, stuck->awaited);
   } else if (std::holds_alternative<Resumed>(event)) {
     SetRest(state, state.finished, std::nullopt);
   } else if (std::holds_alternative<Finished>(event) || std::holds_alternative<Exited>(event) ||
              (crashed != nullptr && crashed->fatal)) {
-    SetRest(state, true, std::nullopt);
-    finished_.insert(rank);
+    MarkFinished(rank);
   }
   return {};
 }
 
-std::vector<Recorded> CallChecker::Excuse(int rank) {
+void CallChecker::GiveUp(int rank, std::uint64_t number) {
+  if (State(rank).open.contains(number)) State(rank).given_up.insert(number);
+}
+
+void CallChecker::MarkFinished(int rank) {
   SetRest(State(rank), true, std::nullopt);
-  finished_.insert(rank);
-  GroupLedger& harness = ledgers_.at("");
-  for (auto& [key, ledger] : ledgers_) {
-    if (&ledger != &harness && ledger.HasMember(rank)) Break(ledger);
+  if (finished_.insert(rank).second) ListSuspects();
+}
+
+void CallChecker::ListSuspects() {
+  for (RankState& state : ranks_) {
+    for (const auto& [number, recorded] : state.open) {
+      if (LacksFinishedRank(recorded)) state.suspects.insert(number);
+    }
   }
-  return Close(harness, harness.Drop(rank));
+}
+
+std::vector<Recorded> CallChecker::Excuse(int rank) {
+  excused_.insert(rank);
+  std::vector<Recorded> completed;
+  for (auto& [key, ledger] : ledgers_) {
+    if (!ledger.HasMember(rank)) continue;
+    if (!key.empty()) Break(ledger);
+    std::ranges::copy(Close(ledger, ledger.Drop(rank)), std::back_inserter(completed));
+  }
+  MarkFinished(rank);
+  return completed;
 }
 
 void CallChecker::Break(GroupLedger& ledger) {
@@ -83,6 +111,11 @@ void CallChecker::SetRest(RankState& state, bool finished,
 void CallChecker::Join(int rank, const GroupJoined& joined) {
   GroupLedger& ledger = ledgers_.try_emplace(joined.key, joined.members).first->second;
   const RankSet members(joined.members.begin(), joined.members.end());
+  for (const int lost : excused_) {
+    if (!members.contains(lost)) continue;
+    ledger.Break();
+    ledger.Drop(lost);
+  }
   State(rank).groups[joined.group] = {
       &ledger, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
       nccl_rules_ && joined.on_gloo ? &portability_[joined.key] : nullptr};
@@ -112,18 +145,40 @@ std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) 
   if (PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability) {
     portability->Add(recorded, ledger.MemberOf(rank));
   }
-  return Close(ledger, ledger.Add(recorded));
+  std::vector<Recorded> completed = Close(ledger, ledger.Add(recorded));
+  if (const auto open = state.open.find(settled.number);
+      !finished_.empty() && open != state.open.end() && LacksFinishedRank(open->second))
+    state.suspects.insert(settled.number);
+  return completed;
 }
 
 std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
                                          std::vector<Recorded> completed) {
   has_mismatch_ = has_mismatch_ || ledger.has_mismatch();
-  for (const Recorded& recorded : completed) State(recorded.rank).open.erase(recorded.call->number);
+  for (const Recorded& recorded : completed) {
+    RankState& state = State(recorded.rank);
+    state.open.erase(recorded.call->number);
+    for (auto* calls : {&state.needed, &state.given_up, &state.suspects})
+      calls->erase(recorded.call->number);
+  }
   return completed;
 }
 
+bool CallChecker::IsOpen(const Recorded& recorded) const {
+  return ranks_.at(static_cast<std::size_t>(recorded.rank)).open.contains(recorded.call->number);
+}
+
+// Until the rank relies on the call, it may yet abort it, or wait with a timeout and go on.
 bool CallChecker::Hopeless(const Recorded& recorded) const {
-  if (calls_time_out_ && !IsServedBySupervisor(recorded.call->kind)) return false;
+  const RankState& state = ranks_.at(static_cast<std::size_t>(recorded.rank));
+  const std::uint64_t number = recorded.call->number;
+  return !state.given_up.contains(number) &&
+         (state.finished || state.stuck || state.needed.contains(number) ||
+          IsServedBySupervisor(recorded.call->kind)) &&
+         LacksFinishedRank(recorded);
+}
+
+bool CallChecker::LacksFinishedRank(const Recorded& recorded) const {
   const RankSet needs = LedgerOf(recorded).Needs(recorded);
   const auto gone = [this](int rank) { return finished_.contains(rank); };
   if (recorded.call->kind != CallKind::kRecvAnysource) return std::ranges::any_of(needs, gone);
@@ -133,8 +188,10 @@ bool CallChecker::Hopeless(const Recorded& recorded) const {
 bool CallChecker::Doomed() const {
   if (has_mismatch_) return true;
   return !finished_.empty() && std::ranges::any_of(ranks_, [this](const RankState& state) {
-    return std::ranges::any_of(state.open,
-                               [this](const auto& open) { return Hopeless(open.second); });
+    return std::ranges::any_of(state.suspects, [&](std::uint64_t number) {
+      const auto open = state.open.find(number);
+      return open != state.open.end() && Hopeless(open->second);
+    });
   });
 }
 
@@ -234,6 +291,9 @@ std::vector<Finding> CallChecker::PortabilityFindings() const {
   std::map<const NcclRule*, std::map<int, Recorded>> first;
   for (const auto& [key, portability] : portability_) {
     for (const Breach& breach : portability.Breaches()) {
+      // It has not worked on Gloo either.
+      if (std::ranges::any_of(breach.calls, [this](const Recorded& r) { return IsOpen(r); }))
+        continue;
       for (const Recorded& recorded : breach.calls) {
         Recorded& kept = first[breach.rule].try_emplace(recorded.rank, recorded).first->second;
         if (recorded.call->number < kept.call->number) kept = recorded;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,13 +31,14 @@ class CallChecker {
   // group that its rank is not in.
   std::vector<Recorded> Apply(int rank, const Event& event);
 
-  // A declared fault has ended the rank. Barrier() goes on without it, and its groups are checked
-  // no more. Returns the calls that this completes.
+  // A declared fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
+  // are checked no more. Returns the calls that this completes.
   std::vector<Recorded> Excuse(int rank);
   // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.
   bool WaitsForOthers(int rank) const;
 
-  // Whether calls disagree, or a call needs a rank that has finished. Other ranks may still run.
+  // Whether calls disagree, or a rank cannot do without a call that needs a rank that has finished.
+  // Other ranks may still run.
   bool Doomed() const;
   // Whether no rank can make progress any more.
   bool AtRest() const;
@@ -68,6 +70,10 @@ class CallChecker {
     Recorded last;
     std::map<std::uint64_t, Recorded> unsettled;
     std::map<std::uint64_t, Recorded> open;  // Settled, and still without their partners.
+    // Of the open calls: those that the rank relies on, and those that it has seen fail or aborted.
+    std::set<std::uint64_t> needed;
+    std::set<std::uint64_t> given_up;
+    std::set<std::uint64_t> suspects;  // All that are hopeless are among these.
     bool finished = false;
     std::optional<std::vector<std::uint64_t>> stuck;
   };
@@ -81,7 +87,12 @@ class CallChecker {
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
 
   void Break(GroupLedger& ledger);
+  void GiveUp(int rank, std::uint64_t number);
+  void MarkFinished(int rank);
+  void ListSuspects();
+  bool LacksFinishedRank(const Recorded& recorded) const;
   bool Hopeless(const Recorded& recorded) const;
+  bool IsOpen(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;
   std::optional<Finding> FindDeadlock() const;
   // With `recorded` as the call in question, or if there is a `state`, as the last call made.
@@ -93,6 +104,7 @@ class CallChecker {
   bool calls_time_out_;
   std::vector<RankState> ranks_;
   RankSet finished_;
+  RankSet excused_;
   std::size_t resting_ = 0;
   bool has_mismatch_ = false;
 };

@@ -159,6 +159,14 @@ struct CallCompleted {
 struct CallFailed {
   std::uint64_t number = 0;
   std::string message;
+  bool seen = true;  // By the test, which may then go on without the call.
+};
+// The rank waits for the call, polls it or has taken its future, and no timeout will end that.
+struct CallNeeded {
+  std::uint64_t number = 0;
+};
+struct CallAborted {
+  std::uint64_t number = 0;
 };
 struct CallAwaited {
   std::uint64_t number = 0;
@@ -197,7 +205,7 @@ using Event =
                  Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
                  Resumed, Misused, ValueShared, BackendChosen, WasReset, FaultDue, Debuggable, Held,
-                 CopyStarted, ValueSlice, ValueEnded>;
+                 CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted>;
 
 // ---- From the supervisor ----
 
@@ -209,6 +217,7 @@ inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
 // The call has met its partners, or one of the above has happened.
 struct Proceed {
   std::uint64_t number = 0;
+  int lost_member = -1;  // A rank without which the new group cannot be made.
 };
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};

@@ -39,6 +39,9 @@ inline constexpr std::chrono::seconds kJitterPerRank{2};
 
 // How long a rank whose death or freeze is due waits for its peers to complete their earlier calls.
 inline constexpr std::chrono::milliseconds kFaultPatience{1000};
+// A backend's own timeout is a safety net if it is longer than this, and else may be what is
+// tested.
+inline constexpr std::chrono::seconds kLongestTestedTimeout{5};
 // The deadline under a debugger. In milliseconds it still fits the int that libraries pass to
 // poll().
 inline constexpr std::chrono::hours kNoDeadline{24 * 20};

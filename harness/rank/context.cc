@@ -26,7 +26,7 @@ Runtime*& InstalledRuntime() {
 RankContext::RankContext(int channel, Assignment assignment)
     : assignment_(std::move(assignment)),
       uplink_(channel),
-      calls_(assignment_, uplink_, failures_),
+      calls_(assignment_, uplink_, failures_, cut_short_),
       disturber_(assignment_, uplink_, calls_) {
   current = this;
 }

@@ -6,11 +6,12 @@
 #include <mutex>
 #include <string_view>
 
+#include "harness/calls/call_log.h"
+#include "harness/calls/open_call.h"
 #include "harness/model/event.h"
 #include "harness/os/descriptor.h"
-#include "harness/rank/call_log.h"
 #include "harness/rank/disturber.h"
-#include "harness/rank/uplink.h"
+#include "harness/wire/uplink.h"
 
 namespace ranktest::internal {
 
@@ -31,6 +32,7 @@ class RankContext {
 
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
+  OpenCalls& open_calls() { return open_calls_; }
   Disturber& disturber() { return disturber_; }
   // Held while a value is sent, which takes several events.
   std::mutex& value_mutex() { return value_mutex_; }
@@ -54,6 +56,7 @@ class RankContext {
   std::atomic<bool> cut_short_{false};
   std::mutex value_mutex_;
   CallLog calls_;
+  OpenCalls open_calls_{calls_};
   Disturber disturber_;
 };
 

@@ -3,10 +3,10 @@
 #include <csignal>
 #include <thread>
 
+#include "harness/calls/call_log.h"
 #include "harness/model/limits.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
-#include "harness/rank/call_log.h"
 
 namespace ranktest::internal {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "harness/model/case_spec.h"
-#include "harness/rank/uplink.h"
+#include "harness/wire/uplink.h"
 
 namespace ranktest::internal {
 

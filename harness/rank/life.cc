@@ -116,7 +116,7 @@ void RankLife::ServeCommands() {
 
 bool RankLife::Obey(const Command& command) {
   if (const auto* proceed = std::get_if<Proceed>(&command)) {
-    context().calls().Proceed(proceed->number);
+    context().calls().Proceed(*proceed);
   } else if (std::holds_alternative<TakeStacks>(command)) {
     // Sampling cuts sleeps short, and aborted calls return at once with nonsense. What the test
     // does after that is the harness's doing.
@@ -167,7 +167,8 @@ BackendKind RankLife::ChooseBackendOrGiveUp(Runtime* runtime) {
   GiveUp();
 }
 
-void RankLife::Leave() const {
+void RankLife::Leave() {
+  context().open_calls().ReportUnawaited();
   Runtime* const runtime = InstalledRuntime();
   if (joined_ && runtime != nullptr) runtime->LeaveGroup();
 }
@@ -190,7 +191,9 @@ void RankLife::AwaitLastCommand(bool reusable) {
 void RankLife::Finish() {
   Runtime* const runtime = InstalledRuntime();
   AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
-                   !context().calls().any_failed() && (runtime == nullptr || runtime->CanReset()));
+                   !context().calls().any_failed() && !context().open_calls().AnyUnfinished() &&
+                   !context().open_calls().AnyHeld() &&
+                   (runtime == nullptr || runtime->CanReset()));
   if (!kept_) Exit();
   if (runtime == nullptr || runtime->Reset()) {
     context().uplink().Send(WasReset{});
@@ -226,7 +229,8 @@ void RankLife::Exit() {
   }
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
-  if (debugged || SanitizerHasReported() || (runtime != nullptr && runtime->HasUnfinishedCalls())) {
+  // A backend's destructor would wait for an unfinished call for ever.
+  if (debugged || SanitizerHasReported() || context().open_calls().AnyUnfinished()) {
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }

@@ -24,7 +24,7 @@ class RankLife {
 
   // Waits for all ranks and makes the group. If that fails, the rank ends here.
   void Join();
-  void Leave() const;
+  void Leave();
 
   // Says that the rank has finished, and exits once it is released. It returns only if the rank was
   // kept, having begun another case.

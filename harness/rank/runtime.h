@@ -25,13 +25,11 @@ class Runtime {
   // After its destructor. Connections stay open, since peers may still be using them.
   virtual void LeaveGroup() = 0;
   // Whether the group is as good as new. If so, and the rank is kept, the above follow again after
-  // Reset(). That fails if the test still holds a group, a store or a Work of its case.
+  // Reset(). That fails if the test still holds a group or the store of its case.
   virtual bool CanReset() = 0;
   virtual bool Reset() = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
-  // If so, no destructor may run: a backend's would wait for the call for ever.
-  virtual bool HasUnfinishedCalls() = 0;
   // Only if libtorch's own static objects are to be destroyed.
   virtual void Destroy() = 0;
 };

@@ -77,8 +77,12 @@ void CaseRun::OnEvent(int rank, Event event) {
 
 void CaseRun::Answer(const std::vector<Recorded>& completed) {
   for (const Recorded& recorded : completed) {
-    if (IsServedBySupervisor(recorded.call->kind))
-      send_(recorded.rank, Proceed{recorded.call->number});
+    const Call& call = *recorded.call;
+    if (!IsServedBySupervisor(call.kind)) continue;
+    const auto lost = std::ranges::find_if(call.members, [this](int rank) {
+      return ranks_.at(static_cast<std::size_t>(rank)).excused;
+    });
+    send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost});
   }
 }
 
@@ -225,15 +229,17 @@ void CaseRun::Run(Clock::time_point now) {
       ReleaseRanks();
     return;
   }
-  lost_ = lost_ || (left_before_test_ && joining_ > 0) ||
-          (spec().check ? calls_.Doomed() : PeersWaitForFailedRank());
-  if (now >= deadline_ && !lost_ && !sanitizer_reporting_) {
+  lost_ =
+      lost_ || (left_before_test_ && joining_ > 0) || (!spec().check && PeersWaitForFailedRank());
+  // The test may yet abort the call that dooms it.
+  const bool lost = lost_ || (spec().check && calls_.Doomed());
+  if (now >= deadline_ && !lost && !sanitizer_reporting_) {
     chronicle_.Note(kAllRanks, DeadlinePassed{});
     timed_out_ = stacks_wanted_ = true;
   }
   if (debug_.patient()) {
     grace_end_ = deadline_;
-  } else if (lost_) {
+  } else if (lost) {
     grace_end_ = std::min(grace_end_, now + Stretched(kFailureGrace));
   } else if (sanitizer_reporting_) {
     grace_end_ = std::min(grace_end_, now + Stretched(kSanitizerGrace));

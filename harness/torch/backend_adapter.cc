@@ -66,11 +66,29 @@ Request MakeTransfer(CallKind kind, const Tensors& tensors, int peer, int tag) {
 
 }  // namespace
 
+// libtorch does not tell. An explicit instantiation may name a private member.
+template <auto Mutex, auto Callbacks>
+struct FutureInsides {
+  friend bool HasCallbacks(c10::ivalue::Future& future) {
+    const std::scoped_lock lock(future.*Mutex);
+    return !(future.*Callbacks).empty();
+  }
+};
+template struct FutureInsides<&c10::ivalue::Future::mutex_, &c10::ivalue::Future::callbacks_>;
+
 at::Scalar PremulFactor(const c10d::ReduceOp& op) {
   const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
   TORCH_CHECK(supplement != nullptr, "PREMUL_SUM has no factor");
   return supplement->tensor_factor.defined() ? supplement->tensor_factor.item()
                                              : supplement->double_factor;
+}
+
+bool IsNcclBackend([[maybe_unused]] const c10d::Backend& backend) {
+#if RANKTEST_WITH_NCCL
+  return typeid(backend) == typeid(NcclBackend);
+#else
+  return false;
+#endif
 }
 
 WorkPointer Forward(c10d::Backend& backend, Request request) {

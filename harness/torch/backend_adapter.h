@@ -32,11 +32,17 @@ namespace ranktest::internal {
 // Whether a TCPStore can be served without libuv. Later versions warn if they are asked to.
 inline constexpr bool kLibuvIsOptional = RANKTEST_TORCH_VERSION < 216;
 
+// Whether it is libtorch's own, and of no class that the user has derived from that.
+bool IsNcclBackend(const c10d::Backend& backend);
+
 // Calls the method of `backend` that the request stands for.
 WorkPointer Forward(c10d::Backend& backend, Request request);
 
 // The factor of a PREMUL_SUM.
 at::Scalar PremulFactor(const c10d::ReduceOp& op);
+
+// Whether something is to run when the future completes.
+bool HasCallbacks(c10::ivalue::Future& future);
 
 // A backend that hands each communication call to Handle(), and all else to the one that it wraps.
 class BackendAdapter : public c10d::Backend {

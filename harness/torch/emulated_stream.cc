@@ -24,10 +24,7 @@ struct Unobserved {
 class EmulatedStream::Operation : public c10d::Work {
  public:
   Operation(std::shared_ptr<EmulatedStream> stream, Request call, int rank)
-      : Work(rank, OpTypeOf(call.kind)),
-        request(std::move(call)),
-        footprint(request, rank),
-        stream_(std::move(stream)) {}
+      : Work(rank, OpTypeOf(call.kind)), request(std::move(call)), stream_(std::move(stream)) {}
 
   bool wait(std::chrono::milliseconds timeout) override {
     // A callback of the future may wait for the very Work that runs it.
@@ -35,16 +32,24 @@ class EmulatedStream::Operation : public c10d::Work {
       future_->waitAndThrow();
       return true;
     }
-    stream_->WaitForSteps(Self(), timeout);
-    return Work::wait(timeout);
+    stream_->WaitHere(Self(), timeout);
+    std::unique_lock lock(mutex_);
+    const auto over = [this] { return completed_ || aborted; };
+    timeout == kNoTimeout ? cv_.wait(lock, over)
+                          : static_cast<void>(cv_.wait_for(lock, timeout, over));
+    if (aborted.exchange(false) && !completed_) return false;
+    lock.unlock();
+    // For its errors.
+    return Work::wait(std::chrono::milliseconds(1));
   }
   bool isCompleted() override {
     stream_->WaitInBackground(Self());
     return Work::isCompleted();
   }
   FuturePointer getFuture() override {
-    future_taken_ = true;
     stream_->WaitInBackground(Self());
+    const std::scoped_lock lock(future_mutex_);
+    future_taken_ = true;
     return future_;
   }
   Tensors result() override { return future_->value().toTensorVector(); }
@@ -52,11 +57,25 @@ class EmulatedStream::Operation : public c10d::Work {
     return request.kind == CallKind::kRecvAnysource ? steps.at(0)->sourceRank()
                                                     : static_cast<int>(request.peer);
   }
+  // As on Gloo, it ends one wait() for a transfer, which stays posted.
   void abort() override {
-    for (const WorkPointer& step : steps) step->abort();
+    TORCH_CHECK(IsTransfer(), "Gloo cannot abort ", CallName(request.kind), ".");
+    {
+      const std::scoped_lock lock(mutex_);
+      aborted = true;
+    }
+    cv_.notify_all();
+    const std::scoped_lock lock(stream_->mutex_);
+    InterruptSteps();
   }
 
-  // The test's callbacks may wait for further calls, so they must not take up Gloo's two threads.
+  void InterruptSteps() const {
+    for (const WorkPointer& step : steps) {
+      if (IsTransfer()) step->abort();
+    }
+  }
+
+  // The test's callbacks may wait for further calls, so they get a thread of their own.
   void Finish(const std::exception_ptr& error, const Tensors& value) {
     const auto announce = [self = Self(), error, value] {
       // On NCCL a callback would have run before any later call was issued.
@@ -65,11 +84,8 @@ class EmulatedStream::Operation : public c10d::Work {
       error ? self->future_->setError(error) : self->future_->markCompleted(c10::IValue(value));
       self->finish(error);
     };
-    if (future_taken_ && IsBackendThread()) {
-      std::thread(announce).detach();
-    } else {
-      announce();
-    }
+    const std::scoped_lock lock(future_mutex_);
+    future_taken_ ? std::thread(announce).detach() : announce();
   }
 
   bool IsTransfer() const { return IsPointToPoint(request.kind); }
@@ -78,8 +94,9 @@ class EmulatedStream::Operation : public c10d::Work {
   }
 
   Request request;
-  Footprint footprint;
+  std::atomic<bool> aborted{false};
   // These change under the stream's mutex.
+  std::uint64_t number = 0;
   Plan plan;
   std::vector<WorkPointer> steps;
   std::vector<FuturePointer> step_futures;  // Empty where Gloo completes a step only in wait().
@@ -115,70 +132,65 @@ class EmulatedStream::Operation : public c10d::Work {
 
   std::shared_ptr<EmulatedStream> stream_;
   FuturePointer future_ = NewFuture();
-  std::atomic<bool> future_taken_{false};
+  std::mutex future_mutex_;
+  bool future_taken_ = false;
   std::atomic<std::thread::id> finisher_;
 };
 
 EmulatedStream::EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds timeout)
-    : gloo_(gloo), timeout_(timeout) {}
+    : gloo_(gloo),
+      timeout_(timeout),
+      // A send and a receive with every peer need not take turns.
+      background_(std::make_shared<BackgroundWaits>(8 + 2 * gloo.getSize())) {}
 EmulatedStream::~EmulatedStream() = default;
 
 WorkPointer EmulatedStream::Issue(Request request) {
-  // Gloo would find this out only when the call starts, which may be later on one rank than
-  // another.
-  const bool has_peer = request.kind == CallKind::kBroadcast || request.kind == CallKind::kReduce ||
-                        request.peer != -1;
-  TORCH_CHECK_VALUE(!has_peer || (request.peer >= 0 && request.peer < gloo_.getSize()),
-                    CallName(request.kind), ": invalid root or peer rank ", request.peer,
-                    " in a group of ", gloo_.getSize());
+  StreamOrder::Entry entry{FootprintOf(request, gloo_.getRank()), {}, {}};
   auto operation =
       c10::make_intrusive<Operation>(shared_from_this(), std::move(request), gloo_.getRank());
+  if (operation->IsTransfer()) entry.peer = operation->request.peer;
+  if (operation->IsTransferToSelf() || (operation->IsTransfer() && operation->request.batch != 0))
+    entry.set = operation->request.batch;
+
   std::unique_lock lock(mutex_);
-  const bool now = MayStart(*operation);
-  if (now) Start(*operation);
-  unfinished_.push_back(operation);
+  operation->number = ++issued_;
+  for (const std::uint64_t earlier : order_.Add(operation->number, std::move(entry)))
+    Want(unfinished_.at(earlier));
+  // Any other that could start has been started.
+  const bool now = order_.TakeReady().has_value();
+  try {
+    if (now) Start(operation);
+  } catch (...) {
+    order_.Finish(operation->number);
+    throw;
+  }
+  unfinished_[operation->number] = operation;
   lock.unlock();
-  now ? Follow(operation) : Advance();
+  if (now) Follow(operation);
   return operation;
 }
 
-// Gloo pairs collectives by the order in which they start, and transfers likewise.
-bool EmulatedStream::MayStart(const Operation& operation) {
-  bool may = true;
-  for (const OperationPointer& earlier : unfinished_) {
-    if (earlier.get() == &operation) break;
-    const bool conflict = earlier->footprint.Writes(operation.footprint) ||
-                          operation.footprint.Writes(earlier->footprint);
-    // The transfers of a batch run at once, and may need each other.
-    const bool together = earlier->IsTransfer() && operation.IsTransfer() &&
-                          (operation.IsTransferToSelf() || operation.request.batch != 0) &&
-                          earlier->request.batch == operation.request.batch;
-    if (conflict && !together) {
-      earlier->wanted = true;
-      may = false;
-    }
-    const bool same_queue =
-        operation.IsTransfer()
-            ? earlier->IsTransfer() && earlier->request.peer == operation.request.peer
-            : !earlier->IsTransfer();
-    if (same_queue && !earlier->started) return false;
+void EmulatedStream::Start(const OperationPointer& operation) {
+  operation->started = true;
+  const Request& request = operation->request;
+  if (operation->IsTransferToSelf()) {
+    operation->claimed = true;
+    (request.kind == CallKind::kSend ? sends_to_self_ : receives_from_self_).push_back(operation);
+    return;
   }
-  return may;
-}
-
-void EmulatedStream::Start(Operation& operation) {
-  operation.started = true;
-  if (operation.IsTransferToSelf()) return;
   const Unobserved unobserved;
-  operation.plan = PlanOnGloo(operation.request, gloo_.getRank(), gloo_.getSize());
-  for (const Request& step : operation.plan.steps) operation.steps.push_back(Forward(gloo_, step));
+  operation->plan = PlanOnGloo(request, gloo_.getRank(), gloo_.getSize());
+  for (const Request& step : operation->plan.steps)
+    operation->steps.push_back(Forward(gloo_, step));
   const auto has_future = [](const Request& step) {
     return !IsPointToPoint(step.kind) && !IsReduceScatter(step.kind);
   };
-  if (!std::ranges::all_of(operation.plan.steps, has_future)) return;
-  for (const WorkPointer& step : operation.steps)
-    operation.step_futures.push_back(step->getFuture());
-  operation.claimed = true;
+  if (std::ranges::all_of(operation->plan.steps, has_future)) {
+    for (const WorkPointer& step : operation->steps)
+      operation->step_futures.push_back(step->getFuture());
+    operation->claimed = true;
+  }
+  if (operation->wanted) Want(operation);
 }
 
 // Apart from Start, since a callback may run at once and needs the mutex.
@@ -202,83 +214,99 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   } catch (...) {
     error = std::current_exception();
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    unfinished_.erase(std::ranges::find(unfinished_, operation));
-    operation->plan = {};
-  }
-  Advance();
-  operation->Finish(error, value);
-}
 
-void EmulatedStream::Advance() {
   std::vector<std::pair<OperationPointer, std::exception_ptr>> started;
   std::unique_lock lock(mutex_);
-  for (const OperationPointer& operation : unfinished_) {
-    if (operation->started || !MayStart(*operation)) continue;
-    started.emplace_back(operation, nullptr);
+  operation->plan = {};
+  unfinished_.erase(operation->number);
+  order_.Finish(operation->number);
+  while (const auto ready = order_.TakeReady()) {
+    auto& [next, refusal] = started.emplace_back(unfinished_.at(*ready), nullptr);
     try {
-      Start(*operation);
+      Start(next);
     } catch (...) {
-      operation->claimed = true;
-      started.back().second = std::current_exception();
+      next->claimed = true;
+      refusal = std::current_exception();
     }
   }
-  std::vector<OperationPointer> wanted;
-  std::ranges::copy_if(unfinished_, std::back_inserter(wanted), [](const OperationPointer& o) {
-    return o->wanted && o->started && !o->claimed;
-  });
   lock.unlock();
-  for (const OperationPointer& operation : wanted) WaitInBackground(operation);
-  for (const auto& [operation, error] : started)
-    error ? Complete(operation, error) : Follow(operation);
+  operation->Finish(error, value);
+  // A long chain of calls that fail at once would otherwise overflow the stack.
+  thread_local std::deque<std::function<void()>>* to_do = nullptr;
+  std::deque<std::function<void()>> own;
+  const bool outermost = to_do == nullptr;
+  if (outermost) to_do = &own;
+  for (const auto& next : started) {
+    to_do->emplace_back([self = shared_from_this(), next] {
+      next.second ? self->Complete(next.first, next.second) : self->Follow(next.first);
+    });
+  }
+  if (!outermost) return;
+  for (; !own.empty(); own.pop_front()) own.front()();
+  to_do = nullptr;
 }
 
-bool EmulatedStream::Claim(Operation& operation) {
-  const std::scoped_lock lock(mutex_);
-  operation.wanted = operation.wanted || !operation.started;
-  return operation.started && !operation.IsTransferToSelf() &&
-         !std::exchange(operation.claimed, true);
+// A second wait() on a transfer of Gloo's would hang, so whoever claims it does that.
+void EmulatedStream::Want(const OperationPointer& operation) {
+  operation->wanted = true;
+  if (!operation->started || std::exchange(operation->claimed, true)) return;
+  const Request& request = operation->request;
+  const auto deadline = std::chrono::steady_clock::now() + timeout_;
+  const auto wait = [self = shared_from_this(), operation, deadline] {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    const bool timed = operation->IsTransfer() && self->timeout_ != kNoTimeout;
+    return self->WaitForSteps(operation,
+                              timed ? std::max(left, std::chrono::milliseconds(1)) : kNoTimeout);
+  };
+  background_->Add({request.kind, request.peer, request.tag}, operation->number,
+                   {wait, [operation] { operation->InterruptSteps(); }});
 }
 
 void EmulatedStream::WaitInBackground(const OperationPointer& operation) {
-  if (!Claim(*operation)) return;
-  std::thread([self = shared_from_this(), operation] {
-    self->WaitAsClaimant(operation, operation->IsTransfer() ? self->timeout_ : kNoTimeout);
-  }).detach();
+  const std::scoped_lock lock(mutex_);
+  Want(operation);
 }
 
-void EmulatedStream::WaitForSteps(const OperationPointer& operation,
+// It returns at once if another thread, or a callback, is to complete the call.
+void EmulatedStream::WaitHere(const OperationPointer& operation,
+                              std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  operation->wanted = operation->wanted || !operation->started;
+  if (!operation->started || std::exchange(operation->claimed, true)) return;
+  lock.unlock();
+  while (!operation->aborted) {
+    if (WaitForSteps(operation, timeout)) return;
+  }
+  lock.lock();
+  operation->claimed = false;
+  if (operation->wanted) Want(operation);
+}
+
+// False if the wait was interrupted.
+bool EmulatedStream::WaitForSteps(const OperationPointer& operation,
                                   std::chrono::milliseconds timeout) {
-  if (Claim(*operation)) WaitAsClaimant(operation, timeout);
-}
-
-// A second wait() on a transfer of Gloo's would hang, so exactly one thread does this.
-void EmulatedStream::WaitAsClaimant(const OperationPointer& operation,
-                                    std::chrono::milliseconds timeout) {
   std::exception_ptr error;
   try {
     const Unobserved unobserved;
-    for (const WorkPointer& step : operation->steps) step->wait(timeout);
+    for (const WorkPointer& step : operation->steps) {
+      if (!step->wait(timeout)) return false;
+    }
   } catch (...) {
     error = std::current_exception();
   }
   Complete(operation, error);
+  return true;
 }
 
 // Gloo has no connection from a rank to itself.
 void EmulatedStream::DeliverToSelf() {
   std::unique_lock lock(mutex_);
-  const auto first = [&](CallKind kind) {
-    return std::ranges::find_if(unfinished_, [&](const OperationPointer& o) {
-      return o->IsTransferToSelf() && o->started && !o->claimed && o->request.kind == kind;
-    });
-  };
-  if (first(CallKind::kSend) == unfinished_.end() || first(CallKind::kRecv) == unfinished_.end())
-    return;
-  const OperationPointer send = *first(CallKind::kSend);
-  const OperationPointer recv = *first(CallKind::kRecv);
-  send->claimed = recv->claimed = true;
+  if (sends_to_self_.empty() || receives_from_self_.empty()) return;
+  const OperationPointer send = sends_to_self_.front();
+  const OperationPointer recv = receives_from_self_.front();
+  sends_to_self_.pop_front();
+  receives_from_self_.pop_front();
   recv->plan.finish = [from = send->request.inputs[0], to = recv->request.inputs[0]] {
     to.copy_(from.reshape(to.sizes()));
   };

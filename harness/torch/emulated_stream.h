@@ -5,10 +5,13 @@
 // it gets the call.
 #pragma once
 
-#include <list>
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 
+#include "harness/calls/background_waits.h"
+#include "harness/calls/stream_order.h"
 #include "harness/torch/request.h"
 
 namespace ranktest::internal {
@@ -26,21 +29,26 @@ class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
   class Operation;
   using OperationPointer = c10::intrusive_ptr<Operation>;
 
-  bool MayStart(const Operation& operation);
-  void Start(Operation& operation);
+  // These two need the mutex.
+  void Start(const OperationPointer& operation);
+  void Want(const OperationPointer& operation);
+
   void Follow(const OperationPointer& operation);
   void Complete(const OperationPointer& operation, std::exception_ptr error);
-  void Advance();
   void WaitInBackground(const OperationPointer& operation);
-  void WaitForSteps(const OperationPointer& operation, std::chrono::milliseconds timeout);
-  bool Claim(Operation& operation);
-  void WaitAsClaimant(const OperationPointer& operation, std::chrono::milliseconds timeout);
+  void WaitHere(const OperationPointer& operation, std::chrono::milliseconds timeout);
+  bool WaitForSteps(const OperationPointer& operation, std::chrono::milliseconds timeout);
   void DeliverToSelf();
 
   c10d::Backend& gloo_;
   std::chrono::milliseconds timeout_;
+  std::shared_ptr<BackgroundWaits> background_;
   std::mutex mutex_;
-  std::list<OperationPointer> unfinished_;  // In the order of issue.
+  std::uint64_t issued_ = 0;
+  StreamOrder order_;
+  std::map<std::uint64_t, OperationPointer> unfinished_;
+  std::deque<OperationPointer> sends_to_self_;
+  std::deque<OperationPointer> receives_from_self_;
 };
 
 }  // namespace ranktest::internal

@@ -19,6 +19,9 @@ class JoinedWork : public c10d::Work {
   bool isCompleted() override {
     return std::ranges::all_of(works_, [](const WorkPointer& work) { return work->isCompleted(); });
   }
+  void abort() override {
+    for (const WorkPointer& work : works_) work->abort();
+  }
   FuturePointer getFuture() override {
     std::vector<FuturePointer> futures;
     futures.reserve(works_.size());

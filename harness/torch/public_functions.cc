@@ -58,7 +58,7 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
                                         detail::Here here) {
   const at::Device device = Groups::For("ranktest::Watch()").device();
   if (!backend) throw std::invalid_argument("ranktest::Watch() was given a null backend.");
-  const auto recorded = internal::RecordedBackends();
+  const auto recorded = Groups::recordings().Backends();
   if (std::ranges::find(recorded, backend) != recorded.end()) return backend;
 
   internal::CallLog& log = internal::ThisRank().calls();
@@ -72,14 +72,13 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
   const auto* const gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get());
   const std::vector<int> members =
       internal::AskMembers(*backend, gloo != nullptr ? at::Device(at::kCPU) : device);
-  if (gloo != nullptr) log.ExemptPollingThread();
-  return internal::Record(std::move(backend),
-                          {log.JoinGroup("watched", members, gloo != nullptr), members});
+  return Groups::recordings().Record(std::move(backend),
+                                     {log.JoinGroup("watched", members, gloo != nullptr), members});
 }
 
 std::vector<CallRecord> Calls() {
   RankContext::For("ranktest::Calls()");
-  return internal::RecordedCalls();
+  return Groups::recordings().Calls();
 }
 
 std::ostream& operator<<(std::ostream& out, const CallRecord& call) {

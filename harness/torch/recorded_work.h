@@ -4,41 +4,18 @@
 #include <memory>
 #include <vector>
 
+#include "harness/calls/open_call.h"
 #include "harness/torch/request.h"
 
 namespace ranktest::internal {
 
-// A call that the backend has taken. If the last Work that stands for it goes and none was waited
-// for, that is reported as misuse.
-class OpenCall {
- public:
-  // `work` is null for a call in a batch, where the backend gives one Work for all.
-  // `gloo` is the backend, if it is Gloo.
-  OpenCall(Call call, WorkPointer work, c10d::Backend* gloo);
-  OpenCall(const OpenCall&) = delete;
-  OpenCall& operator=(const OpenCall&) = delete;
-  ~OpenCall();
-
-  const WorkPointer& work() const { return work_; }
-  bool Wait(c10d::Work& work, std::chrono::milliseconds timeout);
-  // The test has seen that the call is complete.
-  void Finish();
-  void Observe(const FuturePointer& future);
-
-  // At the end of the test, for Works that it still holds.
-  static void ReportUnawaited();
-  // Whether the backend may still be working on a call.
-  static bool AnyUnfinished();
-
- private:
-  // True the first time.
-  bool MarkAwaited() const;
-
-  Call call_;
-  WorkPointer work_;
-  c10d::Backend* gloo_;
+// One of the calls that a Work stands for.
+struct IssuedCall {
+  std::shared_ptr<OpenCall> open;
+  WorkPointer work;               // Null in a batch for which the backend gives one Work.
+  c10d::Backend* gloo = nullptr;  // The backend, if it is Gloo.
 };
 
-WorkPointer RecordWork(WorkPointer work, std::vector<std::shared_ptr<OpenCall>> calls);
+WorkPointer RecordWork(WorkPointer work, std::vector<IssuedCall> calls);
 
 }  // namespace ranktest::internal

@@ -5,39 +5,27 @@
 #include <map>
 #include <utility>
 
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "harness/model/limits.h"
 #include "harness/rank/context.h"
+#include "harness/torch/emulated_stream.h"
 #include "harness/torch/joined_work.h"
+#include "harness/torch/recorded_work.h"
 #include "harness/torch/write_watch.h"
 
 namespace ranktest::internal {
 namespace {
 
-struct Registry {
-  std::mutex mutex;
-  std::vector<BackendPointer> backends;
-  // Calls repeat, so each kind and shape is stored once.
-  std::map<CallRecord, std::uint32_t> distinct_calls;
-  std::vector<std::uint32_t> calls;
-  std::atomic<bool> altered{false};
-
-  static Registry& Get() {
-    static auto* const registry = new Registry;
-    return *registry;
-  }
-};
-
-void Remember(const Request& request) {
-  CallRecord record{std::string(CallName(request.kind)), {}, 0};
-  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
-    if (!tensor.defined()) continue;
-    record.shapes.push_back(tensor.sizes().vec());
-    record.bytes += tensor.numel() * tensor.element_size();
-  }
-  Registry& registry = Registry::Get();
-  const std::scoped_lock lock(registry.mutex);
-  const auto next = static_cast<std::uint32_t>(registry.distinct_calls.size());
-  registry.calls.push_back(
-      registry.distinct_calls.try_emplace(std::move(record), next).first->second);
+// Gloo crashes on some of these, and finds others out only when the call starts, which may be later
+// on one rank than another.
+void CheckPeer(const Request& request, int size) {
+  using enum CallKind;
+  const auto kinds = {kBroadcast, kReduce, kGather, kGatherSingle, kScatter, kSend, kRecv};
+  TORCH_CHECK_VALUE(
+      std::ranges::count(kinds, request.kind) == 0 || (request.peer >= 0 && request.peer < size),
+      CallName(request.kind), ": invalid root or peer rank ", request.peer, " in a group of ",
+      size);
 }
 
 // The tensors whose memory Gloo uses as one run, whatever their strides say.
@@ -73,26 +61,31 @@ bool Emulated(bool on_gloo) { return on_gloo && ThisRank().spec().allows_nccl; }
 
 class RecordingBackend : public BackendAdapter {
  public:
-  RecordingBackend(BackendPointer real, Membership membership)
+  RecordingBackend(BackendPointer real, Membership membership,
+                   std::shared_ptr<Recordings> recordings)
       : BackendAdapter(std::move(real)),
+        recordings_(std::move(recordings)),
         membership_(std::move(membership)),
         on_gloo_(getBackendName() == "gloo") {
     if (Emulated(on_gloo_))
       stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
+    if (gloo_ == nullptr) return;
+    for (const auto& device : gloo_->getOptions()->devices)
+      ThisRank().calls().ExemptPollingThread(device.get());
   }
 
   void setTimeout(std::chrono::milliseconds timeout) override {
-    Registry::Get().altered = true;
+    recordings_->altered = true;
     inner().setTimeout(timeout);
   }
 
   void abort() override {
-    Registry::Get().altered = true;
+    recordings_->altered = true;
     inner().abort();
   }
 
   void shutdown() override {
-    Registry::Get().altered = true;
+    recordings_->altered = true;
     inner().shutdown();
   }
 
@@ -114,7 +107,7 @@ class RecordingBackend : public BackendAdapter {
     if (work) work = RecordWork(std::move(work), batch.calls);
     if (batch.last_is_async && work) return work;
     if (work) work->wait();
-    for (const auto& call : batch.calls) call->Finish();
+    for (const IssuedCall& call : batch.calls) call.open->End().Completed();
     return NoWork(std::move(work));
   }
 
@@ -130,12 +123,12 @@ class RecordingBackend : public BackendAdapter {
     Membership membership = MeetMembers(log.GroupKey(membership_.group) + "/split", members,
                                         on_gloo_, log.CallerSite());
     BackendPointer real = inner().split(store, ranks, options);
-    return real ? Record(std::move(real), std::move(membership)) : real;
+    return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
   }
 
  private:
   struct Batch {
-    std::vector<std::shared_ptr<OpenCall>> calls;
+    std::vector<IssuedCall> calls;
     std::vector<WorkPointer> works;
     bool last_is_async = true;
   };
@@ -145,7 +138,8 @@ class RecordingBackend : public BackendAdapter {
     Call call = Describe(request);
     call.group = membership_.group;
     call.site = log.CallerSite();
-    Remember(request);
+    recordings_->Add(request);
+    const bool times_out = TimesOut(request);
     ThisRank().disturber().BeforeCall();
     // Held until the backend has the call, so that it sees calls in the order that is reported.
     std::unique_lock lock(mutex_);
@@ -154,18 +148,19 @@ class RecordingBackend : public BackendAdapter {
     if (call.kind == CallKind::kMonitoredBarrier) {
       log.Settle(call.number, false);
       lock.unlock();
-      return MonitoredBarrier(call, std::move(request));
+      return MonitoredBarrier(call, std::move(request), times_out);
     }
     WorkPointer work = Issue(call, std::move(request));
+    // In a batch of NCCL's, only the batch's own Work means anything.
+    const IssuedCall open{
+        std::make_shared<OpenCall>(ThisRank().open_calls(), call,
+                                   std::make_shared<WorkPointer>(work), times_out),
+        batch_ && !stream_ ? WorkPointer() : work, on_gloo_ ? &inner() : nullptr};
     if (!work && !batch_) {
       // NCCL, with asyncOp = false.
-      if (ThisRank().spec().check) WriteWatch::Get().End(call.number);
-      log.Complete(call.number);
+      open.open->End().Completed();
       return work;
     }
-    // In a batch of NCCL's, only the batch's own Work means anything.
-    const auto open = std::make_shared<OpenCall>(call, batch_ && !stream_ ? WorkPointer() : work,
-                                                 on_gloo_ ? &inner() : nullptr);
     if (batch_) return AddToBatch(*batch_, call, open, std::move(work));
     lock.unlock();
     work = RecordWork(std::move(work), {open});
@@ -174,8 +169,7 @@ class RecordingBackend : public BackendAdapter {
     return NoWork(std::move(work));
   }
 
-  WorkPointer AddToBatch(Batch& batch, const Call& call, const std::shared_ptr<OpenCall>& open,
-                         WorkPointer work) {
+  WorkPointer AddToBatch(Batch& batch, const Call& call, const IssuedCall& open, WorkPointer work) {
     batch.calls.push_back(open);
     batch.works.push_back(work);
     batch.last_is_async = call.async;
@@ -188,16 +182,18 @@ class RecordingBackend : public BackendAdapter {
     RankContext& rank = ThisRank();
     if (rank.spec().check) {
       if (on_gloo_) GuardAgainstGaps(request, call);
-      WriteWatch::Get().Begin(call, request, getRank());
+      WatchTensors(call, request, getRank(),
+                   typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !IsNcclBackend(inner()));
     }
     try {
+      if (on_gloo_) CheckPeer(request, getSize());
       const BackendAtWork backend;
       WorkPointer work =
           stream_ ? stream_->Issue(std::move(request)) : Forward(inner(), std::move(request));
       rank.calls().Settle(call.number, false);
       return work;
     } catch (const std::exception& error) {
-      if (rank.spec().check) WriteWatch::Get().End(call.number);
+      rank.open_calls().bytes().End(call.number);
       rank.calls().Settle(call.number, true);
       rank.calls().Fail(call.number, error.what());
       throw;
@@ -205,17 +201,18 @@ class RecordingBackend : public BackendAdapter {
   }
 
   // The one call that does all its waiting within itself.
-  WorkPointer MonitoredBarrier(const Call& call, Request request) {
-    CallLog& log = ThisRank().calls();
-    try {
-      const CallLog::Waiting waiting(log, call.number);
-      Forward(inner(), std::move(request));
-    } catch (const std::exception& error) {
-      log.Fail(call.number, error.what());
-      throw;
-    }
-    log.Complete(call.number);
+  WorkPointer MonitoredBarrier(const Call& call, Request request, bool times_out) {
+    OpenCall open(ThisRank().open_calls(), call, nullptr, times_out);
+    open.Wait(kNoTimeout, [&] { return !Forward(inner(), std::move(request)); });
+    open.End().Completed();
     return {};
+  }
+
+  // Whether the test may be counting on the backend to end the call with a timeout.
+  bool TimesOut(const Request& request) {
+    RankContext& rank = ThisRank();
+    return rank.spec().group_timeout.count() > 0 || rank.calls().EndsInTime(request.timeout) ||
+           (gloo_ != nullptr && gloo_->getOptions()->timeout <= kLongestTestedTimeout);
   }
 
   // Where NCCL returns null, so does a Gloo that is held to its rules.
@@ -224,8 +221,10 @@ class RecordingBackend : public BackendAdapter {
     return work;
   }
 
+  std::shared_ptr<Recordings> recordings_;
   Membership membership_;
   bool on_gloo_;
+  c10d::ProcessGroupGloo* gloo_ = dynamic_cast<c10d::ProcessGroupGloo*>(&inner());
   std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
   // Recursive, since a call may complete at once and run a callback that makes another.
   std::recursive_mutex mutex_;
@@ -247,37 +246,44 @@ Membership MeetMembers(const std::string& name, std::vector<int> members, bool o
   return {call.group, std::move(members)};
 }
 
-BackendPointer Record(BackendPointer real, Membership membership) {
-  BackendPointer recording =
-      c10::make_intrusive<RecordingBackend>(std::move(real), std::move(membership));
-  const std::scoped_lock lock(Registry::Get().mutex);
-  return Registry::Get().backends.emplace_back(std::move(recording));
+BackendPointer Recordings::Record(BackendPointer real, Membership membership) {
+  BackendPointer recording = c10::make_intrusive<RecordingBackend>(
+      std::move(real), std::move(membership), shared_from_this());
+  const std::scoped_lock lock(mutex_);
+  return backends_.emplace_back(std::move(recording));
 }
 
-std::vector<BackendPointer> RecordedBackends() {
-  const std::scoped_lock lock(Registry::Get().mutex);
-  return Registry::Get().backends;
+std::vector<BackendPointer> Recordings::Backends() {
+  const std::scoped_lock lock(mutex_);
+  return backends_;
 }
 
-void ForgetRecordedBackends() {
+void Recordings::Release() {
   // A backend's destructor joins threads, which must not find the mutex taken.
-  const std::vector<BackendPointer> last = RecordedBackends();
-  const std::scoped_lock lock(Registry::Get().mutex);
-  Registry::Get().backends.clear();
-  Registry::Get().calls.clear();
-  Registry::Get().distinct_calls.clear();
+  const std::vector<BackendPointer> last = Backends();
+  const std::scoped_lock lock(mutex_);
+  backends_.clear();
 }
 
-bool AnyBackendAltered() { return Registry::Get().altered; }
+void Recordings::Add(const Request& request) {
+  CallRecord record{std::string(CallName(request.kind)), {}, 0};
+  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
+    if (!tensor.defined()) continue;
+    record.shapes.push_back(tensor.sizes().vec());
+    record.bytes += tensor.numel() * tensor.element_size();
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto next = static_cast<std::uint32_t>(distinct_calls_.size());
+  calls_.push_back(distinct_calls_.try_emplace(std::move(record), next).first->second);
+}
 
-std::vector<CallRecord> RecordedCalls() {
-  Registry& registry = Registry::Get();
-  const std::scoped_lock lock(registry.mutex);
-  std::vector<const CallRecord*> by_index(registry.distinct_calls.size());
-  for (const auto& [record, index] : registry.distinct_calls) by_index[index] = &record;
+std::vector<CallRecord> Recordings::Calls() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const CallRecord*> by_index(distinct_calls_.size());
+  for (const auto& [record, index] : distinct_calls_) by_index[index] = &record;
   std::vector<CallRecord> calls;
-  calls.reserve(registry.calls.size());
-  for (const std::uint32_t index : registry.calls) calls.push_back(*by_index[index]);
+  calls.reserve(calls_.size());
+  for (const std::uint32_t index : calls_) calls.push_back(*by_index[index]);
   return calls;
 }
 

@@ -1,17 +1,16 @@
 // The backend that tests use: it reports each call, and then passes it to the real one.
 #pragma once
 
+#include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include <ranktest/torch.h>
 
 #include "harness/torch/backend_adapter.h"
-#include "harness/torch/emulated_stream.h"
-#include "harness/torch/recorded_work.h"
 
 namespace ranktest::internal {
 
@@ -25,18 +24,27 @@ struct Membership {
 // named before a backend waits for them in silence. A rank that is not a member does not wait.
 Membership MeetMembers(const std::string& name, std::vector<int> members, bool on_gloo, int site);
 
-// Wraps `real`, which is kept until the rank exits: closing its connections earlier would break
-// peers that are still reading from them.
-BackendPointer Record(BackendPointer real, Membership membership);
+// The recording backends of one case, and the calls made on them. Each backend holds it.
+class Recordings : public std::enable_shared_from_this<Recordings> {
+ public:
+  // Wraps `real`, and keeps it until Release(): closing its connections earlier would break peers
+  // that are still reading from them.
+  BackendPointer Record(BackendPointer real, Membership membership);
+  std::vector<BackendPointer> Backends();
+  void Release();
 
-// All that Record() has kept.
-std::vector<BackendPointer> RecordedBackends();
-// With their calls.
-void ForgetRecordedBackends();
+  void Add(const Request& request);
+  std::vector<CallRecord> Calls();
 
-// Whether the test has shut one down, or given it another timeout.
-bool AnyBackendAltered();
+  // Whether the test has shut a backend down, or given it another timeout.
+  std::atomic<bool> altered{false};
 
-std::vector<CallRecord> RecordedCalls();
+ private:
+  std::mutex mutex_;
+  std::vector<BackendPointer> backends_;
+  // Calls repeat, so each kind and shape is stored once.
+  std::map<CallRecord, std::uint32_t> distinct_calls_;
+  std::vector<std::uint32_t> calls_;
+};
 
 }  // namespace ranktest::internal

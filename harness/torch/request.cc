@@ -90,18 +90,14 @@ std::optional<ByteRegion> RegionOf(const at::Tensor& tensor) {
                     tensor.element_size(), tensor.sizes().vec(), tensor.strides().vec());
 }
 
-Footprint::Footprint(const Request& request, int rank) {
+Footprint FootprintOf(const Request& request, int rank) {
   const bool only_read = !IsInPlace(request.kind) || request.kind == CallKind::kSend ||
                          (request.kind == CallKind::kBroadcast && request.peer == rank) ||
                          (request.kind == CallKind::kReduce && request.peer != rank);
-  AddRegions(request.inputs, only_read ? read_ : written_);
-  AddRegions(request.outputs, written_);
-}
-
-bool Footprint::Writes(const Footprint& other) const {
-  return std::ranges::any_of(written_, [&](const ByteRegion& mine) {
-    return other.Any([&](const ByteRegion& theirs) { return mine.Overlaps(theirs); });
-  });
+  Footprint footprint;
+  AddRegions(request.inputs, only_read ? footprint.read : footprint.written);
+  AddRegions(request.outputs, footprint.written);
+  return footprint;
 }
 
 }  // namespace ranktest::internal

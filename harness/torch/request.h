@@ -8,7 +8,7 @@
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "harness/model/byte_region.h"
+#include "harness/calls/footprint.h"
 #include "harness/model/call.h"
 
 namespace ranktest::internal {
@@ -46,23 +46,7 @@ std::string DtypeName(at::ScalarType type);
 // Nothing for a tensor that has no plain memory, such as a sparse one.
 std::optional<ByteRegion> RegionOf(const at::Tensor& tensor);
 
-// The memory that a call uses.
-class Footprint {
- public:
-  // `rank` is the caller's within the group.
-  Footprint(const Request& request, int rank);
-
-  // Whether this call writes what `other` uses.
-  bool Writes(const Footprint& other) const;
-  // Calls `holds` on its regions until that returns true.
-  template <typename Predicate>
-  bool Any(Predicate holds) const {
-    return std::ranges::any_of(read_, holds) || std::ranges::any_of(written_, holds);
-  }
-
- private:
-  std::vector<ByteRegion> read_;
-  std::vector<ByteRegion> written_;
-};
+// The memory that a call uses. `rank` is the caller's within the group.
+Footprint FootprintOf(const Request& request, int rank);
 
 }  // namespace ranktest::internal

@@ -59,7 +59,7 @@ class TorchRuntime : public Runtime, public Groups {
                                           mine.on_cluster ? mine.placement.local_rank : mine.rank));
       UseGpu(device_);
     }
-    if (gloo_device_) ThisRank().calls().ExemptPollingThread();
+    if (gloo_device_) ThisRank().calls().ExemptPollingThread(gloo_device_.get());
     if (ThisRank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
@@ -72,27 +72,24 @@ class TorchRuntime : public Runtime, public Groups {
 
   void LeaveGroup() override {
     in_test_ = false;
-    OpenCall::ReportUnawaited();
     // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
     if (!on_gloo() && !ThisRank().cut_short()) WaitForGpu();
   }
 
-  bool CanReset() override {
-    return on_gloo() && !OpenCall::AnyUnfinished() && !AnyBackendAltered();
-  }
+  bool CanReset() override { return on_gloo() && !recordings_->altered; }
 
   bool Reset() override {
     DropGroups();
+    const bool held = recordings_.use_count() > 1 || store_.use_count() > 1;
+    recordings_ = std::make_shared<Recordings>();
     store_.reset();
-    return true;
+    return !held;
   }
 
   void AbortGpuWork() override {
     if (on_gloo()) return;
-    for (const BackendPointer& backend : RecordedBackends()) backend->abort();
+    for (const BackendPointer& backend : recordings_->Backends()) backend->abort();
   }
-
-  bool HasUnfinishedCalls() override { return OpenCall::AnyUnfinished(); }
 
   void Destroy() override {
     DropGroups();
@@ -101,6 +98,7 @@ class TorchRuntime : public Runtime, public Groups {
     store_.reset();
   }
 
+  Recordings& recordings() { return *recordings_; }
   bool in_test() const { return in_test_; }
   at::Device device() const override { return device_; }
 
@@ -117,18 +115,24 @@ class TorchRuntime : public Runtime, public Groups {
 
   GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
     const std::vector<int>& members = membership.members;
-    const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/" + name, Store());
+    const std::string prefix = "ranktest/" + name;
+    const auto store = c10::make_intrusive<c10d::PrefixStore>(prefix, Store());
     const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
                                       members.begin());
-    const BackendOrder order{store, name, own, members, kBackendTimeout};
+    BackendOrder order{store, name, own, members, kBackendTimeout};
     const bool is_world = !world_ && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
+    // One that outlives the case must not hold the test's own store.
+    if (!real && is_world && ThisRank().spec().reuse) {
+      order.store = c10::make_intrusive<c10d::PrefixStore>(
+          prefix, ConnectStore(ThisRank().assignment(), kBackendTimeout));
+    }
     if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order, device_);
     if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
     if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
       real->setTimeout(own_timeout);
-    const BackendPointer backend = Record(std::move(real), membership);
+    const BackendPointer backend = recordings_->Record(std::move(real), membership);
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -149,7 +153,7 @@ class TorchRuntime : public Runtime, public Groups {
     c10d::unregister_all_process_groups();
     world_.reset();
     groups_.clear();
-    ForgetRecordedBackends();
+    recordings_->Release();
   }
 
   // By address, since the default looks the host's name up. Lazy connections can hang.
@@ -170,10 +174,7 @@ class TorchRuntime : public Runtime, public Groups {
     options->global_ranks_in_group.assign(order.members.begin(), order.members.end());
     {
       const std::scoped_lock lock(mutex_);
-      if (!gloo_device_) {
-        gloo_device_ = MakeGlooDevice();
-        ThisRank().calls().ExemptPollingThread();
-      }
+      if (!gloo_device_) gloo_device_ = MakeGlooDevice();
       options->devices = {gloo_device_};
     }
     return c10::make_intrusive<c10d::ProcessGroupGloo>(
@@ -188,9 +189,12 @@ class TorchRuntime : public Runtime, public Groups {
   c10::intrusive_ptr<c10d::Store> store_;
   std::shared_ptr<gloo::transport::Device> gloo_device_;
   std::vector<GroupPointer> groups_;
+  std::shared_ptr<Recordings> recordings_ = std::make_shared<Recordings>();
 };
 
 }  // namespace
+
+Recordings& Groups::recordings() { return TorchRuntime::Get().recordings(); }
 
 Groups& Groups::For(const std::string& function) {
   RankContext::For(function);

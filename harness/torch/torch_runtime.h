@@ -19,6 +19,9 @@ class Groups {
 
   virtual ~Groups() = default;
 
+  // This one also works outside the test, on a rank.
+  static Recordings& recordings();
+
   virtual at::Device device() const = 0;
   bool on_gloo() const { return device().is_cpu(); }
   // Throws under NoGroup().

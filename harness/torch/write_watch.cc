@@ -1,11 +1,17 @@
 #include "harness/torch/write_watch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <string_view>
 
+#include <ATen/record_function.h>
+
 #include "harness/model/text.h"
+#include "harness/os/threads.h"
 #include "harness/os/unwind.h"
+#include "harness/rank/context.h"
 
 namespace ranktest::internal {
 namespace {
@@ -59,6 +65,34 @@ std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
   return regions;
 }
 
+BytesInUse::Writer ThisThread() {
+  thread_local const int id = CurrentThreadId();
+  thread_local const bool is_main = id == getpid();
+  return {id, is_main, IsBackendThread()};
+}
+
+void ReportWrite(const Call& call, const std::string& writer) {
+  RankContext& rank = ThisRank();
+  rank.uplink().Send(Misused{Misuse::kWrittenInFlight, call, writer, rank.calls().CallerSite()});
+}
+
+std::unique_ptr<at::ObserverContext> OnOp(const at::RecordFunction& op) {
+  if (IsBackendThread()) return nullptr;
+  const std::vector<ByteRegion> written = RegionsWritten(op);
+  if (written.empty()) return nullptr;
+  BytesInUse& bytes = ThisRank().open_calls().bytes();
+  if (const auto call = bytes.Write(written, WritesSomeElements(op.name()), ThisThread()))
+    ReportWrite(*call, op.name());
+  return nullptr;
+}
+
+// Ops run at full speed while nothing is in flight.
+void ObserveOps(bool observe) {
+  static const at::CallbackHandle callback = at::addGlobalCallback(
+      at::RecordFunctionCallback(OnOp).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  observe ? at::reenableCallback(callback) : at::disableCallback(callback);
+}
+
 }  // namespace
 
 bool IsBackendThread() {
@@ -70,83 +104,14 @@ bool IsBackendThread() {
 BackendAtWork::BackendAtWork() { ++backend_depth; }
 BackendAtWork::~BackendAtWork() { --backend_depth; }
 
-WriteWatch& WriteWatch::Get() {
-  static auto* const watch = new WriteWatch;
-  return *watch;
-}
-
-WriteWatch::WriteWatch()
-    : callback_(at::addGlobalCallback(
-          at::RecordFunctionCallback(
-              [](const at::RecordFunction& op) -> std::unique_ptr<at::ObserverContext> {
-                if (!IsBackendThread()) Get().OnOp(op);
-                return nullptr;
-              })
-              .needsInputs(true)
-              .scopes({at::RecordScope::FUNCTION}))) {
-  // Ops run at full speed while nothing is in flight.
-  at::disableCallback(callback_);
-}
-
-void WriteWatch::Begin(const Call& call, const Request& request, int group_rank) {
-  Flight flight{call, Footprint(request, group_rank), request.inputs, {}};
-  flight.held.insert(flight.held.end(), request.outputs.begin(), request.outputs.end());
-  Accuse(std::string(CallName(call.kind)) + " on another group", [&](const Flight& other) {
-    return other.call.group != call.group && flight.footprint.Writes(other.footprint);
-  });
-  if (call.batch != 0 && IsPointToPoint(call.kind) && call.peer != group_rank) {
-    // The transfers of a batch run at once.
-    const auto in_batch = [&](const Flight& other) {
-      return other.call.group == call.group && other.call.batch == call.batch &&
-             IsPointToPoint(other.call.kind);
-    };
-    Accuse("a recv in the same batch", [&](const Flight& other) {
-      return in_batch(other) &&
-             (flight.footprint.Writes(other.footprint) || other.footprint.Writes(flight.footprint));
-    });
-  }
-  const std::scoped_lock lock(mutex_);
-  if (flights_.empty()) at::reenableCallback(callback_);
-  flights_.emplace(call.number, std::move(flight));
-}
-
-void WriteWatch::EndWith(std::uint64_t number, FuturePointer future) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto flight = flights_.find(number); flight != flights_.end())
-    flight->second.future = std::move(future);
-}
-
-void WriteWatch::End(std::uint64_t number) {
-  const std::scoped_lock lock(mutex_);
-  if (flights_.erase(number) != 0 && flights_.empty()) at::disableCallback(callback_);
-}
-
-void WriteWatch::OnOp(const at::RecordFunction& op) {
-  const std::vector<ByteRegion> written = RegionsWritten(op);
-  if (written.empty()) return;
-  const bool partial = WritesSomeElements(op.name());
-  Accuse(op.name(), [&](const Flight& flight) {
-    return std::ranges::any_of(written, [&](const ByteRegion& target) {
-      return flight.footprint.Any([&](const ByteRegion& used) {
-        return partial ? used.Covers(target) : used.Overlaps(target);
-      });
-    });
-  });
-}
-
-template <typename Predicate>
-void WriteWatch::Accuse(const std::string& writer, Predicate is_hit) {
-  std::unique_lock lock(mutex_);
-  // A future wakes its waiters before it runs the callback that ends the flight.
-  const auto hit = std::ranges::find_if(flights_, [&](const auto& entry) {
-    return !(entry.second.future && entry.second.future->completed()) && is_hit(entry.second);
-  });
-  if (hit == flights_.end()) return;
-  const Call call = hit->second.call;
-  lock.unlock();
-  End(call.number);
-  RankContext& rank = ThisRank();
-  rank.uplink().Send(Misused{Misuse::kWrittenInFlight, call, writer, rank.calls().CallerSite()});
+void WatchTensors(const Call& call, const Request& request, int member, bool unknown_backend) {
+  BytesInUse& bytes = ThisRank().open_calls().bytes();
+  bytes.OnFirstAndLast(ObserveOps);
+  const auto tensors =
+      std::make_shared<std::pair<Tensors, Tensors>>(request.inputs, request.outputs);
+  for (const BytesInUse::Conflict& conflict : bytes.Begin(
+           {call, member, FootprintOf(request, member), tensors, unknown_backend}, ThisThread()))
+    ReportWrite(conflict.call, conflict.writer);
 }
 
 }  // namespace ranktest::internal

@@ -4,13 +4,6 @@
 // matter. A tensor's version counter would not do: all views of a buffer share one.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <mutex>
-
-#include <ATen/record_function.h>
-
-#include "harness/rank/context.h"
 #include "harness/torch/request.h"
 
 namespace ranktest::internal {
@@ -27,34 +20,8 @@ class BackendAtWork {
 // True on Gloo's workers, and within a BackendAtWork.
 bool IsBackendThread();
 
-class WriteWatch {
- public:
-  // The rank's.
-  static WriteWatch& Get();
-
-  // The call is in flight until End(). Calls of one group run in order; one that writes what a
-  // call of another group uses is reported here.
-  void Begin(const Call& call, const Request& request, int group_rank);
-  // The test has taken the call's future, and ranktest cannot see it wait for that.
-  void EndWith(std::uint64_t number, FuturePointer future);
-  void End(std::uint64_t number);
-
- private:
-  struct Flight {
-    Call call;
-    Footprint footprint;
-    Tensors held;  // So that the memory is not given to another tensor meanwhile.
-    FuturePointer future;
-  };
-
-  WriteWatch();
-  void OnOp(const at::RecordFunction& op);
-  template <typename Predicate>
-  void Accuse(const std::string& writer, Predicate is_hit);
-
-  std::mutex mutex_;
-  std::map<std::uint64_t, Flight> flights_;
-  at::CallbackHandle callback_;
-};
+// From now on, and until the call ends, writes to the request's tensors are reported. `member` is
+// the caller's rank within the group.
+void WatchTensors(const Call& call, const Request& request, int member, bool unknown_backend);
 
 }  // namespace ranktest::internal

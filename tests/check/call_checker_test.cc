@@ -120,7 +120,7 @@ TEST(CallChecker, AWildcardReceiveIsHopelessOnlyWhenAllPeersHaveFinished) {
 TEST(CallChecker, AWildcardReceiveTakesOneSend) {
   World world(3);
   const std::uint64_t wildcard = world.Make(0, CallOf(kRecvAnysource));
-  world.Make(1, CallOf(kSend, 4, 0));
+  world->Apply(1, CallNeeded{world.Make(1, CallOf(kSend, 4, 0))});
   world.Make(2, CallOf(kSend, 4, 0));
   world->Apply(0, CallCompleted{wildcard, 2, 0});
   world->Apply(0, Finished{true});

@@ -5,21 +5,33 @@ add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_te
 target_link_libraries(torch_tests PRIVATE program_generator)
 add_torch_program(nccl_table nccl_table_test.cc)
 
-add_torch_program(torch_subject ../subjects/communication_cases.cc ../subjects/torch_cases.cc)
-add_executable(silent_dns ../subjects/silent_dns.cc)
+add_torch_program(torch_subject
+  ../subjects/communication_cases.cc
+  ../subjects/giving_up_cases.cc
+  ../subjects/holding_cases.cc
+  ../subjects/tensor_value_cases.cc
+  ../subjects/torch_cases.cc)
 
-add_executable(outside_torch_tests
-  ../outside/communication_test.cc
-  ../outside/manual_test.cc
-  ../outside/torch_test.cc)
+add_executable(outside_torch_tests ../outside/calls_test.cc ../outside/communication_test.cc)
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
+uses_programs(outside_torch_tests torch_tests nccl_table torch_subject)
+compile_quickly(outside_torch_tests)
+if(under_sanitizer)
+  # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
+  # would add only sizes and surroundings.
+  ranktest_discover_tests(outside_torch_tests TEST_FILTER "-*/fork3:*/fork8:*/spawn2"
+                          PROPERTIES LABELS outside)
+  return()
+endif()
+
+add_executable(silent_dns ../subjects/silent_dns.cc)
+target_sources(outside_torch_tests PRIVATE ../outside/manual_test.cc ../outside/torch_test.cc)
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
-uses_programs(outside_torch_tests torch_tests nccl_table torch_subject silent_dns)
+uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
   target_sources(outside_torch_tests PRIVATE ../outside/launchers_test.cc)
   uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo)
 endif()
-compile_quickly(outside_torch_tests)
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 
 add_torch_program(soak_subject ../subjects/soak_cases.cc)

@@ -1,5 +1,7 @@
 // Programs that are correct on NCCL too, and that the checks must not accuse.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <future>
 #include <numeric>
@@ -241,7 +243,9 @@ void RunProgram(const generated::Program& program) {
   for (std::future<void>& thread : threads) thread.get();
 }
 
-class Generated : public testing::TestWithParam<std::uint32_t> {};
+class Generated : public testing::TestWithParam<std::uint32_t> {
+  void SetUp() override { RecordProperty("pid", getpid()); }
+};
 DIST_TEST_P(Generated, Correct) { RunProgram(generated::Generate(GetParam(), WorldSize(), 60)); }
 // Fails on purpose, and records whom the report should name.
 DIST_TEST_P(Generated, DISABLED_Mutant) {

@@ -4,6 +4,8 @@
 //
 // checks the emulation against the real thing.
 
+#include <unistd.h>
+
 #include <functional>
 
 #include <ranktest/torch.h>
@@ -42,6 +44,7 @@ at::Tensor Total(at::ScalarType type, std::int64_t size = 6) {
 class Sizes : public testing::Test {
  protected:
   static ranktest::Options DistOptions() { return ranktest::WorldSizes(1, 2, 3, 8); }
+  void SetUp() override { RecordProperty("pid", getpid()); }
 };
 
 // ---- What NCCL does and plain Gloo does not ----

@@ -1,4 +1,4 @@
-#include "harness/model/byte_region.h"
+#include "harness/calls/byte_region.h"
 
 #include <algorithm>
 #include <functional>
@@ -60,8 +60,10 @@ bool ByteRegion::Overlaps(const ByteRegion& other) const {
 }
 
 bool ByteRegion::Covers(const ByteRegion& other) const {
-  return dimensions_.empty() && other.run_ != 0 && start_ <= other.start_ &&
-         other.start_ + other.Extent(0) <= start_ + run_;
+  if (other.run_ == 0) return false;
+  if (!dimensions_.empty())
+    return start_ == other.start_ && run_ == other.run_ && dimensions_ == other.dimensions_;
+  return start_ <= other.start_ && other.end() <= end();
 }
 
 }  // namespace ranktest::internal

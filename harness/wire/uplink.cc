@@ -1,4 +1,4 @@
-#include "harness/rank/uplink.h"
+#include "harness/wire/uplink.h"
 
 #include <unistd.h>
 

@@ -1,5 +1,7 @@
-#include "harness/rank/call_log.h"
+#include "harness/calls/call_log.h"
 
+#include <exception>
+#include <stdexcept>
 #include <utility>
 
 #include "harness/model/frame.h"
@@ -12,14 +14,16 @@
 namespace ranktest::internal {
 
 CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
-                 const std::atomic<std::uint64_t>& failures)
+                 const std::atomic<std::uint64_t>& failures, const std::atomic<bool>& cut_short)
     : check_(assignment.spec.check),
       trace_(assignment.spec.trace),
       recovery_(TestsRecovery(assignment.spec)),
       clock_offset_us_(assignment.placement.clock_offset_us),
-      deadline_(std::chrono::steady_clock::now() + assignment.spec.timeout),
+      time_allowed_(TimeAllowed(assignment.spec)),
+      deadline_(std::chrono::steady_clock::now() + time_allowed_),
       uplink_(uplink),
-      failures_(failures) {}
+      failures_(failures),
+      cut_short_(cut_short) {}
 
 std::int64_t CallLog::Now() const { return MonotonicMicroseconds() + clock_offset_us_; }
 
@@ -99,9 +103,24 @@ void CallLog::Complete(std::uint64_t number, int source) {
   }
 }
 
-void CallLog::Fail(std::uint64_t number, const std::string& message) {
+void CallLog::Fail(std::uint64_t number, const std::string& message, bool seen) {
   any_failed_ = true;
-  uplink_.Send(CallFailed{number, CutMiddle(WithoutTorchFrames(message), kMaxMessageBytes)});
+  uplink_.Send(CallFailed{number, CutMiddle(WithoutTorchFrames(message), kMaxMessageBytes), seen});
+}
+
+void CallLog::Need(std::uint64_t number) {
+  if (reporting()) uplink_.SendLater(CallNeeded{number});
+}
+
+void CallLog::Abort(std::uint64_t number) {
+  if (reporting()) uplink_.Send(CallAborted{number});
+}
+
+// A test that fails or skips leaves its calls behind as a matter of course. So does one that
+// recovers from an error.
+void CallLog::ReportNeverAwaited(const Call& call) {
+  if (!check_ || cut_short_ || std::uncaught_exceptions() > 0 || (recovery_ && any_failed_)) return;
+  uplink_.Send(Misused{Misuse::kNeverAwaited, call, "", 0});
 }
 
 void CallLog::BeginAwait(std::uint64_t number) {
@@ -138,7 +157,12 @@ std::uint64_t CallLog::Serve(Call call) {
   Begin(call);
   if (call.group != kNoGroup) {
     const Waiting waiting(*this, call.number);
-    AwaitProceed(call.number);
+    if (const int lost = AwaitProceed(call.number).lost_member; lost >= 0) {
+      const std::string message =
+          "ranktest: the group cannot be made, since its member " + NameRanks({lost}) + " is lost.";
+      Fail(call.number, message);
+      throw std::runtime_error(message);
+    }
   }
   Complete(call.number);
   return call.number;
@@ -149,20 +173,21 @@ bool CallLog::HasProceeded(std::uint64_t number) {
   return proceeded_.contains(number);
 }
 
-void CallLog::AwaitProceed(std::uint64_t number) {
+Proceed CallLog::AwaitProceed(std::uint64_t number) {
   std::unique_lock lock(mutex_);
-  proceed_.wait(lock, [&] { return proceeded_.erase(number) != 0; });
+  proceed_.wait(lock, [&] { return proceeded_.contains(number); });
+  return proceeded_.extract(number).mapped();
 }
 
-void CallLog::Proceed(std::uint64_t number) {
+void CallLog::Proceed(const internal::Proceed& proceed) {
   const std::scoped_lock lock(mutex_);
-  proceeded_.insert(number);
+  proceeded_[proceed.number] = proceed;
   proceed_.notify_all();
 }
 
-void CallLog::ExemptPollingThread() {
+void CallLog::ExemptPollingThread(const void* device) {
   const std::scoped_lock lock(mutex_);
-  ++polling_threads_;
+  polling_devices_.insert(device);
 }
 
 std::vector<std::uint64_t> CallLog::Awaited() {
@@ -178,7 +203,7 @@ void CallLog::NoteActivity() {
 void CallLog::ReportIfStuck() {
   std::unique_lock lock(mutex_);
   if (std::exchange(activity_seen_, activity_) != activity_ || stuck_ || awaited_.empty()) return;
-  int polling = polling_threads_;
+  auto polling = std::ssize(polling_devices_);
   lock.unlock();
 
   const auto parked_for = AllThreadsParked(deadline_, [&](const ThreadState& thread) {

@@ -13,9 +13,13 @@ class ByteRegion {
   ByteRegion(std::uintptr_t start, std::int64_t element_size,
              const std::vector<std::int64_t>& sizes, const std::vector<std::int64_t>& strides);
 
+  // The bounds of its bytes. They are equal if it has none.
+  std::uintptr_t begin() const { return start_; }
+  std::uintptr_t end() const { return run_ == 0 ? start_ : start_ + Extent(0); }
+
   // Exact: two columns of one matrix do not overlap.
   bool Overlaps(const ByteRegion& other) const;
-  // May say no for a region with gaps that does cover `other`.
+  // May say no for a region with gaps that does cover `other`, unless the two are the same.
   bool Covers(const ByteRegion& other) const;
 
  private:
@@ -29,6 +33,7 @@ class ByteRegion {
   struct Dimension {
     std::uintptr_t stride;  // In bytes.
     std::uintptr_t size;
+    bool operator==(const Dimension&) const = default;
   };
   std::uintptr_t start_;
   std::uintptr_t run_;                 // The length of each unbroken run. 0 if the region is empty.

@@ -15,13 +15,14 @@
 
 #include "harness/model/event.h"
 #include "harness/os/unwind.h"
-#include "harness/rank/uplink.h"
+#include "harness/wire/uplink.h"
 
 namespace ranktest::internal {
 
 class CallLog {
  public:
-  CallLog(const Assignment& assignment, Uplink& uplink, const std::atomic<std::uint64_t>& failures);
+  CallLog(const Assignment& assignment, Uplink& uplink, const std::atomic<std::uint64_t>& failures,
+          const std::atomic<bool>& cut_short);
 
   // Whether the supervisor wants to hear of the backend's calls.
   bool reporting() const { return check_ || trace_ || recovery_; }
@@ -47,7 +48,15 @@ class CallLog {
   void Settle(std::uint64_t number, bool refused);
   // `source` is given for recvAnysource.
   void Complete(std::uint64_t number, int source = -1);
-  void Fail(std::uint64_t number, const std::string& message);
+  void Fail(std::uint64_t number, const std::string& message, bool seen = true);
+  void Need(std::uint64_t number);
+  void Abort(std::uint64_t number);
+  void ReportNeverAwaited(const Call& call);
+
+  // Whether a wait with this timeout ends before the case's deadline. Zero or less is none.
+  bool EndsInTime(std::chrono::milliseconds timeout) const {
+    return timeout.count() > 0 && timeout < time_allowed_;
+  }
 
   // Between these, completing the call could wake a thread or run a callback.
   void BeginAwait(std::uint64_t number);
@@ -69,14 +78,15 @@ class CallLog {
   std::atomic<int>& store_waits() { return store_waits_; }
 
   // Makes a call that the supervisor serves, waits until it is complete, and returns its number.
+  // Throws std::runtime_error for a new group of which a declared fault has ended a member.
   std::uint64_t Serve(Call call);
   bool HasProceeded(std::uint64_t number);
-  void AwaitProceed(std::uint64_t number);
-  void Proceed(std::uint64_t number);
+  internal::Proceed AwaitProceed(std::uint64_t number);
+  void Proceed(const internal::Proceed& proceed);
 
-  // One more thread polls the network for a recorded backend. It wakes no other thread
-  // unless a recorded call completes, so it does not keep the rank from being stuck.
-  void ExemptPollingThread();
+  // `device` has one thread that polls the network for recorded backends. That wakes no other
+  // thread unless a recorded call completes, so it does not keep the rank from being stuck.
+  void ExemptPollingThread(const void* device);
 
   // ThreadSanitizer starts a thread of its own along with the program's first. Call this after.
   void ExemptSanitizerThread();
@@ -92,9 +102,11 @@ class CallLog {
   const bool trace_;
   const bool recovery_;
   const std::int64_t clock_offset_us_;
+  const std::chrono::milliseconds time_allowed_;
   const std::chrono::steady_clock::time_point deadline_;
   Uplink& uplink_;
   const std::atomic<std::uint64_t>& failures_;
+  const std::atomic<bool>& cut_short_;
   std::set<int> foreign_threads_;
   std::atomic<bool> any_failed_{false};
   std::atomic<int> store_waits_{0};
@@ -107,8 +119,8 @@ class CallLog {
   std::optional<CallerFinder> caller_finder_;
   std::map<std::vector<std::uintptr_t>, int> sites_;
   std::multiset<std::uint64_t> awaited_;
-  int polling_threads_ = 0;
-  std::set<std::uint64_t> proceeded_;
+  std::set<const void*> polling_devices_;
+  std::map<std::uint64_t, internal::Proceed> proceeded_;
   std::condition_variable proceed_;
   std::uint64_t activity_ = 0;
   std::uint64_t activity_seen_ = 0;
