@@ -23,6 +23,35 @@ DIST_TEST(Long, Allreduces, WorldSizes(4)) {
   for (int i = 0; i < 2000; ++i) ReduceOnes();
 }
 
+class InFlight : public testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, InFlight, testing::Values(4000, 40000),
+                         testing::PrintToStringParamName());
+
+// Rank 1 begins only when rank 0 has made all its calls.
+DIST_TEST_P(InFlight, Allreduces, WorldSizes(2), Timeout(1h)) {
+  std::vector<c10::intrusive_ptr<c10d::Work>> works;
+  if (ranktest::Rank() == 1) ranktest::Barrier();
+  for (int i = 0; i < GetParam(); ++i) {
+    std::vector<at::Tensor> values{at::ones({8})};
+    works.push_back(ranktest::Group()->allreduce(values));
+  }
+  if (ranktest::Rank() == 0) ranktest::Barrier();
+  for (const auto& work : works) work->wait();
+}
+
+DIST_TEST_P(InFlight, PolledReceives, WorldSizes(2), Timeout(1h)) {
+  std::vector<c10::intrusive_ptr<c10d::Work>> works;
+  if (ranktest::Rank() == 1) ranktest::Barrier();
+  for (int i = 0; i < GetParam(); ++i) {
+    std::vector<at::Tensor> values{at::ones({8})};
+    const auto group = ranktest::Group();
+    works.push_back(ranktest::Rank() == 0 ? group->recv(values, 1, 0) : group->send(values, 0, 0));
+    works.back()->isCompleted();
+  }
+  if (ranktest::Rank() == 0) ranktest::Barrier();
+  for (const auto& work : works) work->wait();
+}
+
 DIST_TEST(Sized, Allreduce) {
   ReduceOnes();
   if (ranktest::Rank() != 0) return;

@@ -1,6 +1,6 @@
 // Times whole programs against their baselines, in alternation, and prints the medians.
 //
-// Usage: speed [loop] [ctest] [checks] [sizes] [compile]      (all of them by default)
+// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile]      (all of them by default)
 
 #include <algorithm>
 #include <chrono>
@@ -80,6 +80,25 @@ void CompareChecks() {
           5);
 }
 
+void CompareCallsInFlight() {
+  for (const std::string kind : {"Allreduces", "PolledReceives"}) {
+    const auto seconds = [&](const std::string& calls) {
+      std::vector<double> rounds(3);
+      for (double& round : rounds) {
+        round = Run({SMALL_CASES, "--ranktest_nccl_rules=off",
+                     ("--gtest_filter=InFlight." + kind).append("/ws2/").append(calls)})
+                    .only()
+                    .seconds;
+      }
+      return Median(rounds);
+    };
+    const double few = seconds("4000");
+    const double many = seconds("40000");
+    std::printf("%s in flight: 4,000 in %.2f s, 40,000 in %.2f s, ratio %.1f\n", kind.c_str(), few,
+                many, many / few);
+  }
+}
+
 void MeasureSizes() {
   for (int size = 2; size <= 128; size *= 2) {
     std::vector<double> seconds;
@@ -115,16 +134,14 @@ void CompareHeaders() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)()> parts{{"loop", CompareWithPlainLoop},
-                                                {"ctest", CompareUnderCtest},
-                                                {"checks", CompareChecks},
-                                                {"sizes", MeasureSizes},
-                                                {"compile", CompareHeaders}};
+  const std::map<std::string, void (*)()> parts{
+      {"loop", CompareWithPlainLoop},   {"ctest", CompareUnderCtest}, {"checks", CompareChecks},
+      {"flight", CompareCallsInFlight}, {"sizes", MeasureSizes},      {"compile", CompareHeaders}};
   Words chosen(argv + 1, argv + argc);
-  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "sizes", "compile"};
+  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile"};
   for (const std::string& name : chosen) {
     if (!parts.contains(name))
-      throw std::runtime_error("Usage: speed [loop] [ctest] [checks] [sizes] [compile]");
+      throw std::runtime_error("Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile]");
     parts.at(name)();
     std::fflush(stdout);
   }
