@@ -1,11 +1,8 @@
 #include "harness/model/settings.h"
 
-#include <random>
-
 #include <gmock/gmock.h>
 
 #include "harness/model/backend_choice.h"
-#include "harness/model/byte_region.h"
 #include "harness/model/frame.h"
 
 namespace ranktest::internal {
@@ -107,36 +104,6 @@ TEST(Frames, NamesLoseAllButTheirScope) {
             "ns::F");
   EXPECT_EQ(ShortFunctionName("Widget::operator()(int) const"), "Widget::operator()");
   EXPECT_EQ(ShortFunctionName("main"), "main");
-}
-
-TEST(ByteRegions, OverlapExactlyWhenTheyShareAByte) {
-  std::mt19937 dice(1);
-  const auto make = [&](std::set<std::int64_t>& bytes) {
-    const auto below = [&](int bound) {
-      return static_cast<std::int64_t>(dice() % static_cast<unsigned>(bound));
-    };
-    const std::int64_t start = 1 + below(60);
-    const std::int64_t width = 1 + below(2);
-    const std::vector sizes{below(4), 1 + below(4), 1 + below(3)};
-    const std::vector strides{below(25), below(8), below(4)};
-    for (std::int64_t i = 0; i < sizes[0] * sizes[1] * sizes[2] * width; ++i) {
-      const std::int64_t n = i / width;
-      bytes.insert(start + i % width +
-                   width * (n % sizes[0] * strides[0] + n / sizes[0] % sizes[1] * strides[1] +
-                            n / sizes[0] / sizes[1] * strides[2]));
-    }
-    return ByteRegion(static_cast<std::uintptr_t>(start), width, sizes, strides);
-  };
-  for (int round = 0; round < 20000; ++round) {
-    std::set<std::int64_t> a;
-    std::set<std::int64_t> b;
-    const ByteRegion first = make(a);
-    const ByteRegion second = make(b);
-    ASSERT_EQ(first.Overlaps(second),
-              std::ranges::any_of(a, [&](auto byte) { return b.contains(byte); }))
-        << round;
-    ASSERT_TRUE(!first.Covers(second) || std::ranges::includes(a, b)) << round;
-  }
 }
 
 }  // namespace

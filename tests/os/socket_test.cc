@@ -14,14 +14,16 @@ TEST(NamedSocket, TellsAnotherUsersProcessFromOurOwn) {
   const Descriptor own = ConnectToName(name);
   EXPECT_EQ(OwnUsersPeer(Accept(listener.get()).get()), getpid());
 
+  if (geteuid() != 0) GTEST_SKIP() << "only root can become another user";
   constexpr uid_t kNobody = 65534;
   const pid_t child = fork();
-  if (child == 0)
-    _exit(geteuid() != kNobody && setuid(kNobody) == 0 && ConnectToName(name) ? 0 : 1);
-  int status = 0;
+  if (child == 0) _exit(setuid(kNobody) == 0 && SendAll(ConnectToName(name).get(), "x") ? 0 : 1);
+  int status = -1;
   waitpid(child, &status, 0);
-  if (status != 0) GTEST_SKIP() << "only root can become another user";
-  EXPECT_EQ(OwnUsersPeer(Accept(listener.get()).get()), 0);
+  ASSERT_EQ(status, 0);
+  const Descriptor other = Accept(listener.get());
+  ASSERT_EQ(BytesWaiting(other.get()), 1);
+  EXPECT_EQ(OwnUsersPeer(other.get()), 0);
 }
 
 }  // namespace

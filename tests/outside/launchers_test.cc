@@ -1,6 +1,7 @@
 // Programs with a group, across two hosts under the real launchers, and in the other ways of
 // running.
 #include <fstream>
+#include <set>
 
 #include <gmock/gmock.h>
 
@@ -28,6 +29,11 @@ Words operator+(Words first, const Words& second) {
 TEST(WithAGroup, VerdictsAreTheSameWithJobsReuseAndJitter) {
   for (const Words& program : {kGallery, kTraining}) {
     const auto plain = VerdictsOf(Execute(program));
+    ASSERT_GE(plain.size(), 8);
+    for (const auto& [name, verdict] : plain) {
+      const bool is_bug = name.starts_with("Bug.") || name.starts_with("Failure.");
+      EXPECT_EQ(verdict == "passed", !is_bug) << name << ": " << verdict;
+    }
     for (const char* flag : {"--ranktest_jobs=4", "--ranktest_reuse", "--ranktest_jitter=1"}) {
       EXPECT_EQ(VerdictsOf(Execute(program + Words{flag})), plain) << flag;
     }
@@ -37,7 +43,13 @@ TEST(WithAGroup, VerdictsAreTheSameWithJobsReuseAndJitter) {
 TEST(WithAGroup, CorrectProgramsPassOnKeptRanks) {
   for (const char* program : {TORCH_TESTS, NCCL_TABLE}) {
     const Result result = Execute({program, "--ranktest_reuse", "--ranktest_timeout_scale=3"});
-    EXPECT_EQ(result.status, 0) << result.output;
+    ExpectAllPassed(result, result.cases.size());
+    std::multiset<std::string> pids;
+    for (const auto& [name, entry] : result.cases) {
+      if (entry.properties.contains("pid")) pids.insert(entry.properties.at("pid"));
+    }
+    ASSERT_GE(pids.size(), 12);
+    EXPECT_LT(std::set(pids.begin(), pids.end()).size(), pids.size() / 2) << "ranks were not kept";
   }
 }
 
@@ -57,7 +69,11 @@ TEST(WithAGroup, JitterFindsTheRace) {
   // The seeds are tried in order, so the delays are the same each time.
   for (int seed = 0; seed < 50; ++seed) {
     const Result result = Execute({RACE_DEMO, "--ranktest_jitter=" + std::to_string(seed)});
-    if (result.only().cause == "assertion") return;
+    if (result.only().passed()) continue;
+    EXPECT_EQ(result.only().cause, "assertion") << result.only().text;
+    ExpectInOrder(result.only().text, {"race_demo.cc:23", "saved", "epoch",
+                                       "--ranktest_jitter=" + std::to_string(seed)});
+    return;
   }
   FAIL() << "no seed has found it";
 }
