@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <fstream>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "tests/support/subject.h"
 
 namespace {

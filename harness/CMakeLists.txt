@@ -32,22 +32,23 @@ target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
 if(RANKTEST_CXX_ABI MATCHES "^libstdc")
   target_link_options(ranktest_core INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
 endif()
-set_source_files_properties(os/symbols.cc PROPERTIES
+set_source_files_properties(stacks/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${CMAKE_ADDR2LINE}\"")
 # Apart, so that the client needs none of Boost's libraries.
-set_source_files_properties(os/program.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(os/program.cc ctest/warm_match.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 if(NOT TARGET Boost::process)
   set_source_files_properties(os/program.cc PROPERTIES
     COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)
 endif()
 # gdb's script, as a string in the library.
-file(READ supervisor/ranktest_gdb.py gdb_script)
+file(READ debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS supervisor/ranktest_gdb.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS debug/ranktest_gdb.py)
 target_include_directories(ranktest_core PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 # It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
-add_executable(ranktest_client client/client.cc)
+add_executable(ranktest_client ctest/client.cc)
 add_dependencies(ranktest_client ranktest_core)
 target_link_libraries(ranktest_client PRIVATE "$<TARGET_FILE:ranktest_core>")
 add_executable(ranktest::client ALIAS ranktest_client)

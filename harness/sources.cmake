@@ -1,5 +1,6 @@
 # The files of the two libraries.
 set(core_sources
+  base/text.cc
   calls/background_waits.cc
   calls/byte_region.cc
   calls/bytes_in_use.cc
@@ -15,9 +16,25 @@ set(core_sources
   check/value_checker.cc
   check/value_difference.cc
   check/value_queue.cc
+  cluster/assembly.cc
+  cluster/members.cc
+  cluster/slot.cc
+  config/backend_choice.cc
+  config/case_spec.cc
+  config/name_filter.cc
+  config/pattern.cc
+  config/planned_fault.cc
+  config/settings.cc
+  config/slot_identity.cc
+  config/value_parsing.cc
+  ctest/warm_match.cc
+  ctest/warm_template.cc
+  debug/debug_watch.cc
+  debug/debugger.cc
   gtest/agenda.cc
   gtest/catalog.cc
   gtest/ctest_support.cc
+  gtest/failure_list.cc
   gtest/hook.cc
   gtest/last_failed.cc
   gtest/parameters.cc
@@ -25,32 +42,11 @@ set(core_sources
   gtest/session.cc
   gtest/stand_in.cc
   gtest/test_options.cc
-  launch/assembly.cc
   launch/keeper.cc
   launch/launcher.cc
   launch/relay.cc
   launch/role.cc
-  launch/slot.cc
-  launch/warm_template.cc
-  model/backend_choice.cc
-  model/call.cc
-  model/case_spec.cc
-  model/cluster.cc
-  model/expected_failure.cc
-  model/finding.cc
-  model/frame.cc
-  model/name_filter.cc
-  model/pattern.cc
-  model/planned_fault.cc
-  model/settings.cc
-  model/slot_identity.cc
-  model/testimony.cc
-  model/text.cc
-  model/value_parsing.cc
-  model/verdict.cc
-  model/warm_request.cc
   os/bell.cc
-  os/crash_handler.cc
   os/descriptor.cc
   os/environment.cc
   os/instrumentation.cc
@@ -64,11 +60,12 @@ set(core_sources
   os/signals.cc
   os/socket.cc
   os/spill_queue.cc
-  os/symbols.cc
-  os/threads.cc
   os/tracing.cc
   os/tuning.cc
-  os/unwind.cc
+  protocol/call.cc
+  protocol/codec.cc
+  protocol/framing.cc
+  protocol/uplink.cc
   rank/broken_pipe.cc
   rank/context.cc
   rank/disturber.cc
@@ -86,33 +83,36 @@ set(core_sources
   report/stack_list.cc
   report/summary.cc
   report/trace.cc
+  stacks/crash_handler.cc
+  stacks/frame.cc
+  stacks/symbol_table.cc
+  stacks/symbols.cc
+  stacks/threads.cc
+  stacks/unwind.cc
   supervisor/case_run.cc
   supervisor/chronicle.cc
-  supervisor/debug_watch.cc
-  supervisor/debugger.cc
-  supervisor/failure_list.cc
   supervisor/live_line.cc
   supervisor/rank_output.cc
   supervisor/scheduler.cc
   supervisor/supervisor.cc
-  supervisor/symbol_table.cc
-  wire/codec.cc
-  wire/framing.cc
-  wire/uplink.cc)
+  verdict/expected_failure.cc
+  verdict/finding.cc
+  verdict/testimony.cc
+  verdict/verdict.cc)
 
 set(torch_sources
   torch/backend_adapter.cc
+  torch/c10d/numeric_names.cc
+  torch/c10d/public_functions.cc
+  torch/c10d/recorded_work.cc
+  torch/c10d/recording_backend.cc
+  torch/c10d/stores.cc
+  torch/c10d/torch_runtime.cc
   torch/debug_support.cc
-  torch/emulated_stream.cc
-  torch/gpus.cc
   torch/joined_work.cc
-  torch/nccl_emulation.cc
-  torch/numeric_names.cc
-  torch/public_functions.cc
-  torch/recorded_work.cc
-  torch/recording_backend.cc
+  torch/nccl/emulated_stream.cc
+  torch/nccl/gpus.cc
+  torch/nccl/nccl_emulation.cc
   torch/request.cc
-  torch/stores.cc
   torch/tensor_comparison.cc
-  torch/torch_runtime.cc
   torch/write_watch.cc)

@@ -24,15 +24,19 @@ add_executable(logic_tests
   check/call_checker_test.cc
   check/generated_programs_test.cc
   check/value_checker_test.cc
+  cluster/members_test.cc
+  config/backend_choice_test.cc
+  config/planned_fault_test.cc
+  config/settings_test.cc
+  config/slot_identity_test.cc
   gtest/test_options_test.cc
-  model/cluster_test.cc
-  model/settings_test.cc
-  model/verdict_test.cc
   os/machine_test.cc
   os/socket_test.cc
-  os/threads_test.cc
+  protocol/codec_test.cc
   report/report_test.cc
-  wire/codec_test.cc)
+  stacks/frame_test.cc
+  stacks/threads_test.cc
+  verdict/verdict_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 compile_quickly(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)

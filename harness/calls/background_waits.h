@@ -14,7 +14,7 @@
 #include <set>
 #include <tuple>
 
-#include "harness/model/call.h"
+#include "harness/protocol/call.h"
 
 namespace ranktest::internal {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "harness/calls/footprint.h"
-#include "harness/model/call.h"
+#include "harness/protocol/call.h"
 
 namespace ranktest::internal {
 

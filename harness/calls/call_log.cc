@@ -4,12 +4,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/model/frame.h"
-#include "harness/model/limits.h"
-#include "harness/model/text.h"
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
-#include "harness/os/threads.h"
+#include "harness/stacks/frame.h"
+#include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 

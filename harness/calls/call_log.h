@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/model/event.h"
-#include "harness/os/unwind.h"
-#include "harness/wire/uplink.h"
+#include "harness/protocol/event.h"
+#include "harness/protocol/uplink.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 

@@ -16,8 +16,8 @@
 #include "harness/check/deadlock.h"
 #include "harness/check/group_ledger.h"
 #include "harness/check/portability.h"
-#include "harness/model/event.h"
-#include "harness/model/finding.h"
+#include "harness/protocol/event.h"
+#include "harness/verdict/finding.h"
 
 namespace ranktest::internal {
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/model/call.h"
-#include "harness/model/text.h"
+#include "harness/base/text.h"
+#include "harness/protocol/call.h"
 
 namespace ranktest::internal {
 

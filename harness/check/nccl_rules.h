@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "harness/model/call.h"
+#include "harness/protocol/call.h"
 
 namespace ranktest::internal {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "harness/check/value_queue.h"
-#include "harness/model/event.h"
-#include "harness/model/finding.h"
+#include "harness/protocol/event.h"
+#include "harness/verdict/finding.h"
 
 namespace ranktest::internal {
 

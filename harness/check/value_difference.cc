@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 namespace {

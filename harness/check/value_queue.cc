@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "harness/wire/codec.h"
+#include "harness/protocol/codec.h"
 
 namespace ranktest::internal {
 namespace {

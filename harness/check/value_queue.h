@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "harness/model/event.h"
 #include "harness/os/spill_queue.h"
+#include "harness/protocol/event.h"
 
 namespace ranktest::internal {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/config/name_filter.h"
 #include "harness/gtest/test_options.h"
-#include "harness/model/name_filter.h"
 
 namespace ranktest::internal {
 

@@ -10,7 +10,7 @@
 
 #include <ranktest/detail/registration.h>
 
-#include "harness/model/case_spec.h"
+#include "harness/config/case_spec.h"
 
 namespace ranktest::internal {
 

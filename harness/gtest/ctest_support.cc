@@ -6,8 +6,8 @@
 #include <fstream>
 #include <iostream>
 
+#include "harness/config/backend_choice.h"
 #include "harness/gtest/parameters.h"
-#include "harness/model/backend_choice.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
 

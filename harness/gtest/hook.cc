@@ -15,6 +15,8 @@
 #include <span>
 #include <utility>
 
+#include "harness/config/name_filter.h"
+#include "harness/ctest/warm_template.h"
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/ctest_support.h"
 #include "harness/gtest/flags.h"
@@ -24,15 +26,13 @@
 #include "harness/gtest/stand_in.h"
 #include "harness/launch/launcher.h"
 #include "harness/launch/role.h"
-#include "harness/launch/warm_template.h"
-#include "harness/model/name_filter.h"
 #include "harness/os/environment.h"
 #include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
-#include "harness/os/threads.h"
 #include "harness/rank/context.h"
 #include "harness/rank/runtime.h"
+#include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 namespace {

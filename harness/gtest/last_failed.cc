@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <iostream>
 
+#include "harness/config/name_filter.h"
 #include "harness/gtest/catalog.h"
-#include "harness/model/name_filter.h"
 #include "harness/os/environment.h"
 
 namespace ranktest::internal {

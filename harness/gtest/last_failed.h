@@ -5,8 +5,8 @@
 
 #include <gtest/gtest.h>
 
-#include "harness/model/settings.h"
-#include "harness/supervisor/failure_list.h"
+#include "harness/config/settings.h"
+#include "harness/gtest/failure_list.h"
 
 namespace ranktest::internal {
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <string_view>
 
+#include "harness/base/text.h"
 #include "harness/gtest/catalog.h"
-#include "harness/model/text.h"
 
 namespace ranktest::internal {
 namespace {

@@ -10,12 +10,12 @@
 #include <tuple>
 #include <utility>
 
+#include "harness/base/limits.h"
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/flags.h"
 #include "harness/gtest/parameters.h"
-#include "harness/model/limits.h"
-#include "harness/os/unwind.h"
 #include "harness/rank/life.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "harness/model/settings.h"
+#include "harness/config/settings.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {

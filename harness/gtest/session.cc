@@ -10,8 +10,8 @@
 #include "harness/gtest/test_options.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
-#include "harness/os/threads.h"
 #include "harness/rank/runtime.h"
+#include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 

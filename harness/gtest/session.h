@@ -7,9 +7,9 @@
 
 #include <gtest/gtest.h>
 
+#include "harness/cluster/slot.h"
 #include "harness/gtest/agenda.h"
 #include "harness/gtest/catalog.h"
-#include "harness/launch/slot.h"
 #include "harness/report/summary.h"
 #include "harness/supervisor/supervisor.h"
 

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "harness/model/backend_choice.h"
-#include "harness/model/limits.h"
-#include "harness/model/pattern.h"
-#include "harness/model/value_parsing.h"
+#include "harness/base/limits.h"
+#include "harness/config/backend_choice.h"
+#include "harness/config/pattern.h"
+#include "harness/config/value_parsing.h"
 
 namespace ranktest::internal {
 namespace {

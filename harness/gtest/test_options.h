@@ -6,7 +6,7 @@
 
 #include <ranktest/options.h>
 
-#include "harness/model/case_spec.h"
+#include "harness/config/case_spec.h"
 
 namespace ranktest::internal {
 

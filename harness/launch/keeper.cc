@@ -7,17 +7,17 @@
 #include <filesystem>
 #include <optional>
 
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
 #include "harness/launch/relay.h"
 #include "harness/launch/role.h"
-#include "harness/launch/tell.h"
-#include "harness/model/limits.h"
-#include "harness/model/text.h"
 #include "harness/os/descriptor.h"
 #include "harness/os/network.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
-#include "harness/wire/codec.h"
+#include "harness/protocol/codec.h"
+#include "harness/protocol/tell.h"
 
 namespace ranktest::internal {
 

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "harness/model/settings.h"
+#include "harness/config/settings.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {

@@ -9,7 +9,7 @@
 
 #include <string>
 
-#include "harness/model/case_spec.h"
+#include "harness/config/case_spec.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {

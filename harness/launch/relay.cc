@@ -12,7 +12,7 @@
 #include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
-#include "harness/wire/codec.h"
+#include "harness/protocol/codec.h"
 
 namespace ranktest::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "harness/os/descriptor.h"
-#include "harness/wire/framing.h"
+#include "harness/protocol/framing.h"
 
 namespace ranktest::internal {
 

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "harness/os/environment.h"
 #include "harness/os/program.h"
 

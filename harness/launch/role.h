@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "harness/model/case_spec.h"
+#include "harness/config/case_spec.h"
 #include "harness/os/descriptor.h"
 
 namespace ranktest::internal {

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <string_view>
 
-#include "harness/os/unwind.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <ranktest/context.h>
 
-#include "harness/model/limits.h"
-#include "harness/model/text.h"
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
 #include "harness/os/tracing.h"
 #include "harness/rank/runtime.h"
 

@@ -8,10 +8,10 @@
 
 #include "harness/calls/call_log.h"
 #include "harness/calls/open_call.h"
-#include "harness/model/event.h"
 #include "harness/os/descriptor.h"
+#include "harness/protocol/event.h"
+#include "harness/protocol/uplink.h"
 #include "harness/rank/disturber.h"
-#include "harness/wire/uplink.h"
 
 namespace ranktest::internal {
 

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <thread>
 
+#include "harness/base/limits.h"
 #include "harness/calls/call_log.h"
-#include "harness/model/limits.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
 

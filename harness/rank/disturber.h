@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "harness/model/case_spec.h"
-#include "harness/wire/uplink.h"
+#include "harness/config/case_spec.h"
+#include "harness/protocol/uplink.h"
 
 namespace ranktest::internal {
 

@@ -6,11 +6,11 @@
 #include <exception>
 #include <optional>
 
-#include "harness/os/crash_handler.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
-#include "harness/os/threads.h"
 #include "harness/rank/context.h"
+#include "harness/stacks/crash_handler.h"
+#include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 namespace {

@@ -1,7 +1,7 @@
 // How a rank ends, and how it says where it was if the end is not the harness's doing.
 #pragma once
 
-#include "harness/model/settings.h"
+#include "harness/config/settings.h"
 
 namespace ranktest::internal {
 

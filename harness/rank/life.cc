@@ -9,8 +9,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "harness/model/backend_choice.h"
-#include "harness/os/crash_handler.h"
+#include "harness/config/backend_choice.h"
 #include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
@@ -18,12 +17,13 @@
 #include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
-#include "harness/os/threads.h"
 #include "harness/os/tracing.h"
 #include "harness/os/tuning.h"
+#include "harness/protocol/codec.h"
 #include "harness/rank/broken_pipe.h"
 #include "harness/rank/last_words.h"
-#include "harness/wire/codec.h"
+#include "harness/stacks/crash_handler.h"
+#include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 

@@ -7,11 +7,11 @@
 #include <semaphore>
 #include <thread>
 
-#include "harness/model/event.h"
 #include "harness/os/descriptor.h"
+#include "harness/protocol/event.h"
+#include "harness/protocol/framing.h"
 #include "harness/rank/context.h"
 #include "harness/rank/runtime.h"
-#include "harness/wire/framing.h"
 
 namespace ranktest::internal {
 

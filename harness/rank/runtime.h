@@ -4,7 +4,7 @@
 #include <chrono>
 #include <memory>
 
-#include "harness/model/settings.h"
+#include "harness/config/settings.h"
 #include "harness/os/network.h"
 
 namespace ranktest::internal {

@@ -5,8 +5,8 @@
 
 #include <ranktest/detail/value_writer.h>
 
-#include "harness/model/limits.h"
-#include "harness/model/text.h"
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
 #include "harness/rank/context.h"
 
 namespace ranktest::detail {

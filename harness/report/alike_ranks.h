@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 

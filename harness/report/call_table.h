@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/model/finding.h"
 #include "harness/report/places.h"
+#include "harness/verdict/finding.h"
 
 namespace ranktest::internal {
 

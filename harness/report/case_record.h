@@ -1,4 +1,4 @@
-// All that was gathered about one case, and the names for the addresses in it.
+// All that was gathered about one case.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "harness/model/frame.h"
-#include "harness/model/history.h"
+#include "harness/stacks/frame.h"
+#include "harness/verdict/history.h"
 
 namespace ranktest::internal {
 
@@ -35,8 +35,5 @@ struct CaseRecord {
   RankSet wrapped_ranks;
   Timeline timeline;
 };
-
-// Innermost first, with a frame for each inlined function.
-using SymbolTable = std::map<RawStack, std::vector<Frame>>;
 
 }  // namespace ranktest::internal

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/model/limits.h"
+#include "harness/base/limits.h"
 #include "harness/report/alike_ranks.h"
 #include "harness/report/printable.h"
 #include "harness/report/stack_list.h"

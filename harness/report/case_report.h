@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "harness/model/verdict.h"
 #include "harness/report/fault_text.h"
 #include "harness/report/rerun.h"
+#include "harness/verdict/verdict.h"
 
 namespace ranktest::internal {
 

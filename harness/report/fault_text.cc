@@ -5,7 +5,7 @@
 #include <csignal>
 #include <map>
 
-#include "harness/model/limits.h"
+#include "harness/base/limits.h"
 #include "harness/report/call_table.h"
 #include "harness/report/stack_list.h"
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "harness/model/verdict.h"
 #include "harness/report/places.h"
+#include "harness/verdict/verdict.h"
 
 namespace ranktest::internal {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 

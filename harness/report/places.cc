@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 namespace {

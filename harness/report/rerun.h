@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "harness/model/case_spec.h"
+#include "harness/config/case_spec.h"
 
 namespace ranktest::internal {
 

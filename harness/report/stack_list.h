@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "harness/model/verdict.h"
 #include "harness/report/places.h"
+#include "harness/verdict/verdict.h"
 
 namespace ranktest::internal {
 

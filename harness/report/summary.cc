@@ -1,6 +1,6 @@
 #include "harness/report/summary.h"
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 

@@ -9,8 +9,8 @@
 
 #include "harness/check/call_checker.h"
 #include "harness/check/value_checker.h"
+#include "harness/debug/debug_watch.h"
 #include "harness/supervisor/chronicle.h"
-#include "harness/supervisor/debug_watch.h"
 
 namespace ranktest::internal {
 

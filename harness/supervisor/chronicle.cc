@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "harness/model/limits.h"
-#include "harness/model/verdict.h"
+#include "harness/base/limits.h"
+#include "harness/verdict/verdict.h"
 
 namespace ranktest::internal {
 

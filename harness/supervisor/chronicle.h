@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "harness/model/pattern.h"
+#include "harness/config/pattern.h"
 #include "harness/report/case_record.h"
 
 namespace ranktest::internal {

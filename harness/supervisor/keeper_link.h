@@ -12,7 +12,7 @@
 #include <boost/asio/write.hpp>
 
 #include "harness/os/socket.h"
-#include "harness/wire/codec.h"
+#include "harness/protocol/codec.h"
 
 namespace ranktest::internal {
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <fstream>
 
-#include "harness/model/limits.h"
+#include "harness/base/limits.h"
 #include "harness/os/descriptor.h"
 #include "harness/report/github.h"
 #include "harness/report/printable.h"

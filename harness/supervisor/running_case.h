@@ -9,8 +9,8 @@
 
 #include <boost/asio/steady_timer.hpp>
 
-#include "harness/model/limits.h"
-#include "harness/model/text.h"
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
 #include "harness/os/machine.h"
 #include "harness/supervisor/case_run.h"
 #include "harness/supervisor/keeper_link.h"

@@ -9,8 +9,8 @@
 #include <optional>
 #include <utility>
 
-#include "harness/model/backend_choice.h"
-#include "harness/model/limits.h"
+#include "harness/base/limits.h"
+#include "harness/config/backend_choice.h"
 #include "harness/os/machine.h"
 #include "harness/supervisor/keeper_pool.h"
 #include "harness/supervisor/loop_thread.h"

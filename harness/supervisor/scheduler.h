@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
+#include "harness/cluster/slot.h"
+#include "harness/debug/debug_watch.h"
 #include "harness/launch/launcher.h"
-#include "harness/launch/slot.h"
 #include "harness/os/network.h"
 #include "harness/report/case_record.h"
-#include "harness/supervisor/debug_watch.h"
 
 namespace ranktest::internal {
 

@@ -9,13 +9,13 @@
 #include <random>
 #include <utility>
 
-#include "harness/model/expected_failure.h"
-#include "harness/model/pattern.h"
+#include "harness/config/pattern.h"
 #include "harness/report/printable.h"
 #include "harness/report/rerun.h"
 #include "harness/report/trace.h"
+#include "harness/stacks/symbol_table.h"
 #include "harness/supervisor/live_line.h"
-#include "harness/supervisor/symbol_table.h"
+#include "harness/verdict/expected_failure.h"
 
 namespace ranktest::internal {
 namespace {

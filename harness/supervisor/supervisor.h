@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
+#include "harness/debug/debugger.h"
 #include "harness/report/case_report.h"
-#include "harness/supervisor/debugger.h"
 #include "harness/supervisor/scheduler.h"
 
 namespace ranktest::internal {

@@ -7,7 +7,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DynamicCast.h>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "harness/torch/request.h"
 
 namespace ranktest::internal {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 
 namespace ranktest::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "harness/calls/footprint.h"
-#include "harness/model/call.h"
+#include "harness/protocol/call.h"
 
 namespace ranktest::internal {
 

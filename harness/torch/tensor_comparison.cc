@@ -6,7 +6,7 @@
 #include <ATen/ATen.h>
 #include <ranktest/tensor_matchers.h>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "harness/torch/request.h"
 
 namespace ranktest {

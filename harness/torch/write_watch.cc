@@ -8,10 +8,10 @@
 
 #include <ATen/record_function.h>
 
-#include "harness/model/text.h"
-#include "harness/os/threads.h"
-#include "harness/os/unwind.h"
+#include "harness/base/text.h"
 #include "harness/rank/context.h"
+#include "harness/stacks/threads.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 namespace {

@@ -11,8 +11,8 @@
 #include <gmock/gmock.h>
 #include <ranktest/ranktest.h>
 
+#include "harness/protocol/codec.h"
 #include "harness/rank/context.h"
-#include "harness/wire/codec.h"
 #include "tests/support/rounds.h"
 
 namespace ranktest::internal {

@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "harness/os/program.h"
 #include "tests/support/gdb_session.h"
 #include "tests/support/job.h"

@@ -5,7 +5,7 @@
 #include <fstream>
 #include <regex>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "tests/support/subject.h"
 
 namespace outside {

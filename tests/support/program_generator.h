@@ -9,7 +9,7 @@
 #include <random>
 #include <vector>
 
-#include "harness/model/call.h"
+#include "harness/protocol/call.h"
 
 namespace generated {
 

@@ -12,7 +12,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "harness/model/text.h"
+#include "harness/base/text.h"
 #include "harness/os/environment.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"

@@ -1,0 +1,138 @@
+#include "harness/base/text.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+namespace ranktest::internal {
+namespace {
+
+template <typename Number>
+std::string Shortest(Number value) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value).ptr};
+}
+
+}  // namespace
+
+std::string RankRanges(const RankSet& ranks) {
+  std::vector<std::string> ranges;
+  for (auto it = ranks.begin(); it != ranks.end();) {
+    const int first = *it;
+    int last = first;
+    for (++it; it != ranks.end() && *it == last + 1; ++it) ++last;
+    ranges.push_back(std::to_string(first) + (last > first ? "-" + std::to_string(last) : ""));
+  }
+  return Join(ranges, ",");
+}
+
+std::string NameRanks(const RankSet& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + RankRanges(ranks);
+}
+
+std::string RanksDo(const RankSet& ranks, std::string_view singular, std::string_view plural) {
+  return NameRanks(ranks) + " " + std::string(ranks.size() == 1 ? singular : plural);
+}
+
+std::string Count(std::uint64_t count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
+std::string FormatDuration(std::chrono::milliseconds duration) {
+  if (duration < std::chrono::seconds(1)) return std::to_string(duration.count()) + "ms";
+  return FormatNumber(std::chrono::duration<double>(duration).count()) + "s";
+}
+
+std::string FormatNumber(double value) { return Shortest(value); }
+std::string FormatNumber(float value) { return Shortest(value); }
+
+std::string FormatIndex(std::size_t flat, const std::vector<std::int64_t>& shape) {
+  std::vector<std::size_t> index(shape.size());
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    const auto size = static_cast<std::size_t>(std::max<std::int64_t>(shape[i], 1));
+    index[i] = flat % size;
+    flat /= size;
+  }
+  return "[" + JoinNumbers(index, ",") + "]";
+}
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string joined;
+  for (const std::string& part : parts) {
+    if (&part != &parts.front()) joined += separator;
+    joined += part;
+  }
+  return joined;
+}
+
+std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  while (true) {
+    const std::size_t end = text.find(separator);
+    parts.emplace_back(text.substr(0, end));
+    if (end == std::string_view::npos) return parts;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string Lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return lower;
+}
+
+bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+std::string ReplaceAll(std::string text, std::string_view part, std::string_view replacement) {
+  for (std::size_t at = text.find(part); at != std::string::npos;
+       at = text.find(part, at + replacement.size())) {
+    text.replace(at, part.size(), replacement);
+  }
+  return text;
+}
+
+Variables ByName(const std::vector<std::string>& environment) {
+  Variables variables;
+  for (const std::string& entry : environment) {
+    const std::size_t equals = entry.find('=');
+    if (equals != std::string::npos) variables[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return variables;
+}
+
+std::string WithoutTorchFrames(std::string_view message) {
+  constexpr std::string_view kLead = " (most recent call first):\n";
+  std::string text(message);
+  for (std::size_t lead = 0; (lead = text.find(kLead, lead)) != std::string::npos;) {
+    std::size_t end = lead + kLead.size();
+    while (text.compare(end, 7, "frame #") == 0 || text.compare(end, 8, "<omitted") == 0) {
+      end = std::min(text.find('\n', end), text.size() - 1) + 1;
+    }
+    text.erase(lead, end - lead);
+  }
+  return text;
+}
+
+std::string OmissionLine(std::uint64_t bytes) {
+  return "\n[... " + Count(bytes, "byte") + " left out ...]\n";
+}
+
+std::string CutMiddle(std::string_view text, std::size_t limit) {
+  if (text.size() <= limit) return std::string(text);
+  const std::size_t half = limit / 2;
+  return std::string(text.substr(0, half)) + OmissionLine(text.size() - 2 * half) +
+         std::string(text.substr(text.size() - half));
+}
+
+}  // namespace ranktest::internal

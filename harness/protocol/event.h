@@ -1,0 +1,250 @@
+// All that the supervisor hears about a rank, and all that it says to one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "harness/config/case_spec.h"
+#include "harness/protocol/call.h"
+#include "harness/protocol/greeting.h"
+#include "harness/protocol/shared_value.h"
+#include "harness/stacks/frame.h"
+
+namespace ranktest::internal {
+
+// In place of a rank: the case as a whole.
+inline constexpr int kAllRanks = -1;
+
+enum class Phase : std::uint8_t {
+  kStarting,
+  kEnvironmentSetUp,
+  kSuiteSetUp,
+  kJoining,
+  kConstructor,
+  kSetUp,
+  kBody,
+  kTearDown,
+  kDestructor,
+  kSuiteTearDown,
+  kEnvironmentTearDown,
+  kFinished,
+  kIdle,  // Kept after one case, and not yet in the next.
+  kLast = kIdle,
+};
+
+// ---- The test's course ----
+
+struct PhaseEntered {
+  Phase phase = Phase::kStarting;
+  std::int64_t time_us = 0;
+};
+struct Failed {
+  std::string file;
+  int line = 0;
+  std::string message;
+  bool fatal = false;
+  std::uint64_t failures_before = 0;
+};
+struct Skipped {
+  std::string file;
+  int line = 0;
+  std::string reason;
+};
+struct PropertyRecorded {
+  std::string key;
+  std::string value;
+};
+struct SetupFailed {
+  std::string message;
+  bool machine_lost = false;
+};
+struct BackendChosen {
+  BackendKind backend = BackendKind::kGloo;
+};
+// The rank's GoogleTest run is over. It now waits for Release or Keep.
+struct Finished {
+  bool ran_test = false;
+  bool reusable = false;
+};
+// It has obeyed Keep, and waits for another Assignment, or for Release, which it answers with
+// Finished.
+struct WasReset {};
+// The rank has come to this entry of CaseSpec::faults. Before a lethal one it waits for Proceed.
+struct FaultDue {
+  std::uint64_t index = 0;
+};
+// The first word of a rank that is to be debugged.
+struct Debuggable {
+  int pid = 0;
+  std::string host;
+};
+// It waits until a debugger has attached.
+struct Held {};
+
+// ---- The process ----
+
+struct Printed {
+  std::string bytes;
+};
+struct Crashed {
+  int signal = 0;     // 0 takes back the last one: the other handler has recovered from it.
+  bool fatal = true;  // False if another handler gets the signal next, and may recover.
+  RawStack stack;
+  std::string exception;      // The uncaught exception that led to it.
+  bool to_sanitizer = false;  // That handler is a sanitizer's, which does not.
+};
+struct ExitCalled {
+  RawStack stack;
+};
+struct ThreadStack {
+  bool main = false;
+  RawStack stack;
+  std::string obstacle;  // Why there is no stack.
+};
+struct StacksTaken {
+  std::vector<ThreadStack> threads;
+  std::vector<std::uint64_t> awaited;  // Calls that the rank is waiting for.
+  bool waits_on_store = false;
+};
+// Stopped by a signal such as SIGSTOP, or continued.
+struct Suspended {
+  bool suspended = true;
+};
+struct Exited {
+  int status = 0;
+  int signal = 0;
+  bool stopped_by_harness = false;
+};
+// A keeper's last event of a case: the files are gone, and so is each process that was not reset.
+struct Cleared {};
+
+// The warm template's first answer to its client.
+struct CopyStarted {
+  int pid = 0;
+};
+
+// ---- Communication ----
+
+// A place from which calls are made: a file and line where they are known, or else a stack.
+struct SiteSeen {
+  int site = 0;
+  std::string file;
+  int line = 0;
+  RawStack stack;
+};
+struct GroupJoined {
+  int group = 0;
+  std::string key;  // The same on all members.
+  std::vector<int> members;
+  bool on_gloo = true;
+};
+// Written before the backend sees the call, so that it is known even if the backend aborts.
+struct CallMade {
+  Call call;
+};
+// The backend took the call, or threw at once, in which case the call does not count.
+struct CallSettled {
+  std::uint64_t number = 0;
+  bool refused = false;
+};
+struct CallCompleted {
+  std::uint64_t number = 0;
+  int source = -1;  // Of recvAnysource.
+  std::int64_t time_us = 0;
+};
+struct CallFailed {
+  std::uint64_t number = 0;
+  std::string message;
+  bool seen = true;  // By the test, which may then go on without the call.
+};
+// The rank waits for the call, polls it or has taken its future, and no timeout will end that.
+struct CallNeeded {
+  std::uint64_t number = 0;
+};
+struct CallAborted {
+  std::uint64_t number = 0;
+};
+struct CallAwaited {
+  std::uint64_t number = 0;
+  std::int64_t begin_us = 0;
+  std::int64_t end_us = 0;
+};
+// No thread of the rank can run again unless one of these calls completes.
+struct Stuck {
+  std::vector<std::uint64_t> awaited;
+  // Or until this much later, when a thread's own timeout ends.
+  std::chrono::milliseconds first_timeout = std::chrono::milliseconds::max();
+};
+struct Resumed {};
+
+enum class Misuse : std::uint8_t { kNeverAwaited, kWrittenInFlight, kLayout, kLast = kLayout };
+struct Misused {
+  Misuse misuse = Misuse::kNeverAwaited;
+  Call call;
+  std::string writer;  // The op that wrote, and its site.
+  int writer_site = 0;
+};
+// The value's slices follow, and then a ValueEnded.
+struct ValueShared {
+  std::string file;
+  int line = 0;
+  std::string expression;
+  std::string note;
+  bool near = false;
+  double tolerance = 0;
+  std::uint64_t failures_before = 0;
+};
+struct ValueEnded {};
+
+using Event =
+    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
+                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
+                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
+                 Resumed, Misused, ValueShared, BackendChosen, WasReset, FaultDue, Debuggable, Held,
+                 CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted>;
+
+// ---- From the supervisor ----
+
+// What a rank may wait for besides its calls, which count from 1.
+inline constexpr std::uint64_t kAllHaveJoined = 0;
+inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
+inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
+
+// The call has met its partners, or one of the above has happened.
+struct Proceed {
+  std::uint64_t number = 0;
+  int lost_member = -1;  // A rank without which the new group cannot be made.
+};
+// The rank is about to be killed. It also aborts its NCCL communicators before it answers.
+struct TakeStacks {};
+// All ranks have finished and may exit.
+struct Release {};
+// Kill the ranks.
+struct Stop {};
+
+// Stop the ranks and their children, as Ctrl-Z does, or let them go on.
+struct SuspendRanks {
+  bool suspend = true;
+};
+
+// In place of Release: the case has passed, and its ranks are to be ready for another.
+struct Keep {};
+// To an idle keeper: fork the ranks of the next case now.
+struct Prepare {
+  int ranks = 0;
+};
+
+using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
+                             Farewell, SuspendRanks>;
+
+// Builds a visitor for std::visit from lambdas.
+template <typename... Lambdas>
+struct Overloaded : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <typename... Lambdas>
+Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
+
+}  // namespace ranktest::internal

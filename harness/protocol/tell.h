@@ -1,0 +1,13 @@
+// Sends one message on a blocking channel.
+#pragma once
+
+#include "harness/os/descriptor.h"
+#include "harness/protocol/codec.h"
+
+namespace ranktest::internal {
+
+void Tell(const Descriptor& channel, const auto& message) {
+  SendAll(channel.get(), Framed(message));
+}
+
+}  // namespace ranktest::internal

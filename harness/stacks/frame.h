@@ -1,0 +1,34 @@
+// A frame of a stack, and how the user's frames are told from those of libraries.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ranktest::internal {
+
+// Code addresses, innermost first, one per line as "<hexadecimal offset> <module's path>".
+using RawStack = std::string;
+
+struct Frame {
+  std::string module;  // The path of the program or shared library.
+  std::string offset;
+  std::string function;  // Empty where it is not known, as are file and line.
+  std::string file;
+  int line = 0;
+};
+
+// Innermost first, with a frame for each inlined function.
+using SymbolTable = std::map<RawStack, std::vector<Frame>>;
+
+// Whether the shared library is one that tests stand on: libc, libtorch, GoogleTest and the like.
+bool IsLibraryModule(std::string_view path);
+
+// Also true for a library's code that was compiled into the user's program.
+bool IsLibraryFrame(const Frame& frame);
+
+// A demangled name without its return type, template arguments and parameters.
+std::string ShortFunctionName(std::string_view function);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,290 @@
+#include "harness/torch/c10d/recording_backend.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "harness/base/limits.h"
+#include "harness/rank/context.h"
+#include "harness/torch/c10d/recorded_work.h"
+#include "harness/torch/joined_work.h"
+#include "harness/torch/nccl/emulated_stream.h"
+#include "harness/torch/write_watch.h"
+
+namespace ranktest::internal {
+namespace {
+
+// Gloo crashes on some of these, and finds others out only when the call starts, which may be later
+// on one rank than another.
+void CheckPeer(const Request& request, int size) {
+  using enum CallKind;
+  const auto kinds = {kBroadcast, kReduce, kGather, kGatherSingle, kScatter, kSend, kRecv};
+  TORCH_CHECK_VALUE(
+      std::ranges::count(kinds, request.kind) == 0 || (request.peer >= 0 && request.peer < size),
+      CallName(request.kind), ": invalid root or peer rank ", request.peer, " in a group of ",
+      size);
+}
+
+// The tensors whose memory Gloo uses as one run, whatever their strides say.
+std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
+  std::vector<at::Tensor*> tensors;
+  const auto add = [&](Tensors& side) {
+    for (at::Tensor& tensor : side) tensors.push_back(&tensor);
+  };
+  using enum CallKind;
+  if (request.kind == kAllreduce || request.kind == kBroadcast || request.kind == kReduce)
+    add(request.inputs);
+  if (request.kind == kScatter) add(request.inputs);
+  // Gloo refuses a strided input to this one, and does not look at its output.
+  const bool unchecked_output =
+      request.kind == kAlltoallSingle && request.inputs[0].is_contiguous();
+  if (request.kind == kScatter || request.kind == kReduceScatter || unchecked_output)
+    add(request.outputs);
+  return tensors;
+}
+
+// Gloo gets a copy instead, so that the misuse is reported and not a crash that it leads to.
+void GuardAgainstGaps(Request& request, const Call& call) {
+  bool found = false;
+  for (at::Tensor* tensor : TakenAsContiguous(request)) {
+    if (!RegionOf(*tensor) || tensor->is_non_overlapping_and_dense()) continue;
+    *tensor = tensor->detach().contiguous();
+    found = true;
+  }
+  if (found) ThisRank().uplink().Send(Misused{Misuse::kLayout, call, "", 0});
+}
+
+bool Emulated(bool on_gloo) { return on_gloo && ThisRank().spec().allows_nccl; }
+
+class RecordingBackend : public BackendAdapter {
+ public:
+  RecordingBackend(BackendPointer real, Membership membership,
+                   std::shared_ptr<Recordings> recordings)
+      : BackendAdapter(std::move(real)),
+        recordings_(std::move(recordings)),
+        membership_(std::move(membership)),
+        on_gloo_(getBackendName() == "gloo") {
+    if (Emulated(on_gloo_))
+      stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
+    if (gloo_ == nullptr) return;
+    for (const auto& device : gloo_->getOptions()->devices)
+      ThisRank().calls().ExemptPollingThread(device.get());
+  }
+
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    recordings_->altered = true;
+    inner().setTimeout(timeout);
+  }
+
+  void abort() override {
+    recordings_->altered = true;
+    inner().abort();
+  }
+
+  void shutdown() override {
+    recordings_->altered = true;
+    inner().shutdown();
+  }
+
+  bool supportsCoalescing() const override { return stream_ || inner().supportsCoalescing(); }
+
+  void startCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    if (!stream_) inner().startCoalescing();
+    if (batch_) return;
+    batch_.emplace();
+    ++batches_;
+  }
+
+  WorkPointer endCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
+    WorkPointer work = stream_ ? WorkPointer() : inner().endCoalescing();
+    if (stream_ && !batch.works.empty()) work = JoinWorks(std::move(batch.works));
+    if (work) work = RecordWork(std::move(work), batch.calls);
+    if (batch.last_is_async && work) return work;
+    if (work) work->wait();
+    for (const IssuedCall& call : batch.calls) call.open->End().Completed();
+    return NoWork(std::move(work));
+  }
+
+  BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                       const c10::intrusive_ptr<Options>& options) override {
+    std::vector<int> members;
+    for (const int rank : ranks) {
+      TORCH_CHECK(rank >= 0 && rank < getSize(), "cannot split rank ", rank, " off a group of ",
+                  getSize());
+      members.push_back(membership_.members[static_cast<std::size_t>(rank)]);
+    }
+    CallLog& log = ThisRank().calls();
+    Membership membership = MeetMembers(log.GroupKey(membership_.group) + "/split", members,
+                                        on_gloo_, log.CallerSite());
+    BackendPointer real = inner().split(store, ranks, options);
+    return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
+  }
+
+ private:
+  struct Batch {
+    std::vector<IssuedCall> calls;
+    std::vector<WorkPointer> works;
+    bool last_is_async = true;
+  };
+
+  WorkPointer Handle(Request request) override {
+    CallLog& log = ThisRank().calls();
+    Call call = Describe(request);
+    call.group = membership_.group;
+    call.site = log.CallerSite();
+    recordings_->Add(request);
+    const bool times_out = TimesOut(request);
+    ThisRank().disturber().BeforeCall();
+    // Held until the backend has the call, so that it sees calls in the order that is reported.
+    std::unique_lock lock(mutex_);
+    call.batch = request.batch = batch_ ? batches_ : 0;
+    log.Begin(call);
+    if (call.kind == CallKind::kMonitoredBarrier) {
+      log.Settle(call.number, false);
+      lock.unlock();
+      return MonitoredBarrier(call, std::move(request), times_out);
+    }
+    WorkPointer work = Issue(call, std::move(request));
+    // In a batch of NCCL's, only the batch's own Work means anything.
+    const IssuedCall open{
+        std::make_shared<OpenCall>(ThisRank().open_calls(), call,
+                                   std::make_shared<WorkPointer>(work), times_out),
+        batch_ && !stream_ ? WorkPointer() : work, on_gloo_ ? &inner() : nullptr};
+    if (!work && !batch_) {
+      // NCCL, with asyncOp = false.
+      open.open->End().Completed();
+      return work;
+    }
+    if (batch_) return AddToBatch(*batch_, call, open, std::move(work));
+    lock.unlock();
+    work = RecordWork(std::move(work), {open});
+    if (call.async) return work;
+    work->wait();
+    return NoWork(std::move(work));
+  }
+
+  WorkPointer AddToBatch(Batch& batch, const Call& call, const IssuedCall& open, WorkPointer work) {
+    batch.calls.push_back(open);
+    batch.works.push_back(work);
+    batch.last_is_async = call.async;
+    if (!work || !stream_) return work;
+    work = RecordWork(std::move(work), {open});
+    return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
+  }
+
+  WorkPointer Issue(const Call& call, Request request) {
+    RankContext& rank = ThisRank();
+    if (rank.spec().check) {
+      if (on_gloo_) GuardAgainstGaps(request, call);
+      WatchTensors(call, request, getRank(),
+                   typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !IsNcclBackend(inner()));
+    }
+    try {
+      if (on_gloo_) CheckPeer(request, getSize());
+      const BackendAtWork backend;
+      WorkPointer work =
+          stream_ ? stream_->Issue(std::move(request)) : Forward(inner(), std::move(request));
+      rank.calls().Settle(call.number, false);
+      return work;
+    } catch (const std::exception& error) {
+      rank.open_calls().bytes().End(call.number);
+      rank.calls().Settle(call.number, true);
+      rank.calls().Fail(call.number, error.what());
+      throw;
+    }
+  }
+
+  // The one call that does all its waiting within itself.
+  WorkPointer MonitoredBarrier(const Call& call, Request request, bool times_out) {
+    OpenCall open(ThisRank().open_calls(), call, nullptr, times_out);
+    open.Wait(kNoTimeout, [&] { return !Forward(inner(), std::move(request)); });
+    open.End().Completed();
+    return {};
+  }
+
+  // Whether the test may be counting on the backend to end the call with a timeout.
+  bool TimesOut(const Request& request) {
+    RankContext& rank = ThisRank();
+    return rank.spec().group_timeout.count() > 0 || rank.calls().EndsInTime(request.timeout) ||
+           (gloo_ != nullptr && gloo_->getOptions()->timeout <= kLongestTestedTimeout);
+  }
+
+  // Where NCCL returns null, so does a Gloo that is held to its rules.
+  WorkPointer NoWork(WorkPointer work) const {
+    if (stream_ && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
+    return work;
+  }
+
+  std::shared_ptr<Recordings> recordings_;
+  Membership membership_;
+  bool on_gloo_;
+  c10d::ProcessGroupGloo* gloo_ = dynamic_cast<c10d::ProcessGroupGloo*>(&inner());
+  std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
+  // Recursive, since a call may complete at once and run a callback that makes another.
+  std::recursive_mutex mutex_;
+  std::optional<Batch> batch_;
+  int batches_ = 0;
+};
+
+}  // namespace
+
+Membership MeetMembers(const std::string& name, std::vector<int> members, bool on_gloo, int site) {
+  RankContext& rank = ThisRank();
+  Call call;
+  call.kind = CallKind::kNewGroup;
+  call.members = members;
+  call.site = site;
+  const bool member = std::ranges::find(members, rank.assignment().rank) != members.end();
+  call.group = member ? rank.calls().JoinGroup(name, members, on_gloo) : kNoGroup;
+  rank.Serve(call);
+  return {call.group, std::move(members)};
+}
+
+BackendPointer Recordings::Record(BackendPointer real, Membership membership) {
+  BackendPointer recording = c10::make_intrusive<RecordingBackend>(
+      std::move(real), std::move(membership), shared_from_this());
+  const std::scoped_lock lock(mutex_);
+  return backends_.emplace_back(std::move(recording));
+}
+
+std::vector<BackendPointer> Recordings::Backends() {
+  const std::scoped_lock lock(mutex_);
+  return backends_;
+}
+
+void Recordings::Release() {
+  // A backend's destructor joins threads, which must not find the mutex taken.
+  const std::vector<BackendPointer> last = Backends();
+  const std::scoped_lock lock(mutex_);
+  backends_.clear();
+}
+
+void Recordings::Add(const Request& request) {
+  CallRecord record{std::string(CallName(request.kind)), {}, 0};
+  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
+    if (!tensor.defined()) continue;
+    record.shapes.push_back(tensor.sizes().vec());
+    record.bytes += tensor.numel() * tensor.element_size();
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto next = static_cast<std::uint32_t>(distinct_calls_.size());
+  calls_.push_back(distinct_calls_.try_emplace(std::move(record), next).first->second);
+}
+
+std::vector<CallRecord> Recordings::Calls() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const CallRecord*> by_index(distinct_calls_.size());
+  for (const auto& [record, index] : distinct_calls_) by_index[index] = &record;
+  std::vector<CallRecord> calls;
+  calls.reserve(calls_.size());
+  for (const std::uint32_t index : calls_) calls.push_back(*by_index[index]);
+  return calls;
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,138 @@
+#include "harness/torch/c10d/stores.h"
+
+#include <chrono>
+
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "harness/os/bell.h"
+#include "harness/rank/context.h"
+#include "harness/torch/backend_adapter.h"
+#include "harness/torch/c10d/numeric_names.h"
+
+namespace ranktest::internal {
+namespace {
+
+// libtorch's FileStore looks at its file every 10 ms, which is most of the time of a small case.
+// This one does so too, for writers that ring no bell, but is also woken.
+class WokenFileStore : public c10d::FileStore {
+ public:
+  using Bytes = std::vector<std::uint8_t>;
+
+  WokenFileStore(const std::string& path, int workers)
+      : FileStore(path, workers), bell_(path + ".bell") {}
+
+  c10::intrusive_ptr<Store> clone() override {
+    auto copy = c10::make_intrusive<WokenFileStore>(path_, numWorkers_);
+    copy->setTimeout(timeout_);
+    return copy;
+  }
+
+  void set(const std::string& key, const Bytes& value) override {
+    FileStore::set(key, value);
+    bell_.Ring();
+  }
+
+  std::int64_t add(const std::string& key, std::int64_t value) override {
+    const std::int64_t sum = FileStore::add(key, value);
+    bell_.Ring();
+    return sum;
+  }
+
+  Bytes get(const std::string& key) override {
+    wait({key}, timeout_);
+    return FileStore::get(key);
+  }
+
+  void wait(const std::vector<std::string>& keys) override { wait(keys, timeout_); }
+
+  void wait(const std::vector<std::string>& keys,
+            const std::chrono::milliseconds& timeout) override {
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    for (std::uint32_t heard = bell_.rings(); !check(keys); heard = bell_.rings()) {
+      TORCH_CHECK_WITH(
+          DistStoreError, timeout == kNoTimeout || std::chrono::steady_clock::now() < deadline,
+          "Wait timeout after ", timeout.count(), " ms, for the keys: ", c10::Join(", ", keys));
+      bell_.Wait(heard, std::chrono::milliseconds(10));
+    }
+  }
+
+ private:
+  Bell bell_;
+};
+
+// So that a rank that waits for a key is not taken for the one that holds the others up.
+template <typename Base>
+class NotingWaits : public Base {
+ public:
+  using Base::Base;
+
+  std::vector<std::uint8_t> get(const std::string& key) override {
+    const Waiting waiting;
+    return Base::get(key);
+  }
+  void wait(const std::vector<std::string>& keys) override {
+    const Waiting waiting;
+    Base::wait(keys);
+  }
+  void wait(const std::vector<std::string>& keys,
+            const std::chrono::milliseconds& timeout) override {
+    const Waiting waiting;
+    Base::wait(keys, timeout);
+  }
+
+ private:
+  struct Waiting {
+    Waiting() { ++count; }
+    ~Waiting() { --count; }
+    std::atomic<int>& count = ThisRank().calls().store_waits();
+  };
+};
+
+c10d::TCPStoreOptions TcpOptions(int port, std::chrono::milliseconds timeout) {
+  c10d::TCPStoreOptions options;
+  options.port = static_cast<std::uint16_t>(port);
+  options.timeout = timeout;
+  options.waitWorkers = false;
+  return options;
+}
+
+}  // namespace
+
+std::shared_ptr<void> ServeTcpStore(Port port, std::chrono::milliseconds timeout) {
+  struct Server {
+    NumericNames numeric_names;
+    c10::intrusive_ptr<c10d::TCPStore> store;
+  };
+  auto server = std::make_shared<Server>();
+  c10d::TCPStoreOptions options = TcpOptions(port.number, timeout);
+  options.isServer = true;
+  // Left to itself it would listen on every interface.
+  options.masterListenFd = port.socket.Release();
+  // libuv aborts the process when descriptors run out, and this process is the supervisor.
+  if (kLibuvIsOptional) options.useLibUV = false;
+  server->store = c10::make_intrusive<c10d::TCPStore>(port.address, options);
+  return server;
+}
+
+c10::intrusive_ptr<c10d::Store> ConnectStore(const Assignment& assignment,
+                                             std::chrono::milliseconds timeout) {
+  if (assignment.spec.store == StoreKind::kTcp) {
+    const NumericNames numeric_names;
+    return c10::make_intrusive<NotingWaits<c10d::TCPStore>>(
+        assignment.placement.master_address, TcpOptions(assignment.store_port, timeout));
+  }
+  const std::string path = assignment.folder + "/store";
+  const int workers = assignment.spec.world_size;
+  // A network's file system need not let several machines map one file.
+  c10::intrusive_ptr<c10d::Store> store;
+  if (assignment.on_cluster) {
+    store = c10::make_intrusive<NotingWaits<c10d::FileStore>>(path, workers);
+  } else {
+    store = c10::make_intrusive<NotingWaits<WokenFileStore>>(path, workers);
+  }
+  store->setTimeout(timeout);
+  return store;
+}
+
+}  // namespace ranktest::internal

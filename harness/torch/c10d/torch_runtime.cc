@@ -1,0 +1,214 @@
+#include "harness/torch/c10d/torch_runtime.h"
+
+#include <algorithm>
+#include <iostream>
+#include <numeric>
+#include <stdexcept>
+
+#include <ATen/Parallel.h>
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "harness/base/limits.h"
+#include "harness/base/text.h"
+#include "harness/rank/context.h"
+#include "harness/rank/runtime.h"
+#include "harness/torch/c10d/recording_backend.h"
+#include "harness/torch/c10d/stores.h"
+#include "harness/torch/nccl/gpus.h"
+
+namespace ranktest::internal {
+namespace {
+
+// Some versions of Gloo print a line on connecting, which would be in every report.
+class QuietCout {
+ public:
+  QuietCout() { std::cout.setstate(std::ios::failbit); }
+  ~QuietCout() { std::cout.clear(state_); }
+
+ private:
+  std::ios::iostate state_ = std::cout.rdstate();
+};
+
+class TorchRuntime : public Runtime, public Groups {
+ public:
+  static TorchRuntime& Get() {
+    static auto* const runtime = new TorchRuntime;
+    return *runtime;
+  }
+
+  bool HasNccl() const override { return RANKTEST_WITH_NCCL != 0; }
+
+  std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
+    return ServeTcpStore(std::move(port), timeout);
+  }
+
+  void Prepare(bool set_threads) override {
+    const Assignment& mine = ThisRank().assignment();
+    if (set_threads) at::set_num_threads(mine.spec.threads);
+    at::manual_seed(mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
+  }
+
+  int CountGpus() override { return internal::CountGpus(); }
+
+  void JoinGroup(BackendKind backend) override {
+    if (backend == BackendKind::kNccl) {
+      const Assignment& mine = ThisRank().assignment();
+      device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
+                                          mine.on_cluster ? mine.placement.local_rank : mine.rank));
+      UseGpu(device_);
+    }
+    if (gloo_device_) ThisRank().calls().ExemptPollingThread(gloo_device_.get());
+    if (ThisRank().spec().group) {
+      std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
+      std::iota(all.begin(), all.end(), 0);
+      const QuietCout quiet;
+      world_ = MakeGroup(
+          {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, on_gloo()), all}, "0");
+    }
+    in_test_ = true;
+  }
+
+  void LeaveGroup() override {
+    in_test_ = false;
+    // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
+    if (!on_gloo() && !ThisRank().cut_short()) WaitForGpu();
+  }
+
+  bool CanReset() override { return on_gloo() && !recordings_->altered; }
+
+  bool Reset() override {
+    DropGroups();
+    const bool held = recordings_.use_count() > 1 || store_.use_count() > 1;
+    recordings_ = std::make_shared<Recordings>();
+    store_.reset();
+    return !held;
+  }
+
+  void AbortGpuWork() override {
+    if (on_gloo()) return;
+    for (const BackendPointer& backend : recordings_->Backends()) backend->abort();
+  }
+
+  void Destroy() override {
+    DropGroups();
+    world_backend_.reset();
+    gloo_device_.reset();
+    store_.reset();
+  }
+
+  Recordings& recordings() { return *recordings_; }
+  bool in_test() const { return in_test_; }
+  at::Device device() const override { return device_; }
+
+  GroupPointer World() const override {
+    if (world_) return world_;
+    throw std::logic_error("ranktest::Group() was called in a test that says NoGroup().");
+  }
+
+  c10::intrusive_ptr<c10d::Store> Store() override {
+    const std::scoped_lock lock(mutex_);
+    if (!store_) store_ = ConnectStore(ThisRank().assignment(), kBackendTimeout);
+    return store_;
+  }
+
+  GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
+    const std::vector<int>& members = membership.members;
+    const std::string prefix = "ranktest/" + name;
+    const auto store = c10::make_intrusive<c10d::PrefixStore>(prefix, Store());
+    const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
+                                      members.begin());
+    BackendOrder order{store, name, own, members, kBackendTimeout};
+    const bool is_world = !world_ && name == "0";
+    BackendPointer real = is_world ? world_backend_ : BackendPointer();
+    // One that outlives the case must not hold the test's own store.
+    if (!real && is_world && ThisRank().spec().reuse) {
+      order.store = c10::make_intrusive<c10d::PrefixStore>(
+          prefix, ConnectStore(ThisRank().assignment(), kBackendTimeout));
+    }
+    if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order, device_);
+    if (is_world) world_backend_ = real;
+    // Only now, since connecting may take longer.
+    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
+      real->setTimeout(own_timeout);
+    const BackendPointer backend = recordings_->Record(std::move(real), membership);
+
+    // As GLOO or NCCL, libtorch would cast the backend to that class.
+    constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
+    auto group =
+        c10::make_intrusive<c10d::ProcessGroup>(store, own, static_cast<int>(members.size()));
+    group->setDefaultBackend(kType);
+    group->setBackend(device_.type(), kType, backend);
+    // barrier() and the like find the backend by a tensor that they make on the CPU.
+    if (!on_gloo()) group->setBackend(at::kCPU, kType, backend);
+    group->setGroupName(name);
+    c10d::register_process_group(name, group);
+    const std::scoped_lock lock(mutex_);
+    return groups_.emplace_back(group);
+  }
+
+ private:
+  void DropGroups() {
+    c10d::unregister_all_process_groups();
+    world_.reset();
+    groups_.clear();
+    recordings_->Release();
+  }
+
+  // By address, since the default looks the host's name up. Lazy connections can hang.
+  static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
+    const Assignment& mine = ThisRank().assignment();
+    const std::string interface =
+        mine.on_cluster ? ByName(mine.surroundings.environment)["GLOO_SOCKET_IFNAME"] : "";
+    if (interface.empty())
+      return c10d::ProcessGroupGloo::createDeviceForHostname(mine.placement.own_address,
+                                                             /*lazyInit=*/false);
+    return c10d::ProcessGroupGloo::createDeviceForInterface(Split(interface, ',').front(),
+                                                            /*lazyInit=*/false);
+  }
+
+  BackendPointer MakeGlooBackend(const BackendOrder& order) {
+    const auto options = c10d::ProcessGroupGloo::Options::create(order.timeout);
+    options->group_name = order.name;
+    options->global_ranks_in_group.assign(order.members.begin(), order.members.end());
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!gloo_device_) gloo_device_ = MakeGlooDevice();
+      options->devices = {gloo_device_};
+    }
+    return c10::make_intrusive<c10d::ProcessGroupGloo>(
+        order.store, order.rank, static_cast<int>(order.members.size()), options);
+  }
+
+  std::atomic<bool> in_test_{false};
+  at::Device device_{at::kCPU};
+  GroupPointer world_;
+  BackendPointer world_backend_;  // Without its recording. It passes from case to case.
+  std::mutex mutex_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::shared_ptr<gloo::transport::Device> gloo_device_;
+  std::vector<GroupPointer> groups_;
+  std::shared_ptr<Recordings> recordings_ = std::make_shared<Recordings>();
+};
+
+}  // namespace
+
+Recordings& Groups::recordings() { return TorchRuntime::Get().recordings(); }
+
+Groups& Groups::For(const std::string& function) {
+  RankContext::For(function);
+  if (TorchRuntime::Get().in_test()) return TorchRuntime::Get();
+  throw std::logic_error(
+      function +
+      " works from the fixture's constructor to its destructor. SetUpTestSuite(), "
+      "TearDownTestSuite() and Environments run without a group.");
+}
+
+// The CMake target names this symbol to the linker, so that ranks get their group even if the test
+// calls nothing of this library.
+extern "C" [[gnu::constructor(102)]] void RanktestLoadTorch() {
+  InstalledRuntime() = &TorchRuntime::Get();
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,57 @@
+// What the checks conclude from the calls and values of all ranks.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/base/text.h"
+#include "harness/protocol/call.h"
+
+namespace ranktest::internal {
+
+enum class Cause : std::uint8_t {
+  kAssertion,
+  kCrash,
+  kExit,
+  kTimeout,
+  kSkip,
+  kSetup,
+  kMismatch,
+  kDeadlock,
+  kMisuse,
+  kPortability,
+  kDivergence,
+};
+
+// The value of the ranktest_cause property.
+std::string_view CauseName(Cause cause);
+
+// One rank's column in a table of calls.
+struct RankCalls {
+  struct Row {
+    Call call;
+    std::string group;  // Empty for the group of all ranks.
+  };
+  int rank = 0;
+  std::vector<Row> rows;  // Oldest first. The last is the one in question, unless there is a state.
+  std::string state;      // Such as "finished", where the rank has no call in question.
+};
+
+struct Finding {
+  Cause cause = Cause::kMismatch;
+  RankSet ranks;  // At fault.
+  std::string text;
+  std::vector<RankCalls> table;
+  // Where it has no table to take them from.
+  std::string file;
+  int line = 0;
+  // For each rank that took part, how many assertions it had failed by then.
+  std::map<int, std::uint64_t> failures_before;
+  // Whether it only says that a rank never got somewhere, which any early end explains.
+  bool absence = false;
+};
+
+}  // namespace ranktest::internal
