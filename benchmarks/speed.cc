@@ -69,7 +69,7 @@ void CompareUnderCtest() {
     return Words{CTEST, "--test-dir", own, "-L", "distributed", "--no-tests=error"};
   };
   Compare({{"100 cases under ctest, the binary once per case", ctest("2")},
-           {"  from the warm template", ctest("1")}},
+           {"  from the warm process", ctest("1")}},
           1);
 }
 

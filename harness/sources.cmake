@@ -16,37 +16,36 @@ set(core_sources
   check/value_checker.cc
   check/value_difference.cc
   check/value_queue.cc
-  cluster/assembly.cc
+  cluster/join.cc
   cluster/members.cc
   cluster/slot.cc
   config/backend_choice.cc
   config/case_spec.cc
+  config/injected_fault.cc
   config/name_filter.cc
   config/pattern.cc
-  config/planned_fault.cc
   config/settings.cc
   config/slot_identity.cc
   config/value_parsing.cc
   ctest/warm_match.cc
-  ctest/warm_template.cc
+  ctest/warm_process.cc
   debug/debug_watch.cc
   debug/debugger.cc
-  gtest/agenda.cc
+  gtest/case_queue.cc
   gtest/catalog.cc
-  gtest/ctest_support.cc
+  gtest/ctest_manifest.cc
   gtest/failure_list.cc
   gtest/hook.cc
   gtest/last_failed.cc
   gtest/parameters.cc
+  gtest/proxy_test.cc
   gtest/rank_run.cc
   gtest/session.cc
-  gtest/stand_in.cc
   gtest/test_options.cc
-  launch/keeper.cc
   launch/launcher.cc
+  launch/rank_host.cc
   launch/relay.cc
   launch/role.cc
-  os/bell.cc
   os/descriptor.cc
   os/environment.cc
   os/instrumentation.cc
@@ -57,6 +56,7 @@ set(core_sources
   os/process.cc
   os/program.cc
   os/scratch_dir.cc
+  os/shared_wakeup.cc
   os/signals.cc
   os/socket.cc
   os/spill_queue.cc
@@ -68,14 +68,14 @@ set(core_sources
   protocol/uplink.cc
   rank/broken_pipe.cc
   rank/context.cc
-  rank/disturber.cc
-  rank/last_words.cc
+  rank/exit_reporting.cc
+  rank/fault_injector.cc
   rank/life.cc
   rank/value_writer.cc
   report/alike_ranks.cc
   report/call_table.cc
   report/case_report.cc
-  report/fault_text.cc
+  report/failure_text.cc
   report/github.cc
   report/places.cc
   report/printable.cc
@@ -90,14 +90,14 @@ set(core_sources
   stacks/threads.cc
   stacks/unwind.cc
   supervisor/case_run.cc
-  supervisor/chronicle.cc
+  supervisor/event_recorder.cc
   supervisor/live_line.cc
   supervisor/rank_output.cc
   supervisor/scheduler.cc
   supervisor/supervisor.cc
   verdict/expected_failure.cc
   verdict/finding.cc
-  verdict/testimony.cc
+  verdict/rank_history.cc
   verdict/verdict.cc)
 
 set(torch_sources

@@ -26,7 +26,7 @@ add_executable(logic_tests
   check/value_checker_test.cc
   cluster/members_test.cc
   config/backend_choice_test.cc
-  config/planned_fault_test.cc
+  config/injected_fault_test.cc
   config/settings_test.cc
   config/slot_identity_test.cc
   gtest/test_options_test.cc
@@ -95,7 +95,7 @@ add_executable(outside_tests
   outside/surroundings_test.cc
   outside/suspension_test.cc
   outside/verdict_test.cc
-  outside/warm_template_test.cc)
+  outside/warm_process_test.cc)
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject

@@ -78,7 +78,7 @@ class CallLog {
   std::atomic<int>& store_waits() { return store_waits_; }
 
   // Makes a call that the supervisor serves, waits until it is complete, and returns its number.
-  // Throws std::runtime_error for a new group of which a declared fault has ended a member.
+  // Throws std::runtime_error for a new group of which an injected fault has ended a member.
   std::uint64_t Serve(Call call);
   bool HasProceeded(std::uint64_t number);
   internal::Proceed AwaitProceed(std::uint64_t number);

@@ -280,7 +280,7 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
 
   Deadlock deadlock = ExplainDeadlock(waits, finished_);
   finding.cause = Cause::kDeadlock;
-  finding.ranks = std::move(deadlock.at_fault);
+  finding.ranks = std::move(deadlock.culprits);
   finding.text = std::move(deadlock.text);
   finding.absence = true;
   return finding;

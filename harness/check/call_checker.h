@@ -31,7 +31,7 @@ class CallChecker {
   // group that its rank is not in.
   std::vector<Recorded> Apply(int rank, const Event& event);
 
-  // A declared fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
+  // An injected fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
   // are checked no more. Returns the calls that this completes.
   std::vector<Recorded> Excuse(int rank);
   // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.

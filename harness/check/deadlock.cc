@@ -55,7 +55,7 @@ RankSet RanksInCycles(std::vector<Wait> waits) {
 }
 
 // Whether the ranks that keep the queue waiting are fewer, and wait for all of it in turn. If one
-// waited for a single rank of the queue, the fault might as well be that rank's.
+// waited for a single rank of the queue, that rank might as well be the culprit.
 bool Outvotes(const Queue& queue, const std::vector<Wait>& waits) {
   return queue.waiters.size() > queue.needs.size() &&
          std::ranges::all_of(waits, [&](const Wait& wait) {
@@ -97,7 +97,7 @@ Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const RankSet& finished
   std::vector<std::string> clauses;
   for (const Queue& queue : queues) {
     if (clauses.size() < kMostShown) clauses.push_back(queue.Describe());
-    if (Outvotes(queue, waits)) deadlock.at_fault = queue.needs;
+    if (Outvotes(queue, waits)) deadlock.culprits = queue.needs;
   }
   if (queues.size() > kMostShown) clauses.emplace_back("and so on");
   deadlock.text = Join(clauses, "; ") + ".";

@@ -1,4 +1,4 @@
-// Explains a proven deadlock: who waits for whom, and whose fault it is.
+// Explains a proven deadlock: who waits for whom, and who the culprits are.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct Wait {
 };
 
 struct Deadlock {
-  RankSet at_fault;
+  RankSet culprits;
   std::string text;
 };
 

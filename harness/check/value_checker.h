@@ -24,7 +24,7 @@ class ValueChecker {
   // Passes over events that are not about values. A line is reported only the first time that it
   // fails. Throws std::system_error if the values that wait have no room.
   std::optional<Finding> Apply(int rank, const Event& event);
-  // A declared fault has ended the rank. Values are compared without it from now on.
+  // An injected fault has ended the rank. Values are compared without it from now on.
   std::vector<Finding> Excuse(int rank);
 
   // For a case in which all ranks have finished: the lines that only some of them reached.

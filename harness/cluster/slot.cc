@@ -12,7 +12,7 @@
 #include "harness/os/network.h"
 #include "harness/os/socket.h"
 #include "harness/protocol/codec.h"
-#include "harness/protocol/tell.h"
+#include "harness/protocol/send_message.h"
 
 namespace ranktest::internal {
 
@@ -56,7 +56,7 @@ void Slot::Localise(Assignment& assignment, const std::string& master_address,
 
 std::vector<Assignment> Slot::Assign(const Assignment& common) {
   const auto members =
-      std::span(assembly_.members).first(static_cast<std::size_t>(common.spec.world_size));
+      std::span(cluster_.members).first(static_cast<std::size_t>(common.spec.world_size));
   const std::vector<Placement> placements = PlaceOnCluster(members);
   const std::string name = "/case" + std::to_string(++cases_);
   std::vector<Assignment> assignments(members.size(), common);
@@ -71,21 +71,21 @@ std::vector<Assignment> Slot::Assign(const Assignment& common) {
     assignment.placement = placements[rank];
     assignment.folder = host.folder + name;
   }
-  Localise(assignments.front(), assembly_.address, assembly_.address);
+  Localise(assignments.front(), cluster_.address, cluster_.address);
   return assignments;
 }
 
 void Slot::Dismiss(const Farewell& farewell) const {
-  for (const Descriptor& channel : assembly_.channels) {
-    if (channel) Tell(channel, Command(farewell));
+  for (const Descriptor& channel : cluster_.channels) {
+    if (channel) SendMessage(channel, Command(farewell));
   }
 }
 
 int Slot::Serve(Launcher& launcher) {
-  Seat seat = JoinSlotZero(settings_, own_);
+  SlotZeroLink link = JoinSlotZero(settings_, own_);
   Farewell farewell{EXIT_FAILURE, "slot 0 was lost."};
   try {
-    Bridge(seat, launcher, farewell);
+    Bridge(link, launcher, farewell);
   } catch (const std::exception& error) {
     farewell.reason = error.what();
   }
@@ -94,12 +94,12 @@ int Slot::Serve(Launcher& launcher) {
   return farewell.status;
 }
 
-void Slot::Bridge(Seat& seat, Launcher& launcher, Farewell& farewell) {
-  const Descriptor keeper = launcher.NewKeeper();
-  const int upstream = seat.channel.get();
+void Slot::Bridge(SlotZeroLink& link, Launcher& launcher, Farewell& farewell) {
+  const Descriptor host = launcher.NewRankHost();
+  const int upstream = link.channel.get();
   std::vector<char> buffer(std::size_t{64} << 10);
   while (true) {
-    while (const auto frame = seat.commands.Next()) {
+    while (const auto frame = link.commands.Next()) {
       Command command = DecodeCommand(frame->payload);
       if (const auto* last = std::get_if<Farewell>(&command)) {
         farewell = *last;
@@ -107,17 +107,17 @@ void Slot::Bridge(Seat& seat, Launcher& launcher, Farewell& farewell) {
       }
       if (auto* assignment = std::get_if<Assignment>(&command)) {
         Localise(*assignment, PeerAddress(upstream), OwnAddress(upstream));
-        assignment->placement.clock_offset_us = seat.clock_offset_us;
+        assignment->placement.clock_offset_us = link.clock_offset_us;
       }
-      Tell(keeper, command);
+      SendMessage(host, command);
     }
-    const std::set<int> ready = WaitForAny({upstream, keeper.get()}, std::chrono::hours(1));
+    const std::set<int> ready = WaitForAny({upstream, host.get()}, std::chrono::hours(1));
     if (ready.contains(upstream)) {
       const std::string_view bytes = ReadSome(upstream, buffer);
       if (bytes.empty()) return;
-      seat.commands.Feed(bytes);
-    } else if (ready.contains(keeper.get())) {
-      const std::string_view bytes = ReadSome(keeper.get(), buffer);
+      link.commands.Feed(bytes);
+    } else if (ready.contains(host.get())) {
+      const std::string_view bytes = ReadSome(host.get(), buffer);
       if (bytes.empty()) throw std::runtime_error("the process that starts the ranks has died.");
       SendAll(upstream, bytes);
     }

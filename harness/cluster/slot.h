@@ -1,11 +1,11 @@
 // This process as one slot of a cluster. Slot 0 supervises; each other slot passes its commands to
-// a keeper of its own, and the keeper's events back.
+// a rank host of its own, and the rank host's events back.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "harness/cluster/assembly.h"
+#include "harness/cluster/join.h"
 #include "harness/config/case_spec.h"
 #include "harness/launch/launcher.h"
 #include "harness/os/scratch_dir.h"
@@ -21,8 +21,8 @@ class Slot {
   int Serve(Launcher& launcher);
 
   // The rest is for slot 0, and this comes first.
-  void Gather() { assembly_ = GatherSlots(settings_, own_); }
-  const Assembly& assembly() const { return assembly_; }
+  void Gather() { cluster_ = GatherSlots(settings_, own_); }
+  const Cluster& cluster() const { return cluster_; }
 
   // What each rank's slot is to be told of a case.
   std::vector<Assignment> Assign(const Assignment& common);
@@ -31,7 +31,7 @@ class Slot {
   void Dismiss(const Farewell& farewell) const;
 
  private:
-  void Bridge(Seat& seat, Launcher& launcher, Farewell& farewell);
+  void Bridge(SlotZeroLink& link, Launcher& launcher, Farewell& farewell);
   // Adds what only this machine knows.
   void Localise(Assignment& assignment, const std::string& master_address,
                 const std::string& own_address);
@@ -42,7 +42,7 @@ class Slot {
   ScratchDir folder_;
   std::string last_case_folder_;
   Member own_;
-  Assembly assembly_;
+  Cluster cluster_;
   int cases_ = 0;
 };
 

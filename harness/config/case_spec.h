@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/config/planned_fault.h"
+#include "harness/config/injected_fault.h"
 #include "harness/config/settings.h"
 
 namespace ranktest::internal {
@@ -39,7 +39,7 @@ struct CaseSpec {
   bool exclusive = false;
   bool reuse = false;  // Its ranks may come from a case before it, and go on to one after it.
 
-  std::vector<PlannedFault> faults;
+  std::vector<InjectedFault> faults;
   std::chrono::milliseconds group_timeout{};  // Scaled. Zero unless the test states one.
   std::string expected_failure;               // A regular expression.
   bool jitter = false;
@@ -96,7 +96,7 @@ struct Assignment {
   int store_port = 0;
 
   bool on_cluster = false;
-  // The keeper fills these in, unless the case is on a cluster.
+  // The rank host fills these in, unless the case is on a cluster.
   int rank = 0;
   Placement placement;
   int master_port = 0;

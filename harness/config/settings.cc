@@ -61,7 +61,8 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) {
          s.store = static_cast<StoreKind>(ParseChoice(v, {"file", "tcp"}));
        }},
-      {"launch", "fork|spawn", "fork", "Fork ranks from a template, or start the program afresh.",
+      {"launch", "fork|spawn", "fork",
+       "Fork ranks from a fork server, or start the program afresh.",
        [](Text v, Settings& s) {
          s.launch = static_cast<LaunchKind>(ParseChoice(v, {"fork", "spawn"}));
        }},

@@ -1,8 +1,8 @@
 // What ctest starts for a distributed case, in place of a program that is slow to load. It has the
-// case run by the program's warm template (ctest/warm_template.h), which the first case starts.
+// case run by the program's warm process (ctest/warm_process.h), which the first case starts.
 // Wherever that does not work, it becomes the program.
 //
-// Usage: ranktest_client KEY PROGRAM [ARGUMENT...]      (cases of one KEY share a template)
+// Usage: ranktest_client KEY PROGRAM [ARGUMENT...]      (cases of one KEY share a warm process)
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -21,7 +21,7 @@
 #include "harness/os/signals.h"
 #include "harness/os/socket.h"
 #include "harness/protocol/codec.h"
-#include "harness/protocol/tell.h"
+#include "harness/protocol/send_message.h"
 
 namespace ranktest::internal {
 
@@ -43,10 +43,10 @@ void Execute(std::vector<std::string> arguments) {
 }
 
 // It is no descendant of this process, which ctest may kill with all of those.
-void StartTemplate(const Descriptor& listener, const Descriptor& ctest, WarmRequest request) {
-  const std::size_t spare = 1 + std::erase_if(request.environment, MayDifferFromTemplate);
+void StartWarmProcess(const Descriptor& listener, const Descriptor& ctest, WarmRequest request) {
+  const std::size_t spare = 1 + std::erase_if(request.environment, MayDifferFromWarmProcess);
   request.arguments.insert(request.arguments.end(), spare, kSpareArgument);
-  request.environment.push_back(RoleVariable(Role::kWarmTemplate));
+  request.environment.push_back(RoleVariable(Role::kWarmProcess));
   const Ends setup = MakeSocketPair();
   const Descriptor null = Own(open("/dev/null", O_WRONLY | O_CLOEXEC), "open /dev/null");
   SendDescriptor(setup.ours.get(), listener.get());
@@ -80,20 +80,20 @@ void PassSuspensionTo(pid_t pid) {
 }
 
 std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request) try {
-  // A command that was copied from ctest's log has no ctest to end its template.
+  // A command that was copied from ctest's log has no ctest to end its warm process.
   const Descriptor ctest = WatchProcess(getppid());
   if (!ctest ||
       !ReadFile("/proc/" + std::to_string(getppid()) + "/comm").value_or("").starts_with("ctest"))
     return std::nullopt;
   const std::string name = SocketName(key);
-  if (const Descriptor listener = ListenAtName(name)) StartTemplate(listener, ctest, request);
+  if (const Descriptor listener = ListenAtName(name)) StartWarmProcess(listener, ctest, request);
   const Descriptor server = ConnectToName(name);
   if (OwnUsersPeer(server.get()) == 0) return std::nullopt;
   const Descriptor folder = Own(open(".", O_PATH | O_CLOEXEC), "open the working folder");
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, folder.get()}) {
     if (!SendDescriptor(server.get(), fd)) return std::nullopt;
   }
-  Tell(server, request);
+  SendMessage(server, request);
   std::array<char, 64> buffer{};
   FrameReader reader;
   const SavedSignalAction suspension(SIGTSTP);

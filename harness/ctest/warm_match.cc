@@ -9,7 +9,7 @@ namespace ranktest::internal {
 namespace {
 
 Variables FixedVariables(std::vector<std::string> environment) {
-  std::erase_if(environment, MayDifferFromTemplate);
+  std::erase_if(environment, MayDifferFromWarmProcess);
   return ByName(environment);
 }
 
@@ -37,7 +37,7 @@ std::vector<std::string> GoogleTestFlags(const std::vector<std::string>& environ
 
 }  // namespace
 
-bool MayDifferFromTemplate(const std::string& entry) {
+bool MayDifferFromWarmProcess(const std::string& entry) {
   return entry.starts_with("RANKTEST_") || entry.starts_with("GTEST_") ||
          entry.starts_with("CTEST_");
 }

@@ -1,4 +1,4 @@
-// Whether a warm template can take the place of the program that ctest would start.
+// Whether a warm process can take the place of the program that ctest would start.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,14 @@
 
 namespace ranktest::internal {
 
-// The template is started with copies of this flag, in whose place a case's arguments go.
+// The warm process is started with copies of this flag, in whose place a case's arguments go.
 inline constexpr const char* kSpareArgument = "--ranktest_ctest_case";
 
-// Whether the variable "NAME=value" may differ between a template and its cases. Libraries have
+// Whether the variable "NAME=value" may differ between a warm process and its cases. Libraries have
 // read all others as they loaded.
-bool MayDifferFromTemplate(const std::string& entry);
+bool MayDifferFromWarmProcess(const std::string& entry);
 
-// The arguments that make a copy of `own`, the template, act as `wanted`. Nothing if none do.
+// The arguments that make a copy of `own`, the warm process, act as `wanted`. Nothing if none do.
 std::optional<std::vector<std::string>> ArgumentsForCopy(const WarmRequest& own,
                                                          const WarmRequest& wanted);
 

@@ -16,14 +16,14 @@
 #include <utility>
 
 #include "harness/config/name_filter.h"
-#include "harness/ctest/warm_template.h"
+#include "harness/ctest/warm_process.h"
 #include "harness/gtest/catalog.h"
-#include "harness/gtest/ctest_support.h"
+#include "harness/gtest/ctest_manifest.h"
 #include "harness/gtest/flags.h"
 #include "harness/gtest/last_failed.h"
+#include "harness/gtest/proxy_test.h"
 #include "harness/gtest/rank_run.h"
 #include "harness/gtest/session.h"
-#include "harness/gtest/stand_in.h"
 #include "harness/launch/launcher.h"
 #include "harness/launch/role.h"
 #include "harness/os/environment.h"
@@ -48,7 +48,7 @@ std::string CurrentDir() {
   _exit(status);
 }
 
-// A rank dies with its keeper, and has a process group of its own.
+// A rank dies with its rank host, and has a process group of its own.
 void SetRankApart() {
   SignalOnParentDeath(SIGKILL);
   LeaveProcessGroup();
@@ -74,10 +74,10 @@ class Program {
 
   void OnLoad(std::span<char*> argv) {
     const Role role = TakeRole();
-    if (role == Role::kWarmTemplate) ServeCtest(TakeStandardInput(), argv);
+    if (role == Role::kWarmProcess) ServeCtest(TakeStandardInput(), argv);
     surroundings_.arguments.assign(argv.begin(), argv.end());
     surroundings_.start_dir = CurrentDir();
-    if (role == Role::kTemplate) RunTemplate(TakeStandardInput(), LaunchKind::kSpawn);
+    if (role == Role::kForkServer) RunForkServer(TakeStandardInput(), LaunchKind::kSpawn);
     if (role == Role::kRank) {
       SetRankApart();
       spawned_channel_ = TakeStandardInput();
@@ -137,7 +137,8 @@ class Program {
     surroundings_.working_dir = CurrentDir();
     surroundings_.openmp_is_fresh = OpenMpIsFresh();
     if (!Session::IsNeeded(settings_, catalog_)) return;
-    if (Descriptor channel = session_.emplace(settings_, catalog_, surroundings_).StartTemplate()) {
+    if (Descriptor channel =
+            session_.emplace(settings_, catalog_, surroundings_).StartForkServer()) {
       SetRankApart();
       RunRank(std::move(channel), LaunchKind::kFork);
     }
@@ -168,7 +169,7 @@ class Program {
     if (RankContext::Find() != nullptr) return CreateTestOnRank(real);
     if (!session_)
       throw std::logic_error("ranktest's event listener has been removed or silenced.");
-    return CreateStandIn(std::bind_front(&Session::RunCase, &*session_));
+    return CreateProxyTest(std::bind_front(&Session::RunCase, &*session_));
   }
 
  private:
@@ -205,10 +206,10 @@ class ProgramListener : public testing::EmptyTestEventListener {
     }
   }
   void OnTestIterationStart(const testing::UnitTest& /*unit*/, int /*iteration*/) override {
-    if (Session* const session = Program::Get().session()) session->agenda().BeginIteration();
+    if (Session* const session = Program::Get().session()) session->case_queue().BeginIteration();
   }
   void OnTestSuiteStart(const testing::TestSuite& suite) override {
-    if (Session* const session = Program::Get().session()) session->agenda().BeginSuite(suite);
+    if (Session* const session = Program::Get().session()) session->case_queue().BeginSuite(suite);
   }
   void OnTestStart(const testing::TestInfo& test) override {
     if (Session* const session = Program::Get().session()) session->BeginTest(test);

@@ -6,7 +6,7 @@
 #include <functional>
 #include <iostream>
 
-#include "harness/gtest/stand_in.h"
+#include "harness/gtest/proxy_test.h"
 #include "harness/gtest/test_options.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
@@ -87,9 +87,9 @@ Session::Session(Settings& settings, const Catalog& catalog, const Surroundings&
       catalog_(catalog),
       supervisor_(settings, PrepareRun(settings, catalog, surroundings), StoreServerOfRuntime()) {}
 
-Descriptor Session::StartTemplate() {
+Descriptor Session::StartForkServer() {
   constexpr int kManyCases = 4;
-  return supervisor_.launcher().StartTemplate(
+  return supervisor_.launcher().StartForkServer(
       testing::UnitTest::GetInstance()->test_to_run_count() >= kManyCases ||
       GTEST_FLAG_GET(repeat) != 1);
 }
@@ -110,7 +110,7 @@ std::optional<int> Session::JoinCluster() {
 std::string Session::WhySkipped(const CaseSpec& spec) const {
   std::string reason = ReasonToSkip(spec);
   if (!reason.empty() || !slot_) return reason;
-  return ClusterObstacle(spec, slot_->assembly().members, !settings_.shared_dir.empty());
+  return ClusterObstacle(spec, slot_->cluster().members, !settings_.shared_dir.empty());
 }
 
 std::string Session::ReasonToHalt() {
@@ -130,7 +130,7 @@ void Session::RunCase(const testing::TestInfo& test) {
   const CaseSpec spec = catalog_.SpecOf(test);
   CaseReport report;
   if (const std::string reason = WhySkipped(spec); reason.empty()) {
-    report = supervisor_.Run(spec, agenda_.From(spec.name));
+    report = supervisor_.Run(spec, case_queue_.From(spec.name));
   } else {
     report.outcome = Outcome::kSkipped;
     report.parts = {{spec.file, spec.line, reason}};

@@ -8,7 +8,7 @@
 #include <gtest/gtest.h>
 
 #include "harness/cluster/slot.h"
-#include "harness/gtest/agenda.h"
+#include "harness/gtest/case_queue.h"
 #include "harness/gtest/catalog.h"
 #include "harness/report/summary.h"
 #include "harness/supervisor/supervisor.h"
@@ -19,14 +19,14 @@ class Session {
  public:
   static bool IsNeeded(const Settings& settings, const Catalog& catalog);
 
-  // These three throw UsageError. The second returns as Launcher::StartTemplate() does. The third
+  // These three throw UsageError. The second returns as Launcher::StartForkServer() does. The third
   // returns at once with nothing, except on a slot other than 0, which it serves until the run
   // ends.
   Session(Settings& settings, const Catalog& catalog, const Surroundings& surroundings);
-  Descriptor StartTemplate();
+  Descriptor StartForkServer();
   std::optional<int> JoinCluster();
 
-  Agenda& agenda() { return agenda_; }
+  CaseQueue& case_queue() { return case_queue_; }
   void BeginTest(const testing::TestInfo& test);
   // Runs the current test's case, and makes the report its result.
   void RunCase(const testing::TestInfo& test);
@@ -44,7 +44,8 @@ class Session {
   const Catalog& catalog_;
   std::optional<Slot> slot_;
   Supervisor supervisor_;
-  Agenda agenda_{catalog_, [this](const CaseSpec& spec) { return WhySkipped(spec).empty(); }};
+  CaseQueue case_queue_{catalog_,
+                        [this](const CaseSpec& spec) { return WhySkipped(spec).empty(); }};
   Summary summary_;
   bool failed_ = false;
 };

@@ -45,7 +45,7 @@ std::string UnevenNodes(int world_size, int nodes) {
 
 std::string MisplacedFault(const CaseSpec& spec) {
   RankSet victims;
-  for (const PlannedFault& fault : spec.faults) {
+  for (const InjectedFault& fault : spec.faults) {
     if (fault.rank >= spec.world_size) {
       return AsWritten(fault) + " needs more than " +
              Count(static_cast<std::uint64_t>(spec.world_size), "rank") + ".";
@@ -181,7 +181,7 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   if (spec.debug != DebugMode::kOff) {
     spec.timeout = kNoDeadline;
     // Nothing else tells the survivors of a frozen rank.
-    if (std::ranges::count(spec.faults, FaultKind::kFreeze, &PlannedFault::kind) == 0)
+    if (std::ranges::count(spec.faults, FaultKind::kFreeze, &InjectedFault::kind) == 0)
       spec.group_timeout = {};
   }
   for (const int size : options.world_sizes) {

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/launch/keeper.h"
+#include "harness/launch/rank_host.h"
 #include "harness/launch/role.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"
@@ -18,7 +18,7 @@
 
 namespace ranktest::internal {
 
-Descriptor RunTemplate(Descriptor requests, LaunchKind launch) {
+Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
   const SignalsBlocked blocked;
@@ -26,35 +26,35 @@ Descriptor RunTemplate(Descriptor requests, LaunchKind launch) {
   SignalOnParentDeath(SIGTERM);
   const Descriptor terminated = WatchSignal(SIGTERM);
   const Descriptor child_ended = WatchSignal(SIGCHLD);
-  std::set<pid_t> keepers;
+  std::set<pid_t> hosts;
   while (true) {
     const std::set<int> ready =
         WaitForAny({terminated.get(), child_ended.get(), requests.get()}, std::chrono::hours(1));
     if (ready.contains(terminated.get())) break;
     if (ready.contains(child_ended.get())) {
       TakeSignal(child_ended);
-      std::erase_if(keepers, ReapIfEnded);
-      // What a keeper that was killed has left behind.
-      KillStrays(keepers);
+      std::erase_if(hosts, ReapIfEnded);
+      // What a rank host that was killed has left behind.
+      KillStrays(hosts);
     }
     if (!ready.contains(requests.get())) continue;
     Descriptor channel = ReceiveDescriptor(requests.get());
     if (!channel) break;
-    pid_t keeper = 0;
+    pid_t host = 0;
     try {
-      keeper = Fork();
+      host = Fork();
     } catch (const std::exception& error) {
       RefuseCase(channel, error.what());
       continue;
     }
-    if (keeper == 0) {
+    if (host == 0) {
       requests = {};
-      return RunKeeper(std::move(channel), launch);
+      return RunRankHost(std::move(channel), launch);
     }
-    keepers.insert(keeper);
+    hosts.insert(host);
   }
-  for (const pid_t keeper : keepers) kill(keeper, SIGTERM);
-  for (const pid_t keeper : keepers) Reap(keeper, std::chrono::seconds(5));
+  for (const pid_t host : hosts) kill(host, SIGTERM);
+  for (const pid_t host : hosts) Reap(host, std::chrono::seconds(5));
   KillDescendants();
   RemoveAbandonedScratchDirs();
   _exit(EXIT_SUCCESS);
@@ -64,35 +64,36 @@ Launcher::Launcher(LaunchKind kind, Surroundings surroundings)
     : kind_(kind), surroundings_(std::move(surroundings)) {}
 
 Launcher::~Launcher() {
-  if (!template_) return;
-  ShutDown(template_.get());
-  Reap(template_pid_, std::chrono::seconds(10));
+  if (!fork_server_) return;
+  ShutDown(fork_server_.get());
+  Reap(fork_server_pid_, std::chrono::seconds(10));
 }
 
-Descriptor Launcher::StartTemplate(bool for_many_cases) {
+Descriptor Launcher::StartForkServer(bool for_many_cases) {
   const bool forks = kind_ == LaunchKind::kFork;
   OpenMissingStandardStreams();
   if (forks && for_many_cases) CollapseHeap();
   Ends ends;
   try {
     ends = MakeSocketPair();
-    template_pid_ = forks ? Fork() : SpawnTemplate(surroundings_, ends.theirs);
+    fork_server_pid_ = forks ? Fork() : SpawnForkServer(surroundings_, ends.theirs);
   } catch (const std::exception& error) {
-    template_error_ = error.what();
+    fork_server_error_ = error.what();
     return {};
   }
-  if (template_pid_ != 0) {
-    template_ = std::move(ends.ours);
+  if (fork_server_pid_ != 0) {
+    fork_server_ = std::move(ends.ours);
     return {};
   }
   ends.ours = {};
-  return RunTemplate(std::move(ends.theirs), kind_);
+  return RunForkServer(std::move(ends.theirs), kind_);
 }
 
-Descriptor Launcher::NewKeeper() {
-  if (!template_error_.empty()) throw std::runtime_error(template_error_);
+Descriptor Launcher::NewRankHost() {
+  if (!fork_server_error_.empty()) throw std::runtime_error(fork_server_error_);
   Ends ends = MakeSocketPair();
-  if (!SendDescriptor(template_.get(), ends.theirs.get())) ThrowErrno("reach the template process");
+  if (!SendDescriptor(fork_server_.get(), ends.theirs.get()))
+    ThrowErrno("reach the template process");
   return std::move(ends.ours);
 }
 

@@ -1,4 +1,4 @@
-// The keeper's event loop, between the supervisor and the ranks of one case.
+// The rank host's event loop, between the supervisor and the ranks of one case.
 #pragma once
 
 #include <sys/types.h>
@@ -18,8 +18,8 @@ struct RankProcess {
 };
 
 // Returns when the ranks and all their descendants are gone, or when all ranks were reset, in which
-// case they alone are left, in `ranks`. False if the supervisor is gone too, or the keeper was told
-// to terminate. A rank's Exited follows all else that it sent or printed. Call it with signals
+// case they alone are left, in `ranks`. False if the supervisor is gone too, or the rank host was
+// told to terminate. A rank's Exited follows all else that it sent or printed. Call it with signals
 // blocked.
 bool RelayCase(const Descriptor& supervisor, FrameReader& commands,
                std::vector<RankProcess>& ranks);

@@ -29,8 +29,9 @@ pid_t Spawn(Role role, std::vector<std::string> command, const Surroundings& sur
 
 }  // namespace
 
-pid_t SpawnTemplate(const Surroundings& surroundings, const Descriptor& channel) {
-  return Spawn(Role::kTemplate, {}, surroundings, surroundings.environment, channel, STDERR_FILENO);
+pid_t SpawnForkServer(const Surroundings& surroundings, const Descriptor& channel) {
+  return Spawn(Role::kForkServer, {}, surroundings, surroundings.environment, channel,
+               STDERR_FILENO);
 }
 
 pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output) {
@@ -48,7 +49,7 @@ Role TakeRole() {
   if (value == nullptr) return Role::kSupervisor;
   const std::string entry = kRoleVariable + ("=" + std::string(value));
   unsetenv(kRoleVariable);
-  for (const Role role : {Role::kTemplate, Role::kRank, Role::kWarmTemplate}) {
+  for (const Role role : {Role::kForkServer, Role::kRank, Role::kWarmProcess}) {
     if (entry == RoleVariable(role)) return role;
   }
   return Role::kSupervisor;

@@ -12,7 +12,7 @@
 
 namespace ranktest::internal {
 
-enum class Role : std::uint8_t { kSupervisor, kTemplate, kRank, kWarmTemplate };
+enum class Role : std::uint8_t { kSupervisor, kForkServer, kRank, kWarmProcess };
 
 inline constexpr const char* kRoleVariable = "RANKTEST_INTERNAL_ROLE";
 
@@ -22,7 +22,7 @@ inline std::string RoleVariable(Role role) {
 }
 
 // These start this program again.
-pid_t SpawnTemplate(const Surroundings& surroundings, const Descriptor& channel);
+pid_t SpawnForkServer(const Surroundings& surroundings, const Descriptor& channel);
 pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output);
 
 // Reads the variable and removes it, so that programs that this one starts do not see it.

@@ -17,7 +17,7 @@ std::string Marker(pid_t pid) {
 
 bool OpenMpIsFresh() {
   const auto unmarked = [](pid_t pid) { return access(Marker(pid).c_str(), F_OK) != 0; };
-  // The parent may be the warm template of which this process is a copy.
+  // The parent may be the warm process of which this process is a copy.
   return dlsym(RTLD_DEFAULT, "kmp_set_blocktime") != nullptr && access("/dev/shm", W_OK) == 0 &&
          unmarked(getpid()) && unmarked(getppid());
 }

@@ -117,10 +117,11 @@ struct Exited {
   int signal = 0;
   bool stopped_by_harness = false;
 };
-// A keeper's last event of a case: the files are gone, and so is each process that was not reset.
+// A rank host's last event of a case: the files are gone, and so is each process that was not
+// reset.
 struct Cleared {};
 
-// The warm template's first answer to its client.
+// The warm process's first answer to its client.
 struct CopyStarted {
   int pid = 0;
 };
@@ -231,7 +232,7 @@ struct SuspendRanks {
 
 // In place of Release: the case has passed, and its ranks are to be ready for another.
 struct Keep {};
-// To an idle keeper: fork the ranks of the next case now.
+// To an idle rank host: fork the ranks of the next case now.
 struct Prepare {
   int ranks = 0;
 };

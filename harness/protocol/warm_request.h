@@ -1,4 +1,4 @@
-// What ctest's client asks of a warm template.
+// What ctest's client asks of a warm process.
 #pragma once
 
 #include <string>

@@ -27,7 +27,7 @@ RankContext::RankContext(int channel, Assignment assignment)
     : assignment_(std::move(assignment)),
       uplink_(channel),
       calls_(assignment_, uplink_, failures_, cut_short_),
-      disturber_(assignment_, uplink_, calls_) {
+      fault_injector_(assignment_, uplink_, calls_) {
   current = this;
 }
 
@@ -64,8 +64,8 @@ bool RankContext::HoldForDebugger() {
 }
 
 void RankContext::Serve(Call call) {
-  disturber_.BeforeCall();
-  disturber_.AtCompletion(calls_.Serve(std::move(call)));
+  fault_injector_.BeforeCall();
+  fault_injector_.AtCompletion(calls_.Serve(std::move(call)));
 }
 
 void RankContext::Report(Failed failed) {

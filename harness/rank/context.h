@@ -11,7 +11,7 @@
 #include "harness/os/descriptor.h"
 #include "harness/protocol/event.h"
 #include "harness/protocol/uplink.h"
-#include "harness/rank/disturber.h"
+#include "harness/rank/fault_injector.h"
 
 namespace ranktest::internal {
 
@@ -33,7 +33,7 @@ class RankContext {
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
   OpenCalls& open_calls() { return open_calls_; }
-  Disturber& disturber() { return disturber_; }
+  FaultInjector& fault_injector() { return fault_injector_; }
   // Held while a value is sent, which takes several events.
   std::mutex& value_mutex() { return value_mutex_; }
   std::uint64_t failures() const { return failures_; }
@@ -57,7 +57,7 @@ class RankContext {
   std::mutex value_mutex_;
   CallLog calls_;
   OpenCalls open_calls_{calls_};
-  Disturber disturber_;
+  FaultInjector fault_injector_;
 };
 
 // For code that only ever runs in a rank.

@@ -21,7 +21,7 @@
 #include "harness/os/tuning.h"
 #include "harness/protocol/codec.h"
 #include "harness/rank/broken_pipe.h"
-#include "harness/rank/last_words.h"
+#include "harness/rank/exit_reporting.h"
 #include "harness/stacks/crash_handler.h"
 #include "harness/stacks/threads.h"
 
@@ -61,7 +61,7 @@ void RankLife::Begin(Assignment assignment) {
   const Assignment& mine = context().assignment();
   joined_ = false;
   kept_ ? context().EnterPhase(Phase::kStarting)
-        : ReportLastWords(mine.spec.debug != DebugMode::kOff);
+        : ReportCrashesAndExits(mine.spec.debug != DebugMode::kOff);
   try {
     // A wrapper was started with it, and may have added to it.
     if (!IsWrapped(mine.surroundings, mine.rank)) ReplaceEnvironment(RankEnvironment(mine));

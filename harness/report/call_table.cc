@@ -157,7 +157,7 @@ std::string DescribeCall(const Call& call) {
   return text;
 }
 
-std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& at_fault,
+std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& culprits,
                           const Places& places) {
   std::vector<Column> columns;
   for (const RankCalls& calls : table) {
@@ -169,10 +169,10 @@ std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& at
   if (columns.empty()) return "";
   if (columns.size() <= kMostColumns) return ShowColumns(columns);
 
-  // The largest column stays, to show what the ranks at fault differ from.
+  // The largest column stays, to show what the culprits differ from.
   std::ranges::stable_sort(columns, std::greater(), [](const Column& c) { return c.ranks.size(); });
   std::stable_partition(columns.begin() + 1, columns.end(),
-                        [&](const Column& c) { return at_fault.contains(*c.ranks.begin()); });
+                        [&](const Column& c) { return culprits.contains(*c.ranks.begin()); });
   RankSet hidden;
   for (; columns.size() > kMostColumns; columns.pop_back()) hidden.merge(columns.back().ranks);
   std::ranges::sort(columns, {}, &Column::ranks);

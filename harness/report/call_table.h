@@ -13,8 +13,8 @@ namespace ranktest::internal {
 std::string DescribeCall(const Call& call);
 
 // Ranks with equal calls share a column, and the row in question is marked. Of many columns, the
-// ranks at fault and the largest are shown.
-std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& at_fault,
+// culprits and the largest are shown.
+std::string ShowCallTable(const std::vector<RankCalls>& table, const RankSet& culprits,
                           const Places& places);
 
 }  // namespace ranktest::internal

@@ -13,10 +13,10 @@ namespace {
 constexpr std::size_t kMostParts = 60;
 constexpr std::size_t kMostOutputs = 8;
 
-bool ShowsStacks(const Fault& fault) {
-  const auto* const death = std::get_if<Death>(&fault.evidence);
-  return fault.cause == Cause::kTimeout ||
-         (death != nullptr && (death->signal != 0 || fault.phase != Phase::kFinished));
+bool ShowsStacks(const Failure& failure) {
+  const auto* const death = std::get_if<Death>(&failure.evidence);
+  return failure.cause == Cause::kTimeout ||
+         (death != nullptr && (death->signal != 0 || failure.phase != Phase::kFinished));
 }
 
 std::string CountLeftOut(const Verdict& verdict) {
@@ -37,18 +37,18 @@ std::string CountLeftOut(const Verdict& verdict) {
 std::string Aftermath(const Verdict& verdict) {
   std::vector<std::string> clauses;
   RankSet failed;
-  for (const Fault& fault : verdict.after_mismatch) {
-    if (const auto* death = std::get_if<Death>(&fault.evidence)) {
-      clauses.push_back(DescribeDeath(fault.ranks, *death));
+  for (const Failure& failure : verdict.after_mismatch) {
+    if (const auto* death = std::get_if<Death>(&failure.evidence)) {
+      clauses.push_back(DescribeDeath(failure.ranks, *death));
     } else {
-      failed.insert(fault.ranks.begin(), fault.ranks.end());
+      failed.insert(failure.ranks.begin(), failure.ranks.end());
     }
   }
   if (!failed.empty()) clauses.push_back(NameRanks(failed) + " failed");
   if (!verdict.lost_connection.empty()) {
     clauses.push_back(NameRanks(verdict.lost_connection) + " got connection errors");
   }
-  const Fault& cause = verdict.faults.front();
+  const Failure& cause = verdict.failures.front();
   const bool goes_without_saying = cause.cause == Cause::kTimeout ||
                                    cause.cause == Cause::kDeadlock ||
                                    std::holds_alternative<Interrupted>(cause.evidence);
@@ -92,11 +92,11 @@ std::string NextSteps(const CaseRecord& record, const Verdict& verdict, const Re
   std::string text;
   if (!record.hosts.empty()) text += "Hosts: " + NameHosts(record.hosts) + "\n";
   if (!record.logs.empty()) text += "Logs: " + record.logs + "\n";
-  if (verdict.faults.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff &&
+  if (verdict.failures.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff &&
       verdict.expectation != Expectation::kNoFailure) {
-    text += "Debug: " +
-            rerun.Command("--ranktest_debug=" + std::to_string(*verdict.ranks_at_fault.begin())) +
-            "\n";
+    text +=
+        "Debug: " + rerun.Command("--ranktest_debug=" + std::to_string(*verdict.culprits.begin())) +
+        "\n";
   }
   return text + "Rerun: " + rerun.Command();
 }
@@ -116,28 +116,29 @@ std::string UnmetExpectation(const CaseSpec& spec, Expectation expectation) {
   }
 }
 
-std::vector<Part> DescribeFailure(const CaseRecord& record, const Verdict& verdict,
-                                  const Places& places) {
+std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verdict,
+                                   const Places& places) {
   std::vector<Part> parts;
   bool stacks_shown = false;
-  for (const Fault& fault : verdict.faults) {
+  for (const Failure& failure : verdict.failures) {
     if (parts.size() == kMostParts) break;
-    parts.push_back(DescribeFault(fault, verdict, record, places));
+    parts.push_back(DescribeFailure(failure, verdict, record, places));
     // Other messages have been cut on their ranks.
     if (!record.spec.expected_failure.empty())
       parts.back().message = CutMiddle(parts.back().message, kMaxMessageBytes);
-    if (ShowsStacks(fault) && !std::exchange(stacks_shown, true)) {
-      AppendParagraph(parts.back().message, ShowStacks(verdict.fates, fault.ranks, places));
+    if (ShowsStacks(failure) && !std::exchange(stacks_shown, true)) {
+      AppendParagraph(parts.back().message, ShowStacks(verdict.fates, failure.ranks, places));
     }
   }
   parts.front().message.insert(0, UnmetExpectation(record.spec, verdict.expectation));
   std::string& last = parts.back().message;
-  if (verdict.faults.size() > kMostParts) {
-    AppendParagraph(last, Count(verdict.faults.size() - kMostParts, "more failure") + " left out.");
+  if (verdict.failures.size() > kMostParts) {
+    AppendParagraph(last,
+                    Count(verdict.failures.size() - kMostParts, "more failure") + " left out.");
   }
   AppendParagraph(last, CountLeftOut(verdict));
   AppendParagraph(last, Aftermath(verdict));
-  AppendParagraph(last, ShowOutput(record, verdict.ranks_at_fault));
+  AppendParagraph(last, ShowOutput(record, verdict.culprits));
 
   return parts;
 }
@@ -149,14 +150,14 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
   const bool shows_calls =
       record.spec.trace || !record.warnings.empty() ||
       (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
-      std::ranges::any_of(verdict.faults, [](const Fault& f) {
+      std::ranges::any_of(verdict.failures, [](const Failure& f) {
         return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
       });
   if (shows_calls) {
     for (const auto& [key, site] : record.sites) stacks.insert(site.stack);
   }
-  if (std::ranges::none_of(verdict.faults, ShowsStacks)) return stacks;
+  if (std::ranges::none_of(verdict.failures, ShowsStacks)) return stacks;
   for (const RankFate& fate : verdict.fates) {
     stacks.insert(fate.last_stack);
     if (!fate.stacks) continue;
@@ -183,13 +184,13 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
         std::ranges::find_if(verdict.fates, has_skipped)->skip.value_or(Skipped{});
     report.parts = {{skipped.file, skipped.line, std::string(Trim(skipped.reason))}};
   } else if (verdict.outcome == Outcome::kFailed) {
-    report.parts = DescribeFailure(record, verdict, Places(record, symbols));
+    report.parts = DescribeFailures(record, verdict, Places(record, symbols));
     AppendParagraph(report.parts.back().message, NextSteps(record, verdict, rerun));
-    report.properties["ranktest_cause"] = CauseName(verdict.faults.front().cause);
-    report.properties["ranktest_ranks"] = JoinNumbers(verdict.ranks_at_fault, ",");
+    report.properties["ranktest_cause"] = CauseName(verdict.failures.front().cause);
+    report.properties["ranktest_ranks"] = JoinNumbers(verdict.culprits, ",");
   }
   if (verdict.expectation == Expectation::kMet)
-    report.properties["ranktest_expected_cause"] = CauseName(verdict.faults.front().cause);
+    report.properties["ranktest_expected_cause"] = CauseName(verdict.failures.front().cause);
   if (record.backend) {
     const std::string backend = record.backend == BackendKind::kNccl ? "nccl" : "gloo";
     report.properties["ranktest_backend"] = backend;
@@ -197,8 +198,8 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
       report.notes = "ranktest: this case ran on " + backend + ".\n";
   }
   for (const Finding& finding : record.warnings) {
-    const Part part = DescribeFault({finding.cause, finding.ranks, Phase::kBody, finding}, verdict,
-                                    record, Places(record, symbols));
+    const Part part = DescribeFailure({finding.cause, finding.ranks, Phase::kBody, finding},
+                                      verdict, record, Places(record, symbols));
     const std::string warning =
         Printable(part.file + ":" + std::to_string(part.line) + ": Warning\n" + part.message);
     report.notes += warning;

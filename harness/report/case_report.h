@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/report/fault_text.h"
+#include "harness/report/failure_text.h"
 #include "harness/report/rerun.h"
 #include "harness/verdict/verdict.h"
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "harness/report/fault_text.h"
+#include "harness/report/failure_text.h"
 
 namespace ranktest::internal {
 

@@ -12,19 +12,19 @@ namespace {
 
 // Reached only if something is badly wrong: ranks that cannot answer are known and not waited for.
 constexpr std::chrono::seconds kStacksPatience{2};
-constexpr std::chrono::seconds kKeeperPatience{20};
+constexpr std::chrono::seconds kHostPatience{20};
 
 // Apart from the ranks' not having exited yet.
 bool IsFailure(const CaseRecord& record) {
-  return std::ranges::any_of(Judge(record.spec, record.history).faults,
-                             [](const Fault& f) { return f.cause != Cause::kSetup; });
+  return std::ranges::any_of(Judge(record.spec, record.history).failures,
+                             [](const Failure& f) { return f.cause != Cause::kSetup; });
 }
 
 }  // namespace
 
 CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
     : send_(std::move(send)),
-      chronicle_(spec),
+      recorder_(spec),
       calls_(spec.world_size, spec.check && spec.allows_nccl && spec.nccl_rules != RulesMode::kOff,
              spec.group_timeout.count() > 0),
       values_(spec.world_size),
@@ -48,11 +48,11 @@ void CaseRun::ReleaseKeptRanks() {
 void CaseRun::OnEvent(int rank, Event event) {
   if (rank == kAllRanks) {
     if (auto* failed = std::get_if<SetupFailed>(&event)) {
-      chronicle_.Note(rank, std::move(*failed));
+      recorder_.Note(rank, std::move(*failed));
       lost_ = true;
     }
     if (std::holds_alternative<Cleared>(event)) {
-      // One that could not even start the ranks may be no keeper at all.
+      // One that could not even start the ranks may be no rank host at all.
       cleared_ = over_ > 0 && (keeping_ || std::ranges::all_of(ranks_, &RankState::exited));
       stage_ = Stage::kDone;
     }
@@ -62,7 +62,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   // What its other threads still do is no part of the test.
   if (state.excused && !std::holds_alternative<Exited>(event)) return;
   if (const auto* chosen = std::get_if<BackendChosen>(&event)) OnBackend(chosen->backend);
-  chronicle_.Add(rank, event);
+  recorder_.Add(rank, event);
   Track(rank, state, event);
   debug_.OnEvent(rank, event);
   if (diagnosed_) return;
@@ -71,7 +71,7 @@ void CaseRun::OnEvent(int rank, Event event) {
       stuck != nullptr &&
       stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
     return;
-  if (auto finding = values_.Apply(rank, event)) chronicle_.Note(kAllRanks, std::move(*finding));
+  if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
 }
 
@@ -140,18 +140,17 @@ void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
 
 // Under backend=auto each machine of a cluster counts its own GPUs.
 void CaseRun::OnBackend(BackendKind backend) {
-  if (chronicle_.record().backend.value_or(backend) == backend || std::exchange(lost_, true))
-    return;
-  chronicle_.Note(kAllRanks,
-                  SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
-                              "different backends. Give --ranktest_backend=gloo or nccl."});
+  if (recorder_.record().backend.value_or(backend) == backend || std::exchange(lost_, true)) return;
+  recorder_.Note(kAllRanks,
+                 SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
+                             "different backends. Give --ranktest_backend=gloo or nccl."});
 }
 
 void CaseRun::OnFaultDue(int rank, std::uint64_t index) {
   if (IsLethal(spec().faults.at(index))) {
     due_.try_emplace(rank, DueFault{index, std::nullopt});
   } else {
-    chronicle_.Note(rank, FaultFired{index, false});
+    recorder_.Note(rank, FaultFired{index, false});
   }
 }
 
@@ -171,14 +170,14 @@ void CaseRun::FireDueFaults(Clock::time_point now) {
       ++due;
       continue;
     }
-    chronicle_.Note(rank, FaultFired{due->second.index, true});
+    recorder_.Note(rank, FaultFired{due->second.index, true});
     due = due_.erase(due);
     RankState& state = ranks_.at(static_cast<std::size_t>(rank));
     if (!state.over()) ++over_;
     state.excused = true;
     send_(rank, Proceed{kFaultMayFire});
     Answer(calls_.Excuse(rank));
-    for (Finding& finding : values_.Excuse(rank)) chronicle_.Note(kAllRanks, std::move(finding));
+    for (Finding& finding : values_.Excuse(rank)) recorder_.Note(kAllRanks, std::move(finding));
   }
 }
 
@@ -186,10 +185,9 @@ void CaseRun::HintAtNullWork(int rank) {
   const Call* const call = calls_.LastCall(rank);
   if (call == nullptr || !spec().allows_nccl || spec().nccl_rules != RulesMode::kError) return;
   if (call->async && (call->batch == 0 || !IsPointToPoint(call->kind))) return;
-  chronicle_.record().death_hints[rank] =
-      "Its last call, " + std::string(CallName(call->kind)) +
-      ", returned a null Work, as NCCL does " +
-      (call->async ? "within a batch." : "for asyncOp = false.");
+  recorder_.record().death_hints[rank] = "Its last call, " + std::string(CallName(call->kind)) +
+                                         ", returned a null Work, as NCCL does " +
+                                         (call->async ? "within a batch." : "for asyncOp = false.");
 }
 
 void CaseRun::Advance(Clock::time_point now) {
@@ -203,7 +201,7 @@ void CaseRun::Advance(Clock::time_point now) {
     if (halted) {
       StopRanks(now);
     } else if (now >= deadline_) {
-      chronicle_.Note(kAllRanks, DeadlinePassed{});
+      recorder_.Note(kAllRanks, DeadlinePassed{});
       stacks_wanted_ = true;
       WindDown(now);
     }
@@ -214,7 +212,7 @@ void CaseRun::Advance(Clock::time_point now) {
     StopRanks(now);
   }
   if (stage_ == Stage::kStopping && now >= wake_time_) {
-    Abandon("the ranks were still there " + FormatDuration(kKeeperPatience) +
+    Abandon("the ranks were still there " + FormatDuration(kHostPatience) +
             " after they were killed.");
   }
 }
@@ -224,7 +222,7 @@ void CaseRun::Run(Clock::time_point now) {
   FireDueFaults(now);
   if (over_ == ranks_.size() && std::ranges::none_of(ranks_, &RankState::crashed)) {
     Diagnose();
-    if (!HoldForDebugger(spec().debug == DebugMode::kFailure && IsFailure(chronicle_.record())) ||
+    if (!HoldForDebugger(spec().debug == DebugMode::kFailure && IsFailure(recorder_.record())) ||
         spec().debug != DebugMode::kFailure)
       ReleaseRanks();
     return;
@@ -234,7 +232,7 @@ void CaseRun::Run(Clock::time_point now) {
   // The test may yet abort the call that dooms it.
   const bool lost = lost_ || (spec().check && calls_.Doomed());
   if (now >= deadline_ && !lost && !sanitizer_reporting_) {
-    chronicle_.Note(kAllRanks, DeadlinePassed{});
+    recorder_.Note(kAllRanks, DeadlinePassed{});
     timed_out_ = stacks_wanted_ = true;
   }
   if (debug_.patient()) {
@@ -264,8 +262,8 @@ bool CaseRun::AtRest() const {
 }
 
 void CaseRun::ReleaseRanks() {
-  keeping_ = std::ranges::all_of(ranks_, &RankState::reusable) && chronicle_.Unblemished();
-  chronicle_.Note(kAllRanks, Released{});
+  keeping_ = std::ranges::all_of(ranks_, &RankState::reusable) && recorder_.AllIsWell();
+  recorder_.Note(kAllRanks, Released{});
   for (int rank = 0; const RankState& state : ranks_) {
     if (state.excused) send_(rank, Stop{});
     ++rank;
@@ -276,7 +274,7 @@ void CaseRun::ReleaseRanks() {
 
 // Whether the ranks are to stay as they are.
 bool CaseRun::HoldForDebugger(bool failed) {
-  if (auto news = debug_.Advance(failed, chronicle_.record())) debug_news_ = std::move(news);
+  if (auto news = debug_.Advance(failed, recorder_.record())) debug_news_ = std::move(news);
   return debug_.holds();
 }
 
@@ -298,21 +296,21 @@ std::chrono::milliseconds CaseRun::Stretched(std::chrono::milliseconds wait) con
 void CaseRun::Diagnose() {
   if (std::exchange(diagnosed_, true)) return;
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
-    chronicle_.Note(kAllRanks, std::move(*finding));
+    recorder_.Note(kAllRanks, std::move(*finding));
   for (Finding& finding : calls_.PortabilityFindings()) {
     if (spec().nccl_rules == RulesMode::kWarn) {
-      chronicle_.record().warnings.push_back(std::move(finding));
+      recorder_.record().warnings.push_back(std::move(finding));
     } else {
-      chronicle_.Note(kAllRanks, std::move(finding));
+      recorder_.Note(kAllRanks, std::move(finding));
     }
   }
   if (!std::ranges::all_of(ranks_, [](const RankState& r) { return r.finished || r.excused; }))
     return;
-  for (Finding& finding : values_.Unreached()) chronicle_.Note(kAllRanks, std::move(finding));
+  for (Finding& finding : values_.Unreached()) recorder_.Note(kAllRanks, std::move(finding));
 }
 
 void CaseRun::WindDown(Clock::time_point now) {
-  stacks_wanted_ = stacks_wanted_ || chronicle_.record().backend == BackendKind::kNccl;
+  stacks_wanted_ = stacks_wanted_ || recorder_.record().backend == BackendKind::kNccl;
   const bool exiting = std::exchange(stage_, Stage::kTakingStacks) == Stage::kReleased;
   wake_time_ = now + kStacksPatience;
   for (int rank = 0; RankState& state : ranks_) {
@@ -325,30 +323,30 @@ void CaseRun::WindDown(Clock::time_point now) {
 }
 
 void CaseRun::StopRanks(Clock::time_point now) {
-  if (timed_out_ && spec().check) chronicle_.record().last_calls = calls_.Table(awaited_);
+  if (timed_out_ && spec().check) recorder_.record().last_calls = calls_.Table(awaited_);
   diagnosed_ = true;
   keeping_ = false;
   send_(kAllRanks, Stop{});
   stage_ = Stage::kStopping;
-  wake_time_ = now + kKeeperPatience;
+  wake_time_ = now + kHostPatience;
 }
 
 void CaseRun::Interrupt(int signal, Clock::time_point now) {
-  chronicle_.Note(kAllRanks, Interrupted{signal});
+  recorder_.Note(kAllRanks, Interrupted{signal});
   if (stage_ < Stage::kStopping) StopRanks(now);
 }
 
 void CaseRun::Abandon(const std::string& reason) {
-  chronicle_.Note(kAllRanks, SetupFailed{reason});
+  recorder_.Note(kAllRanks, SetupFailed{reason});
   stage_ = Stage::kDone;
 }
 
 void CaseRun::LoseMachine(int rank, const std::string& reason) {
-  chronicle_.Note(rank, SetupFailed{reason, true});
+  recorder_.Note(rank, SetupFailed{reason, true});
   send_(kAllRanks, Stop{});
   stage_ = Stage::kDone;
 }
 
-CaseRecord CaseRun::Close() && { return std::move(chronicle_).Close(); }
+CaseRecord CaseRun::Close() && { return std::move(recorder_).Close(); }
 
 }  // namespace ranktest::internal

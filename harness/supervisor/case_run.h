@@ -10,7 +10,7 @@
 #include "harness/check/call_checker.h"
 #include "harness/check/value_checker.h"
 #include "harness/debug/debug_watch.h"
-#include "harness/supervisor/chronicle.h"
+#include "harness/supervisor/event_recorder.h"
 
 namespace ranktest::internal {
 
@@ -35,7 +35,7 @@ class CaseRun {
   Clock::time_point wake_time() const { return wake_time_; }
 
   void Interrupt(int signal, Clock::time_point now);
-  // The keeper is gone, or cannot be trusted any more. That ends the case.
+  // The rank host is gone, or cannot be trusted any more. That ends the case.
   void Abandon(const std::string& reason);
   void LoseMachine(int rank, const std::string& reason);
 
@@ -44,7 +44,7 @@ class CaseRun {
   void OnDebuggerGone();
 
   bool done() const { return stage_ == Stage::kDone; }
-  // Whether the keeper can take another case.
+  // Whether the rank host can take another case.
   bool cleared() const { return cleared_; }
   // Whether it still has the ranks.
   bool kept() const { return cleared_ && keeping_ && reset_ == ranks_.size(); }
@@ -58,7 +58,7 @@ class CaseRun {
     bool finished = false;
     bool crashed = false;
     bool exited = false;
-    bool excused = false;  // A declared fault has killed or frozen it.
+    bool excused = false;  // An injected fault has killed or frozen it.
     bool reusable = false;
     bool suspended = false;
     bool asked = false;  // For stacks, and has not answered.
@@ -87,10 +87,10 @@ class CaseRun {
   void Diagnose();
   void WindDown(Clock::time_point now);
   void StopRanks(Clock::time_point now);
-  const CaseSpec& spec() const { return chronicle_.record().spec; }
+  const CaseSpec& spec() const { return recorder_.record().spec; }
 
   Send send_;
-  Chronicle chronicle_;
+  EventRecorder recorder_;
   CallChecker calls_;
   ValueChecker values_;
   DebugWatch debug_;

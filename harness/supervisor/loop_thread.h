@@ -21,7 +21,7 @@ class LoopThread {
   LoopThread(std::function<void(int)> on_signal, bool takes_suspension)
       : on_signal_(std::move(on_signal)), takes_suspension_(takes_suspension) {}
 
-  // Made on first use, so that the template has no part in it.
+  // Made on first use, so that the fork server has no part in it.
   boost::asio::io_context& io() {
     if (!io_) io_ = std::make_unique<boost::asio::io_context>();
     return *io_;

@@ -1,4 +1,4 @@
-// Connects one CaseRun to its keepers and to the clock, on the scheduler's event loop.
+// Connects one CaseRun to its rank hosts and to the clock, on the scheduler's event loop.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 #include "harness/base/text.h"
 #include "harness/os/machine.h"
 #include "harness/supervisor/case_run.h"
-#include "harness/supervisor/keeper_link.h"
+#include "harness/supervisor/host_link.h"
 #include "harness/supervisor/rank_output.h"
 #include "harness/supervisor/run_clock.h"
 
@@ -32,7 +32,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
   CaseRun& run() { return run_; }
 
   // With one link for all ranks, or on a cluster one for each, and then their `hosts`.
-  void Start(std::vector<std::shared_ptr<KeeperLink>> links, std::vector<std::string> hosts,
+  void Start(std::vector<std::shared_ptr<HostLink>> links, std::vector<std::string> hosts,
              RankOutput output) {
     links_ = std::move(links);
     hosts_ = std::move(hosts);
@@ -64,7 +64,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
 
   // Stops the ranks as Ctrl-Z does, or lets them go on.
   void Suspend(bool suspend) { Send(kAllRanks, SuspendRanks{suspend}); }
-  bool HasSentAll() const { return std::ranges::all_of(links_, &KeeperLink::idle); }
+  bool HasSentAll() const { return std::ranges::all_of(links_, &HostLink::idle); }
 
   CaseRecord Close() {
     CaseRecord record = std::move(run_).Close();
@@ -92,7 +92,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
     });
   }
 
-  // False once the keeper has said all that it will of this case.
+  // False once the rank host has said all that it will of this case.
   bool Take(std::size_t link, FrameReader* frames) try {
     if (frames == nullptr && link > 0) {
       run_.LoseMachine(
@@ -112,7 +112,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
       } else if (output_) {
         output_->Add(frame->rank, event);
       }
-      // On a cluster, a keeper speaks of its own rank.
+      // On a cluster, a rank host speaks of its own rank.
       const bool own = !hosts_.empty() && std::holds_alternative<SetupFailed>(event);
       run_.OnEvent(own ? static_cast<int>(link) : frame->rank, std::move(event));
     }
@@ -126,7 +126,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
   CaseRun run_;
   boost::asio::steady_timer timer_;
   std::function<void()> changed_;
-  std::vector<std::shared_ptr<KeeperLink>> links_;
+  std::vector<std::shared_ptr<HostLink>> links_;
   std::vector<std::string> hosts_;
   std::optional<RankOutput> output_;
   std::int64_t begin_us_ = MonotonicMicroseconds();

@@ -12,7 +12,7 @@
 #include "harness/base/limits.h"
 #include "harness/config/backend_choice.h"
 #include "harness/os/machine.h"
-#include "harness/supervisor/keeper_pool.h"
+#include "harness/supervisor/host_pool.h"
 #include "harness/supervisor/loop_thread.h"
 #include "harness/supervisor/running_case.h"
 
@@ -37,7 +37,7 @@ class Scheduler::Loop {
   ~Loop() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
     if (thread_.awake()) thread_.Rest();
     for (const Lane& lane : lanes_) {
-      if (lane.keeper.link) lane.keeper.link->Close();
+      if (lane.host.link) lane.host.link->Close();
     }
   }
 
@@ -48,7 +48,7 @@ class Scheduler::Loop {
     Job job;
     std::promise<CaseRecord> result;
     bool dismissal = false;
-    Keeper keeper;
+    RankHost host;
     std::shared_ptr<RunningCase> running;
     std::shared_ptr<void> store;
     Port master_port;
@@ -141,11 +141,11 @@ class Scheduler::Loop {
   }
 
   void DismissBeyond(std::size_t sets) {
-    while (std::optional<Keeper> keeper = pool_.TakeSurplus(sets)) {
+    while (std::optional<RankHost> host = pool_.TakeSurplus(sets)) {
       Lane& lane = lanes_.emplace_back();
       lane.dismissal = true;
-      lane.job = {keeper->last, "kept-ranks-" + std::to_string(++dismissed_)};
-      lane.keeper = std::move(*keeper);
+      lane.job = {host->last, "kept-ranks-" + std::to_string(++dismissed_)};
+      lane.host = std::move(*host);
       Start(std::prev(lanes_.end()));
     }
   }
@@ -156,7 +156,7 @@ class Scheduler::Loop {
     try {
       RankOutput output(settings_, lane->job.spec, lane->job.file_stem);
       if (lane->dismissal) {
-        lane->running->Start({lane->keeper.link}, {}, std::move(output));
+        lane->running->Start({lane->host.link}, {}, std::move(output));
         lane->running->run().ReleaseKeptRanks();
       } else {
         Assign(*lane, std::move(output));
@@ -171,7 +171,7 @@ class Scheduler::Loop {
   void Assign(Lane& lane, RankOutput output) {
     if (interruption_ != 0) throw std::runtime_error("the run was interrupted.");
     const CaseSpec& spec = lane.job.spec;
-    const std::string address = slot_ != nullptr ? slot_->assembly().address : kLoopback;
+    const std::string address = slot_ != nullptr ? slot_->cluster().address : kLoopback;
     Assignment common;
     common.spec = spec;
     common.surroundings = launcher_.surroundings();
@@ -181,16 +181,16 @@ class Scheduler::Loop {
       common.store_port = port.number;
       lane.store = store_server_(std::move(port), kBackendTimeout);
     }
-    lane.keeper = pool_.Take(spec);
+    lane.host = pool_.Take(spec);
     if (slot_ != nullptr) {
       lane.master_port = ReservePort(address);
       common.master_port = lane.master_port.number;
       AssignOnCluster(lane, common, std::move(output));
       return;
     }
-    lane.keeper.link->Send(kAllRanks, common);
-    lane.running->Start({lane.keeper.link}, {}, std::move(output));
-    if (!lane.keeper.cases.empty()) lane.running->run().UseKeptRanks();
+    lane.host.link->Send(kAllRanks, common);
+    lane.running->Start({lane.host.link}, {}, std::move(output));
+    if (!lane.host.cases.empty()) lane.running->run().UseKeptRanks();
     try {
       if (lane.job.next_ranks > 0) pool_.ForkAhead(lane.job.next_ranks);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next case will meet it.
@@ -198,18 +198,18 @@ class Scheduler::Loop {
   }
 
   void AssignOnCluster(Lane& lane, const Assignment& common, RankOutput output) {
-    const Assembly& assembly = slot_->assembly();
-    remote_.resize(assembly.members.size());
-    std::vector<std::shared_ptr<KeeperLink>> links{lane.keeper.link};
-    std::vector<std::string> hosts{assembly.members.front().host};
+    const Cluster& cluster = slot_->cluster();
+    remote_.resize(cluster.members.size());
+    std::vector<std::shared_ptr<HostLink>> links{lane.host.link};
+    std::vector<std::string> hosts{cluster.members.front().host};
     for (std::size_t slot = 1; std::cmp_less(slot, common.spec.world_size); ++slot) {
       if (!remote_[slot]) {
-        remote_[slot] = std::make_shared<KeeperLink>(
+        remote_[slot] = std::make_shared<HostLink>(
             thread_.io(),
-            Own(fcntl(assembly.channels[slot].get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
+            Own(fcntl(cluster.channels[slot].get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
       }
       links.push_back(remote_[slot]);
-      hosts.push_back(assembly.members[slot].host);
+      hosts.push_back(cluster.members[slot].host);
     }
     for (const Assignment& assignment : slot_->Assign(common))
       links[static_cast<std::size_t>(assignment.rank)]->Send(kAllRanks, assignment);
@@ -224,8 +224,8 @@ class Scheduler::Loop {
       debug_news_.push_back(std::move(*news));
     }
     if (!run.done()) return;
-    const std::vector<std::string> cases = lane->keeper.cases;
-    ReturnKeeper(*lane, run);
+    const std::vector<std::string> cases = lane->host.cases;
+    ReturnHost(*lane, run);
     CaseRecord record = lane->running->Close();
     std::promise<CaseRecord> result = std::move(lane->result);
     const bool runs_again = !lane->dismissal && run.failed_while_idle() && interruption_ == 0;
@@ -244,17 +244,17 @@ class Scheduler::Loop {
     result.set_value(std::move(record));
   }
 
-  void ReturnKeeper(Lane& lane, const CaseRun& run) {
-    if (!lane.keeper.link) return;
+  void ReturnHost(Lane& lane, const CaseRun& run) {
+    if (!lane.host.link) return;
     if (!run.cleared()) {
-      lane.keeper.link->Close();
+      lane.host.link->Close();
       if (slot_ != nullptr) cluster_broken_ = true;
       return;
     }
-    lane.keeper.cases.push_back(lane.job.spec.name);
-    lane.keeper.last = lane.job.spec;
-    if (!run.kept()) lane.keeper.cases.clear();
-    pool_.PutBack(std::move(lane.keeper));
+    lane.host.cases.push_back(lane.job.spec.name);
+    lane.host.last = lane.job.spec;
+    if (!run.kept()) lane.host.cases.clear();
+    pool_.PutBack(std::move(lane.host));
   }
 
   void Publish() {
@@ -284,9 +284,9 @@ class Scheduler::Loop {
   RunClock clock_;
   std::list<Lane> queue_;
   std::list<Lane> lanes_;
-  KeeperPool pool_{
-      [this] { return std::make_shared<KeeperLink>(thread_.io(), launcher_.NewKeeper()); }};
-  std::vector<std::shared_ptr<KeeperLink>> remote_;
+  HostPool pool_{
+      [this] { return std::make_shared<HostLink>(thread_.io(), launcher_.NewRankHost()); }};
+  std::vector<std::shared_ptr<HostLink>> remote_;
   std::vector<Dismissal> dismissals_;
   std::promise<void>* drained_ = nullptr;
   int dismissed_ = 0;

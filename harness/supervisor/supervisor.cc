@@ -92,33 +92,34 @@ void Supervisor::DropCasesAhead() {
     scheduler_.Collect(std::move(ticket.record), [] {});
 }
 
-Supervisor::Ticket Supervisor::TicketFor(const CaseSpec& spec, const Outlook& outlook) {
+Supervisor::Ticket Supervisor::TicketFor(const CaseSpec& spec, const CasesAhead& later_cases) {
   if (!ahead_.contains(spec.name)) {
     const bool fork_ahead = settings_.jobs == 1 && !settings_.reuse &&
                             settings_.launch == LaunchKind::kFork && settings_.wrapper.empty() &&
-                            !outlook.cases.empty() &&
-                            outlook.cases.front().world_size <= kMostRanksForkedAhead;
+                            !later_cases.cases.empty() &&
+                            later_cases.cases.front().world_size <= kMostRanksForkedAhead;
     ahead_[spec.name] =
-        Submit({spec, "", false, fork_ahead ? outlook.cases.front().world_size : 0});
+        Submit({spec, "", false, fork_ahead ? later_cases.cases.front().world_size : 0});
   }
-  for (const CaseSpec& later : outlook.cases.first(settings_.jobs == 1 ? 0 : outlook.adjacent)) {
+  for (const CaseSpec& later :
+       later_cases.cases.first(settings_.jobs == 1 ? 0 : later_cases.adjacent)) {
     if (!ahead_.contains(later.name)) ahead_[later.name] = Submit({later, ""});
   }
   return std::move(ahead_.extract(spec.name).mapped());
 }
 
-CaseReport Supervisor::Run(const CaseSpec& spec, const Outlook& outlook) {
-  Ticket ticket = TicketFor(spec, outlook);
-  CaseReport first = Report(Await(spec, ticket, outlook), ticket.file_stem);
+CaseReport Supervisor::Run(const CaseSpec& spec, const CasesAhead& later_cases) {
+  Ticket ticket = TicketFor(spec, later_cases);
+  CaseReport first = Report(Await(spec, ticket, later_cases), ticket.file_stem);
   // What is left was started, and then skipped by a listener.
-  if (outlook.adjacent == 0) DropCasesAhead();
+  if (later_cases.adjacent == 0) DropCasesAhead();
   for (int attempt = 2;
        first.outcome == Outcome::kFailed && attempt <= 1 + settings_.retries && !halted();
        ++attempt) {
     Job again{spec, "", true};
     again.spec.reuse = false;
     ticket = Submit(std::move(again));
-    CaseReport report = Report(Await(spec, ticket, outlook), ticket.file_stem);
+    CaseReport report = Report(Await(spec, ticket, later_cases), ticket.file_stem);
     // Only a pass takes the place of a failure.
     NoteRetries(first, attempt, report.outcome == Outcome::kPassed ? report : first);
     if (report.outcome == Outcome::kPassed) return report;
@@ -126,15 +127,15 @@ CaseReport Supervisor::Run(const CaseSpec& spec, const Outlook& outlook) {
   return first;
 }
 
-CaseRecord Supervisor::Await(const CaseSpec& spec, Ticket& ticket, const Outlook& outlook) {
+CaseRecord Supervisor::Await(const CaseSpec& spec, Ticket& ticket, const CasesAhead& later_cases) {
   LiveLine line;
   Debugger debugger;
   CaseRecord record = scheduler_.Collect(std::move(ticket.record), [&] {
     if (spec.debug != DebugMode::kOff) {
       ServeDebugger(spec, debugger);
     } else if (settings_.output != OutputMode::kAll) {
-      line.Show(std::to_string(outlook.done) + " of " +
-                Count(outlook.done + 1 + outlook.cases.size(), "case") + " done; running " +
+      line.Show(std::to_string(later_cases.done) + " of " +
+                Count(later_cases.done + 1 + later_cases.cases.size(), "case") + " done; running " +
                 Join(scheduler_.RunningCases(), ", "));
     }
   });
@@ -208,8 +209,9 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem) c
     const Pattern expected(spec.expected_failure);
     const Places places(record, symbols);
     ApplyExpectedFailure(
-        [&](const Fault& fault) {
-          return expected.FoundIn(Printable(DescribeFault(fault, verdict, record, places).message));
+        [&](const Failure& failure) {
+          return expected.FoundIn(
+              Printable(DescribeFailure(failure, verdict, record, places).message));
         },
         verdict);
   }

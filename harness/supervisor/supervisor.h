@@ -12,7 +12,7 @@
 namespace ranktest::internal {
 
 // The cases that will follow one.
-struct Outlook {
+struct CasesAhead {
   std::span<const CaseSpec> cases;
   std::size_t adjacent = 0;  // So many of them may start at once: nothing else runs before them.
   std::size_t done = 0;      // How many came before.
@@ -25,7 +25,7 @@ class Supervisor {
   Launcher& launcher() { return launcher_; }
   Scheduler& scheduler() { return scheduler_; }
 
-  CaseReport Run(const CaseSpec& spec, const Outlook& outlook);
+  CaseReport Run(const CaseSpec& spec, const CasesAhead& later_cases);
 
   // Stops the cases that were started ahead, and forgets them.
   void DropCasesAhead();
@@ -40,8 +40,8 @@ class Supervisor {
   };
 
   Ticket Submit(Job job);
-  Ticket TicketFor(const CaseSpec& spec, const Outlook& outlook);
-  CaseRecord Await(const CaseSpec& spec, Ticket& ticket, const Outlook& outlook);
+  Ticket TicketFor(const CaseSpec& spec, const CasesAhead& later_cases);
+  CaseRecord Await(const CaseSpec& spec, Ticket& ticket, const CasesAhead& later_cases);
   void ServeDebugger(const CaseSpec& spec, Debugger& debugger);
   CaseReport Report(CaseRecord record, const std::string& file_stem) const;
   bool halted() const { return scheduler_.interruption() != 0 || scheduler_.cluster_broken(); }

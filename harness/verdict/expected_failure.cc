@@ -12,20 +12,20 @@ class Consequences {
   explicit Consequences(const Verdict& verdict) : verdict_(verdict) {}
 
   // Whether it may stand beside the expected failure although it does not match.
-  bool Tolerates(const Fault& fault) const {
-    switch (fault.cause) {
+  bool Tolerates(const Failure& failure) const {
+    switch (failure.cause) {
       case Cause::kCrash:
       case Cause::kExit:
       case Cause::kSetup:
         return false;
       case Cause::kTimeout:
-        return OnlyWaitForOneThatLeft(fault.ranks);
+        return OnlyWaitForOneThatLeft(failure.ranks);
       case Cause::kDeadlock:
-        return FollowsFromAnother(std::get<Finding>(fault.evidence));
+        return FollowsFromAnother(std::get<Finding>(failure.evidence));
       case Cause::kMismatch:
         // The deaths that it brought are folded under it.
         return std::ranges::all_of(verdict_.after_mismatch,
-                                   [](const Fault& f) { return f.cause == Cause::kAssertion; });
+                                   [](const Failure& f) { return f.cause == Cause::kAssertion; });
       default:
         return true;
     }
@@ -35,10 +35,10 @@ class Consequences {
   // Whether the rank may have left out calls that its peers count on.
   bool LeftItsCourse(int rank) const {
     const bool finished = verdict_.fates.at(static_cast<std::size_t>(rank)).finished;
-    return std::ranges::any_of(verdict_.faults, [&](const Fault& fault) {
-      const auto* const failed = std::get_if<Failed>(&fault.evidence);
-      return fault.ranks.contains(rank) && fault.cause != Cause::kTimeout &&
-             fault.cause != Cause::kDeadlock && (failed == nullptr || failed->fatal || finished);
+    return std::ranges::any_of(verdict_.failures, [&](const Failure& failure) {
+      const auto* const failed = std::get_if<Failed>(&failure.evidence);
+      return failure.ranks.contains(rank) && failure.cause != Cause::kTimeout &&
+             failure.cause != Cause::kDeadlock && (failed == nullptr || failed->fatal || finished);
     });
   }
 
@@ -64,27 +64,27 @@ class Consequences {
 
 }  // namespace
 
-void ApplyExpectedFailure(const std::function<bool(const Fault&)>& matches, Verdict& verdict) {
+void ApplyExpectedFailure(const std::function<bool(const Failure&)>& matches, Verdict& verdict) {
   if (verdict.outcome == Outcome::kSkipped) return;
   if (verdict.outcome == Outcome::kPassed) {
     verdict.expectation = Expectation::kNoFailure;
-    SetFaults({{Cause::kAssertion, {}, Phase::kBody, NoFailure{}}}, verdict);
+    SetFailures({{Cause::kAssertion, {}, Phase::kBody, NoFailure{}}}, verdict);
     return;
   }
   const Consequences consequences(verdict);
   bool matched = false;
-  std::vector<Fault> unrelated;
-  for (const Fault& fault : verdict.faults) {
-    const bool tolerated = consequences.Tolerates(fault);
+  std::vector<Failure> unrelated;
+  for (const Failure& failure : verdict.failures) {
+    const bool tolerated = consequences.Tolerates(failure);
     if (matched && tolerated) continue;
-    if (matches(fault)) {
+    if (matches(failure)) {
       matched = true;
     } else if (!tolerated) {
-      unrelated.push_back(fault);
+      unrelated.push_back(failure);
     }
   }
   std::ranges::copy_if(verdict.absences, std::back_inserter(unrelated),
-                       [&](const Fault& f) { return !consequences.Tolerates(f); });
+                       [&](const Failure& f) { return !consequences.Tolerates(f); });
   if (!matched) {
     verdict.expectation = Expectation::kOtherFailure;
   } else if (unrelated.empty()) {
@@ -92,7 +92,7 @@ void ApplyExpectedFailure(const std::function<bool(const Fault&)>& matches, Verd
     verdict.outcome = Outcome::kPassed;
   } else {
     verdict.expectation = Expectation::kFurtherFailure;
-    SetFaults(std::move(unrelated), verdict);
+    SetFailures(std::move(unrelated), verdict);
   }
 }
 

@@ -42,7 +42,7 @@ struct RankCalls {
 
 struct Finding {
   Cause cause = Cause::kMismatch;
-  RankSet ranks;  // At fault.
+  RankSet ranks;  // The culprits.
   std::string text;
   std::vector<RankCalls> table;
   // Where it has no table to take them from.

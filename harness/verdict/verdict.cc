@@ -5,12 +5,12 @@
 #include <tuple>
 #include <utility>
 
-#include "harness/verdict/testimony.h"
+#include "harness/verdict/rank_history.h"
 
 namespace ranktest::internal {
 namespace {
 
-using Faults = std::vector<Fault>;
+using Failures = std::vector<Failure>;
 
 template <typename Predicate>
 RankSet RanksWhere(const std::vector<RankFate>& fates, Predicate holds) {
@@ -31,166 +31,169 @@ bool IsLocal(Cause cause) {
   return cause == Cause::kAssertion || cause == Cause::kCrash || cause == Cause::kExit;
 }
 
-bool IsAbsence(const Fault& fault) {
-  const auto* finding = std::get_if<Finding>(&fault.evidence);
+bool IsAbsence(const Failure& failure) {
+  const auto* finding = std::get_if<Finding>(&failure.evidence);
   return finding != nullptr && finding->absence;
 }
 
-bool IsLostMachine(const Fault& fault) {
-  const auto* failed = std::get_if<SetupFailed>(&fault.evidence);
+bool IsLostMachine(const Failure& failure) {
+  const auto* failed = std::get_if<SetupFailed>(&failure.evidence);
   return failed != nullptr && failed->machine_lost;
 }
 
-// Whether the rank leaves the course of the test at this fault.
-bool EndsTheTest(const Fault& fault) {
-  const auto* failed = std::get_if<Failed>(&fault.evidence);
-  return failed != nullptr ? failed->fatal : IsLocal(fault.cause) || fault.cause == Cause::kSetup;
+// Whether the rank leaves the course of the test at this failure.
+bool EndsTheTest(const Failure& failure) {
+  const auto* failed = std::get_if<Failed>(&failure.evidence);
+  return failed != nullptr ? failed->fatal
+                           : IsLocal(failure.cause) || failure.cause == Cause::kSetup;
 }
 
-// For a fault that the checks found, the point that each rank had reached.
-std::map<int, std::uint64_t> PointsOf(const Fault& fault) {
-  if (const auto* misused = std::get_if<Misused>(&fault.evidence)) {
-    return {{*fault.ranks.begin(), misused->call.failures_before}};
+// For a failure that the checks found, the point that each rank had reached.
+std::map<int, std::uint64_t> PointsOf(const Failure& failure) {
+  if (const auto* misused = std::get_if<Misused>(&failure.evidence)) {
+    return {{*failure.ranks.begin(), misused->call.failures_before}};
   }
-  const auto* finding = std::get_if<Finding>(&fault.evidence);
+  const auto* finding = std::get_if<Finding>(&failure.evidence);
   if (finding == nullptr || finding->absence) return {};
   return finding->failures_before;
 }
 
-// Whether `fault` is known to have come before `points`. Arrival order cannot tell, since a
+// Whether `failure` is known to have come before `points`. Arrival order cannot tell, since a
 // finding needs the word of several ranks.
-bool Precedes(const Fault& fault, const std::map<int, std::uint64_t>& points) {
-  const auto* failed = std::get_if<Failed>(&fault.evidence);
+bool Precedes(const Failure& failure, const std::map<int, std::uint64_t>& points) {
+  const auto* failed = std::get_if<Failed>(&failure.evidence);
   if (failed == nullptr) return false;
-  const auto point = points.find(*fault.ranks.begin());
+  const auto point = points.find(*failure.ranks.begin());
   return point != points.end() && failed->failures_before < point->second;
 }
 
 // Connection errors are folded only where something else explains them.
-Faults FoldConnectionErrors(const std::vector<Testimony::Claim>& claims, Verdict& verdict) {
+Failures FoldConnectionErrors(const std::vector<RankHistory::Claim>& claims, Verdict& verdict) {
   const RankSet skipped =
       RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
-  std::set<RankSet> with_own_faults;
-  for (const Testimony::Claim& claim : claims) {
-    if (!claim.after_connection_error) with_own_faults.insert(claim.fault.ranks);
+  std::set<RankSet> with_own_failures;
+  for (const RankHistory::Claim& claim : claims) {
+    if (!claim.after_connection_error) with_own_failures.insert(claim.failure.ranks);
   }
-  Faults faults;
-  for (const Testimony::Claim& claim : claims) {
+  Failures failures;
+  for (const RankHistory::Claim& claim : claims) {
     if (claim.after_connection_error &&
-        (!skipped.empty() || with_own_faults.size() > with_own_faults.count(claim.fault.ranks))) {
-      verdict.lost_connection.insert(*claim.fault.ranks.begin());
+        (!skipped.empty() ||
+         with_own_failures.size() > with_own_failures.count(claim.failure.ranks))) {
+      verdict.lost_connection.insert(*claim.failure.ranks.begin());
     } else {
-      faults.push_back(claim.fault);
+      failures.push_back(claim.failure);
     }
   }
-  return faults;
+  return failures;
 }
 
 // A rank that left the test early makes other calls than its peers, in TearDown() for instance.
 // Otherwise the mismatch is the cause of all that its ranks did wrong after it.
-void ResolveMismatch(Faults& faults, Verdict& verdict) {
-  const auto mismatch = std::ranges::find(faults, Cause::kMismatch, &Fault::cause);
-  if (mismatch == faults.end()) return;
+void ResolveMismatch(Failures& failures, Verdict& verdict) {
+  const auto mismatch = std::ranges::find(failures, Cause::kMismatch, &Failure::cause);
+  if (mismatch == failures.end()) return;
   const auto points = PointsOf(*mismatch);
   const bool left_early =
-      std::ranges::any_of(faults,
-                          [&](const Fault& f) { return EndsTheTest(f) && Precedes(f, points); }) ||
+      std::ranges::any_of(
+          failures, [&](const Failure& f) { return EndsTheTest(f) && Precedes(f, points); }) ||
       std::ranges::any_of(points,
                           [&](const auto& p) { return FateOf(verdict, p.first).skip.has_value(); });
-  if (left_early) faults.erase(mismatch);
+  if (left_early) failures.erase(mismatch);
 
-  const auto stands = [&](const Fault& fault) {
-    return !IsLocal(fault.cause) || !points.contains(*fault.ranks.begin()) ||
-           Precedes(fault, points);
+  const auto stands = [&](const Failure& failure) {
+    return !IsLocal(failure.cause) || !points.contains(*failure.ranks.begin()) ||
+           Precedes(failure, points);
   };
-  const auto folded = std::ranges::stable_partition(faults, stands);
+  const auto folded = std::ranges::stable_partition(failures, stands);
   verdict.after_mismatch.assign(folded.begin(), folded.end());
-  faults.erase(folded.begin(), folded.end());
+  failures.erase(folded.begin(), folded.end());
 }
 
-void AddPartialSkip(Faults& faults, const Verdict& verdict) {
+void AddPartialSkip(Failures& failures, const Verdict& verdict) {
   RankSet skipped = RanksWhere(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
   if (std::ranges::all_of(verdict.fates, [](const auto& f) { return f.skip || f.excused; })) return;
   // GoogleTest itself skips a test whose SetUpTestSuite() failed.
-  for (const Fault& fault : faults) {
-    if (IsLocal(fault.cause) || fault.cause == Cause::kSetup) {
-      for (const int rank : fault.ranks) skipped.erase(rank);
+  for (const Failure& failure : failures) {
+    if (IsLocal(failure.cause) || failure.cause == Cause::kSetup) {
+      for (const int rank : failure.ranks) skipped.erase(rank);
     }
   }
   if (skipped.empty()) return;
-  faults.push_back({Cause::kSkip, skipped, Phase::kBody,
-                    FateOf(verdict, *skipped.begin()).skip.value_or(Skipped{})});
+  failures.push_back({Cause::kSkip, skipped, Phase::kBody,
+                      FateOf(verdict, *skipped.begin()).skip.value_or(Skipped{})});
 }
 
 // Whatever the survivors then missed follows from it.
-void AddUnfiredFaults(Faults& faults, const CaseSpec& spec, const std::set<std::uint64_t>& fired,
-                      const Verdict& verdict) {
+void AddUnfiredFaults(Failures& failures, const CaseSpec& spec,
+                      const std::set<std::uint64_t>& fired, const Verdict& verdict) {
   for (std::size_t index = 0; index < spec.faults.size(); ++index) {
-    const PlannedFault& planned = spec.faults[index];
+    const InjectedFault& planned = spec.faults[index];
     const RankFate& fate = FateOf(verdict, planned.rank);
-    const auto left_early = [&](const Fault& f) {
+    const auto left_early = [&](const Failure& f) {
       return EndsTheTest(f) && f.ranks.contains(planned.rank);
     };
     if (fired.contains(index) || fate.skip || !(fate.finished || fate.excused) ||
-        std::ranges::any_of(faults, left_early))
+        std::ranges::any_of(failures, left_early))
       continue;
     Finding finding;
     finding.cause = Cause::kMisuse;
     finding.ranks = {planned.rank};
     finding.text = AsWritten(planned) + " never fired: " + NameRanks(finding.ranks) +
                    " made fewer than " + Count(planned.call, "communication call") + ".";
-    faults.push_back({finding.cause, finding.ranks, Phase::kBody, finding});
+    failures.push_back({finding.cause, finding.ranks, Phase::kBody, finding});
   }
 }
 
 // That ranks wait for one that has failed and gone says nothing new.
-void FoldAbsences(Faults& faults, Verdict& verdict) {
-  const bool explained = std::ranges::any_of(faults, [&](const Fault& fault) {
-    return EndsTheTest(fault) || fault.cause == Cause::kSkip || fault.cause == Cause::kMismatch ||
-           (fault.cause == Cause::kAssertion && FateOf(verdict, *fault.ranks.begin()).finished);
+void FoldAbsences(Failures& failures, Verdict& verdict) {
+  const bool explained = std::ranges::any_of(failures, [&](const Failure& failure) {
+    return EndsTheTest(failure) || failure.cause == Cause::kSkip ||
+           failure.cause == Cause::kMismatch ||
+           (failure.cause == Cause::kAssertion && FateOf(verdict, *failure.ranks.begin()).finished);
   });
   if (!explained) return;
-  std::ranges::copy_if(faults, std::back_inserter(verdict.absences), IsAbsence);
-  std::erase_if(faults, IsAbsence);
+  std::ranges::copy_if(failures, std::back_inserter(verdict.absences), IsAbsence);
+  std::erase_if(failures, IsAbsence);
 }
 
-void PutCauseFirst(Faults& faults) {
+void PutCauseFirst(Failures& failures) {
   // Wrong communication leads to wrong values, so it goes before whatever did not precede it.
   std::map<int, std::uint64_t> points;
-  for (const Fault& fault : faults) {
-    for (const auto& [rank, point] : PointsOf(fault)) {
+  for (const Failure& failure : failures) {
+    for (const auto& [rank, point] : PointsOf(failure)) {
       auto& earliest = points.try_emplace(rank, point).first->second;
       earliest = std::min(earliest, point);
     }
   }
-  const auto tier = [&](const Fault& fault) {
-    if (IsLostMachine(fault)) return -1;
-    if (Precedes(fault, points)) return 0;
-    if (fault.cause == Cause::kMismatch) return 1;
-    if (fault.cause == Cause::kMisuse) return 2;
-    if (fault.cause == Cause::kDivergence && !IsAbsence(fault)) return 3;
-    if (fault.cause == Cause::kSkip) return 5;
-    if (fault.cause == Cause::kDeadlock) return 6;
-    if (fault.cause == Cause::kPortability) return 8;
-    return IsAbsence(fault) ? 7 : 4;
+  const auto tier = [&](const Failure& failure) {
+    if (IsLostMachine(failure)) return -1;
+    if (Precedes(failure, points)) return 0;
+    if (failure.cause == Cause::kMismatch) return 1;
+    if (failure.cause == Cause::kMisuse) return 2;
+    if (failure.cause == Cause::kDivergence && !IsAbsence(failure)) return 3;
+    if (failure.cause == Cause::kSkip) return 5;
+    if (failure.cause == Cause::kDeadlock) return 6;
+    if (failure.cause == Cause::kPortability) return 8;
+    return IsAbsence(failure) ? 7 : 4;
   };
-  std::ranges::stable_sort(faults, {}, tier);
+  std::ranges::stable_sort(failures, {}, tier);
   // A timeout that came after a skip is what the skip brought.
-  const auto timeout = std::ranges::find(faults, Cause::kTimeout, &Fault::cause);
-  const auto skip = std::ranges::find(faults, Cause::kSkip, &Fault::cause);
-  if (timeout < skip && skip != faults.end()) std::rotate(timeout, timeout + 1, skip + 1);
+  const auto timeout = std::ranges::find(failures, Cause::kTimeout, &Failure::cause);
+  const auto skip = std::ranges::find(failures, Cause::kSkip, &Failure::cause);
+  if (timeout < skip && skip != failures.end()) std::rotate(timeout, timeout + 1, skip + 1);
 }
 
-// Of the ranks that are late, those that merely wait for the others are not at fault.
-void BlameTimeout(Faults& faults, const Verdict& verdict) {
-  const auto timeout = std::ranges::find(faults, Cause::kTimeout, &Fault::cause);
-  if (timeout == faults.end()) return;
+// Of the ranks that are late, those that merely wait for the others are no culprits.
+void BlameTimeout(Failures& failures, const Verdict& verdict) {
+  const auto timeout = std::ranges::find(failures, Cause::kTimeout, &Failure::cause);
+  if (timeout == failures.end()) return;
   RankSet busy = timeout->ranks;
   std::erase_if(busy, [&](int rank) { return IsWaiting(FateOf(verdict, rank)); });
   if (!busy.empty()) timeout->ranks = busy;
 }
 
-bool Alike(const Fault& a, const Fault& b) {
+bool Alike(const Failure& a, const Failure& b) {
   if (a.cause != b.cause || a.phase != b.phase) return false;
   return std::visit(
       Overloaded{[](const Failed& x, const Failed& y) {
@@ -210,44 +213,44 @@ bool Alike(const Fault& a, const Fault& b) {
       a.evidence, b.evidence);
 }
 
-Faults Merge(Faults faults) {
-  Faults merged;
+Failures Merge(Failures failures) {
+  Failures merged;
   std::map<std::size_t, std::vector<std::size_t>> by_hash;  // There may be very many assertions.
-  for (Fault& fault : faults) {
-    const auto* const failed = std::get_if<Failed>(&fault.evidence);
+  for (Failure& failure : failures) {
+    const auto* const failed = std::get_if<Failed>(&failure.evidence);
     std::vector<std::size_t>& similar =
         by_hash[failed == nullptr ? 0 : std::hash<std::string>()(failed->message)];
     const auto index =
-        std::ranges::find_if(similar, [&](std::size_t i) { return Alike(merged[i], fault); });
+        std::ranges::find_if(similar, [&](std::size_t i) { return Alike(merged[i], failure); });
     if (index == similar.end()) {
       similar.push_back(merged.size());
-      merged.push_back(std::move(fault));
+      merged.push_back(std::move(failure));
       continue;
     }
-    Fault* const same = &merged[*index];
+    Failure* const same = &merged[*index];
     // The lowest rank's evidence stands for all, since sites are numbered by each rank.
-    if (!fault.ranks.empty() && fault.ranks < same->ranks) same->evidence = fault.evidence;
-    same->ranks.merge(fault.ranks);
+    if (!failure.ranks.empty() && failure.ranks < same->ranks) same->evidence = failure.evidence;
+    same->ranks.merge(failure.ranks);
     ++same->occurrences;
   }
   return merged;
 }
 
-RankSet RanksAtFault(const Verdict& verdict) {
-  const Cause cause = verdict.faults.front().cause;
+RankSet Culprits(const Verdict& verdict) {
+  const Cause cause = verdict.failures.front().cause;
   RankSet ranks;
-  for (const Fault& fault : verdict.faults) {
-    if (fault.cause == cause || (IsLocal(cause) && IsLocal(fault.cause))) {
-      ranks.insert(fault.ranks.begin(), fault.ranks.end());
+  for (const Failure& failure : verdict.failures) {
+    if (failure.cause == cause || (IsLocal(cause) && IsLocal(failure.cause))) {
+      ranks.insert(failure.ranks.begin(), failure.ranks.end());
     }
   }
   return ranks.empty() ? RanksWhere(verdict.fates, [](const auto&) { return true; }) : ranks;
 }
 
 // A key keeps the lowest rank's value. Where ranks differ, each also gets a key of its own.
-std::map<std::string, std::string> MergeProperties(const Testimony& testimony) {
+std::map<std::string, std::string> MergeProperties(const RankHistory& read) {
   std::map<std::string, std::string> merged;
-  for (const auto& [key, by_rank] : testimony.properties) {
+  for (const auto& [key, by_rank] : read.properties) {
     const std::string& first = merged[key] = by_rank.begin()->second;
     if (std::ranges::all_of(by_rank, [&](const auto& p) { return p.second == first; })) continue;
     for (const auto& [rank, value] : by_rank) merged[key + ".rank" + std::to_string(rank)] = value;
@@ -261,10 +264,10 @@ bool IsWaiting(const RankFate& fate) {
   return fate.stacks && (!fate.stacks->awaited.empty() || fate.stacks->waits_on_store);
 }
 
-void SetFaults(std::vector<Fault> faults, Verdict& verdict) {
+void SetFailures(std::vector<Failure> failures, Verdict& verdict) {
   verdict.outcome = Outcome::kFailed;
-  verdict.faults = std::move(faults);
-  verdict.ranks_at_fault = RanksAtFault(verdict);
+  verdict.failures = std::move(failures);
+  verdict.culprits = Culprits(verdict);
 }
 
 bool IsConnectionError(std::string_view message) {
@@ -278,40 +281,40 @@ bool IsConnectionError(std::string_view message) {
 }
 
 Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
-  Testimony testimony = Hear(spec.world_size, history);
+  RankHistory read = ReadHistory(spec.world_size, history);
   Verdict verdict;
-  verdict.properties = MergeProperties(testimony);
-  verdict.fates = std::move(testimony.fates);
+  verdict.properties = MergeProperties(read);
+  verdict.fates = std::move(read.fates);
 
-  Faults faults = FoldConnectionErrors(testimony.claims, verdict);
-  ResolveMismatch(faults, verdict);
-  AddPartialSkip(faults, verdict);
-  AddUnfiredFaults(faults, spec, testimony.fired, verdict);
-  FoldAbsences(faults, verdict);
-  BlameTimeout(faults, verdict);
-  // Folding needs a fault to fold under.
-  if (faults.empty()) {
-    for (const Testimony::Claim& claim : testimony.claims) faults.push_back(claim.fault);
+  Failures failures = FoldConnectionErrors(read.claims, verdict);
+  ResolveMismatch(failures, verdict);
+  AddPartialSkip(failures, verdict);
+  AddUnfiredFaults(failures, spec, read.fired, verdict);
+  FoldAbsences(failures, verdict);
+  BlameTimeout(failures, verdict);
+  // Folding needs a failure to fold under.
+  if (failures.empty()) {
+    for (const RankHistory::Claim& claim : read.claims) failures.push_back(claim.failure);
     verdict.lost_connection.clear();
     verdict.after_mismatch.clear();
   }
-  PutCauseFirst(faults);
-  verdict.faults = Merge(std::move(faults));
+  PutCauseFirst(failures);
+  verdict.failures = Merge(std::move(failures));
   verdict.after_mismatch = Merge(std::move(verdict.after_mismatch));
 
   const RankSet unaccounted = RanksWhere(verdict.fates, [](const auto& f) { return !f.clean; });
-  if (verdict.faults.empty() && !unaccounted.empty()) {
-    verdict.faults.push_back(
+  if (verdict.failures.empty() && !unaccounted.empty()) {
+    verdict.failures.push_back(
         {Cause::kSetup, unaccounted, Phase::kStarting,
          SetupFailed{"the case ended before the rank had finished and exited."}});
   }
-  if (verdict.faults.empty()) {
+  if (verdict.failures.empty()) {
     const bool skipped =
         std::ranges::any_of(verdict.fates, [](const auto& f) { return f.skip.has_value(); });
     verdict.outcome = skipped ? Outcome::kSkipped : Outcome::kPassed;
     return verdict;
   }
-  verdict.ranks_at_fault = RanksAtFault(verdict);
+  verdict.culprits = Culprits(verdict);
   verdict.left_waiting =
       RanksWhere(verdict.fates, [](const auto& f) { return f.stopped && !f.finished; });
   return verdict;

@@ -20,7 +20,7 @@ struct RankFate {
   bool finished = false;
   bool dead = false;     // It crashed or left of its own accord, before it was done.
   bool stopped = false;  // The harness killed it.
-  bool excused = false;  // A declared fault killed or froze it.
+  bool excused = false;  // An injected fault killed or froze it.
   // It finished, was released, and exited with status 0 or was reset; or it is excused, and gone.
   bool clean = false;
   bool suspended = false;
@@ -43,7 +43,7 @@ struct Death {
 };
 
 // One thing that went wrong, on all the ranks where it went wrong alike.
-struct Fault {
+struct Failure {
   Cause cause = Cause::kSetup;
   RankSet ranks;
   Phase phase = Phase::kStarting;
@@ -61,24 +61,25 @@ enum class Expectation : std::uint8_t { kNone, kMet, kNoFailure, kOtherFailure, 
 struct Verdict {
   Outcome outcome = Outcome::kFailed;
   Expectation expectation = Expectation::kNone;
-  std::vector<Fault> faults;  // The cause first. Empty unless the case failed, or was expected to.
-  RankSet ranks_at_fault;
-  // What followed from the faults, and is folded away.
+  std::vector<Failure>
+      failures;  // The cause first. Empty unless the case failed, or was expected to.
+  RankSet culprits;
+  // What followed from the failures, and is folded away.
   RankSet lost_connection;
-  std::vector<Fault> after_mismatch;
-  std::vector<Fault> absences;
+  std::vector<Failure> after_mismatch;
+  std::vector<Failure> absences;
   RankSet left_waiting;
 
   std::vector<RankFate> fates;
   std::map<std::string, std::string> properties;
 };
 
-// Passes only if every declared fault fired, and every rank that none ended ran the test, said that
+// Passes only if every injected fault fired, and every rank that none ended ran the test, said that
 // it finished, and was released cleanly.
 Verdict Judge(const CaseSpec& spec, std::span<const Entry> history);
 
 // Fails the case with these, of which the first is the cause.
-void SetFaults(std::vector<Fault> faults, Verdict& verdict);
+void SetFailures(std::vector<Failure> failures, Verdict& verdict);
 
 // Whether `message` is Gloo's or a store's way of saying that the other end has gone.
 bool IsConnectionError(std::string_view message);

@@ -82,7 +82,7 @@ TEST(CallChecker, ARankThatMayStillMakeTheCallIsNoDeadlock) {
   EXPECT_FALSE(world->AtRest());
 }
 
-TEST(CallChecker, TheRankThatWaitsElsewhereThanTheMajorityIsAtFault) {
+TEST(CallChecker, TheRankThatWaitsElsewhereThanTheMajorityIsTheCulprit) {
   World world(4);
   for (const int rank : {0, 1, 3}) world.Block(rank, CallOf(kAllreduce));
   Call barrier = CallOf(kHarnessBarrier);
@@ -100,7 +100,7 @@ TEST(CallChecker, WhereEitherOfTwoMayHaveErredBothAreNamed) {
   EXPECT_THAT(finding.text, HasSubstr("rank 2 -> rank 3 -> rank 2"));
 }
 
-TEST(CallChecker, RanksThatQueueBehindACycleAreNotAtFault) {
+TEST(CallChecker, RanksThatQueueBehindACycleAreNoCulprits) {
   World world(5);
   world.Block(0, CallOf(kRecv, 4, 1));
   world.Block(1, CallOf(kRecv, 4, 0));

@@ -61,7 +61,7 @@ TEST_P(Slots, GiveOneReportAndOneStatus) {
   EXPECT_THAT(slots[1].output, testing::Not(testing::AnyOf(HasSubstr("plain"), HasSubstr("[="))));
 }
 
-TEST_P(Slots, RunDeclaredFaults) {
+TEST_P(Slots, RunInjectedFaults) {
   Job job(4, Command(FEATURE_SUBJECT, "Survived.*"));
   job.StartAll();
   ExpectAllPassed(job.Finish().front(), 4);
@@ -200,10 +200,10 @@ TEST_F(AcrossHosts, ASharedDirIsCommonToAll) {
 }
 
 TEST_F(AcrossHosts, VerdictsAreThoseOfOneMachine) {
-  // A slot whose keeper is killed is lost.
+  // A slot whose rank host is killed is lost.
   const Words command{
       CORE_SUBJECT,
-      std::string("--gtest_filter=") + kFailingCases + "-*KillsItsKeeper*:*AllFailAlike*",
+      std::string("--gtest_filter=") + kFailingCases + "-*KillsItsRankHost*:*AllFailAlike*",
       "--ranktest_world_sizes=4", "--ranktest_timeout_scale=3"};
   Job job(4, command, hosts());
   job.StartAll();

@@ -132,7 +132,7 @@ TEST_P(Debugging, WhatCannotBeDebuggedStopsTheRun) {
                  "there is no program nowhere");
 }
 
-TEST_P(Debugging, TheReportsCommandDebugsTheRankAtFault) {
+TEST_P(Debugging, TheReportsCommandDebugsTheCulprit) {
   const std::string text = Execute(Debug("Asserts", {})).only().text;
   std::smatch command;
   ASSERT_TRUE(std::regex_search(text, command, std::regex("Debug: (.*)")));

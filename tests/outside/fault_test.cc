@@ -1,4 +1,4 @@
-// Declared faults and expected failures.
+// Injected faults and expected failures.
 #include <gmock/gmock.h>
 
 #include "tests/support/subject.h"
@@ -17,7 +17,7 @@ TEST_P(Faults, SurvivorsPass) {
   }
 }
 
-TEST_P(Faults, ADeclaredFaultExcusesNothingElse) {
+TEST_P(Faults, AnInjectedFaultExcusesNothingElse) {
   const Result result = RunCases(FEATURE_SUBJECT, "Faulty.*");
   ExpectFailure(result["Faulty.NeverFires/ws2"], "misuse", "1");
   EXPECT_THAT(result["Faulty.NeverFires/ws2"].text,

@@ -129,14 +129,14 @@ TEST_P(Surroundings, NothingOutlivesASupervisorThatGetsASignal) {
 }
 
 TEST_P(Surroundings, NothingOutlivesAKilledProcessBetweenSupervisorAndRanks) {
-  for (const bool kill_keeper : {true, false}) {
+  for (const bool kill_host : {true, false}) {
     Process process(Command(CORE_SUBJECT, "Children.WaitForASignal", {"--ranktest_output=all"}));
-    const auto keeper =
+    const auto host =
         static_cast<pid_t>(NumberAfter(process.AwaitOutput("ready", 2), "ready under "));
     const auto its_parent = static_cast<pid_t>(
-        NumberAfter(Contents("/proc/" + std::to_string(keeper) + "/status"), "PPid:\t"));
+        NumberAfter(Contents("/proc/" + std::to_string(host) + "/status"), "PPid:\t"));
     ASSERT_NE(its_parent, process.pid());
-    kill(kill_keeper ? keeper : its_parent, SIGKILL);
+    kill(kill_host ? host : its_parent, SIGKILL);
     EXPECT_EQ(process.Finish().only().cause, "setup");
   }
 }
@@ -147,7 +147,7 @@ TEST_P(Surroundings, RanksEndThoughAChildOfAPlainTestOutlivesTheSupervisor) {
   const auto bystander =
       static_cast<pid_t>(NumberAfter(process.AwaitOutput("bystander"), "bystander "));
   kill(process.pid(), SIGKILL);
-  // The keeper holds the output open for as long as it lives.
+  // The rank host holds the output open for as long as it lives.
   process.AwaitEndOfOutput();
   kill(bystander, SIGKILL);
   EXPECT_EQ(process.Finish().signal, SIGKILL);

@@ -44,7 +44,7 @@ TEST_F(Suspension, CtrlZStopsTheRanksAndTheClock) {
   SuspendAndResume("'" FEATURE_SUBJECT "' --gtest_filter=Held.Waits --ranktest_output=all");
 }
 
-TEST_F(Suspension, CtrlZReachesACaseThatTheWarmTemplateRuns) {
+TEST_F(Suspension, CtrlZReachesACaseThatTheWarmProcessRuns) {
   std::ofstream(marks_.path() / "CTestTestfile.cmake")
       << "add_test(held [[" RANKTEST_CLIENT "]] key [[" FEATURE_SUBJECT
          "]] --gtest_filter=Held.Waits/ws2 --ranktest_ctest_case --ranktest_output=all)\n";

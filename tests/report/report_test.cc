@@ -8,10 +8,10 @@
 namespace ranktest::internal {
 namespace {
 
-std::string TableOf(const std::vector<RankCalls>& table, const RankSet& at_fault) {
+std::string TableOf(const std::vector<RankCalls>& table, const RankSet& culprits) {
   const CaseRecord record;
   const SymbolTable symbols;
-  return "\n" + ShowCallTable(table, at_fault, Places(record, symbols));
+  return "\n" + ShowCallTable(table, culprits, Places(record, symbols));
 }
 
 RankCalls::Row Row(std::uint64_t number, CallKind kind, int peer = -1) {
@@ -38,7 +38,7 @@ TEST(CallTable, SixtyFourRanksThatAgreeShareAColumn) {
 )");
 }
 
-TEST(CallTable, OfSixtyFourDifferentColumnsThoseAtFaultAreKept) {
+TEST(CallTable, OfSixtyFourDifferentColumnsTheCulpritsAreKept) {
   std::vector<RankCalls> table;
   for (int rank = 0; rank < 64; ++rank)
     table.push_back({rank, {Row(rank == 40 ? 2 : 1, CallKind::kSend, (rank + 1) % 64)}, ""});

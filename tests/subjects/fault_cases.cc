@@ -1,4 +1,4 @@
-// Declared faults and expected failures, without libtorch.
+// Injected faults and expected failures, without libtorch.
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>

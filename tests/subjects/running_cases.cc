@@ -1,4 +1,4 @@
-// Cases for jobs, reuse, retries, last_failed and the warm template. They leave marks for each
+// Cases for jobs, reuse, retries, last_failed and the warm process. They leave marks for each
 // other, and for the test that runs them, in the folder $MARKS.
 #include <fcntl.h>
 #include <sys/file.h>
@@ -223,7 +223,7 @@ const pid_t kSupervisorsParent = getppid();
 void ShowOrigin() {
   std::string parent;
   std::ifstream("/proc/" + std::to_string(kSupervisorsParent) + "/comm") >> parent;
-  std::printf("%s %d in %s with %s\n", parent == "ctest" ? "cold" : "template", kSupervisorsParent,
+  std::printf("%s %d in %s with %s\n", parent == "ctest" ? "cold" : "warm", kSupervisorsParent,
               fs::current_path().filename().c_str(), Variable("RANKTEST_OWN_VALUE").c_str());
 }
 

@@ -33,7 +33,7 @@ Program Generate(std::uint32_t seed, int world_size, int step_count);
 struct Mutation {
   int rank = 0;
   bool dropped = false;       // The call is left out, rather than changed.
-  bool has_majority = false;  // The others outvote the rank, so it alone is at fault.
+  bool has_majority = false;  // The others outvote the rank, so it alone is the culprit.
 };
 // Nothing if the program has no call that could disagree with another.
 std::optional<Mutation> Mutate(Program& program, std::uint32_t seed);

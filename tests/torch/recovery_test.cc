@@ -1,4 +1,4 @@
-// What the survivors of a declared fault see of a real group. These pass.
+// What the survivors of an injected fault see of a real group. These pass.
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>

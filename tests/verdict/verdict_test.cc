@@ -18,7 +18,7 @@ Verdict JudgeRanks(int world_size, const History& history) {
   return Judge(spec, history);
 }
 
-Failed Failure(std::string message, bool fatal = false, std::uint64_t before = 0) {
+Failed FailedWith(std::string message, bool fatal = false, std::uint64_t before = 0) {
   return {"test.cc", 1, std::move(message), fatal, before};
 }
 
@@ -27,16 +27,23 @@ TEST(Verdict, ACrashThatHangsInAnotherHandlerComesBeforeTheTimeout) {
                                          {kAllRanks, DeadlinePassed{}},
                                          {0, Exited{0, 9, true}},
                                          {1, Exited{0, 9, true}}});
-  EXPECT_EQ(verdict.faults.front().cause, Cause::kCrash);
-  EXPECT_EQ(verdict.ranks_at_fault, RankSet{1});
+  EXPECT_EQ(verdict.failures.front().cause, Cause::kCrash);
+  EXPECT_EQ(verdict.culprits, RankSet{1});
 }
 
 Fact RandomMishap(std::mt19937& dice) {
-  const std::vector<Fact> mishaps{
-      Failure("one"),      Failure("other", true), Failure("gloo: Connection closed by peer", true),
-      Skipped{},           SetupFailed{"no room"}, Crashed{11, true, "", ""},
-      Exited{0, 0, false}, Exited{1, 0, false},    Exited{0, 9, true},
-      Finished{false},     DeadlinePassed{},       Misused{}};
+  const std::vector<Fact> mishaps{FailedWith("one"),
+                                  FailedWith("other", true),
+                                  FailedWith("gloo: Connection closed by peer", true),
+                                  Skipped{},
+                                  SetupFailed{"no room"},
+                                  Crashed{11, true, "", ""},
+                                  Exited{0, 0, false},
+                                  Exited{1, 0, false},
+                                  Exited{0, 9, true},
+                                  Finished{false},
+                                  DeadlinePassed{},
+                                  Misused{}};
   return mishaps[dice() % mishaps.size()];
 }
 
@@ -97,7 +104,7 @@ TEST(VerdictProperty, NoOrderOrTruncationPassesUnlessEveryRankFinishedAndWasRele
       ++passes;
     }
     ASSERT_EQ(verdict.outcome == Outcome::kFailed,
-              !verdict.faults.empty() && !verdict.ranks_at_fault.empty())
+              !verdict.failures.empty() && !verdict.culprits.empty())
         << "seed " << seed;
   }
   EXPECT_GT(passes, Rounds(1000));
@@ -120,29 +127,29 @@ TEST(VerdictProperty, RenamingRanksOnlyRenamesThem) {
     const Verdict after = JudgeRanks(4, history);
 
     SCOPED_TRACE(seed);
-    ASSERT_EQ(after.ranks_at_fault, rename(before.ranks_at_fault));
+    ASSERT_EQ(after.culprits, rename(before.culprits));
     ASSERT_EQ(after.lost_connection, rename(before.lost_connection));
-    ASSERT_TRUE(
-        std::ranges::equal(before.faults, after.faults, [&](const Fault& a, const Fault& b) {
-          return a.cause == b.cause && rename(a.ranks) == b.ranks;
-        }));
+    ASSERT_TRUE(std::ranges::equal(before.failures, after.failures,
+                                   [&](const Failure& a, const Failure& b) {
+                                     return a.cause == b.cause && rename(a.ranks) == b.ranks;
+                                   }));
   }
 }
 
 TEST(Verdict, AConnectionErrorThatArrivesFirstStillFollowsTheDeath) {
-  const Verdict verdict = JudgeRanks(3, {{0, Failure("gloo: Connection closed by peer", true)},
+  const Verdict verdict = JudgeRanks(3, {{0, FailedWith("gloo: Connection closed by peer", true)},
                                          {2, CallFailed{1, "gloo: Connection reset by peer"}},
                                          {2, Exited{1, 0, false}},
                                          {1, Exited{0, 9, false}}});
-  ASSERT_EQ(verdict.faults.size(), 1);
-  EXPECT_EQ(verdict.faults[0].cause, Cause::kCrash);
-  EXPECT_EQ(verdict.ranks_at_fault, RankSet{1});
+  ASSERT_EQ(verdict.failures.size(), 1);
+  EXPECT_EQ(verdict.failures[0].cause, Cause::kCrash);
+  EXPECT_EQ(verdict.culprits, RankSet{1});
   EXPECT_EQ(verdict.lost_connection, (RankSet{0, 2}));
 }
 
 TEST(Verdict, ConnectionErrorsThatNothingExplainsAreTheCause) {
-  const Fact error = Failure("gloo: Connection closed by peer", true);
-  EXPECT_EQ(JudgeRanks(2, {{0, error}, {1, error}}).ranks_at_fault, (RankSet{0, 1}));
+  const Fact error = FailedWith("gloo: Connection closed by peer", true);
+  EXPECT_EQ(JudgeRanks(2, {{0, error}, {1, error}}).culprits, (RankSet{0, 1}));
 }
 
 Finding MismatchAfter(std::uint64_t failures_of_rank_0) {
@@ -154,19 +161,20 @@ Finding MismatchAfter(std::uint64_t failures_of_rank_0) {
 
 TEST(Verdict, AMismatchExplainsTheFailuresAfterItThoughTheyArriveFirst) {
   const Verdict verdict = JudgeRanks(
-      2, {{0, Failure("wrong sum")}, {1, Crashed{6, true, "", ""}}, {kAllRanks, MismatchAfter(0)}});
-  ASSERT_EQ(verdict.faults.size(), 1);
-  EXPECT_EQ(verdict.faults[0].cause, Cause::kMismatch);
+      2,
+      {{0, FailedWith("wrong sum")}, {1, Crashed{6, true, "", ""}}, {kAllRanks, MismatchAfter(0)}});
+  ASSERT_EQ(verdict.failures.size(), 1);
+  EXPECT_EQ(verdict.failures[0].cause, Cause::kMismatch);
   EXPECT_EQ(verdict.after_mismatch.size(), 2);
 }
 
 TEST(Verdict, AFailureBeforeAMismatchComesFirstAndAFatalOneExplainsIt) {
   for (const bool fatal : {false, true}) {
     const Verdict verdict =
-        JudgeRanks(2, {{0, Failure("early", fatal)}, {kAllRanks, MismatchAfter(1)}});
-    EXPECT_EQ(verdict.faults.size(), fatal ? 1 : 2);
-    EXPECT_EQ(verdict.faults[0].cause, Cause::kAssertion);
-    EXPECT_EQ(verdict.ranks_at_fault, RankSet{0});
+        JudgeRanks(2, {{0, FailedWith("early", fatal)}, {kAllRanks, MismatchAfter(1)}});
+    EXPECT_EQ(verdict.failures.size(), fatal ? 1 : 2);
+    EXPECT_EQ(verdict.failures[0].cause, Cause::kAssertion);
+    EXPECT_EQ(verdict.culprits, RankSet{0});
   }
 }
 

@@ -50,7 +50,7 @@ void NoteCompletion(const IssuedCall& call) {
   });
   if (!done) return false;
   NoteCompletion(call);
-  ThisRank().disturber().AtCompletion(call.open->call().number);
+  ThisRank().fault_injector().AtCompletion(call.open->call().number);
   return true;
 } catch (const std::exception&) {
   SpreadFailure(call.gloo, call.open->call().kind);
@@ -76,7 +76,7 @@ void Fulfil(c10::ivalue::Future& done, const std::vector<Promised>& calls,
       call.ending->Failed(done.tryRetrieveErrorMessage(), seen);
       SpreadFailure(call.gloo, call.kind);
     } else {
-      ThisRank().disturber().AtCompletion(call.number);
+      ThisRank().fault_injector().AtCompletion(call.number);
       call.ending->Completed(SourceOf(call.wildcard, call.kind));
     }
   }

@@ -140,7 +140,7 @@ class RecordingBackend : public BackendAdapter {
     call.site = log.CallerSite();
     recordings_->Add(request);
     const bool times_out = TimesOut(request);
-    ThisRank().disturber().BeforeCall();
+    ThisRank().fault_injector().BeforeCall();
     // Held until the backend has the call, so that it sees calls in the order that is reported.
     std::unique_lock lock(mutex_);
     call.batch = request.batch = batch_ ? batches_ : 0;

@@ -5,7 +5,7 @@
 #include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "harness/os/bell.h"
+#include "harness/os/shared_wakeup.h"
 #include "harness/rank/context.h"
 #include "harness/torch/backend_adapter.h"
 #include "harness/torch/c10d/numeric_names.h"
@@ -14,13 +14,13 @@ namespace ranktest::internal {
 namespace {
 
 // libtorch's FileStore looks at its file every 10 ms, which is most of the time of a small case.
-// This one does so too, for writers that ring no bell, but is also woken.
+// This one does so too, for writers that wake nobody, but is also woken.
 class WokenFileStore : public c10d::FileStore {
  public:
   using Bytes = std::vector<std::uint8_t>;
 
   WokenFileStore(const std::string& path, int workers)
-      : FileStore(path, workers), bell_(path + ".bell") {}
+      : FileStore(path, workers), wakeup_(path + ".wakeup") {}
 
   c10::intrusive_ptr<Store> clone() override {
     auto copy = c10::make_intrusive<WokenFileStore>(path_, numWorkers_);
@@ -30,12 +30,12 @@ class WokenFileStore : public c10d::FileStore {
 
   void set(const std::string& key, const Bytes& value) override {
     FileStore::set(key, value);
-    bell_.Ring();
+    wakeup_.Wake();
   }
 
   std::int64_t add(const std::string& key, std::int64_t value) override {
     const std::int64_t sum = FileStore::add(key, value);
-    bell_.Ring();
+    wakeup_.Wake();
     return sum;
   }
 
@@ -49,16 +49,16 @@ class WokenFileStore : public c10d::FileStore {
   void wait(const std::vector<std::string>& keys,
             const std::chrono::milliseconds& timeout) override {
     const auto deadline = std::chrono::steady_clock::now() + timeout;
-    for (std::uint32_t heard = bell_.rings(); !check(keys); heard = bell_.rings()) {
+    for (std::uint32_t seen = wakeup_.count(); !check(keys); seen = wakeup_.count()) {
       TORCH_CHECK_WITH(
           DistStoreError, timeout == kNoTimeout || std::chrono::steady_clock::now() < deadline,
           "Wait timeout after ", timeout.count(), " ms, for the keys: ", c10::Join(", ", keys));
-      bell_.Wait(heard, std::chrono::milliseconds(10));
+      wakeup_.Wait(seen, std::chrono::milliseconds(10));
     }
   }
 
  private:
-  Bell bell_;
+  SharedWakeup wakeup_;
 };
 
 // So that a rank that waits for a key is not taken for the one that holds the others up.

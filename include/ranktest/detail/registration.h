@@ -25,7 +25,7 @@ struct Definition {
 };
 void Define(Definition definition);
 
-// Owns `real`. It makes the real test on a rank, and a stand-in in the supervisor.
+// Owns `real`. It makes the real test on a rank, and a proxy test in the supervisor.
 ::testing::internal::TestFactoryBase* WrapFactory(::testing::internal::TestFactoryBase* real);
 
 // GoogleTest has no events for these steps.

@@ -1,4 +1,4 @@
-#include "harness/os/bell.h"
+#include "harness/os/shared_wakeup.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -14,7 +14,7 @@
 
 namespace ranktest::internal {
 
-Bell::Bell(const std::string& path) {
+SharedWakeup::SharedWakeup(const std::string& path) {
   const Descriptor file =
       Own(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), "open " + path);
   // With room on the disk, since writing to a mapped hole on a full one raises SIGBUS.
@@ -26,18 +26,18 @@ Bell::Bell(const std::string& path) {
   count_ = static_cast<std::uint32_t*>(memory);
 }
 
-Bell::~Bell() { munmap(count_, sizeof *count_); }
+SharedWakeup::~SharedWakeup() { munmap(count_, sizeof *count_); }
 
-void Bell::Ring() {
+void SharedWakeup::Wake() {
   ++std::atomic_ref(*count_);
   syscall(SYS_futex, count_, FUTEX_WAKE, INT_MAX);
 }
 
-std::uint32_t Bell::rings() const { return std::atomic_ref(*count_); }
+std::uint32_t SharedWakeup::count() const { return std::atomic_ref(*count_); }
 
-void Bell::Wait(std::uint32_t heard, std::chrono::milliseconds at_most) const {
+void SharedWakeup::Wait(std::uint32_t seen, std::chrono::milliseconds at_most) const {
   const timespec timeout{at_most.count() / 1000, at_most.count() % 1000 * 1'000'000};
-  syscall(SYS_futex, count_, FUTEX_WAIT, heard, &timeout);
+  syscall(SYS_futex, count_, FUTEX_WAIT, seen, &timeout);
 }
 
 }  // namespace ranktest::internal

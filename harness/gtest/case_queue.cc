@@ -1,4 +1,4 @@
-#include "harness/gtest/agenda.h"
+#include "harness/gtest/case_queue.h"
 
 #include <utility>
 
@@ -11,7 +11,7 @@ constexpr std::size_t kMostAhead = 256;
 
 }  // namespace
 
-bool Agenda::Enter(const testing::TestSuite& suite, std::size_t begin) {
+bool CaseQueue::Enter(const testing::TestSuite& suite, std::size_t begin) {
   bool only_cases = true;
   bool after_case = false;
   for (std::size_t at = begin; const testing::TestInfo* test : TestsOf(suite)) {
@@ -32,7 +32,7 @@ bool Agenda::Enter(const testing::TestSuite& suite, std::size_t begin) {
   return only_cases;
 }
 
-void Agenda::BeginIteration() {
+void CaseQueue::BeginIteration() {
   cases_.clear();
   joins_previous_.clear();
   const testing::UnitTest& unit = *testing::UnitTest::GetInstance();
@@ -46,19 +46,19 @@ void Agenda::BeginIteration() {
   }
 }
 
-void Agenda::BeginSuite(const testing::TestSuite& suite) {
+void CaseQueue::BeginSuite(const testing::TestSuite& suite) {
   next_ = begins_.at(&suite);
   Enter(suite, next_);
 }
 
-Outlook Agenda::From(const std::string& name) {
+CasesAhead CaseQueue::From(const std::string& name) {
   while (next_ < cases_.size() && cases_[next_].name != name) ++next_;
   if (next_ == cases_.size()) return {};
-  Outlook outlook{std::span(cases_).subspan(next_ + 1), 0, next_};
-  while (outlook.adjacent < std::min(outlook.cases.size(), kMostAhead) &&
-         joins_previous_[next_ + 1 + outlook.adjacent])
-    ++outlook.adjacent;
-  return outlook;
+  CasesAhead later_cases{std::span(cases_).subspan(next_ + 1), 0, next_};
+  while (later_cases.adjacent < std::min(later_cases.cases.size(), kMostAhead) &&
+         joins_previous_[next_ + 1 + later_cases.adjacent])
+    ++later_cases.adjacent;
+  return later_cases;
 }
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-#include "harness/report/fault_text.h"
+#include "harness/report/failure_text.h"
 
 #include <algorithm>
 #include <array>
@@ -42,38 +42,38 @@ std::string AdviceOn(std::string_view error) {
 
 class Describer {
  public:
-  Describer(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
+  Describer(const Failure& failure, const Verdict& verdict, const CaseRecord& record,
             const Places& places)
-      : fault_(fault), verdict_(verdict), record_(record), places_(places) {}
+      : failure_(failure), verdict_(verdict), record_(record), places_(places) {}
 
   Part operator()(const Failed& failed) const {
-    std::string lead = "On " + NameRanks(fault_.ranks);
-    if (fault_.phase != Phase::kBody) lead += ", " + When();
-    if (fault_.occurrences > fault_.ranks.size())
-      lead += ", " + Count(fault_.occurrences, "time") + " in all";
+    std::string lead = "On " + NameRanks(failure_.ranks);
+    if (failure_.phase != Phase::kBody) lead += ", " + When();
+    if (failure_.occurrences > failure_.ranks.size())
+      lead += ", " + Count(failure_.occurrences, "time") + " in all";
     return At({failed.file, failed.line, ""}, lead + ":\n" + failed.message);
   }
 
   Part operator()(const SetupFailed& failed) const {
-    const std::string where = fault_.ranks.empty() ? "" : " on " + NameRanks(fault_.ranks);
+    const std::string where = failure_.ranks.empty() ? "" : " on " + NameRanks(failure_.ranks);
     return At({}, "Set-up failed" + where + ": " + WithoutTorchFrames(failed.message) +
                       AdviceOn(failed.message));
   }
 
   Part operator()(const Death& death) const {
     std::string text = death.signal != 0 ? "Crash: " : "Exit: ";
-    if (fault_.cause == Cause::kSetup) text = "Set-up failed: ";
-    text += DescribeDeath(fault_.ranks, death) + " " + When() + ".";
+    if (failure_.cause == Cause::kSetup) text = "Set-up failed: ";
+    text += DescribeDeath(failure_.ranks, death) + " " + When() + ".";
     if (!death.exception.empty())
       text += "\nUncaught exception: " + WithoutTorchFrames(death.exception);
-    if (fault_.cause == Cause::kSetup) text += AdviceOn(death.exception);
+    if (failure_.cause == Cause::kSetup) text += AdviceOn(death.exception);
     if (const auto found = record_.death_hints.find(First()); found != record_.death_hints.end()) {
       text += "\n" + found->second;
     } else if (record_.wrapped_ranks.contains(First()) && death.signal == 0) {
       text += "\nThat is the status of its wrapper, " + record_.wrapper + ".";
     } else if (death.signal == SIGKILL) {
       text += "\nranktest did not send it. The kernel does when memory runs out.";
-    } else if (death.signal == 0 && fault_.phase < Phase::kFinished) {
+    } else if (death.signal == 0 && failure_.phase < Phase::kFinished) {
       text += "\nA rank must return from the test, whatever its status would be.";
     }
     return At(LastPlace(Fate(), places_), text);
@@ -87,14 +87,15 @@ class Describer {
     const std::string reason(Trim(skipped.reason));
     return At(
         {skipped.file, skipped.line, ""},
-        "Partial skip: " + NameRanks(fault_.ranks) + " skipped the test, and " + NameRanks(others) +
-            " did not." + (reason.empty() ? "" : "\nThe reason given: " + reason) +
+        "Partial skip: " + NameRanks(failure_.ranks) + " skipped the test, and " +
+            NameRanks(others) + " did not." +
+            (reason.empty() ? "" : "\nThe reason given: " + reason) +
             "\nSkip on all ranks or on none. If a rank has no part in the test, let it `return`.");
   }
 
   Part operator()(const DeadlinePassed& /*passed*/) const {
     std::map<Phase, RankSet> by_phase;
-    for (const int rank : fault_.ranks)
+    for (const int rank : failure_.ranks)
       by_phase[verdict_.fates.at(static_cast<std::size_t>(rank)).phase].insert(rank);
     std::vector<std::string> clauses;
     clauses.reserve(by_phase.size());
@@ -106,7 +107,7 @@ class Describer {
     std::string text = "Timeout: after " + FormatDuration(record_.spec.timeout) + ", " +
                        (clauses.empty() ? "the case is not over" : Join(clauses, ", and ")) + ".";
     text += "\nIf the test needs longer, raise its Timeout() or --ranktest_timeout_scale.";
-    return At(fault_.ranks.empty() ? Place{} : LastPlace(Fate(), places_),
+    return At(failure_.ranks.empty() ? Place{} : LastPlace(Fate(), places_),
               text + Table(record_.last_calls));
   }
 
@@ -124,7 +125,7 @@ class Describer {
     };
     const std::string call = "call " + std::to_string(misused.call.number) + " (" +
                              DescribeCall(misused.call) + at(call_place) + ")";
-    const std::string ranks = NameRanks(fault_.ranks);
+    const std::string ranks = NameRanks(failure_.ranks);
     switch (misused.misuse) {
       case Misuse::kNeverAwaited:
         return At(call_place,
@@ -149,7 +150,7 @@ class Describer {
   Part operator()(const Finding& finding) const {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');
-    // The line of a rank at fault, if one has a call in question.
+    // The line of a culprit, if one has a call in question.
     Place place{finding.file, finding.line, ""};
     bool of_culprit = false;
     for (const RankCalls& calls : finding.table) {
@@ -162,12 +163,12 @@ class Describer {
   }
 
  private:
-  int First() const { return *fault_.ranks.begin(); }
+  int First() const { return *failure_.ranks.begin(); }
   const RankFate& Fate() const { return verdict_.fates.at(static_cast<std::size_t>(First())); }
-  std::string When() const { return std::string(DescribePhase(fault_.phase)); }
+  std::string When() const { return std::string(DescribePhase(failure_.phase)); }
 
   std::string Table(const std::vector<RankCalls>& table) const {
-    return table.empty() ? "" : "\n\n" + ShowCallTable(table, fault_.ranks, places_);
+    return table.empty() ? "" : "\n\n" + ShowCallTable(table, failure_.ranks, places_);
   }
 
   Part At(const Place& place, std::string message) const {
@@ -175,7 +176,7 @@ class Describer {
     return {place.file, place.line, std::move(message)};
   }
 
-  const Fault& fault_;
+  const Failure& failure_;
   const Verdict& verdict_;
   const CaseRecord& record_;
   const Places& places_;
@@ -199,9 +200,9 @@ std::string DescribeDeath(const RankSet& ranks, const Death& death) {
   return NameRanks(ranks) + " exited with status " + std::to_string(death.status);
 }
 
-Part DescribeFault(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
-                   const Places& places) {
-  return std::visit(Describer(fault, verdict, record, places), fault.evidence);
+Part DescribeFailure(const Failure& failure, const Verdict& verdict, const CaseRecord& record,
+                     const Places& places) {
+  return std::visit(Describer(failure, verdict, record, places), failure.evidence);
 }
 
 }  // namespace ranktest::internal

@@ -6,14 +6,14 @@
 namespace ranktest::internal {
 
 // From now on a crash or a call to exit() sends the stack first.
-void ReportLastWords(bool debugged);
+void ReportCrashesAndExits(bool debugged);
 
 // Keeps output and coverage, and runs no static destructor.
 [[noreturn]] void ExitQuickly(int status);
 
-// Destroys the static objects that were made since ReportLastWords(). The older ones of a forked
-// rank are the supervisor's, and their destructors may remove its files. Those of a spawned rank
-// are its own, and are destroyed too: gMock looks for leaked mocks in one of them.
+// Destroys the static objects that were made since ReportCrashesAndExits(). The older ones of a
+// forked rank are the supervisor's, and their destructors may remove its files. Those of a spawned
+// rank are its own, and are destroyed too: gMock looks for leaked mocks in one of them.
 [[noreturn]] void ExitWithDestructors(LaunchKind launch);
 
 }  // namespace ranktest::internal

@@ -12,7 +12,7 @@
 
 namespace ranktest::internal {
 
-struct Assembly {
+struct Cluster {
   std::string address;  // Of slot 0.
   // In the order of their ranks. Slot 0 has no channel to itself.
   std::vector<Member> members;
@@ -20,15 +20,15 @@ struct Assembly {
 };
 
 // On slot 0. It stops listening once all have come.
-Assembly GatherSlots(const Settings& settings, const Member& own);
+Cluster GatherSlots(const Settings& settings, const Member& own);
 
-struct Seat {
+struct SlotZeroLink {
   Descriptor channel;
   FrameReader commands;
   std::int64_t clock_offset_us = 0;
 };
 
 // On the others.
-Seat JoinSlotZero(const Settings& settings, const Member& own);
+SlotZeroLink JoinSlotZero(const Settings& settings, const Member& own);
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-#include "harness/launch/keeper.h"
+#include "harness/launch/rank_host.h"
 
 #include <unistd.h>
 
@@ -17,13 +17,13 @@
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
 #include "harness/protocol/codec.h"
-#include "harness/protocol/tell.h"
+#include "harness/protocol/send_message.h"
 
 namespace ranktest::internal {
 
 namespace {
 
-// The keeper holds two descriptors per rank; a rank holds one per peer and group.
+// The rank host holds two descriptors per rank; a rank holds one per peer and group.
 void ProvideDescriptors(int world_size) {
   const auto ranks = static_cast<std::uint64_t>(world_size);
   const std::uint64_t needed = 2 * ranks + 24;
@@ -34,12 +34,12 @@ void ProvideDescriptors(int world_size) {
       " descriptors in one process, and the limit is " + std::to_string(limit));
 }
 
-class Keeper {
+class RankHost {
  public:
-  Keeper(Descriptor supervisor, LaunchKind launch)
+  RankHost(Descriptor supervisor, LaunchKind launch)
       : supervisor_(std::move(supervisor)), launch_(launch) {}
 
-  // Returns in a forked rank with its channel, and in the keeper with nothing.
+  // Returns in a forked rank with its channel, and in the rank host with nothing.
   Descriptor Run() {
     std::array<char, 16384> buffer{};
     const Descriptor terminated = WatchSignal(SIGTERM);
@@ -70,7 +70,7 @@ class Keeper {
       EndRanks();
     } else if (std::holds_alternative<Release>(command) && !ranks_.empty()) {
       Answer([&] {
-        for (const RankProcess& kept : ranks_) Tell(kept.channel, command);
+        for (const RankProcess& kept : ranks_) SendMessage(kept.channel, command);
         abandoned_ = !RelayCase(supervisor_, commands_, ranks_);
       });
     }
@@ -79,7 +79,7 @@ class Keeper {
   void Answer(const auto& work) {
     try {
       work();
-      if (!rank_channel_ && !abandoned_) Tell(supervisor_, Event(Cleared{}));
+      if (!rank_channel_ && !abandoned_) SendMessage(supervisor_, Event(Cleared{}));
     } catch (const std::exception& error) {
       EndRanks();
       RefuseCase(supervisor_, error.what());
@@ -120,7 +120,7 @@ class Keeper {
         return;
       }
       ranks_[index].rank = assignment.rank;
-      Tell(ranks_[index].channel, Command(assignment));
+      SendMessage(ranks_[index].channel, Command(assignment));
     }
     abandoned_ = !RelayCase(supervisor_, commands_, ranks_);
   }
@@ -159,17 +159,17 @@ class Keeper {
 }  // namespace
 
 void RefuseCase(const Descriptor& supervisor, const std::string& reason) {
-  Tell(supervisor, Event(SetupFailed{reason}));
-  Tell(supervisor, Event(Cleared{}));
+  SendMessage(supervisor, Event(SetupFailed{reason}));
+  SendMessage(supervisor, Event(Cleared{}));
 }
 
-Descriptor RunKeeper(Descriptor supervisor, LaunchKind launch) {
+Descriptor RunRankHost(Descriptor supervisor, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
   SignalOnParentDeath(SIGTERM);
   // Signals wait until it can act on them: it must not die while it has ranks or files.
   const SignalsBlocked blocked;
-  if (Descriptor channel = Keeper(std::move(supervisor), launch).Run()) return channel;
+  if (Descriptor channel = RankHost(std::move(supervisor), launch).Run()) return channel;
   _exit(EXIT_SUCCESS);
 }
 

@@ -1,4 +1,4 @@
-#include "harness/config/planned_fault.h"
+#include "harness/config/injected_fault.h"
 
 #include <gmock/gmock.h>
 

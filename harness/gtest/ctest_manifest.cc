@@ -1,4 +1,4 @@
-#include "harness/gtest/ctest_support.h"
+#include "harness/gtest/ctest_manifest.h"
 
 #include <unistd.h>
 

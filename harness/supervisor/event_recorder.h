@@ -12,16 +12,16 @@
 
 namespace ranktest::internal {
 
-class Chronicle {
+class EventRecorder {
  public:
-  explicit Chronicle(const CaseSpec& spec);
+  explicit EventRecorder(const CaseSpec& spec);
 
   // Keeps what the verdict, the report or the trace needs of it.
   void Add(int rank, const Event& event);
   void Note(int rank, Fact fact);
 
   // Whether nothing so far could fail the case, or skip it.
-  bool Unblemished() const;
+  bool AllIsWell() const;
 
   CaseRecord& record() { return record_; }
   const CaseRecord& record() const { return record_; }

@@ -1,14 +1,14 @@
-#include "harness/verdict/testimony.h"
+#include "harness/verdict/rank_history.h"
 
 #include <utility>
 
 namespace ranktest::internal {
 namespace {
 
-class Hearing {
+class HistoryReader {
  public:
-  explicit Hearing(int world_size) : notes_(static_cast<std::size_t>(world_size)) {
-    testimony_.fates.resize(notes_.size());
+  explicit HistoryReader(int world_size) : notes_(static_cast<std::size_t>(world_size)) {
+    history_.fates.resize(notes_.size());
   }
 
   void Take(const Entry& entry) {
@@ -20,7 +20,7 @@ class Hearing {
     }
   }
 
-  Testimony Close() && { return std::move(testimony_); }
+  RankHistory Close() && { return std::move(history_); }
 
  private:
   struct Notes {
@@ -29,7 +29,7 @@ class Hearing {
     Death death;
   };
 
-  RankFate& fate() { return testimony_.fates[static_cast<std::size_t>(rank_)]; }
+  RankFate& fate() { return history_.fates[static_cast<std::size_t>(rank_)]; }
   Notes& notes() { return notes_[static_cast<std::size_t>(rank_)]; }
 
   void NoteError(std::string_view message) {
@@ -40,13 +40,12 @@ class Hearing {
   template <typename Evidence>
   void ClaimForRank(Cause cause, const Evidence& evidence) {
     notes().failed = true;
-    testimony_.claims.push_back(
-        {{cause, {rank_}, fate().phase, evidence}, notes().connection_error});
+    history_.claims.push_back({{cause, {rank_}, fate().phase, evidence}, notes().connection_error});
   }
 
   template <typename Evidence>
   void ClaimForCase(Cause cause, const RankSet& ranks, const Evidence& evidence) {
-    testimony_.claims.push_back({{cause, ranks, Phase::kStarting, evidence}, false});
+    history_.claims.push_back({{cause, ranks, Phase::kStarting, evidence}, false});
   }
 
   void Die() {
@@ -67,7 +66,7 @@ class Hearing {
     ClaimForRank(Cause::kAssertion, failed);
   }
   void OfRank(const FaultFired& fault) {
-    testimony_.fired.insert(fault.index);
+    history_.fired.insert(fault.index);
     if (fault.lethal && !fate().dead) fate().excused = death_declared_ = true;
   }
   void OfRank(const WasReset& /*reset*/) {
@@ -81,7 +80,7 @@ class Hearing {
     if (!fate().skip) fate().skip = skipped;
   }
   void OfRank(const PropertyRecorded& property) {
-    testimony_.properties[property.key][rank_] = property.value;
+    history_.properties[property.key][rank_] = property.value;
   }
   void OfRank(const Finished& finished) {
     if (fate().dead || deadline_passed_) return;
@@ -138,7 +137,7 @@ class Hearing {
       if (!fate().dead && notes().death.signal != 0) Die();
     }
     RankSet late;
-    for (int rank = 0; const RankFate& fate : testimony_.fates) {
+    for (int rank = 0; const RankFate& fate : history_.fates) {
       if (!fate.dead && !fate.clean && !fate.excused && (released_ || !fate.finished))
         late.insert(rank);
       ++rank;
@@ -147,7 +146,7 @@ class Hearing {
   }
   void OfCase(const auto& /*fact*/) {}
 
-  Testimony testimony_;
+  RankHistory history_;
   std::vector<Notes> notes_;
   bool released_ = false;
   bool deadline_passed_ = false;  // Ranks are shown where they were at that moment.
@@ -157,10 +156,10 @@ class Hearing {
 
 }  // namespace
 
-Testimony Hear(int world_size, std::span<const Entry> history) {
-  Hearing hearing(world_size);
-  for (const Entry& entry : history) hearing.Take(entry);
-  return std::move(hearing).Close();
+RankHistory ReadHistory(int world_size, std::span<const Entry> history) {
+  HistoryReader reader(world_size);
+  for (const Entry& entry : history) reader.Take(entry);
+  return std::move(reader).Close();
 }
 
 }  // namespace ranktest::internal

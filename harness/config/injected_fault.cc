@@ -1,4 +1,4 @@
-#include "harness/config/planned_fault.h"
+#include "harness/config/injected_fault.h"
 
 #include <array>
 #include <random>
@@ -7,7 +7,7 @@
 
 namespace ranktest::internal {
 
-std::string AsWritten(const PlannedFault& fault) {
+std::string AsWritten(const InjectedFault& fault) {
   constexpr std::array kNames{"KillRank(", "FreezeRank(", "DelayRank("};
   return kNames.at(static_cast<std::size_t>(fault.kind)) + std::to_string(fault.rank) +
          ", AtCall(" + std::to_string(fault.call) +

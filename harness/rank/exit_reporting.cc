@@ -1,4 +1,4 @@
-#include "harness/rank/last_words.h"
+#include "harness/rank/exit_reporting.h"
 
 #include <unistd.h>
 
@@ -69,7 +69,7 @@ void OnExit(int status, void* /*argument*/) {
 
 }  // namespace
 
-void ReportLastWords(bool debugged) {
+void ReportCrashesAndExits(bool debugged) {
   prepared = new Prepared;
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
   std::get<Crashed>(prepared->event).exception.reserve(kMaxExceptionBytes);

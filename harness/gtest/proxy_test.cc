@@ -1,4 +1,4 @@
-#include "harness/gtest/stand_in.h"
+#include "harness/gtest/proxy_test.h"
 
 #include <iostream>
 #include <utility>
@@ -9,9 +9,9 @@ namespace ranktest::internal {
 
 namespace {
 
-class StandIn : public testing::Test {
+class ProxyTest : public testing::Test {
  public:
-  explicit StandIn(std::function<void(const testing::TestInfo&)> body) : body_(std::move(body)) {}
+  explicit ProxyTest(std::function<void(const testing::TestInfo&)> body) : body_(std::move(body)) {}
 
  private:
   void TestBody() override { body_(*testing::UnitTest::GetInstance()->current_test_info()); }
@@ -21,8 +21,8 @@ class StandIn : public testing::Test {
 
 }  // namespace
 
-testing::Test* CreateStandIn(std::function<void(const testing::TestInfo&)> body) {
-  return new StandIn(std::move(body));
+testing::Test* CreateProxyTest(std::function<void(const testing::TestInfo&)> body) {
+  return new ProxyTest(std::move(body));
 }
 
 void Replay(Outcome outcome, const Part& part) {

@@ -1,4 +1,4 @@
-// Carries out a rank's declared faults and its jitter.
+// Carries out a rank's injected faults and its jitter.
 #pragma once
 
 #include <atomic>
@@ -11,9 +11,9 @@ namespace ranktest::internal {
 
 class CallLog;
 
-class Disturber {
+class FaultInjector {
  public:
-  Disturber(const Assignment& assignment, Uplink& uplink, CallLog& calls)
+  FaultInjector(const Assignment& assignment, Uplink& uplink, CallLog& calls)
       : assignment_(assignment), uplink_(uplink), calls_(calls) {}
 
   // Call these with no lock held. The first does not return if the rank is to die or freeze.

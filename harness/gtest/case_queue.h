@@ -15,16 +15,16 @@ namespace ranktest::internal {
 
 // A case starts early only if the supervisor runs none of the user's code before its turn: no plain
 // test, SetUpTestSuite() or TearDownTestSuite().
-class Agenda {
+class CaseQueue {
  public:
-  Agenda(const Catalog& catalog, std::function<bool(const CaseSpec&)> will_run)
+  CaseQueue(const Catalog& catalog, std::function<bool(const CaseSpec&)> will_run)
       : catalog_(catalog), will_run_(std::move(will_run)) {}
 
   void BeginIteration();
   // Recent versions of GoogleTest put a suite's tests in order only as it starts.
   void BeginSuite(const testing::TestSuite& suite);
 
-  Outlook From(const std::string& name);
+  CasesAhead From(const std::string& name);
 
  private:
   // Writes the suite's cases from `begin` on. Returns whether the suite has nothing else.

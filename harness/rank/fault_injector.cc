@@ -1,4 +1,4 @@
-#include "harness/rank/disturber.h"
+#include "harness/rank/fault_injector.h"
 
 #include <csignal>
 #include <thread>
@@ -10,10 +10,10 @@
 
 namespace ranktest::internal {
 
-void Disturber::BeforeCall() {
+void FaultInjector::BeforeCall() {
   const std::uint64_t call = ++calls_begun_;
   for (std::uint64_t index = 0; index < assignment_.spec.faults.size(); ++index) {
-    const PlannedFault& fault = assignment_.spec.faults[index];
+    const InjectedFault& fault = assignment_.spec.faults[index];
     if (fault.rank != assignment_.rank || fault.call != call || uplink_.InForkedChild()) continue;
     uplink_.Send(FaultDue{index});
     if (!IsLethal(fault)) {
@@ -28,7 +28,7 @@ void Disturber::BeforeCall() {
   Jitter(call, Moment::kBeforeCall);
 }
 
-void Disturber::Jitter(std::uint64_t call, Moment moment) {
+void FaultInjector::Jitter(std::uint64_t call, Moment moment) {
   if (!assignment_.spec.jitter) return;
   const auto delay = JitterDelay(assignment_.spec.jitter_seed, assignment_.rank, call, moment);
   const std::chrono::microseconds before(delayed_us_.fetch_add(delay.count()));

@@ -1,4 +1,4 @@
-// The scheduler's channel to one keeper, here or on another slot.
+// The scheduler's channel to one rank host, here or on another slot.
 #pragma once
 
 #include <array>
@@ -17,12 +17,12 @@
 namespace ranktest::internal {
 
 // Handlers hold it, so that it outlives them.
-class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
+class HostLink : public std::enable_shared_from_this<HostLink> {
  public:
-  KeeperLink(boost::asio::io_context& io, Descriptor channel)
+  HostLink(boost::asio::io_context& io, Descriptor channel)
       : stream_(io, boost::asio::generic::stream_protocol(AF_UNSPEC, 0), channel.Release()) {}
 
-  // Never waits: the keeper may itself be waiting for us to read.
+  // Never waits: the rank host may itself be waiting for us to read.
   void Send(int rank, const Command& command) {
     const bool was_idle = idle();
     AppendFrame(rank, command, outbox_);
@@ -43,7 +43,7 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
                             });
   }
 
-  // The keeper ends its ranks and itself when it sees this.
+  // The rank host ends its ranks and itself when it sees this.
   void Close() {
     const Descriptor channel(stream_.release());
     ShutDown(channel.get());
@@ -58,7 +58,7 @@ class KeeperLink : public std::enable_shared_from_this<KeeperLink> {
                                                          std::size_t) { self->Write(); });
   }
 
-  // A socket and not a plain descriptor, so that writing to a keeper that has gone raises no
+  // A socket and not a plain descriptor, so that writing to a rank host that has gone raises no
   // SIGPIPE.
   boost::asio::generic::stream_protocol::socket stream_;
   std::array<char, std::size_t{64} << 10> buffer_{};

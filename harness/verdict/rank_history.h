@@ -10,9 +10,9 @@
 
 namespace ranktest::internal {
 
-struct Testimony {
+struct RankHistory {
   struct Claim {
-    Fault fault;
+    Failure failure;
     bool after_connection_error = false;
   };
   std::vector<Claim> claims;  // Unmerged, in order of arrival.
@@ -21,6 +21,6 @@ struct Testimony {
   std::map<std::string, std::map<int, std::string>> properties;  // By key, then by rank.
 };
 
-Testimony Hear(int world_size, std::span<const Entry> history);
+RankHistory ReadHistory(int world_size, std::span<const Entry> history);
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-// What a test asks to have done to its ranks: declared faults, and jitter.
+// What a test asks to have done to its ranks: injected faults, and jitter.
 #pragma once
 
 #include <chrono>
@@ -9,7 +9,7 @@ namespace ranktest::internal {
 
 enum class FaultKind : std::uint8_t { kKill, kFreeze, kDelay, kLast = kDelay };
 
-struct PlannedFault {
+struct InjectedFault {
   FaultKind kind = FaultKind::kKill;
   int rank = 0;
   std::uint64_t call = 1;
@@ -17,10 +17,10 @@ struct PlannedFault {
 };
 
 // Whether the rank makes no call after it.
-inline bool IsLethal(const PlannedFault& fault) { return fault.kind != FaultKind::kDelay; }
+inline bool IsLethal(const InjectedFault& fault) { return fault.kind != FaultKind::kDelay; }
 
 // "KillRank(1, AtCall(3))".
-std::string AsWritten(const PlannedFault& fault);
+std::string AsWritten(const InjectedFault& fault);
 
 enum class Moment : std::uint8_t { kBeforeCall, kAtCompletion };
 

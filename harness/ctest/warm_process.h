@@ -1,4 +1,4 @@
-// The warm template: a test program that has loaded its libraries and not yet begun, and that forks
+// The warm process: a test program that has loaded its libraries and not yet begun, and that forks
 // a copy of itself for each case that ctest runs. Its client is ctest/client.cc.
 //
 // The client sends its standard streams, its folder and a WarmRequest. The answer is a CopyStarted

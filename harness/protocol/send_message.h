@@ -6,7 +6,7 @@
 
 namespace ranktest::internal {
 
-void Tell(const Descriptor& channel, const auto& message) {
+void SendMessage(const Descriptor& channel, const auto& message) {
   SendAll(channel.get(), Framed(message));
 }
 

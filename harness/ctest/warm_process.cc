@@ -1,4 +1,4 @@
-#include "harness/ctest/warm_template.h"
+#include "harness/ctest/warm_process.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,14 +18,14 @@
 #include "harness/os/socket.h"
 #include "harness/os/tuning.h"
 #include "harness/protocol/codec.h"
-#include "harness/protocol/tell.h"
+#include "harness/protocol/send_message.h"
 #include "harness/stacks/threads.h"
 
 namespace ranktest::internal {
 
 namespace {
 
-// So that a long run of ctest does not gather a template for every binary.
+// So that a long run of ctest does not gather a warm process for every binary.
 constexpr std::chrono::seconds kIdleLife{10};
 
 struct Order {
@@ -56,7 +56,8 @@ std::optional<Order> ReadOrder(int client) try {
 }
 
 // Exit handlers run in reverse, so this comes after the program's own static destructors, and in
-// place of its libraries', whose objects are the template's. libtorch's take longer than a case.
+// place of its libraries', whose objects are the warm process's. libtorch's take longer than a
+// case.
 void ExitAsCopy(int status, void* /*argument*/) {
   FlushStreams();
   WriteCoverage();
@@ -66,7 +67,7 @@ void ExitAsCopy(int status, void* /*argument*/) {
 
 void BecomeCopy(const Order& order, pid_t client, std::span<char*> argv) {
   SignalOnParentDeath(SIGKILL);
-  // The kernel does not suspend the template's group, which no shell could resume.
+  // The kernel does not suspend the warm process's group, which no shell could resume.
   LeaveProcessGroup();
   TakeAffinityOf(client);
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
@@ -79,9 +80,9 @@ void BecomeCopy(const Order& order, pid_t client, std::span<char*> argv) {
   on_exit(ExitAsCopy, nullptr);
 }
 
-class WarmTemplate {
+class WarmProcess {
  public:
-  WarmTemplate(const Descriptor& setup, std::span<char*> argv)
+  WarmProcess(const Descriptor& setup, std::span<char*> argv)
       : listener_(ReceiveDescriptor(setup.get())),
         ctest_ended_(ReceiveDescriptor(setup.get())),
         argv_(argv),
@@ -118,7 +119,7 @@ class WarmTemplate {
     std::optional<Order> order = ReadOrder(client.get());
     if (!order) return false;
     if (files_.Changed()) {
-      // The next case starts a new template.
+      // The next case starts a new warm process.
       listener_ = {};
       return false;
     }
@@ -129,7 +130,7 @@ class WarmTemplate {
     const pid_t pid = fork();
     if (pid == 0) BecomeCopy(*order, client_pid, argv_);
     if (pid <= 0) return pid == 0;
-    Tell(client, Event(CopyStarted{pid}));
+    SendMessage(client, Event(CopyStarted{pid}));
     copies_.push_back({pid, WatchProcess(pid), std::move(client)});
     return false;
   }
@@ -139,8 +140,8 @@ class WarmTemplate {
     int status = 0;
     if (waitpid(copy.pid, &status, 0) != copy.pid) return;
     RemoveOpenMpMarker(copy.pid);
-    Tell(copy.client,
-         Event(WIFEXITED(status) ? Exited{WEXITSTATUS(status), 0} : Exited{0, WTERMSIG(status)}));
+    SendMessage(copy.client, Event(WIFEXITED(status) ? Exited{WEXITSTATUS(status), 0}
+                                                     : Exited{0, WTERMSIG(status)}));
   }
 
   Descriptor listener_;
@@ -155,7 +156,7 @@ class WarmTemplate {
 }  // namespace
 
 void ServeCtest(Descriptor setup, std::span<char*> argv) {
-  if (WarmTemplate(std::exchange(setup, {}), argv).Run()) return;
+  if (WarmProcess(std::exchange(setup, {}), argv).Run()) return;
   RemoveOpenMpMarker(getpid());
   _exit(EXIT_SUCCESS);
 }

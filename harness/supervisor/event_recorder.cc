@@ -1,4 +1,4 @@
-#include "harness/supervisor/chronicle.h"
+#include "harness/supervisor/event_recorder.h"
 
 #include <algorithm>
 #include <type_traits>
@@ -9,14 +9,17 @@
 
 namespace ranktest::internal {
 
-Chronicle::Chronicle(const CaseSpec& spec) : counts_(static_cast<std::size_t>(spec.world_size)) {
+EventRecorder::EventRecorder(const CaseSpec& spec)
+    : counts_(static_cast<std::size_t>(spec.world_size)) {
   record_.spec = spec;
   if (!spec.expected_failure.empty()) expected_ = std::make_unique<Pattern>(spec.expected_failure);
 }
 
-void Chronicle::Note(int rank, Fact fact) { record_.history.push_back({rank, std::move(fact)}); }
+void EventRecorder::Note(int rank, Fact fact) {
+  record_.history.push_back({rank, std::move(fact)});
+}
 
-bool Chronicle::Unblemished() const {
+bool EventRecorder::AllIsWell() const {
   return std::ranges::all_of(record_.history, [](const Entry& entry) {
     const auto* const crashed = std::get_if<Crashed>(&entry.fact);
     return (crashed != nullptr && crashed->signal == 0) ||
@@ -27,7 +30,7 @@ bool Chronicle::Unblemished() const {
   });
 }
 
-void Chronicle::Add(int rank, const Event& event) {
+void EventRecorder::Add(int rank, const Event& event) {
   Counts& counts = counts_.at(static_cast<std::size_t>(rank));
   if (record_.spec.trace) Trace(rank, counts, event);
   // A loop can bring any number of some events. The first of each kind decides the verdict.
@@ -71,7 +74,7 @@ void Chronicle::Add(int rank, const Event& event) {
 }
 
 // Any of them may be the one that the test expects. Past the limit only the message can tell.
-bool Chronicle::KeepsWhole(Counts& counts, const std::string& message) {
+bool EventRecorder::KeepsWhole(Counts& counts, const std::string& message) {
   if (!expected_) return false;
   searched_bytes_ += message.size() + 1024;
   if (searched_bytes_ <= kMaxSearchedBytes) return true;
@@ -80,7 +83,7 @@ bool Chronicle::KeepsWhole(Counts& counts, const std::string& message) {
   return counts.has_late_match;
 }
 
-void Chronicle::AddFailure(int rank, Counts& counts, const Failed& failed) {
+void EventRecorder::AddFailure(int rank, Counts& counts, const Failed& failed) {
   std::deque<std::size_t>& last = counts.last_failures;
   if (++counts.failures > kFirstFailuresKept) {
     if (last.size() == kLastFailuresKept) {
@@ -97,7 +100,7 @@ void Chronicle::AddFailure(int rank, Counts& counts, const Failed& failed) {
   Note(rank, failed);
 }
 
-void Chronicle::Trace(int rank, Counts& counts, const Event& event) {
+void EventRecorder::Trace(int rank, Counts& counts, const Event& event) {
   const bool keep = std::visit(
       Overloaded{[&](const CallMade& made) {
                    if (traced_calls_ == kMaxTracedCalls) {
@@ -120,7 +123,7 @@ void Chronicle::Trace(int rank, Counts& counts, const Event& event) {
   if (keep) record_.timeline.events.emplace_back(rank, event);
 }
 
-CaseRecord Chronicle::Close() && {
+CaseRecord EventRecorder::Close() && {
   for (int rank = 0; const Counts& counts : counts_) {
     if (counts.left_out > 0) Note(rank, FailuresLeftOut{counts.left_out});
     ++rank;

@@ -1,4 +1,4 @@
-// The words for each kind of fault.
+// The words for each kind of failure.
 #pragma once
 
 #include <string>
@@ -15,9 +15,9 @@ struct Part {
   std::string message;
 };
 
-// Where the fault has no line of its own, it gets the test's.
-Part DescribeFault(const Fault& fault, const Verdict& verdict, const CaseRecord& record,
-                   const Places& places);
+// Where the failure has no line of its own, it gets the test's.
+Part DescribeFailure(const Failure& failure, const Verdict& verdict, const CaseRecord& record,
+                     const Places& places);
 
 // Such as "rank 1 died of SIGSEGV".
 std::string DescribeDeath(const RankSet& ranks, const Death& death);

@@ -1,4 +1,4 @@
-// The warm template, seen through a ctest whose tests are written out here.
+// The warm process, seen through a ctest whose tests are written out here.
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -33,10 +33,10 @@ class ThroughClient : public testing::Test {
 
   Words Ctest() const { return {CTEST, "--test-dir", folder_.path(), "-V"}; }
 
-  // For each case, "cold" or its template's process id.
+  // For each case, "cold" or its warm process's process id.
   static Words Servers(const Result& result) {
     EXPECT_EQ(result.status, 0) << result.output;
-    const std::regex shown("\\] (cold|template [0-9]+)");
+    const std::regex shown("\\] (cold|warm [0-9]+)");
     return {std::sregex_token_iterator(result.output.begin(), result.output.end(), shown, 1), {}};
   }
 
@@ -48,17 +48,17 @@ class ThroughClient : public testing::Test {
 TEST_F(ThroughClient, RanksAreForkedAlsoUnderThreadSanitizer) {
   Add("Warm.Shows/ws1/0");
   const Result result = Execute(Ctest());
-  EXPECT_THAT(Servers(result), testing::ElementsAre(HasSubstr(UNDER_TSAN ? "cold" : "template")));
+  EXPECT_THAT(Servers(result), testing::ElementsAre(HasSubstr(UNDER_TSAN ? "cold" : "warm")));
   EXPECT_THAT(result.output, testing::Not(HasSubstr("spawned instead")));
 }
 
-class WarmTemplate : public ThroughClient {
+class WarmProcess : public ThroughClient {
   void SetUp() override {
     if (UNDER_TSAN) GTEST_SKIP() << "Cases run cold under ThreadSanitizer.";
   }
 };
 
-TEST_F(WarmTemplate, DiscoveredCasesShareOneUnlessCold) {
+TEST_F(WarmProcess, DiscoveredCasesShareOneUnlessCold) {
   const auto servers = [&](const std::string& call) {
     std::ofstream(folder_.path() / "CTestTestfile.cmake")
         << "include([[" DISCOVERY_DIR "/feature_subject_ranktest_" << call << ".cmake]])\n";
@@ -68,11 +68,11 @@ TEST_F(WarmTemplate, DiscoveredCasesShareOneUnlessCold) {
   };
   const Words warm = servers("1");
   ASSERT_EQ(warm.size(), 6);
-  EXPECT_THAT(warm, testing::Each(testing::AllOf(HasSubstr("template"), warm[0])));
+  EXPECT_THAT(warm, testing::Each(testing::AllOf(HasSubstr("warm"), warm[0])));
   EXPECT_EQ(servers("2"), Words(6, "cold"));
 }
 
-TEST_F(WarmTemplate, EachCaseHasItsOwnFolderVariablesAndReport) {
+TEST_F(WarmProcess, EachCaseHasItsOwnFolderVariablesAndReport) {
   fs::create_directory(folder_.path() / "other");
   Add("Warm.Shows/ws1/0", "ENVIRONMENT RANKTEST_OWN_VALUE=first");
   Add("Warm.Shows/ws1/1",
@@ -82,12 +82,12 @@ TEST_F(WarmTemplate, EachCaseHasItsOwnFolderVariablesAndReport) {
   const Result result = Execute(Ctest());
   const Words servers = Servers(result);
   ASSERT_EQ(servers.size(), 3);
-  EXPECT_THAT(servers, testing::ElementsAre(HasSubstr("template"), servers[0], "cold"));
+  EXPECT_THAT(servers, testing::ElementsAre(HasSubstr("warm"), servers[0], "cold"));
   ExpectInOrder(result.output, {"with first", "in other with second"});
   EXPECT_THAT(Contents(folder_.path() / "other/own.xml"), HasSubstr("Shows/ws1/1"));
 }
 
-TEST_F(WarmTemplate, ARebuiltProgramIsNotServedStale) {
+TEST_F(WarmProcess, ARebuiltProgramIsNotServedStale) {
   Add("Warm.Shows/ws1/0");
   AddCommand("cp --remove-destination [[" FEATURE_SUBJECT "]] program");
   Add("Warm.Shows/ws1/1");
@@ -95,32 +95,32 @@ TEST_F(WarmTemplate, ARebuiltProgramIsNotServedStale) {
   const Words servers = Servers(Execute(Ctest()));
   ASSERT_EQ(servers.size(), 3);
   EXPECT_THAT(servers,
-              testing::ElementsAre(HasSubstr("template"), "cold",
-                                   testing::AllOf(HasSubstr("template"), testing::Ne(servers[0]))));
+              testing::ElementsAre(HasSubstr("warm"), "cold",
+                                   testing::AllOf(HasSubstr("warm"), testing::Ne(servers[0]))));
 }
 
-TEST_F(WarmTemplate, ACaseRunsColdIfItsTemplateDies) {
+TEST_F(WarmProcess, ACaseRunsColdIfItsWarmProcessDies) {
   Add("Warmed.Waits", "ENVIRONMENT MARKS=" + folder_.path().string());
   Process ctest(Ctest());
   std::smatch server;
   const std::string output = ctest.AwaitOutput(" with ");
-  ASSERT_TRUE(std::regex_search(output, server, std::regex("template ([0-9]+)")));
+  ASSERT_TRUE(std::regex_search(output, server, std::regex("warm ([0-9]+)")));
   kill(std::stoi(server[1]), SIGKILL);
   ctest.AwaitOutput("] cold");
   std::ofstream(folder_.path() / "go") << "x";
   EXPECT_EQ(ctest.Finish().status, 0);
 }
 
-TEST_F(WarmTemplate, CtestsTimeoutEndsTheCaseAlone) {
+TEST_F(WarmProcess, CtestsTimeoutEndsTheCaseAlone) {
   Add("SideBySide.NeverEnds", "TIMEOUT 1");
   Add("Warm.Shows/ws1/0");
-  ExpectInOrder(Execute(Ctest()).output, {"***Timeout", "] template", "Passed"});
+  ExpectInOrder(Execute(Ctest()).output, {"***Timeout", "] warm", "Passed"});
 }
 
-TEST_F(WarmTemplate, NothingOutlivesAKilledCtest) {
+TEST_F(WarmProcess, NothingOutlivesAKilledCtest) {
   Add("Warmed.Waits", "ENVIRONMENT MARKS=" + folder_.path().string());
   Process ctest(Ctest());
-  ctest.AwaitOutput("] template");
+  ctest.AwaitOutput("] warm");
   kill(ctest.pid(), SIGKILL);
   EXPECT_EQ(ctest.Finish().signal, SIGKILL);
 }

@@ -1,4 +1,4 @@
-#include "harness/cluster/assembly.h"
+#include "harness/cluster/join.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@
 #include "harness/os/network.h"
 #include "harness/os/socket.h"
 #include "harness/protocol/codec.h"
-#include "harness/protocol/tell.h"
+#include "harness/protocol/send_message.h"
 
 namespace ranktest::internal {
 
@@ -51,15 +51,15 @@ std::string LoopbackHint(const SlotIdentity& slot, const std::string& address, O
 
 void Introduce(const Descriptor& channel, const Settings& settings, const Member& own) {
   FailAfterSilence(channel.get(), kSlotSilence);
-  Tell(channel, Greeting(Credentials{settings.slot.job, settings.cluster_token}));
-  Tell(channel, Greeting(own));
+  SendMessage(channel, Greeting(Credentials{settings.slot.job, settings.cluster_token}));
+  SendMessage(channel, Greeting(own));
 }
 
 // Nothing if the stream ends, is silent for too long, or is not ranktest's.
-std::optional<Greeting> Hear(Seat& seat, std::chrono::milliseconds patience) try {
+std::optional<Greeting> AwaitGreeting(SlotZeroLink& link, std::chrono::milliseconds patience) try {
   std::array<char, 4096> buffer{};
-  const int fd = seat.channel.get();
-  const auto frame = seat.commands.Await(
+  const int fd = link.channel.get();
+  const auto frame = link.commands.Await(
       [&] { return WaitReadable(fd, patience) ? ReadSome(fd, buffer) : std::string_view(); });
   if (!frame) return std::nullopt;
   return DecodeGreeting(frame->payload);
@@ -70,9 +70,9 @@ std::optional<Greeting> Hear(Seat& seat, std::chrono::milliseconds patience) try
 // Whoever has the port may be another slot 0 of this job, which then shows both.
 [[noreturn]] void ExplainTakenPort(const Settings& settings, const Member& own,
                                    const std::string& address, const std::string& error) {
-  Seat seat{Connect(address, settings.slot.port, kLinger), {}};
-  Introduce(seat.channel, settings, own);
-  const auto answer = Hear(seat, kLinger);
+  SlotZeroLink link{Connect(address, settings.slot.port, kLinger), {}};
+  Introduce(link.channel, settings, own);
+  const auto answer = AwaitGreeting(link, kLinger);
   const auto* farewell = answer ? std::get_if<Farewell>(&*answer) : nullptr;
   throw UsageError((farewell != nullptr ? farewell->reason + "\n" : "") + error +
                    ". Another port can be set with --ranktest_cluster_port.");
@@ -120,7 +120,7 @@ class Gathering {
         port_(OpenPort(settings, own)),
         deadline_(Clock::now() + settings.cluster_timeout) {}
 
-  Assembly Run() {
+  Cluster Run() {
     auto reminder = Clock::now() + kQuietWait;
     while (std::cmp_less(Present().size() + refused_, own_.size) && Clock::now() < deadline_) {
       Attend();
@@ -129,7 +129,7 @@ class Gathering {
       const std::string text =
           "waiting for " + Missing() + " of " + std::to_string(own_.size) + ".";
       Say(own_, text + LoopbackHint(settings_.slot, port_.address, Occasion::kReminder));
-      TellMembers(Notice{text});
+      SendToMembers(Notice{text});
     }
     if (conflict_.empty() && !Missing().empty()) {
       conflict_ = Missing() + " did not come within " + FormatDuration(settings_.cluster_timeout) +
@@ -137,19 +137,19 @@ class Gathering {
                   LoopbackHint(settings_.slot, port_.address, Occasion::kGivingUp);
     }
     if (!conflict_.empty()) {
-      TellMembers(Farewell{2, conflict_});
+      SendToMembers(Farewell{2, conflict_});
       throw UsageError(conflict_);
     }
-    TellMembers(Welcome{MonotonicMicroseconds()});
-    Assembly assembly{port_.address, Present(), {}};
-    std::ranges::sort(assembly.members, {}, &Member::rank);
-    assembly.channels.resize(assembly.members.size());
+    SendToMembers(Welcome{MonotonicMicroseconds()});
+    Cluster cluster{port_.address, Present(), {}};
+    std::ranges::sort(cluster.members, {}, &Member::rank);
+    cluster.channels.resize(cluster.members.size());
     for (Guest& guest : guests_) {
       if (guest.member)
-        assembly.channels.at(static_cast<std::size_t>(guest.member->rank)) =
+        cluster.channels.at(static_cast<std::size_t>(guest.member->rank)) =
             std::move(guest.channel);
     }
-    return assembly;
+    return cluster;
   }
 
  private:
@@ -177,9 +177,9 @@ class Gathering {
     return (missing.size() == 1 ? "slot " : "slots ") + RankRanges(missing);
   }
 
-  void TellMembers(const Greeting& greeting) const {
+  void SendToMembers(const Greeting& greeting) const {
     for (const Guest& guest : guests_) {
-      if (guest.member) Tell(guest.channel, greeting);
+      if (guest.member) SendMessage(guest.channel, greeting);
     }
   }
 
@@ -224,10 +224,10 @@ class Gathering {
       guest.trusted = job == settings_.slot.job && token == settings_.cluster_token;
       guest.frames.Limit(kMaxMemberBytes);
       if (!guest.trusted)
-        Tell(guest.channel,
-             Greeting(Farewell{2,
-                               "the slot 0 at this address has another job id, or another "
-                               "--ranktest_cluster_token."}));
+        SendMessage(guest.channel,
+                    Greeting(Farewell{2,
+                                      "the slot 0 at this address has another job id, or another "
+                                      "--ranktest_cluster_token."}));
       return guest.trusted;
     }
     auto& member = std::get<Member>(greeting);
@@ -241,7 +241,7 @@ class Gathering {
 
   void Refuse(const Guest& guest, const std::string& conflict) {
     if (conflict_.empty()) conflict_ = conflict;
-    Tell(guest.channel, Greeting(Farewell{2, conflict_}));
+    SendMessage(guest.channel, Greeting(Farewell{2, conflict_}));
     ++refused_;
     deadline_ = std::min(deadline_, Clock::now() + kLinger);
   }
@@ -290,21 +290,21 @@ Descriptor ReachSlotZero(const Settings& settings, const Member& own) {
 
 }  // namespace
 
-Assembly GatherSlots(const Settings& settings, const Member& own) {
+Cluster GatherSlots(const Settings& settings, const Member& own) {
   RaiseDescriptorLimit(DescriptorsFor(own.size));
   return Gathering(settings, own).Run();
 }
 
-Seat JoinSlotZero(const Settings& settings, const Member& own) {
-  Seat seat{ReachSlotZero(settings, own), {}};
-  Introduce(seat.channel, settings, own);
-  while (const auto greeting = Hear(seat, kReminderInterval + kSlotSilence)) {
+SlotZeroLink JoinSlotZero(const Settings& settings, const Member& own) {
+  SlotZeroLink link{ReachSlotZero(settings, own), {}};
+  Introduce(link.channel, settings, own);
+  while (const auto greeting = AwaitGreeting(link, kReminderInterval + kSlotSilence)) {
     if (const auto* notice = std::get_if<Notice>(&*greeting)) Say(own, notice->text);
     if (const auto* farewell = std::get_if<Farewell>(&*greeting))
       throw UsageError(farewell->reason);
     if (const auto* welcome = std::get_if<Welcome>(&*greeting)) {
-      seat.clock_offset_us = welcome->now_us - MonotonicMicroseconds();
-      return seat;
+      link.clock_offset_us = welcome->now_us - MonotonicMicroseconds();
+      return link;
     }
   }
   throw UsageError(

@@ -12,7 +12,7 @@
 namespace ranktest::internal {
 
 // A test whose body is `body`.
-testing::Test* CreateStandIn(std::function<void(const testing::TestInfo&)> body);
+testing::Test* CreateProxyTest(std::function<void(const testing::TestInfo&)> body);
 
 // A failure or a skip of the current test or, outside any, of the run.
 void Replay(Outcome outcome, const Part& part);
