@@ -51,7 +51,9 @@ TEST_P(Faults, AnExpectedFailureExcusesOnlyAssertionsAndWhatFollowsFromIt) {
 }
 
 TEST(ExpectedFailures, AreFoundInWhatTheReportWouldCut) {
-  ExpectAllPassed(Execute({FEATURE_SUBJECT, "--gtest_filter=Uncut.*"}), 3);
+  ExpectAllPassed(Execute({FEATURE_SUBJECT, "--gtest_filter=Uncut.*:-*PastTheLimit"}), 2);
+  if (UNDER_SANITIZER) return;  // 100 MiB would take minutes.
+  ExpectAllPassed(Execute({FEATURE_SUBJECT, "--gtest_filter=Uncut.PastTheLimit"}), 1);
 }
 
 TEST_P(Faults, TheRerunLineCarriesTheSeedOfTheJitter) {

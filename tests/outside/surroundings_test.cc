@@ -85,6 +85,7 @@ TEST_P(Surroundings, OfAMillionFailuresTheFirstAndLastAreShown) {
 }
 
 TEST_P(Surroundings, ValuesThatWaitForALateRankTakeLittleMemory) {
+  if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer holds on to freed memory";
   const Case flood = Flood("Flood.ValuesAhead", {});
   EXPECT_TRUE(flood.passed()) << flood.text;
 }
