@@ -19,11 +19,11 @@ set(core_sources
   cluster/join.cc
   cluster/members.cc
   cluster/slot.cc
-  config/backend_choice.cc
   config/case_spec.cc
   config/injected_fault.cc
   config/name_filter.cc
   config/pattern.cc
+  config/platform.cc
   config/settings.cc
   config/slot_identity.cc
   config/value_parsing.cc

@@ -25,7 +25,7 @@ add_executable(logic_tests
   check/generated_programs_test.cc
   check/value_checker_test.cc
   cluster/members_test.cc
-  config/backend_choice_test.cc
+  config/platform_test.cc
   config/injected_fault_test.cc
   config/settings_test.cc
   config/slot_identity_test.cc

@@ -37,14 +37,15 @@ void CallLog::ExemptSanitizerThread() {
   }
 }
 
-int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members, bool on_gloo) {
+int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members,
+                       Transport transport) {
   const std::scoped_lock lock(mutex_);
   std::string key = name;
   if (name != kWorldKey) {
     key += "/" + JoinNumbers(members, ",");
     key += "#" + std::to_string(++groups_by_name_[key]);
   }
-  uplink_.SendLater(GroupJoined{++groups_, key, members, on_gloo});
+  uplink_.SendLater(GroupJoined{++groups_, key, members, transport});
   keys_[groups_] = key;
   return groups_;
 }

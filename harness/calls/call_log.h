@@ -34,7 +34,7 @@ class CallLog {
 
   // Announces a group, and returns its number. The nth group of one name and membership on this
   // rank is the nth on its other members.
-  int JoinGroup(const std::string& name, const std::vector<int>& members, bool on_gloo);
+  int JoinGroup(const std::string& name, const std::vector<int>& members, Transport transport);
 
   // What the group is called on all its members.
   std::string GroupKey(int group);

@@ -7,10 +7,8 @@
 
 namespace ranktest::internal {
 
-CallChecker::CallChecker(int world_size, bool nccl_rules, bool calls_time_out)
-    : nccl_rules_(nccl_rules),
-      calls_time_out_(calls_time_out),
-      ranks_(static_cast<std::size_t>(world_size)) {
+CallChecker::CallChecker(int world_size, Rules rules, bool calls_time_out)
+    : rules_(rules), calls_time_out_(calls_time_out), ranks_(static_cast<std::size_t>(world_size)) {
   std::vector<int> all(ranks_.size());
   std::iota(all.begin(), all.end(), 0);
   GroupLedger& harness = ledgers_.try_emplace("", all).first->second;
@@ -118,7 +116,7 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
   }
   State(rank).groups[joined.group] = {
       &ledger, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
-      nccl_rules_ && joined.on_gloo ? &portability_[joined.key] : nullptr};
+      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr};
 }
 
 GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {

@@ -23,9 +23,9 @@ namespace ranktest::internal {
 
 class CallChecker {
  public:
-  // `nccl_rules` says whether groups on Gloo are held to them. With `calls_time_out`, the backend
+  // Groups on Gloo are held to `rules`. With `calls_time_out`, the backend
   // ends a call that has no partner, and the test expects that.
-  CallChecker(int world_size, bool nccl_rules, bool calls_time_out = false);
+  CallChecker(int world_size, Rules rules, bool calls_time_out = false);
 
   // Returns the calls that the event completes. Throws std::out_of_range for one that names a
   // group that its rank is not in.
@@ -100,7 +100,7 @@ class CallChecker {
 
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
-  bool nccl_rules_;
+  Rules rules_;
   bool calls_time_out_;
   std::vector<RankState> ranks_;
   RankSet finished_;

@@ -21,9 +21,10 @@ struct CaseSpec {
   int world_size = 1;
   int nodes = 1;
   bool states_nodes = false;
+  // What was asked for. config/platform.h turns these five into what the case runs on.
   BackendKind backend = BackendKind::kGloo;
   bool allows_gloo = true;
-  bool allows_nccl = true;  // If so, Gloo stands in for NCCL.
+  bool allows_nccl = true;
   bool require_gpus = false;
   int gpu_limit = -1;
   RulesMode nccl_rules = RulesMode::kError;

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "harness/config/backend_choice.h"
+#include "harness/config/platform.h"
 #include "harness/gtest/parameters.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "harness/base/limits.h"
-#include "harness/config/backend_choice.h"
 #include "harness/config/pattern.h"
+#include "harness/config/platform.h"
 #include "harness/config/value_parsing.h"
 
 namespace ranktest::internal {
@@ -149,7 +149,7 @@ void Apply(const Options& options, TestOptions& out) {
 
 std::string ReasonToSkip(const CaseSpec& spec) {
   if (std::string misfit = Misfit(spec); !misfit.empty()) return misfit;
-  return MayUseGpus(spec) ? "" : ChooseBackend(spec, 0, spec.world_size).obstacle;
+  return MayUseGpus(spec) ? "" : ChoosePlatform(spec, 0, spec.world_size).obstacle;
 }
 
 TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own) {

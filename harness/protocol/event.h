@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "harness/config/case_spec.h"
+#include "harness/config/platform.h"
 #include "harness/protocol/call.h"
 #include "harness/protocol/greeting.h"
 #include "harness/protocol/shared_value.h"
@@ -60,8 +60,8 @@ struct SetupFailed {
   std::string message;
   bool machine_lost = false;
 };
-struct BackendChosen {
-  BackendKind backend = BackendKind::kGloo;
+struct PlatformChosen {
+  Platform platform;
 };
 // The rank's GoogleTest run is over. It now waits for Release or Keep.
 struct Finished {
@@ -139,7 +139,7 @@ struct GroupJoined {
   int group = 0;
   std::string key;  // The same on all members.
   std::vector<int> members;
-  bool on_gloo = true;
+  Transport transport = Transport::kGloo;
 };
 // Written before the backend sees the call, so that it is known even if the backend aborts.
 struct CallMade {
@@ -203,8 +203,8 @@ using Event =
     std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
                  Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
-                 Resumed, Misused, ValueShared, BackendChosen, WasReset, FaultDue, Debuggable, Held,
-                 CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted>;
+                 Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
+                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted>;
 
 // ---- From the supervisor ----
 

@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <iostream>
 
-#include "harness/config/backend_choice.h"
+#include "harness/config/platform.h"
 #include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
@@ -141,11 +141,11 @@ void RankLife::Join() {
   context().calls().AwaitProceed(kAllHaveJoined);
   try {
     Runtime* const runtime = InstalledRuntime();
-    const BackendKind backend = ChooseBackendOrGiveUp(runtime);
+    const Platform platform = ChoosePlatformOrGiveUp(runtime);
     if (runtime != nullptr) {
-      context().uplink().SendLater(BackendChosen{backend});
+      context().uplink().SendLater(PlatformChosen{platform});
       SurviveBackendsBrokenPipes();
-      runtime->JoinGroup(backend);
+      runtime->JoinGroup(platform);
     }
   } catch (const std::exception& error) {
     context().uplink().Send(
@@ -155,13 +155,13 @@ void RankLife::Join() {
   joined_ = true;
 }
 
-BackendKind RankLife::ChooseBackendOrGiveUp(Runtime* runtime) {
+Platform RankLife::ChoosePlatformOrGiveUp(Runtime* runtime) {
   const Assignment& mine = context().assignment();
   const CaseSpec& spec = mine.spec;
-  const BackendChoice choice =
-      ChooseBackend(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0,
-                    mine.on_cluster ? mine.placement.local_size : spec.world_size);
-  if (choice.obstacle.empty()) return choice.backend;
+  const PlatformChoice choice =
+      ChoosePlatform(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0,
+                     mine.on_cluster ? mine.placement.local_size : spec.world_size);
+  if (choice.obstacle.empty()) return choice.platform;
   context().uplink().Send(choice.fails ? Event(SetupFailed{choice.obstacle})
                                        : Event(Skipped{spec.file, spec.line, choice.obstacle}));
   GiveUp();

@@ -37,7 +37,7 @@ class RankLife {
   // Makes the process what the assignment describes. From then on a thread of the harness serves
   // the supervisor's commands.
   void Begin(Assignment assignment);
-  BackendKind ChooseBackendOrGiveUp(Runtime* runtime);
+  Platform ChoosePlatformOrGiveUp(Runtime* runtime);
   Command ReadCommand();
   void StartControlThread();
   void ServeCommands();

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <memory>
 
-#include "harness/config/settings.h"
+#include "harness/config/platform.h"
 #include "harness/os/network.h"
 
 namespace ranktest::internal {
@@ -21,7 +21,7 @@ class Runtime {
   virtual void Prepare(bool set_threads) = 0;
   // Before the fixture's constructor:
   virtual int CountGpus() = 0;
-  virtual void JoinGroup(BackendKind backend) = 0;
+  virtual void JoinGroup(const Platform& platform) = 0;
   // After its destructor. Connections stay open, since peers may still be using them.
   virtual void LeaveGroup() = 0;
   // Whether the group is as good as new. If so, and the rank is kept, the above follow again after

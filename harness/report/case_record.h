@@ -28,10 +28,10 @@ struct CaseRecord {
   std::map<int, std::string> output;              // Of the ranks whose output is to be shown.
   std::map<int, std::string> death_hints;         // What may explain a rank's crash or bad status.
   std::vector<Finding> warnings;
-  std::optional<BackendKind> backend;  // That the ranks ran on.
-  std::string logs;                    // Where the whole output is, if anywhere.
-  std::vector<std::string> hosts;      // By rank, on a cluster.
-  std::string wrapper;                 // The program that ran `wrapped_ranks`.
+  std::optional<Platform> platform;  // That the ranks ran on.
+  std::string logs;                  // Where the whole output is, if anywhere.
+  std::vector<std::string> hosts;    // By rank, on a cluster.
+  std::string wrapper;               // The program that ran `wrapped_ranks`.
   RankSet wrapped_ranks;
   Timeline timeline;
 };

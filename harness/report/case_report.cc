@@ -191,8 +191,8 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   }
   if (verdict.expectation == Expectation::kMet)
     report.properties["ranktest_expected_cause"] = CauseName(verdict.failures.front().cause);
-  if (record.backend) {
-    const std::string backend = record.backend == BackendKind::kNccl ? "nccl" : "gloo";
+  if (record.platform) {
+    const std::string backend = BackendName(*record.platform);
     report.properties["ranktest_backend"] = backend;
     if (record.spec.backend != BackendKind::kGloo)
       report.notes = "ranktest: this case ran on " + backend + ".\n";

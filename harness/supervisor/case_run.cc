@@ -25,7 +25,8 @@ bool IsFailure(const CaseRecord& record) {
 CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
     : send_(std::move(send)),
       recorder_(spec),
-      calls_(spec.world_size, spec.check && spec.allows_nccl && spec.nccl_rules != RulesMode::kOff,
+      calls_(spec.world_size,
+             spec.check && spec.nccl_rules != RulesMode::kOff ? RulesFor(spec) : Rules::kGloo,
              spec.group_timeout.count() > 0),
       values_(spec.world_size),
       debug_(spec),
@@ -61,7 +62,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   RankState& state = ranks_.at(static_cast<std::size_t>(rank));
   // What its other threads still do is no part of the test.
   if (state.excused && !std::holds_alternative<Exited>(event)) return;
-  if (const auto* chosen = std::get_if<BackendChosen>(&event)) OnBackend(chosen->backend);
+  if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
   recorder_.Add(rank, event);
   Track(rank, state, event);
   debug_.OnEvent(rank, event);
@@ -139,8 +140,9 @@ void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
 }
 
 // Under backend=auto each machine of a cluster counts its own GPUs.
-void CaseRun::OnBackend(BackendKind backend) {
-  if (recorder_.record().backend.value_or(backend) == backend || std::exchange(lost_, true)) return;
+void CaseRun::OnPlatform(const Platform& platform) {
+  if (recorder_.record().platform.value_or(platform) == platform || std::exchange(lost_, true))
+    return;
   recorder_.Note(kAllRanks,
                  SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
                              "different backends. Give --ranktest_backend=gloo or nccl."});
@@ -183,7 +185,8 @@ void CaseRun::FireDueFaults(Clock::time_point now) {
 
 void CaseRun::HintAtNullWork(int rank) {
   const Call* const call = calls_.LastCall(rank);
-  if (call == nullptr || !spec().allows_nccl || spec().nccl_rules != RulesMode::kError) return;
+  if (call == nullptr || RulesFor(spec()) != Rules::kNccl || spec().nccl_rules != RulesMode::kError)
+    return;
   if (call->async && (call->batch == 0 || !IsPointToPoint(call->kind))) return;
   recorder_.record().death_hints[rank] = "Its last call, " + std::string(CallName(call->kind)) +
                                          ", returned a null Work, as NCCL does " +
@@ -310,7 +313,8 @@ void CaseRun::Diagnose() {
 }
 
 void CaseRun::WindDown(Clock::time_point now) {
-  stacks_wanted_ = stacks_wanted_ || recorder_.record().backend == BackendKind::kNccl;
+  stacks_wanted_ =
+      stacks_wanted_ || recorder_.record().platform.value_or(Platform()).device == DeviceKind::kGpu;
   const bool exiting = std::exchange(stage_, Stage::kTakingStacks) == Stage::kReleased;
   wake_time_ = now + kStacksPatience;
   for (int rank = 0; RankState& state : ranks_) {

@@ -73,7 +73,7 @@ class CaseRun {
 
   void Track(int rank, RankState& state, const Event& event);
   void OnCrash(int rank, RankState& state, const Crashed& crashed);
-  void OnBackend(BackendKind backend);
+  void OnPlatform(const Platform& platform);
   void OnFaultDue(int rank, std::uint64_t index);
   void FireDueFaults(Clock::time_point now);
   void Answer(const std::vector<Recorded>& completed);

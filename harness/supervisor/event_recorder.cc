@@ -43,7 +43,7 @@ void EventRecorder::Add(int rank, const Event& event) {
           [&](const PropertyRecorded& property) {
             if (counts.properties++ < kMaxPropertiesKept) Note(rank, property);
           },
-          [&](const BackendChosen& chosen) { record_.backend = chosen.backend; },
+          [&](const PlatformChosen& chosen) { record_.platform = chosen.platform; },
           [&](const SiteSeen& site) { record_.sites[{rank, site.site}] = site; },
           [&](const CallFailed& failed) {
             if (IsConnectionError(failed.message) && !std::exchange(counts.lost_peer, true)) {

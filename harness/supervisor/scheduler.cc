@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "harness/base/limits.h"
-#include "harness/config/backend_choice.h"
+#include "harness/config/platform.h"
 #include "harness/os/machine.h"
 #include "harness/supervisor/host_pool.h"
 #include "harness/supervisor/loop_thread.h"

@@ -24,7 +24,8 @@ Call CallOf(CallKind kind, std::int64_t size = 4, int peer = -1, int tag = 0) {
 
 class World {
  public:
-  explicit World(int size) : checker_(size, true), numbers_(static_cast<std::size_t>(size)) {
+  explicit World(int size)
+      : checker_(size, Rules::kNccl), numbers_(static_cast<std::size_t>(size)) {
     std::vector<int> all(numbers_.size());
     std::iota(all.begin(), all.end(), 0);
     for (const int rank : all) checker_.Apply(rank, GroupJoined{1, std::string(kWorldKey), all});

@@ -167,7 +167,7 @@ Program ProgramFor(std::uint32_t seed) {
 TEST(GeneratedPrograms, NoCorrectOneIsAccusedInAnyOrderOfEvents) {
   for (std::uint32_t seed = 0; seed < kPrograms; ++seed) {
     const Program program = ProgramFor(seed);
-    CallChecker checker(program.world_size, true);
+    CallChecker checker(program.world_size, Rules::kNccl);
     ASSERT_FALSE(Deliver(Simulation(program, seed).Run(), checker, seed)) << "seed " << seed;
     ASSERT_TRUE(checker.AtRest()) << "seed " << seed;
     ASSERT_FALSE(checker.Diagnose()) << "seed " << seed;
@@ -182,7 +182,7 @@ TEST(GeneratedPrograms, EveryMutationIsFoundAndItsRankNamed) {
     const auto mutation = generated::Mutate(program, seed);
     if (!mutation) continue;
     ++mutants;
-    CallChecker checker(program.world_size, false);
+    CallChecker checker(program.world_size, Rules::kGloo);
     Deliver(Simulation(program, seed).Run(), checker, seed);
     const Finding finding = checker.Diagnose().value_or(Finding{});
     SCOPED_TRACE("seed " + std::to_string(seed) + ": " + finding.text);

@@ -49,7 +49,7 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks, detail::
   }
   internal::CallLog& log = internal::ThisRank().calls();
   const internal::Membership membership = internal::MeetMembers(
-      "group", std::move(ranks), groups.on_gloo(), log.SiteAt(here.file, here.line));
+      "group", std::move(ranks), groups.transport(), log.SiteAt(here.file, here.line));
   if (membership.group == internal::kNoGroup) return {};
   return groups.MakeGroup(membership, log.GroupKey(membership.group));
 }
@@ -69,11 +69,12 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
     call.site = log.SiteAt(here.file, here.line);
     internal::ThisRank().Serve(std::move(call));
   }
-  const auto* const gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get());
+  const bool gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get()) != nullptr;
   const std::vector<int> members =
-      internal::AskMembers(*backend, gloo != nullptr ? at::Device(at::kCPU) : device);
-  return Groups::recordings().Record(std::move(backend),
-                                     {log.JoinGroup("watched", members, gloo != nullptr), members});
+      internal::AskMembers(*backend, gloo ? at::Device(at::kCPU) : device);
+  const int group = log.JoinGroup("watched", members,
+                                  gloo ? internal::Transport::kGloo : internal::Transport::kNccl);
+  return Groups::recordings().Record(std::move(backend), {group, members});
 }
 
 std::vector<CallRecord> Calls() {

@@ -57,8 +57,6 @@ void GuardAgainstGaps(Request& request, const Call& call) {
   if (found) ThisRank().uplink().Send(Misused{Misuse::kLayout, call, "", 0});
 }
 
-bool Emulated(bool on_gloo) { return on_gloo && ThisRank().spec().allows_nccl; }
-
 class RecordingBackend : public BackendAdapter {
  public:
   RecordingBackend(BackendPointer real, Membership membership,
@@ -66,8 +64,8 @@ class RecordingBackend : public BackendAdapter {
       : BackendAdapter(std::move(real)),
         recordings_(std::move(recordings)),
         membership_(std::move(membership)),
-        on_gloo_(getBackendName() == "gloo") {
-    if (Emulated(on_gloo_))
+        transport_(getBackendName() == "gloo" ? Transport::kGloo : Transport::kNccl) {
+    if (GlooImitatesNccl(RulesFor(ThisRank().spec()), transport_))
       stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
     if (gloo_ == nullptr) return;
     for (const auto& device : gloo_->getOptions()->devices)
@@ -121,7 +119,7 @@ class RecordingBackend : public BackendAdapter {
     }
     CallLog& log = ThisRank().calls();
     Membership membership = MeetMembers(log.GroupKey(membership_.group) + "/split", members,
-                                        on_gloo_, log.CallerSite());
+                                        transport_, log.CallerSite());
     BackendPointer real = inner().split(store, ranks, options);
     return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
   }
@@ -155,7 +153,8 @@ class RecordingBackend : public BackendAdapter {
     const IssuedCall open{
         std::make_shared<OpenCall>(ThisRank().open_calls(), call,
                                    std::make_shared<WorkPointer>(work), times_out),
-        batch_ && !stream_ ? WorkPointer() : work, on_gloo_ ? &inner() : nullptr};
+        batch_ && !stream_ ? WorkPointer() : work,
+        transport_ == Transport::kGloo ? &inner() : nullptr};
     if (!work && !batch_) {
       // NCCL, with asyncOp = false.
       open.open->End().Completed();
@@ -181,12 +180,12 @@ class RecordingBackend : public BackendAdapter {
   WorkPointer Issue(const Call& call, Request request) {
     RankContext& rank = ThisRank();
     if (rank.spec().check) {
-      if (on_gloo_) GuardAgainstGaps(request, call);
+      if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
       WatchTensors(call, request, getRank(),
                    typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !IsNcclBackend(inner()));
     }
     try {
-      if (on_gloo_) CheckPeer(request, getSize());
+      if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
       const BackendAtWork backend;
       WorkPointer work =
           stream_ ? stream_->Issue(std::move(request)) : Forward(inner(), std::move(request));
@@ -223,7 +222,7 @@ class RecordingBackend : public BackendAdapter {
 
   std::shared_ptr<Recordings> recordings_;
   Membership membership_;
-  bool on_gloo_;
+  Transport transport_;
   c10d::ProcessGroupGloo* gloo_ = dynamic_cast<c10d::ProcessGroupGloo*>(&inner());
   std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
   // Recursive, since a call may complete at once and run a callback that makes another.
@@ -234,14 +233,15 @@ class RecordingBackend : public BackendAdapter {
 
 }  // namespace
 
-Membership MeetMembers(const std::string& name, std::vector<int> members, bool on_gloo, int site) {
+Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
+                       int site) {
   RankContext& rank = ThisRank();
   Call call;
   call.kind = CallKind::kNewGroup;
   call.members = members;
   call.site = site;
   const bool member = std::ranges::find(members, rank.assignment().rank) != members.end();
-  call.group = member ? rank.calls().JoinGroup(name, members, on_gloo) : kNoGroup;
+  call.group = member ? rank.calls().JoinGroup(name, members, transport) : kNoGroup;
   rank.Serve(call);
   return {call.group, std::move(members)};
 }

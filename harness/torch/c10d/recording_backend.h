@@ -10,6 +10,7 @@
 
 #include <ranktest/torch.h>
 
+#include "harness/config/platform.h"
 #include "harness/torch/backend_adapter.h"
 
 namespace ranktest::internal {
@@ -22,7 +23,8 @@ struct Membership {
 
 // Announces a group of `members` and waits for them, so that ranks that disagree about it are
 // named before a backend waits for them in silence. A rank that is not a member does not wait.
-Membership MeetMembers(const std::string& name, std::vector<int> members, bool on_gloo, int site);
+Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
+                       int site);
 
 // The recording backends of one case, and the calls made on them. Each backend holds it.
 class Recordings : public std::enable_shared_from_this<Recordings> {

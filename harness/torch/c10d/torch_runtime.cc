@@ -52,8 +52,9 @@ class TorchRuntime : public Runtime, public Groups {
 
   int CountGpus() override { return internal::CountGpus(); }
 
-  void JoinGroup(BackendKind backend) override {
-    if (backend == BackendKind::kNccl) {
+  void JoinGroup(const Platform& platform) override {
+    platform_ = platform;
+    if (on_gpu()) {
       const Assignment& mine = ThisRank().assignment();
       device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
                                           mine.on_cluster ? mine.placement.local_rank : mine.rank));
@@ -65,7 +66,7 @@ class TorchRuntime : public Runtime, public Groups {
       std::iota(all.begin(), all.end(), 0);
       const QuietCout quiet;
       world_ = MakeGroup(
-          {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, on_gloo()), all}, "0");
+          {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, transport()), all}, "0");
     }
     in_test_ = true;
   }
@@ -73,10 +74,10 @@ class TorchRuntime : public Runtime, public Groups {
   void LeaveGroup() override {
     in_test_ = false;
     // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
-    if (!on_gloo() && !ThisRank().cut_short()) WaitForGpu();
+    if (on_gpu() && !ThisRank().cut_short()) WaitForGpu();
   }
 
-  bool CanReset() override { return on_gloo() && !recordings_->altered; }
+  bool CanReset() override { return !on_gpu() && !recordings_->altered; }
 
   bool Reset() override {
     DropGroups();
@@ -87,7 +88,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   void AbortGpuWork() override {
-    if (on_gloo()) return;
+    if (!on_gpu()) return;
     for (const BackendPointer& backend : recordings_->Backends()) backend->abort();
   }
 
@@ -101,6 +102,7 @@ class TorchRuntime : public Runtime, public Groups {
   Recordings& recordings() { return *recordings_; }
   bool in_test() const { return in_test_; }
   at::Device device() const override { return device_; }
+  Transport transport() const override { return platform_.transport; }
 
   GroupPointer World() const override {
     if (world_) return world_;
@@ -127,7 +129,10 @@ class TorchRuntime : public Runtime, public Groups {
       order.store = c10::make_intrusive<c10d::PrefixStore>(
           prefix, ConnectStore(ThisRank().assignment(), kBackendTimeout));
     }
-    if (!real) real = on_gloo() ? MakeGlooBackend(order) : MakeNcclBackend(order, device_);
+    if (!real) {
+      real = transport() == Transport::kGloo ? MakeGlooBackend(order)
+                                             : MakeNcclBackend(order, device_);
+    }
     if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
     if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
@@ -141,7 +146,7 @@ class TorchRuntime : public Runtime, public Groups {
     group->setDefaultBackend(kType);
     group->setBackend(device_.type(), kType, backend);
     // barrier() and the like find the backend by a tensor that they make on the CPU.
-    if (!on_gloo()) group->setBackend(at::kCPU, kType, backend);
+    if (!device_.is_cpu()) group->setBackend(at::kCPU, kType, backend);
     group->setGroupName(name);
     c10d::register_process_group(name, group);
     const std::scoped_lock lock(mutex_);
@@ -149,6 +154,8 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
  private:
+  bool on_gpu() const { return platform_.device == DeviceKind::kGpu; }
+
   void DropGroups() {
     c10d::unregister_all_process_groups();
     world_.reset();
@@ -182,6 +189,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   std::atomic<bool> in_test_{false};
+  Platform platform_;
   at::Device device_{at::kCPU};
   GroupPointer world_;
   BackendPointer world_backend_;  // Without its recording. It passes from case to case.

@@ -23,7 +23,7 @@ class Groups {
   static Recordings& recordings();
 
   virtual at::Device device() const = 0;
-  bool on_gloo() const { return device().is_cpu(); }
+  virtual Transport transport() const = 0;
   // Throws under NoGroup().
   virtual GroupPointer World() const = 0;
   virtual c10::intrusive_ptr<c10d::Store> Store() = 0;
