@@ -1,5 +1,6 @@
 #include "harness/calls/call_log.h"
 
+#include <algorithm>
 #include <exception>
 #include <stdexcept>
 #include <utility>
@@ -15,7 +16,8 @@ namespace ranktest::internal {
 
 CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
                  const std::atomic<std::uint64_t>& failures, const std::atomic<bool>& cut_short)
-    : check_(assignment.spec.check),
+    : rank_(assignment.rank),
+      check_(assignment.spec.check),
       trace_(assignment.spec.trace),
       recovery_(TestsRecovery(assignment.spec)),
       clock_offset_us_(assignment.placement.clock_offset_us),
@@ -45,7 +47,8 @@ int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members,
     key += "/" + JoinNumbers(members, ",");
     key += "#" + std::to_string(++groups_by_name_[key]);
   }
-  uplink_.SendLater(GroupJoined{++groups_, key, members, transport});
+  const auto member = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  uplink_.SendLater(GroupJoined{++groups_, key, members, member, transport});
   keys_[groups_] = key;
   return groups_;
 }

@@ -98,6 +98,7 @@ class CallLog {
  private:
   void NoteActivity();
 
+  const int rank_;
   const bool check_;
   const bool trace_;
   const bool recovery_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 namespace ranktest::internal {
@@ -13,7 +14,7 @@ CallChecker::CallChecker(int world_size, Rules rules, bool calls_time_out)
   std::iota(all.begin(), all.end(), 0);
   GroupLedger& harness = ledgers_.try_emplace("", all).first->second;
   for (const int rank : all) {
-    State(rank).groups[kHarnessGroup] = {&harness, ""};
+    State(rank).groups[kHarnessGroup] = {&harness, rank, ""};
     State(rank).last.rank = rank;
   }
 }
@@ -107,6 +108,8 @@ void CallChecker::SetRest(RankState& state, bool finished,
 }
 
 void CallChecker::Join(int rank, const GroupJoined& joined) {
+  if (joined.members.at(static_cast<std::size_t>(joined.member)) != rank)
+    throw std::out_of_range("a rank joined a group as a member that another holds");
   GroupLedger& ledger = ledgers_.try_emplace(joined.key, joined.members).first->second;
   const RankSet members(joined.members.begin(), joined.members.end());
   for (const int lost : excused_) {
@@ -115,7 +118,7 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
     ledger.Drop(lost);
   }
   State(rank).groups[joined.group] = {
-      &ledger, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
+      &ledger, joined.member, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
       GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr};
 }
 
@@ -127,6 +130,7 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
   RankState& state = State(rank);
   state.last = {rank, std::make_shared<const Call>(call), {state.last.before[1], state.last.call}};
   if (call.group == kNoGroup) return {};
+  state.last.member = state.groups.at(call.group).member;
   state.unsettled[call.number] = state.last;
   return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
                                          : std::vector<Recorded>();
@@ -141,7 +145,7 @@ std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) 
   const Recorded& recorded = state.open.insert(std::move(node)).position->second;
   GroupLedger& ledger = LedgerOf(recorded);
   if (PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability) {
-    portability->Add(recorded, ledger.MemberOf(rank));
+    portability->Add(recorded);
   }
   std::vector<Recorded> completed = Close(ledger, ledger.Add(recorded));
   if (const auto open = state.open.find(settled.number);

@@ -28,7 +28,7 @@ class CallChecker {
   CallChecker(int world_size, Rules rules, bool calls_time_out = false);
 
   // Returns the calls that the event completes. Throws std::out_of_range for one that names a
-  // group that its rank is not in.
+  // group or a member that its rank does not have.
   std::vector<Recorded> Apply(int rank, const Event& event);
 
   // An injected fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
@@ -62,6 +62,7 @@ class CallChecker {
  private:
   struct Membership {
     GroupLedger* ledger;
+    int member;
     std::string label;
     PortabilityChecker* portability = nullptr;
   };

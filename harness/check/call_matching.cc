@@ -88,6 +88,7 @@ constexpr auto kAspects = std::to_array<Aspect>({
 struct Faction {
   const Call* call;
   RankSet ranks;
+  std::size_t members = 0;
 };
 
 std::vector<Faction> Factions(const std::vector<Party>& parties,
@@ -99,17 +100,17 @@ std::vector<Faction> Factions(const std::vector<Party>& parties,
         factions, [&](const Faction& f) { return same(*f.call, *party.call); });
     if (faction == factions.end()) faction = factions.insert(faction, {party.call, {}});
     faction->ranks.insert(party.rank);
+    ++faction->members;
   }
   return factions;
 }
 
 RankSet OutsideMajority(const std::vector<Faction>& factions) {
+  std::size_t present = 0;
+  for (const Faction& faction : factions) present += faction.members;
   RankSet odd;
-  for (const Faction& faction : factions) odd.insert(faction.ranks.begin(), faction.ranks.end());
-  const std::size_t present = odd.size();
   for (const Faction& faction : factions) {
-    if (2 * faction.ranks.size() <= present) continue;
-    for (const int rank : faction.ranks) odd.erase(rank);
+    if (2 * faction.members <= present) odd.insert(faction.ranks.begin(), faction.ranks.end());
   }
   return odd;
 }

@@ -7,13 +7,11 @@
 namespace ranktest::internal {
 
 GroupLedger::GroupLedger(std::vector<int> members)
-    : members_(std::move(members)), made_(members_.size()) {
-  for (int member = 0; const int rank : members_) member_of_rank_[rank] = member++;
-}
+    : members_(std::move(members)), made_(members_.size()) {}
 
 std::vector<Recorded> GroupLedger::Add(const Recorded& recorded) {
   const Call& call = *recorded.call;
-  const int member = member_of_rank_.at(recorded.rank);
+  const int member = recorded.member;
   if (!IsPointToPoint(call.kind)) return AddCollective(recorded, static_cast<std::size_t>(member));
   if (call.kind == CallKind::kSend) return AddTransfer(recorded, {call.peer, call.tag, member});
 
@@ -25,7 +23,7 @@ std::vector<Recorded> GroupLedger::Add(const Recorded& recorded) {
 }
 
 std::vector<Recorded> GroupLedger::Resolve(const Recorded& recorded, int source) {
-  const Inbox inbox{member_of_rank_.at(recorded.rank), recorded.call->tag};
+  const Inbox inbox{recorded.member, recorded.call->tag};
   if (--open_wildcards_[inbox] <= 0) open_wildcards_.erase(inbox);
   std::vector<Recorded> completed = AddTransfer(recorded, {inbox.first, inbox.second, source});
   // Its message has come, even if word of the send has not.
@@ -46,7 +44,9 @@ std::vector<Recorded> GroupLedger::AddCollective(const Recorded& recorded, std::
 }
 
 std::vector<Recorded> GroupLedger::Drop(int rank) {
-  dropped_.insert(static_cast<std::size_t>(MemberOf(rank)));
+  for (std::size_t member = 0; member < members_.size(); ++member) {
+    if (members_[member] == rank) dropped_.insert(member);
+  }
   return CloseFullRounds();
 }
 
@@ -90,12 +90,13 @@ std::vector<Recorded> GroupLedger::AddTransfer(const Recorded& recorded, const R
 
 RankSet GroupLedger::Needs(const Recorded& recorded) const {
   const Call& call = *recorded.call;
-  const int member = member_of_rank_.at(recorded.rank);
+  const int member = recorded.member;
   RankSet needed;
   if (call.kind == CallKind::kRecvAnysource) {
     if (HasUnmatchedSend({member, call.tag})) return {};
-    needed.insert(members_.begin(), members_.end());
-    if (needed.size() > 1) needed.erase(recorded.rank);
+    for (int other = 0; const int rank : members_) {
+      if (other++ != member || members_.size() == 1) needed.insert(rank);
+    }
   } else if (IsPointToPoint(call.kind)) {
     const bool wildcard =
         call.kind == CallKind::kSend && open_wildcards_.contains({call.peer, call.tag});

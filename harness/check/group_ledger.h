@@ -1,6 +1,7 @@
 // Pairs the calls of one group's members, and forgets each call once it has met its partners.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -20,6 +21,7 @@ struct Recorded {
   int rank = 0;
   std::shared_ptr<const Call> call;
   std::array<std::shared_ptr<const Call>, 2> before;  // Oldest first; null where there was none.
+  int member = 0;  // As which the rank made it: its number within the group.
 };
 
 struct Mismatch {
@@ -29,6 +31,7 @@ struct Mismatch {
 
 class GroupLedger {
  public:
+  // `members` has the rank that holds each.
   explicit GroupLedger(std::vector<int> members);
 
   // Takes each member's calls in the order in which it made them. Returns those that this one
@@ -37,13 +40,13 @@ class GroupLedger {
   // A recvAnysource has received from member `source`.
   std::vector<Recorded> Resolve(const Recorded& recorded, int source);
 
-  // Collectives no longer need this rank. Returns the calls that this completes.
+  // Collectives no longer need this rank's members. Returns the calls that this completes.
   std::vector<Recorded> Drop(int rank);
 
   // The backend has failed its members, so their further calls need not fit together.
   void Break() { broken_ = true; }
   bool broken() const { return broken_; }
-  bool HasMember(int rank) const { return member_of_rank_.contains(rank); }
+  bool HasMember(int rank) const { return std::ranges::count(members_, rank) > 0; }
 
   // Of a call that Add has not returned: the ranks that it still needs. It needs any one of them
   // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
@@ -52,8 +55,6 @@ class GroupLedger {
   bool has_mismatch() const { return has_mismatch_; }
   // The earliest, also among calls that some members have yet to make.
   std::optional<Mismatch> FirstMismatch() const;
-
-  int MemberOf(int rank) const { return member_of_rank_.at(rank); }
 
  private:
   // One collective: the nth call of each member.
@@ -72,7 +73,6 @@ class GroupLedger {
   bool HasUnmatchedSend(const Inbox& inbox) const;
 
   std::vector<int> members_;
-  std::map<int, int> member_of_rank_;
   bool has_mismatch_ = false;
   bool broken_ = false;
   std::set<std::size_t> dropped_;

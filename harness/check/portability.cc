@@ -4,7 +4,8 @@
 
 namespace ranktest::internal {
 
-void PortabilityChecker::Add(const Recorded& recorded, int member) {
+void PortabilityChecker::Add(const Recorded& recorded) {
+  const int member = recorded.member;
   const Call& call = *recorded.call;
   const auto broken = std::ranges::find_if(NcclRules(), [&](const NcclRule& rule) {
     return rule.broken_by != nullptr && rule.broken_by(call, member);

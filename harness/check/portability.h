@@ -20,8 +20,8 @@ struct Breach {
 
 class PortabilityChecker {
  public:
-  // Takes each member's calls in order. `member` is the caller's rank within the group.
-  void Add(const Recorded& recorded, int member);
+  // Takes each member's calls in order.
+  void Add(const Recorded& recorded);
   // Gloo failed the call too, so a test that goes on has expected that.
   void Withdraw(int rank, std::uint64_t number);
 

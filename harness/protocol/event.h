@@ -138,7 +138,9 @@ struct SiteSeen {
 struct GroupJoined {
   int group = 0;
   std::string key;  // The same on all members.
-  std::vector<int> members;
+  std::vector<int>
+      members;  // The rank that holds each. A rank may hold several, and joins as each.
+  int member = 0;
   Transport transport = Transport::kGloo;
 };
 // Written before the backend sees the call, so that it is known even if the backend aborts.

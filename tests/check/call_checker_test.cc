@@ -28,7 +28,8 @@ class World {
       : checker_(size, Rules::kNccl), numbers_(static_cast<std::size_t>(size)) {
     std::vector<int> all(numbers_.size());
     std::iota(all.begin(), all.end(), 0);
-    for (const int rank : all) checker_.Apply(rank, GroupJoined{1, std::string(kWorldKey), all});
+    for (const int rank : all)
+      checker_.Apply(rank, GroupJoined{1, std::string(kWorldKey), all, rank});
   }
 
   std::uint64_t Make(int rank, Call call, bool refused = false) {
@@ -45,6 +46,45 @@ class World {
   CallChecker checker_;
   std::vector<std::uint64_t> numbers_;
 };
+
+// Rank 0 holds members 0 and 1, which it knows as its groups 2 and 3. Rank 1 holds member 2.
+class TwoMembersInOneRank : public testing::Test {
+ protected:
+  TwoMembersInOneRank() {
+    for (int member = 0; member < 3; ++member)
+      world_->Apply(member / 2, GroupJoined{2 + member % 2, "trio", {0, 0, 1}, member});
+  }
+  std::uint64_t MakeAs(int member, Call call) {
+    call.group = 2 + member % 2;
+    return world_.Make(member / 2, call);
+  }
+  void FinishAll() {
+    for (const int rank : {0, 1}) world_->Apply(rank, Finished{true});
+  }
+  Finding Diagnose() { return world_.Diagnose(); }
+
+ private:
+  World world_{2};
+};
+
+TEST_F(TwoMembersInOneRank, EachMakesItsOwnCalls) {
+  for (const int member : {1, 2, 0}) MakeAs(member, CallOf(kAllreduce));
+  MakeAs(0, CallOf(kSend, 4, 1));
+  MakeAs(1, CallOf(kRecv, 4, 0));
+  FinishAll();
+  EXPECT_EQ(Diagnose().text, "");
+}
+
+TEST_F(TwoMembersInOneRank, OneCannotCallForTheOther) {
+  for (const int member : {0, 0, 2}) MakeAs(member, CallOf(kAllreduce));
+  FinishAll();
+  EXPECT_EQ(Diagnose().cause, Cause::kDeadlock);
+}
+
+TEST_F(TwoMembersInOneRank, EachHasAVote) {
+  for (const int member : {0, 1, 2}) MakeAs(member, CallOf(kAllreduce, member == 2 ? 8 : 4));
+  EXPECT_EQ(Diagnose().ranks, RankSet{1});
+}
 
 TEST(CallChecker, ARefusedCallDoesNotCount) {
   World world(2);

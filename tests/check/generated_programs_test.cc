@@ -27,7 +27,9 @@ class Simulation {
       for (int group = 0; const auto& members : program.groups) {
         ++group;
         if (std::ranges::count(members, rank) != 0)
-          SendMessage(rank, GroupJoined{group, std::to_string(group), members});
+          Queue(rank,
+                GroupJoined{group, std::to_string(group), members,
+                            static_cast<int>(std::ranges::find(members, rank) - members.begin())});
       }
     }
   }
@@ -77,7 +79,7 @@ class Simulation {
   const std::vector<Step>& Steps(int rank, std::size_t thread) {
     return program_.steps[static_cast<std::size_t>(rank)][thread];
   }
-  void SendMessage(int rank, Event event) { State(rank).events.push_back(std::move(event)); }
+  void Queue(int rank, Event event) { State(rank).events.push_back(std::move(event)); }
 
   std::vector<Pending>::iterator Due(int rank, std::size_t index) {
     Thread& thread = State(rank).threads[index];
@@ -93,7 +95,7 @@ class Simulation {
     if (waits ? arrivals_[{due->channel, due->turn}] < due->parties
               : thread.next == Steps(rank, index).size())
       return false;
-    if (std::exchange(State(rank).stuck, false)) SendMessage(rank, Resumed{});
+    if (std::exchange(State(rank).stuck, false)) Queue(rank, Resumed{});
     if (waits) {
       thread.pending.erase(due);
       return true;
@@ -112,8 +114,8 @@ class Simulation {
     ++arrivals_[{channel, turn}];
     thread.pending.push_back({thread.next + step.wait_after, call.number, channel, turn,
                               IsPointToPoint(call.kind) ? 2 : members.size()});
-    SendMessage(rank, CallMade{call});
-    SendMessage(rank, CallSettled{call.number, false});
+    Queue(rank, CallMade{call});
+    Queue(rank, CallSettled{call.number, false});
     return true;
   }
 
@@ -129,7 +131,7 @@ class Simulation {
       }
     }
     (stuck.awaited.empty() ? state.finished : state.stuck) = true;
-    SendMessage(rank, stuck.awaited.empty() ? Event(Finished{true}) : Event(stuck));
+    Queue(rank, stuck.awaited.empty() ? Event(Finished{true}) : Event(stuck));
   }
 
   const Program& program_;
