@@ -93,6 +93,7 @@ set(core_sources
   supervisor/event_recorder.cc
   supervisor/live_line.cc
   supervisor/rank_output.cc
+  supervisor/rank_progress.cc
   supervisor/scheduler.cc
   supervisor/supervisor.cc
   verdict/expected_failure.cc

@@ -1,6 +1,6 @@
 #include "harness/supervisor/case_run.h"
 
-#include <algorithm>
+#include <cassert>
 #include <csignal>
 #include <utility>
 
@@ -33,45 +33,94 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
       ranks_(static_cast<std::size_t>(spec.world_size)),
       now_(now),
       deadline_(now + TimeAllowed(spec)),
-      grace_end_(deadline_),
-      wake_time_(deadline_) {}
+      state_(Running{deadline_, {}}) {}
+
+void CaseRun::Enter(State next) {
+  assert(next.index() > state_.index() || (done() && std::holds_alternative<Done>(next)));
+  state_ = std::move(next);
+}
 
 void CaseRun::UseKeptRanks() {
+  assert(recorder_.record().history.empty());
   for (int rank = 0; rank < spec().world_size; ++rank) OnEvent(rank, PhaseEntered{Phase::kIdle});
 }
 
 void CaseRun::ReleaseKeptRanks() {
   UseKeptRanks();
-  diagnosed_ = true;
   ReleaseRanks();
 }
 
 void CaseRun::OnEvent(int rank, Event event) {
   if (rank == kAllRanks) {
-    if (auto* failed = std::get_if<SetupFailed>(&event)) {
-      recorder_.Note(rank, std::move(*failed));
-      lost_ = true;
-    }
-    if (std::holds_alternative<Cleared>(event)) {
-      // One that could not even start the ranks may be no rank host at all.
-      cleared_ = over_ > 0 && (keeping_ || std::ranges::all_of(ranks_, &RankState::exited));
-      stage_ = Stage::kDone;
-    }
+    OnHostEvent(std::move(event));
     return;
   }
-  RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  RankProgress& progress = Progress(rank);
   // What its other threads still do is no part of the test.
-  if (state.excused && !std::holds_alternative<Exited>(event)) return;
+  if (progress.excused() && !std::holds_alternative<Exited>(event)) return;
+  progress.OnEvent(event);
+  debug_.OnEvent(rank, event);
   if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
   recorder_.Add(rank, event);
-  Track(rank, state, event);
-  debug_.OnEvent(rank, event);
-  if (diagnosed_) return;
-  // Time in which the run was suspended has put the deadline off, and the rank does not know.
-  if (const auto* stuck = std::get_if<Stuck>(&event);
-      stuck != nullptr &&
-      stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
+  if (const auto* crash = std::get_if<Crashed>(&event);
+      crash != nullptr && crash->signal == SIGSEGV)
+    HintAtNullWork(rank);
+
+  std::visit(Overloaded{[&](Running& running) { OnRankEvent(running, rank, event); },
+                        [&](Releasing& releasing) {
+                          // Ranks are kept only together.
+                          if (!progress.alive() && std::exchange(releasing.kept, false))
+                            send_(kAllRanks, Release{});
+                        },
+                        [&](TakingStacks& taking) {
+                          const auto* const stacks = std::get_if<StacksTaken>(&event);
+                          if (stacks != nullptr) taking.awaited[rank] = stacks->awaited;
+                          if (stacks != nullptr || !progress.alive()) taking.asked.erase(rank);
+                        },
+                        [](const auto&) {}},
+             state_);
+}
+
+// Under backend=auto each machine of a cluster counts its own GPUs.
+void CaseRun::OnPlatform(const Platform& platform) {
+  auto* const running = std::get_if<Running>(&state_);
+  if (recorder_.record().platform.value_or(platform) == platform || running == nullptr ||
+      std::exchange(running->lost, true))
     return;
+  recorder_.Note(kAllRanks,
+                 SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
+                             "different backends. Give --ranktest_backend=gloo or nccl."});
+}
+
+void CaseRun::OnHostEvent(Event event) {
+  if (auto* const failed = std::get_if<SetupFailed>(&event)) {
+    recorder_.Note(kAllRanks, std::move(*failed));
+    if (auto* const running = std::get_if<Running>(&state_)) running->lost = true;
+  } else if (std::holds_alternative<Cleared>(event)) {
+    const auto* const releasing = std::get_if<Releasing>(&state_);
+    // One that could not even start the ranks may be no rank host at all.
+    HostState host = All(&RankProgress::exited) ? HostState::kEmpty : HostState::kUnusable;
+    if (releasing != nullptr && releasing->kept && All(&RankProgress::was_reset))
+      host = HostState::kKeepsRanks;
+    Enter(Done{host});
+  }
+}
+
+void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
+  if (const auto* entered = std::get_if<PhaseEntered>(&event)) {
+    if (entered->phase == Phase::kJoining && All(&RankProgress::joined) && !failed_while_idle())
+      send_(kAllRanks, Proceed{kAllHaveJoined});
+  } else if (const auto* due = std::get_if<FaultDue>(&event)) {
+    if (IsLethal(spec().faults.at(due->index))) {
+      running.due_faults.try_emplace(rank, DueFault{due->index, std::nullopt});
+    } else {
+      recorder_.Note(rank, FaultFired{due->index, false});
+    }
+  } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
+    // Time in which the run was suspended has put the deadline off, and the rank does not know.
+    if (stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
+      return;
+  }
   if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
 }
@@ -80,106 +129,9 @@ void CaseRun::Answer(const std::vector<Recorded>& completed) {
   for (const Recorded& recorded : completed) {
     const Call& call = *recorded.call;
     if (!IsServedBySupervisor(call.kind)) continue;
-    const auto lost = std::ranges::find_if(call.members, [this](int rank) {
-      return ranks_.at(static_cast<std::size_t>(rank)).excused;
-    });
+    const auto lost =
+        std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
     send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost});
-  }
-}
-
-void CaseRun::Track(int rank, RankState& state, const Event& event) {
-  const bool was_over = state.over();
-  std::visit(Overloaded{[&](const PhaseEntered& entered) {
-                          state.phase = entered.phase;
-                          if (entered.phase == Phase::kJoining && ++joining_ == ranks_.size() &&
-                              !failed_while_idle_)
-                            send_(kAllRanks, Proceed{kAllHaveJoined});
-                        },
-                        [&](const Failed& failed) {
-                          state.failed = true;
-                          lost_ = lost_ || failed.fatal;
-                        },
-                        [&](const Skipped&) { state.failed = skipped_ = true; },
-                        [&](const SetupFailed&) { lost_ = true; },
-                        [&](const Finished& finished) {
-                          state.finished = true;
-                          state.reusable = finished.reusable;
-                          // Ranks that have come as far as the test would wait for it for ever.
-                          if (!finished.ran_test) left_before_test_ = true;
-                        },
-                        [&](const Crashed& crashed) { OnCrash(rank, state, crashed); },
-                        [&](const FaultDue& due) { OnFaultDue(rank, due.index); },
-                        [&](const WasReset&) { ++reset_; },
-                        [&](const Exited&) {
-                          state.exited = true;
-                          state.asked = false;
-                          if (state.excused) return;
-                          stacks_wanted_ = stacks_wanted_ || !state.finished;
-                          lost_ = true;
-                        },
-                        [&](const Suspended& change) { state.suspended = change.suspended; },
-                        [&](const StacksTaken& stacks) {
-                          state.asked = false;
-                          awaited_[rank] = stacks.awaited;
-                        },
-                        [](const auto&) {}},
-             event);
-  if (!was_over && state.over()) ++over_;
-  const bool died = state.crashed || state.exited;
-  if (state.phase == Phase::kIdle && (died || state.failed)) failed_while_idle_ = lost_ = true;
-  // Ranks are kept only together.
-  if (died && std::exchange(keeping_, false)) send_(kAllRanks, Release{});
-}
-
-void CaseRun::OnCrash(int rank, RankState& state, const Crashed& crashed) {
-  if (crashed.signal == 0) return;
-  stacks_wanted_ = true;
-  if (crashed.signal == SIGSEGV) HintAtNullWork(rank);
-  if (crashed.fatal) state.crashed = lost_ = true;
-  if (crashed.to_sanitizer) sanitizer_reporting_ = true;
-}
-
-// Under backend=auto each machine of a cluster counts its own GPUs.
-void CaseRun::OnPlatform(const Platform& platform) {
-  if (recorder_.record().platform.value_or(platform) == platform || std::exchange(lost_, true))
-    return;
-  recorder_.Note(kAllRanks,
-                 SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
-                             "different backends. Give --ranktest_backend=gloo or nccl."});
-}
-
-void CaseRun::OnFaultDue(int rank, std::uint64_t index) {
-  if (IsLethal(spec().faults.at(index))) {
-    due_.try_emplace(rank, DueFault{index, std::nullopt});
-  } else {
-    recorder_.Note(rank, FaultFired{index, false});
-  }
-}
-
-// A rank that dies takes with it what it has sent and its peers have not yet read. So that they see
-// the fault at its own call and not at the one before, it waits for them to come as far.
-void CaseRun::FireDueFaults(Clock::time_point now) {
-  if (due_.empty()) return;
-  bool peers_wait = true;
-  for (int rank = 0; rank < spec().world_size; ++rank)
-    peers_wait = peers_wait && (due_.contains(rank) || calls_.WaitsForOthers(rank));
-  for (auto due = due_.begin(); due != due_.end();) {
-    const int rank = due->first;
-    const auto latest = due->second.latest.value_or(now + Stretched(kFaultPatience));
-    due->second.latest = latest;
-    if (!peers_wait && now < latest) {
-      wake_time_ = std::min(wake_time_, latest);
-      ++due;
-      continue;
-    }
-    recorder_.Note(rank, FaultFired{due->second.index, true});
-    due = due_.erase(due);
-    RankState& state = ranks_.at(static_cast<std::size_t>(rank));
-    if (!state.over()) ++over_;
-    state.excused = true;
-    send_(rank, Proceed{kFaultMayFire});
-    Answer(calls_.Excuse(rank));
-    for (Finding& finding : values_.Excuse(rank)) recorder_.Note(kAllRanks, std::move(finding));
   }
 }
 
@@ -193,86 +145,130 @@ void CaseRun::HintAtNullWork(int rank) {
                                          (call->async ? "within a batch." : "for asyncOp = false.");
 }
 
+// Each step may enter a later state, whose step then follows.
 void CaseRun::Advance(Clock::time_point now) {
   now_ = now;
-  const auto any_rank = [this](auto holds) { return std::ranges::any_of(ranks_, holds); };
-  if (stage_ == Stage::kRunning) Run(now);
-  if (stage_ == Stage::kReleased) {
-    const bool halted = stacks_wanted_ &&
-                        !any_rank([](const RankState& r) { return !r.crashed && !r.exited; }) &&
-                        any_rank([](const RankState& r) { return !r.exited; });
-    if (halted) {
-      StopRanks(now);
-    } else if (now >= deadline_) {
-      recorder_.Note(kAllRanks, DeadlinePassed{});
-      stacks_wanted_ = true;
-      WindDown(now);
-    }
+  if (auto* const running = std::get_if<Running>(&state_)) {
+    Advance(*running);
+  } else if (std::holds_alternative<Diagnosed>(state_)) {
+    AdvanceDiagnosed(false);
   }
-  if (stage_ == Stage::kTakingStacks && (now >= wake_time_ || !any_rank([](const RankState& r) {
-                                           return r.asked && !r.suspended;
-                                         }))) {
-    StopRanks(now);
+  if (std::holds_alternative<Releasing>(state_)) AdvanceReleasing();
+  if (const auto* const taking = std::get_if<TakingStacks>(&state_)) {
+    const auto cannot_answer = [this](int rank) { return Progress(rank).suspended(); };
+    if (now >= taking->end || std::ranges::all_of(taking->asked, cannot_answer)) StopRanks();
   }
-  if (stage_ == Stage::kStopping && now >= wake_time_) {
+  if (const auto* const stopping = std::get_if<Stopping>(&state_);
+      stopping != nullptr && now >= stopping->end) {
     Abandon("the ranks were still there " + FormatDuration(kHostPatience) +
             " after they were killed.");
   }
 }
 
-void CaseRun::Run(Clock::time_point now) {
-  wake_time_ = deadline_;
-  FireDueFaults(now);
-  if (over_ == ranks_.size() && std::ranges::none_of(ranks_, &RankState::crashed)) {
-    Diagnose();
-    if (!HoldForDebugger(spec().debug == DebugMode::kFailure && IsFailure(recorder_.record())) ||
-        spec().debug != DebugMode::kFailure)
-      ReleaseRanks();
+CaseRun::Clock::time_point CaseRun::wake_time() const {
+  return std::visit(Overloaded{[](const Running& running) {
+                                 Clock::time_point first = running.end;
+                                 for (const auto& [rank, due] : running.due_faults)
+                                   first = std::min(first, due.latest.value_or(first));
+                                 return first;
+                               },
+                               [](const TakingStacks& taking) { return taking.end; },
+                               [](const Stopping& stopping) { return stopping.end; },
+                               [this](const auto&) { return deadline_; }},
+                    state_);
+}
+
+void CaseRun::Advance(Running& running) {
+  FireDueFaults(running);
+  bool timed_out = false;
+  if (!All(&RankProgress::over)) {
+    const bool lost = IsLost(running);
+    timed_out = now_ >= deadline_ && !lost && !Any(&RankProgress::in_sanitizer);
+    running.end = EndOfGrace(running, lost);
+    if (timed_out) {
+      recorder_.Note(kAllRanks, DeadlinePassed{});
+    } else if (now_ < running.end && !AtRest()) {
+      HoldForDebugger(false);
+      return;
+    }
+  }
+  Diagnose();
+  Enter(Diagnosed{});
+  AdvanceDiagnosed(timed_out);
+}
+
+void CaseRun::AdvanceDiagnosed(bool timed_out) {
+  if (!All(&RankProgress::over) || Any(&RankProgress::crashed)) {
+    if (!HoldForDebugger(true)) TakeStacksOfRanks(timed_out);
     return;
   }
-  lost_ =
-      lost_ || (left_before_test_ && joining_ > 0) || (!spec().check && PeersWaitForFailedRank());
-  // The test may yet abort the call that dooms it.
-  const bool lost = lost_ || (spec().check && calls_.Doomed());
-  if (now >= deadline_ && !lost && !sanitizer_reporting_) {
+  const bool on_failure = spec().debug == DebugMode::kFailure;
+  if (!HoldForDebugger(on_failure && IsFailure(recorder_.record())) || !on_failure) ReleaseRanks();
+}
+
+void CaseRun::AdvanceReleasing() {
+  // A rank that crashes waits to be killed.
+  if (!Any(&RankProgress::alive) && !All(&RankProgress::exited)) {
+    StopRanks();
+  } else if (now_ >= deadline_) {
     recorder_.Note(kAllRanks, DeadlinePassed{});
-    timed_out_ = stacks_wanted_ = true;
+    TakeStacksOfRanks(false);
   }
-  if (debug_.patient()) {
-    grace_end_ = deadline_;
-  } else if (lost) {
-    grace_end_ = std::min(grace_end_, now + Stretched(kFailureGrace));
-  } else if (sanitizer_reporting_) {
-    grace_end_ = std::min(grace_end_, now + Stretched(kSanitizerGrace));
-  } else {
-    // If all ranks have come to skip, they have their whole time again.
-    const bool partial_skip = skipped_ && !std::ranges::all_of(ranks_, [](const RankState& r) {
-                                return r.failed || r.excused;
-                              });
-    grace_end_ = partial_skip ? std::min(grace_end_, now + Stretched(kSkipGrace)) : deadline_;
+}
+
+// A rank that dies takes with it what it has sent and its peers have not yet read. So that they see
+// the fault at its own call and not at the one before, it waits for them to come as far.
+void CaseRun::FireDueFaults(Running& running) {
+  if (running.due_faults.empty()) return;
+  bool peers_wait = true;
+  for (int rank = 0; rank < spec().world_size; ++rank)
+    peers_wait = peers_wait && (running.due_faults.contains(rank) || calls_.WaitsForOthers(rank));
+  for (auto& [rank, due] : std::exchange(running.due_faults, {})) {
+    const Clock::time_point latest = due.latest.value_or(After(kFaultPatience));
+    if (!peers_wait && now_ < latest) {
+      running.due_faults[rank] = {due.index, latest};
+      continue;
+    }
+    recorder_.Note(rank, FaultFired{due.index, true});
+    Progress(rank).Excuse();
+    send_(rank, Proceed{kFaultMayFire});
+    Answer(calls_.Excuse(rank));
+    for (Finding& finding : values_.Excuse(rank)) recorder_.Note(kAllRanks, std::move(finding));
   }
-  const bool at_end = diagnosed_ || now >= grace_end_ || AtRest();
-  if (at_end) Diagnose();
-  if (HoldForDebugger(at_end)) return;
-  wake_time_ = std::min(wake_time_, grace_end_);
-  if (at_end) WindDown(now);
+}
+
+// Whether the case cannot pass any more, and ranks may be waiting in vain.
+bool CaseRun::IsLost(Running& running) const {
+  // Without the checks there is no proof that peers wait in vain, but the case has failed anyway.
+  if (!spec().check && calls_.AllFinishedOrStuck() &&
+      Any([](const RankProgress& r) { return r.finished() && r.failed_or_skipped(); }))
+    running.lost = true;
+  // Ranks that have come as far as the test would wait for ever for one that has left before it.
+  // Doom may pass, since the test may yet abort the call in question.
+  return running.lost || Any(&RankProgress::lost) ||
+         (Any(&RankProgress::left_before_test) && Any(&RankProgress::joined)) ||
+         (spec().check && calls_.Doomed());
+}
+
+CaseRun::Clock::time_point CaseRun::EndOfGrace(const Running& running, bool lost) const {
+  if (debug_.patient()) return deadline_;
+  if (lost) return std::min(running.end, After(kFailureGrace));
+  if (Any(&RankProgress::in_sanitizer)) return std::min(running.end, After(kSanitizerGrace));
+  // If all ranks have come to skip, they have their whole time again.
+  const bool partial_skip = Any(&RankProgress::skipped) && !All([](const RankProgress& r) {
+                              return r.failed_or_skipped() || r.excused();
+                            });
+  return partial_skip ? std::min(running.end, After(kSkipGrace)) : deadline_;
+}
+
+CaseRun::Clock::time_point CaseRun::After(std::chrono::milliseconds wait) const {
+  return now_ + Scale(wait, std::max(1.0, spec().timeout_scale));
 }
 
 bool CaseRun::AtRest() const {
-  return over_ == ranks_.size() ||
-         (spec().check ? calls_.AtRest()
-                       : debug_.patient() && lost_ && calls_.AllFinishedOrStuck());
-}
-
-void CaseRun::ReleaseRanks() {
-  keeping_ = std::ranges::all_of(ranks_, &RankState::reusable) && recorder_.AllIsWell();
-  recorder_.Note(kAllRanks, Released{});
-  for (int rank = 0; const RankState& state : ranks_) {
-    if (state.excused) send_(rank, Stop{});
-    ++rank;
-  }
-  send_(kAllRanks, keeping_ ? Command(Keep{}) : Command(Release{}));
-  stage_ = Stage::kReleased;
+  if (spec().check) return calls_.AtRest();
+  return debug_.patient() && calls_.AllFinishedOrStuck() &&
+         (std::get<Running>(state_).lost || Any(&RankProgress::lost));
 }
 
 // Whether the ranks are to stay as they are.
@@ -286,18 +282,7 @@ void CaseRun::OnDebuggerGone() {
   send_(kAllRanks, Proceed{kDebuggerIsGone});
 }
 
-// Without the checks there is no proof that they wait in vain, but the case has failed anyway.
-bool CaseRun::PeersWaitForFailedRank() const {
-  return calls_.AllFinishedOrStuck() &&
-         std::ranges::any_of(ranks_, [](const RankState& r) { return r.finished && r.failed; });
-}
-
-std::chrono::milliseconds CaseRun::Stretched(std::chrono::milliseconds wait) const {
-  return Scale(wait, std::max(1.0, spec().timeout_scale));
-}
-
 void CaseRun::Diagnose() {
-  if (std::exchange(diagnosed_, true)) return;
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
   for (Finding& finding : calls_.PortabilityFindings()) {
@@ -307,50 +292,62 @@ void CaseRun::Diagnose() {
       recorder_.Note(kAllRanks, std::move(finding));
     }
   }
-  if (!std::ranges::all_of(ranks_, [](const RankState& r) { return r.finished || r.excused; }))
-    return;
+  if (!All([](const RankProgress& r) { return r.finished() || r.excused(); })) return;
   for (Finding& finding : values_.Unreached()) recorder_.Note(kAllRanks, std::move(finding));
 }
 
-void CaseRun::WindDown(Clock::time_point now) {
-  stacks_wanted_ =
-      stacks_wanted_ || recorder_.record().platform.value_or(Platform()).device == DeviceKind::kGpu;
-  const bool exiting = std::exchange(stage_, Stage::kTakingStacks) == Stage::kReleased;
-  wake_time_ = now + kStacksPatience;
-  for (int rank = 0; RankState& state : ranks_) {
-    const bool listens = state.phase != Phase::kStarting && state.phase != Phase::kIdle;
-    state.asked =
-        stacks_wanted_ && (exiting ? !state.exited && !state.crashed : listens && !state.over());
-    if (state.asked) send_(rank, TakeStacks{});
-    ++rank;
+void CaseRun::ReleaseRanks() {
+  const bool keep = All(&RankProgress::reusable) && recorder_.AllIsWell();
+  recorder_.Note(kAllRanks, Released{});
+  for (int rank = 0; rank < spec().world_size; ++rank) {
+    if (Progress(rank).excused()) send_(rank, Stop{});
   }
+  send_(kAllRanks, keep ? Command(Keep{}) : Command(Release{}));
+  Enter(Releasing{keep});
 }
 
-void CaseRun::StopRanks(Clock::time_point now) {
-  if (timed_out_ && spec().check) recorder_.record().last_calls = calls_.Table(awaited_);
-  diagnosed_ = true;
-  keeping_ = false;
+void CaseRun::TakeStacksOfRanks(bool timed_out) {
+  const bool exiting = std::holds_alternative<Releasing>(state_);
+  // On a GPU the ranks abort their communicators as they answer.
+  const bool wanted = timed_out || Any(&RankProgress::calls_for_stacks) ||
+                      recorder_.record().platform.value_or(Platform()).device == DeviceKind::kGpu;
+  RankSet asked;
+  for (int rank = 0; rank < spec().world_size; ++rank) {
+    if (!(exiting ? Progress(rank).alive() : wanted && Progress(rank).listens())) continue;
+    asked.insert(rank);
+    send_(rank, TakeStacks{});
+  }
+  Enter(TakingStacks{now_ + kStacksPatience, std::move(asked), timed_out, {}});
+}
+
+void CaseRun::StopRanks() {
+  if (const auto* taking = std::get_if<TakingStacks>(&state_);
+      taking != nullptr && taking->timed_out && spec().check)
+    recorder_.record().last_calls = calls_.Table(taking->awaited);
   send_(kAllRanks, Stop{});
-  stage_ = Stage::kStopping;
-  wake_time_ = now + kHostPatience;
+  Enter(Stopping{now_ + kHostPatience});
 }
 
 void CaseRun::Interrupt(int signal, Clock::time_point now) {
+  now_ = now;
   recorder_.Note(kAllRanks, Interrupted{signal});
-  if (stage_ < Stage::kStopping) StopRanks(now);
+  if (!std::holds_alternative<Stopping>(state_) && !done()) StopRanks();
 }
 
 void CaseRun::Abandon(const std::string& reason) {
   recorder_.Note(kAllRanks, SetupFailed{reason});
-  stage_ = Stage::kDone;
+  Enter(Done{});
 }
 
 void CaseRun::LoseMachine(int rank, const std::string& reason) {
   recorder_.Note(rank, SetupFailed{reason, true});
   send_(kAllRanks, Stop{});
-  stage_ = Stage::kDone;
+  Enter(Done{});
 }
 
-CaseRecord CaseRun::Close() && { return std::move(recorder_).Close(); }
+CaseRecord CaseRun::Close() && {
+  assert(done());
+  return std::move(recorder_).Close();
+}
 
 }  // namespace ranktest::internal

@@ -1,18 +1,24 @@
 // Steers one case from its events: when ranks go on, when they are released, and when they are
-// stopped. It does no input or output, and is told the time.
+// stopped. It does no input or output, and is told the time. docs/architecture.md draws its states.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "harness/check/call_checker.h"
 #include "harness/check/value_checker.h"
 #include "harness/debug/debug_watch.h"
 #include "harness/supervisor/event_recorder.h"
+#include "harness/supervisor/rank_progress.h"
 
 namespace ranktest::internal {
+
+// What a case leaves of its rank host.
+enum class HostState : std::uint8_t { kUnusable, kEmpty, kKeepsRanks };
 
 class CaseRun {
  public:
@@ -26,13 +32,13 @@ class CaseRun {
   // Makes this their end, in place of a case.
   void ReleaseKeptRanks();
   // If so, the case has not begun, and the failure belongs to the cases before it.
-  bool failed_while_idle() const { return failed_while_idle_; }
+  bool failed_while_idle() const { return Any(&RankProgress::failed_while_idle); }
 
   // Throws std::out_of_range for an event that makes no sense.
   void OnEvent(int rank, Event event);
   // Acts on the events so far. Call it after each batch of them, and at wake_time().
   void Advance(Clock::time_point now);
-  Clock::time_point wake_time() const { return wake_time_; }
+  Clock::time_point wake_time() const;
 
   void Interrupt(int signal, Clock::time_point now);
   // The rank host is gone, or cannot be trusted any more. That ends the case.
@@ -43,50 +49,68 @@ class CaseRun {
   std::optional<DebugNews> TakeDebugNews() { return std::exchange(debug_news_, std::nullopt); }
   void OnDebuggerGone();
 
-  bool done() const { return stage_ == Stage::kDone; }
-  // Whether the rank host can take another case.
-  bool cleared() const { return cleared_; }
-  // Whether it still has the ranks.
-  bool kept() const { return cleared_ && keeping_ && reset_ == ranks_.size(); }
+  bool done() const { return std::holds_alternative<Done>(state_); }
+  // These two are for a run that is done.
+  HostState host() const { return std::get<Done>(state_).host; }
   CaseRecord Close() &&;
 
  private:
-  enum class Stage : std::uint8_t { kRunning, kReleased, kTakingStacks, kStopping, kDone };
-  struct RankState {
-    Phase phase = Phase::kStarting;
-    bool failed = false;  // Or skipped.
-    bool finished = false;
-    bool crashed = false;
-    bool exited = false;
-    bool excused = false;  // An injected fault has killed or frozen it.
-    bool reusable = false;
-    bool suspended = false;
-    bool asked = false;  // For stacks, and has not answered.
-
-    bool over() const { return finished || crashed || exited || excused; }
-  };
-
   struct DueFault {
     std::uint64_t index;
     std::optional<Clock::time_point> latest;
   };
 
-  void Track(int rank, RankState& state, const Event& event);
-  void OnCrash(int rank, RankState& state, const Crashed& crashed);
+  // The ranks run their tests, and the checks follow them.
+  struct Running {
+    Clock::time_point end;  // The deadline, or the end of a grace period.
+    std::map<int, DueFault> due_faults;
+    bool lost = false;  // For a reason that lies with no single rank.
+  };
+  // The checks have had their say, and the ranks stay as they are while a debugger holds them.
+  struct Diagnosed {};
+  // The ranks have been told to exit, or if they are `kept`, to reset themselves.
+  struct Releasing {
+    bool kept;
+  };
+  struct TakingStacks {
+    Clock::time_point end;
+    RankSet asked;  // They have not answered.
+    bool timed_out;
+    std::map<int, std::vector<std::uint64_t>> awaited;
+  };
+  struct Stopping {
+    Clock::time_point end;
+  };
+  struct Done {
+    HostState host = HostState::kUnusable;
+  };
+  using State = std::variant<Running, Diagnosed, Releasing, TakingStacks, Stopping, Done>;
+
+  // The only way to change the state, which never goes back.
+  void Enter(State next);
   void OnPlatform(const Platform& platform);
-  void OnFaultDue(int rank, std::uint64_t index);
-  void FireDueFaults(Clock::time_point now);
+  void OnHostEvent(Event event);
+  void OnRankEvent(Running& running, int rank, const Event& event);
+  void Advance(Running& running);
+  void AdvanceDiagnosed(bool timed_out);
+  void AdvanceReleasing();
+
+  void FireDueFaults(Running& running);
   void Answer(const std::vector<Recorded>& completed);
-  void ReleaseRanks();
+  void HintAtNullWork(int rank);
+  bool IsLost(Running& running) const;
+  Clock::time_point EndOfGrace(const Running& running, bool lost) const;
   bool AtRest() const;
   bool HoldForDebugger(bool failed);
-  void HintAtNullWork(int rank);
-  void Run(Clock::time_point now);
-  bool PeersWaitForFailedRank() const;
-  std::chrono::milliseconds Stretched(std::chrono::milliseconds wait) const;
   void Diagnose();
-  void WindDown(Clock::time_point now);
-  void StopRanks(Clock::time_point now);
+  void ReleaseRanks();
+  void TakeStacksOfRanks(bool timed_out);
+  void StopRanks();
+
+  bool Any(const auto& holds) const { return std::ranges::any_of(ranks_, holds); }
+  bool All(const auto& holds) const { return std::ranges::all_of(ranks_, holds); }
+  RankProgress& Progress(int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
+  Clock::time_point After(std::chrono::milliseconds wait) const;
   const CaseSpec& spec() const { return recorder_.record().spec; }
 
   Send send_;
@@ -95,27 +119,10 @@ class CaseRun {
   ValueChecker values_;
   DebugWatch debug_;
   std::optional<DebugNews> debug_news_;
-  std::vector<RankState> ranks_;
-  std::map<int, DueFault> due_;
-  Stage stage_ = Stage::kRunning;
+  std::vector<RankProgress> ranks_;
   Clock::time_point now_;
   Clock::time_point deadline_;
-  Clock::time_point grace_end_;
-  Clock::time_point wake_time_;
-  std::size_t joining_ = 0;
-  std::size_t over_ = 0;  // Ranks that have finished or died.
-  bool lost_ = false;     // The case cannot pass any more, and ranks may be waiting in vain.
-  std::size_t reset_ = 0;
-  bool keeping_ = false;
-  bool failed_while_idle_ = false;
-  bool sanitizer_reporting_ = false;
-  bool skipped_ = false;
-  bool left_before_test_ = false;
-  bool stacks_wanted_ = false;
-  bool timed_out_ = false;
-  bool diagnosed_ = false;
-  bool cleared_ = false;
-  std::map<int, std::vector<std::uint64_t>> awaited_;
+  State state_;
 };
 
 }  // namespace ranktest::internal

@@ -246,14 +246,14 @@ class Scheduler::Loop {
 
   void ReturnHost(Lane& lane, const CaseRun& run) {
     if (!lane.host.link) return;
-    if (!run.cleared()) {
+    if (run.host() == HostState::kUnusable) {
       lane.host.link->Close();
       if (slot_ != nullptr) cluster_broken_ = true;
       return;
     }
     lane.host.cases.push_back(lane.job.spec.name);
     lane.host.last = lane.job.spec;
-    if (!run.kept()) lane.host.cases.clear();
+    if (run.host() == HostState::kEmpty) lane.host.cases.clear();
     pool_.PutBack(std::move(lane.host));
   }
 
