@@ -1,68 +1,53 @@
 #include "harness/supervisor/scheduler.h"
 
-#include <fcntl.h>
-
 #include <atomic>
-#include <deque>
-#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
 
-#include "harness/base/limits.h"
-#include "harness/config/platform.h"
 #include "harness/os/machine.h"
-#include "harness/supervisor/host_pool.h"
-#include "harness/supervisor/loop_thread.h"
-#include "harness/supervisor/running_case.h"
+#include "harness/supervisor/case_starter.h"
+#include "harness/supervisor/job_queue.h"
 
 namespace ranktest::internal {
-
-namespace {
-
-using Clock = CaseRun::Clock;
-
-// Sets of ranks that may stay idle under `reuse`, beyond one for each case that runs.
-constexpr std::size_t kSpareSets = 4;
-
-bool RunsAlone(const CaseSpec& spec) { return spec.exclusive || MayUseGpus(spec); }
-
-}  // namespace
 
 class Scheduler::Loop {
  public:
   Loop(Launcher& launcher, const Settings& settings, StoreServer store_server)
-      : launcher_(launcher), settings_(settings), store_server_(std::move(store_server)) {}
+      : settings_(settings), starter_(launcher, thread_, std::move(store_server)) {}
 
   ~Loop() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
     if (thread_.awake()) thread_.Rest();
-    for (const Lane& lane : lanes_) {
-      if (lane.host.link) lane.host.link->Close();
+    for (const auto& [id, task] : tasks_) {
+      if (task.resources.host.link) task.resources.host.link->Close();
     }
   }
 
  private:
   friend Scheduler;
+  using Id = JobQueue::Id;
 
-  struct Lane {
+  // Sets of ranks that may stay idle under `reuse`, beyond one for each case that runs.
+  static constexpr std::size_t kSpareSets = 4;
+
+  // A job from its submission to its result, or else the end of kept ranks.
+  struct Task {
     Job job;
-    std::promise<CaseRecord> result;
-    bool dismissal = false;
-    RankHost host;
+    std::optional<std::promise<CaseRecord>> result;  // Only a job has one.
+    CaseResources resources;
     std::shared_ptr<RunningCase> running;
-    std::shared_ptr<void> store;
-    Port master_port;
   };
 
-  // A dismissal is no case: cutting it short would fail the cases that its ranks have passed.
-  enum class Lanes : std::uint8_t { kCases, kAll };
+  // Cutting the end of kept ranks short would fail the cases that they have passed.
+  enum class Which : std::uint8_t { kJobs, kAll };
 
   void Post(std::function<void()> work) {
     if (!thread_.awake()) thread_.Wake();
     boost::asio::post(thread_.io(), std::move(work));
   }
 
-  // Waits for ranks that are being dismissed, whose deadline would otherwise pass unattended.
+  // Waits for kept ranks that are ending, whose deadline would otherwise pass unattended.
   void Rest() {
     if (!thread_.awake()) return;
     if (settings_.reuse) {
@@ -76,203 +61,129 @@ class Scheduler::Loop {
     thread_.Rest();
   }
 
+  void OnSignal(int signal) {
+    if (signal == SIGTSTP) {
+      for (const Id id : queue_.Running()) tasks_.at(id).running->Suspend(true);
+      SuspendOnceRanksKnow(CaseRun::Clock::now() + std::chrono::seconds(1));
+    } else if (signal != SIGINT || !debugger_present_) {
+      interruption_ = signal;
+      Stop(signal, Which::kAll);
+    }
+  }
+
   // The ranks are in process groups of their own, which Ctrl-Z does not reach.
-  void SuspendOnceRanksKnow(Clock::time_point latest) {
-    if (Clock::now() < latest &&
-        !std::ranges::all_of(lanes_, [](const Lane& lane) { return lane.running->HasSentAll(); })) {
+  void SuspendOnceRanksKnow(CaseRun::Clock::time_point latest) {
+    const auto knows = [this](Id id) { return tasks_.at(id).running->HasSentAll(); };
+    if (CaseRun::Clock::now() < latest && !std::ranges::all_of(queue_.Running(), knows)) {
       boost::asio::post(thread_.io(), [this, latest] { SuspendOnceRanksKnow(latest); });
       return;
     }
     SuspendThisProcess();
-    for (const Lane& lane : lanes_) lane.running->Suspend(false);
+    for (const Id id : queue_.Running()) tasks_.at(id).running->Suspend(false);
   }
 
-  void OnSignal(int signal) {
-    if (signal == SIGTSTP) {
-      for (const Lane& lane : lanes_) lane.running->Suspend(true);
-      SuspendOnceRanksKnow(Clock::now() + std::chrono::seconds(1));
-      return;
-    }
-    if (signal == SIGINT && debugger_present_) return;
-    interruption_ = signal;
-    Stop(signal, Lanes::kAll);
-  }
-
-  void Stop(int signal, Lanes which) {
-    for (Lane& waiting : std::exchange(queue_, {})) Refuse(waiting, "the run was interrupted.");
+  void Stop(int signal, Which which) {
+    for (const Id id : queue_.DropWaiting())
+      Refuse(tasks_.extract(id).mapped(), "the run was interrupted.");
     ForEach(which, [&](CaseRun& run) { run.Interrupt(signal, clock_.Now()); });
   }
 
-  void ForEach(Lanes which, const std::function<void(CaseRun&)>& act) {
-    for (auto lane = lanes_.begin(); lane != lanes_.end();) {
-      const bool chosen = which == Lanes::kAll || !lane->dismissal;
-      // The lane may be gone after this.
-      const std::shared_ptr<RunningCase> running = (lane++)->running;
-      if (!chosen) continue;
+  void ForEach(Which which, const std::function<void(CaseRun&)>& act) {
+    for (const Id id : queue_.Running()) {
+      if (which == Which::kJobs && !tasks_.at(id).result) continue;
+      // The task may be gone after this.
+      const std::shared_ptr<RunningCase> running = tasks_.at(id).running;
       act(running->run());
       running->Advance();
     }
   }
 
-  static void Refuse(Lane& lane, const std::string& reason) {
-    CaseRun run(lane.job.spec, Clock::now(), {});
+  static void Refuse(Task& task, const std::string& reason) {
+    CaseRun run(task.job.spec, CaseRun::Clock::now(), {});
     run.Abandon(reason);
-    lane.result.set_value(std::move(run).Close());
+    if (task.result) task.result->set_value(std::move(run).Close());
   }
 
-  bool HasRoomFor(const CaseSpec& spec) const {
-    int cases = 0;
-    int ranks = spec.world_size;
-    for (const Lane& lane : lanes_) {
-      if (RunsAlone(spec) || RunsAlone(lane.job.spec)) return false;
-      if (lane.dismissal) continue;
-      ++cases;
-      ranks += lane.job.spec.world_size;
-    }
-    return cases == 0 || (settings_.jobs == 0 ? ranks <= cores_ : cases < settings_.jobs);
+  void Enqueue(Task task, bool urgent) {
+    queue_.Add(++last_id_, task.job.spec, urgent);
+    tasks_.emplace(last_id_, std::move(task));
   }
 
   void StartJobs() {
-    while (!queue_.empty() && HasRoomFor(queue_.front().job.spec)) {
-      lanes_.splice(lanes_.end(), queue_, queue_.begin());
-      Start(std::prev(lanes_.end()));
-    }
-    if (lanes_.empty() && drained_ != nullptr) std::exchange(drained_, nullptr)->set_value();
+    while (const std::optional<Id> id = queue_.StartNext()) Start(*id);
+    if (tasks_.empty() && drained_ != nullptr) std::exchange(drained_, nullptr)->set_value();
   }
 
-  void DismissBeyond(std::size_t sets) {
-    while (std::optional<RankHost> host = pool_.TakeSurplus(sets)) {
-      Lane& lane = lanes_.emplace_back();
-      lane.dismissal = true;
-      lane.job = {host->last, "kept-ranks-" + std::to_string(++dismissed_)};
-      lane.host = std::move(*host);
-      Start(std::prev(lanes_.end()));
+  void EndKeptRanksBeyond(std::size_t sets) {
+    while (std::optional<RankHost> host = starter_.pool().TakeSurplus(sets)) {
+      Task& task = tasks_[++last_id_];
+      task.job = {host->last, "kept-ranks-" + std::to_string(++kept_sets_ended_)};
+      task.resources.host = std::move(*host);
+      queue_.AddRunningCleanUp(last_id_);
+      Start(last_id_);
     }
   }
 
-  void Start(std::list<Lane>::iterator lane) {
-    lane->running = std::make_shared<RunningCase>(thread_.io(), clock_, lane->job.spec,
-                                                  [this, lane] { OnChange(lane); });
+  void Start(Id id) {
+    Task& task = tasks_.at(id);
+    task.running = std::make_shared<RunningCase>(thread_.io(), clock_, task.job.spec,
+                                                 [this, id] { OnChange(id); });
     try {
-      RankOutput output(settings_, lane->job.spec, lane->job.file_stem);
-      if (lane->dismissal) {
-        lane->running->Start({lane->host.link}, {}, std::move(output));
-        lane->running->run().ReleaseKeptRanks();
+      RankOutput output(settings_, task.job.spec, task.job.file_stem);
+      if (task.result) {
+        if (interruption_ != 0) throw std::runtime_error("the run was interrupted.");
+        starter_.Start(task.job, queue_.Running().size(), std::move(output), task.resources,
+                       *task.running);
       } else {
-        Assign(*lane, std::move(output));
+        task.running->Start({task.resources.host.link}, {}, std::move(output));
+        task.running->run().ReleaseKeptRanks();
       }
     } catch (const std::exception& error) {
-      lane->running->run().Abandon(error.what());
+      task.running->run().Abandon(error.what());
     }
     Publish();
-    lane->running->Advance();
+    task.running->Advance();
   }
 
-  void Assign(Lane& lane, RankOutput output) {
-    if (interruption_ != 0) throw std::runtime_error("the run was interrupted.");
-    const CaseSpec& spec = lane.job.spec;
-    const std::string address = slot_ != nullptr ? slot_->cluster().address : kLoopback;
-    Assignment common;
-    common.spec = spec;
-    common.surroundings = launcher_.surroundings();
-    if (spec.store == StoreKind::kTcp && store_server_) {
-      RaiseDescriptorLimit(DescriptorsFor(spec.world_size) * (lanes_.size() + 1));
-      Port port = Listen(address);
-      common.store_port = port.number;
-      lane.store = store_server_(std::move(port), kBackendTimeout);
-    }
-    lane.host = pool_.Take(spec);
-    if (slot_ != nullptr) {
-      lane.master_port = ReservePort(address);
-      common.master_port = lane.master_port.number;
-      AssignOnCluster(lane, common, std::move(output));
-      return;
-    }
-    lane.host.link->Send(kAllRanks, common);
-    lane.running->Start({lane.host.link}, {}, std::move(output));
-    if (!lane.host.cases.empty()) lane.running->run().UseKeptRanks();
-    try {
-      if (lane.job.next_ranks > 0) pool_.ForkAhead(lane.job.next_ranks);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next case will meet it.
-    }
-  }
-
-  void AssignOnCluster(Lane& lane, const Assignment& common, RankOutput output) {
-    const Cluster& cluster = slot_->cluster();
-    remote_.resize(cluster.members.size());
-    std::vector<std::shared_ptr<HostLink>> links{lane.host.link};
-    std::vector<std::string> hosts{cluster.members.front().host};
-    for (std::size_t slot = 1; std::cmp_less(slot, common.spec.world_size); ++slot) {
-      if (!remote_[slot]) {
-        remote_[slot] = std::make_shared<HostLink>(
-            thread_.io(),
-            Own(fcntl(cluster.channels[slot].get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
-      }
-      links.push_back(remote_[slot]);
-      hosts.push_back(cluster.members[slot].host);
-    }
-    for (const Assignment& assignment : slot_->Assign(common))
-      links[static_cast<std::size_t>(assignment.rank)]->Send(kAllRanks, assignment);
-    lane.running->Start(std::move(links), std::move(hosts), std::move(output));
-  }
-
-  void OnChange(std::list<Lane>::iterator lane) {
-    CaseRun& run = lane->running->run();
+  void OnChange(Id id) {
+    CaseRun& run = tasks_.at(id).running->run();
     if (std::optional<DebugNews> news = run.TakeDebugNews()) {
       debugger_present_ = settings_.debug != DebugMode::kWait;
       const std::scoped_lock lock(mutex_);
       debug_news_.push_back(std::move(*news));
     }
-    if (!run.done()) return;
-    const std::vector<std::string> cases = lane->host.cases;
-    ReturnHost(*lane, run);
-    CaseRecord record = lane->running->Close();
-    std::promise<CaseRecord> result = std::move(lane->result);
-    const bool runs_again = !lane->dismissal && run.failed_while_idle() && interruption_ == 0;
-    if (lane->dismissal || runs_again) dismissals_.push_back({cases, std::exchange(record, {})});
-    if (runs_again) {
-      Lane& again = queue_.emplace_front();
-      again.job = lane->job;
-      std::swap(again.result, result);
-    }
-    lanes_.erase(lane);
-    Publish();
-    boost::asio::post(thread_.io(), [this] {
-      StartJobs();
-      DismissBeyond(kSpareSets + lanes_.size());
-    });
-    result.set_value(std::move(record));
+    if (run.done()) End(id, run);
   }
 
-  void ReturnHost(Lane& lane, const CaseRun& run) {
-    if (!lane.host.link) return;
-    if (run.host() == HostState::kUnusable) {
-      lane.host.link->Close();
-      if (slot_ != nullptr) cluster_broken_ = true;
+  void End(Id id, const CaseRun& run) {
+    Task task = std::move(tasks_.extract(id).mapped());
+    queue_.End(id);
+    Publish();
+    const std::vector<std::string> cases = task.resources.host.cases;
+    starter_.Return(std::exchange(task.resources, {}).host, task.job.spec, run.host());
+    boost::asio::post(thread_.io(), [this] {
+      StartJobs();
+      EndKeptRanksBeyond(kSpareSets + queue_.Running().size());
+    });
+    if (task.result && (!run.failed_while_idle() || interruption_ != 0)) {
+      task.result->set_value(task.running->Close());
       return;
     }
-    lane.host.cases.push_back(lane.job.spec.name);
-    lane.host.last = lane.job.spec;
-    if (run.host() == HostState::kEmpty) lane.host.cases.clear();
-    pool_.PutBack(std::move(lane.host));
+    kept_ranks_ends_.push_back({cases, task.running->Close()});
+    if (task.result) Enqueue({task.job, std::move(task.result), {}, {}}, true);
   }
 
   void Publish() {
     const std::scoped_lock lock(mutex_);
     names_.clear();
-    for (const Lane& lane : lanes_) {
-      if (!lane.dismissal) names_.push_back(lane.job.spec.name);
+    for (const Id id : queue_.Running()) {
+      if (tasks_.at(id).result) names_.push_back(tasks_.at(id).job.spec.name);
     }
   }
 
-  Launcher& launcher_;
   const Settings& settings_;
-  StoreServer store_server_;
-  Slot* slot_ = nullptr;
-  const int cores_ = settings_.jobs == 0 ? UsableCores() : 0;
   LoopThread thread_{[this](int signal) { OnSignal(signal); }, settings_.debug == DebugMode::kOff};
   std::atomic<int> interruption_{0};
-  std::atomic<bool> cluster_broken_{false};
   std::size_t uncollected_ = 0;  // The caller's.
 
   // Under the mutex.
@@ -282,14 +193,13 @@ class Scheduler::Loop {
 
   // The loop's.
   RunClock clock_;
-  std::list<Lane> queue_;
-  std::list<Lane> lanes_;
-  HostPool pool_{
-      [this] { return std::make_shared<HostLink>(thread_.io(), launcher_.NewRankHost()); }};
-  std::vector<std::shared_ptr<HostLink>> remote_;
-  std::vector<Dismissal> dismissals_;
+  CaseStarter starter_;
+  JobQueue queue_{settings_.jobs, settings_.jobs == 0 ? UsableCores() : 0};
+  std::map<Id, Task> tasks_;
+  Id last_id_ = 0;
+  std::vector<KeptRanksEnd> kept_ranks_ends_;
   std::promise<void>* drained_ = nullptr;
-  int dismissed_ = 0;
+  int kept_sets_ended_ = 0;
   bool debugger_present_ = false;
 };
 
@@ -298,19 +208,19 @@ Scheduler::Scheduler(Launcher& launcher, const Settings& settings, StoreServer s
 
 Scheduler::~Scheduler() = default;
 
-void Scheduler::UseCluster(Slot& slot_zero) { loop_->slot_ = &slot_zero; }
+void Scheduler::UseCluster(Slot& slot_zero) { loop_->starter_.UseCluster(slot_zero); }
 
 std::future<CaseRecord> Scheduler::Submit(Job job) {
-  const auto one = std::make_shared<std::list<Loop::Lane>>(1);
-  one->front().job = std::move(job);
-  std::future<CaseRecord> ticket = one->front().result.get_future();
+  const auto task = std::make_shared<Loop::Task>();
+  task->job = std::move(job);
+  std::future<CaseRecord> ticket = task->result.emplace().get_future();
   try {
-    loop_->Post([&loop = *loop_, one] {
-      loop.queue_.splice(one->front().job.urgent ? loop.queue_.begin() : loop.queue_.end(), *one);
+    loop_->Post([&loop = *loop_, task, urgent = task->job.urgent] {
+      loop.Enqueue(std::move(*task), urgent);
       loop.StartJobs();
     });
   } catch (const std::exception& error) {
-    Loop::Refuse(one->front(), std::string("cannot start the event loop: ") + error.what());
+    Loop::Refuse(*task, std::string("cannot start the event loop: ") + error.what());
   }
   ++loop_->uncollected_;
   return ticket;
@@ -324,7 +234,7 @@ CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket,
 }
 
 void Scheduler::Cancel() {
-  if (loop_->thread_.awake()) loop_->Post([this] { loop_->Stop(SIGTERM, Loop::Lanes::kCases); });
+  if (loop_->thread_.awake()) loop_->Post([this] { loop_->Stop(SIGTERM, Loop::Which::kJobs); });
 }
 
 std::vector<std::string> Scheduler::RunningCases() {
@@ -340,21 +250,21 @@ std::vector<DebugNews> Scheduler::TakeDebugNews() {
 void Scheduler::OnDebuggerGone() {
   boost::asio::post(loop_->thread_.io(), [this] {
     loop_->debugger_present_ = false;
-    loop_->ForEach(Loop::Lanes::kCases, &CaseRun::OnDebuggerGone);
+    loop_->ForEach(Loop::Which::kJobs, &CaseRun::OnDebuggerGone);
   });
 }
 
-std::vector<Dismissal> Scheduler::DismissKeptRanks() {
+std::vector<KeptRanksEnd> Scheduler::EndKeptRanks() {
   if (!loop_->settings_.reuse) return {};
-  loop_->Post([this] { loop_->DismissBeyond(0); });
+  loop_->Post([this] { loop_->EndKeptRanksBeyond(0); });
   loop_->Rest();
-  return std::exchange(loop_->dismissals_, {});
+  return std::exchange(loop_->kept_ranks_ends_, {});
 }
 
 int Scheduler::interruption() const { return loop_->interruption_; }
 
 void Scheduler::ForgetInterruption() { loop_->interruption_ = 0; }
 
-bool Scheduler::cluster_broken() const { return loop_->cluster_broken_; }
+bool Scheduler::cluster_broken() const { return loop_->starter_.cluster_broken(); }
 
 }  // namespace ranktest::internal

@@ -28,7 +28,7 @@ struct Job {
 };
 
 // How ranks that were kept came to their end.
-struct Dismissal {
+struct KeptRanksEnd {
   std::vector<std::string> cases;
   CaseRecord record;
 };
@@ -55,7 +55,7 @@ class Scheduler {
   void OnDebuggerGone();
 
   // Ends all kept ranks, and returns also how those ended that made room for others.
-  std::vector<Dismissal> DismissKeptRanks();
+  std::vector<KeptRanksEnd> EndKeptRanks();
 
   // The signal that stopped all cases, or 0.
   int interruption() const;

@@ -168,8 +168,8 @@ void Supervisor::ServeDebugger(const CaseSpec& spec, Debugger& debugger) {
 
 std::vector<Part> Supervisor::EndKeptRanks() {
   std::vector<Part> parts;
-  for (Dismissal& dismissal : scheduler_.DismissKeptRanks()) {
-    CaseReport report = Report(std::move(dismissal.record), "");
+  for (KeptRanksEnd& end : scheduler_.EndKeptRanks()) {
+    CaseReport report = Report(std::move(end.record), "");
     if (report.outcome != Outcome::kFailed) continue;
     // Its commands are for the last case alone.
     std::string& last = report.parts.back().message;
@@ -178,7 +178,7 @@ std::vector<Part> Supervisor::EndKeptRanks() {
                                         "Ranks that --ranktest_reuse had kept failed after their "
                                         "last case. Run without it to see which of "
                                         "their cases is the cause: " +
-                                            Join(dismissal.cases, ", ") + "\n");
+                                            Join(end.cases, ", ") + "\n");
     parts.insert(parts.end(), report.parts.begin(), report.parts.end());
   }
   return parts;
