@@ -88,17 +88,18 @@ std::string NameHosts(const std::vector<std::string>& hosts) {
   return Join(clauses, "; ");
 }
 
-std::string NextSteps(const CaseRecord& record, const Verdict& verdict, const Rerun& rerun) {
+std::string NextSteps(const CaseRecord& record, const Verdict& verdict,
+                      const std::optional<Rerun>& rerun) {
   std::string text;
   if (!record.hosts.empty()) text += "Hosts: " + NameHosts(record.hosts) + "\n";
   if (!record.logs.empty()) text += "Logs: " + record.logs + "\n";
+  if (!rerun) return text;
   if (verdict.failures.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff &&
       verdict.expectation != Expectation::kNoFailure) {
-    text +=
-        "Debug: " + rerun.Command("--ranktest_debug=" + std::to_string(*verdict.culprits.begin())) +
-        "\n";
+    text += "Debug: " +
+            rerun->Command("--ranktest_debug=" + std::to_string(*verdict.culprits.begin())) + "\n";
   }
-  return text + "Rerun: " + rerun.Command();
+  return text + "Rerun: " + rerun->Command();
 }
 
 // What goes before the first failure of a test that expects one.
@@ -167,7 +168,7 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
 }
 
 CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
-                      const Rerun& rerun) {
+                      const std::optional<Rerun>& rerun) {
   CaseReport report;
   report.duration =
       std::chrono::milliseconds((record.timeline.end_us - record.timeline.begin_us) / 1000);
@@ -186,7 +187,9 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   } else if (verdict.outcome == Outcome::kFailed) {
     report.parts = DescribeFailures(record, verdict, Places(record, symbols));
     AppendParagraph(report.parts.back().message, NextSteps(record, verdict, rerun));
-    report.properties["ranktest_cause"] = CauseName(verdict.failures.front().cause);
+    report.cause = verdict.failures.front().cause;
+    report.culprits = verdict.culprits;
+    report.properties["ranktest_cause"] = CauseName(report.cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.culprits, ",");
   }
   if (verdict.expectation == Expectation::kMet)

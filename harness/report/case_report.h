@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@ namespace ranktest::internal {
 struct CaseReport {
   Outcome outcome = Outcome::kFailed;
   std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
+  // If it failed:
+  Cause cause = Cause::kSetup;
+  RankSet culprits;
+  bool flaky = false;  // It passed, on a retry.
   std::map<std::string, std::string> properties;
   std::chrono::milliseconds duration{};
   std::string notes;  // For the console, whatever the outcome.
@@ -24,8 +29,8 @@ struct CaseReport {
 // The stacks that the report of this case, or its trace, may show.
 std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict);
 
-// All text in the result is printable.
+// All text in the result is printable. Without `rerun` it suggests no command.
 CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
-                      const Rerun& rerun);
+                      const std::optional<Rerun>& rerun);
 
 }  // namespace ranktest::internal

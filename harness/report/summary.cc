@@ -24,8 +24,8 @@ void Summary::Add(const std::string& name, const CaseReport& report) {
     return;
   }
   if (report.outcome == Outcome::kFailed)
-    failed_[report.properties.at("ranktest_cause")].push_back(name);
-  if (report.properties.contains("ranktest_flaky")) flaky_.push_back(name);
+    failed_[std::string(CauseName(report.cause))].push_back(name);
+  if (report.flaky) flaky_.push_back(name);
   slowest_.emplace(report.duration, name);
   if (slowest_.size() > kMostNames) slowest_.erase(std::prev(slowest_.end()));
 }

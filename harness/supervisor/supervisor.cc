@@ -46,7 +46,8 @@ std::string AsText(const CaseReport& report) {
 void NoteRetries(const CaseReport& first, int attempts, CaseReport& last) {
   last.properties["ranktest_attempts"] = std::to_string(attempts);
   if (last.outcome != Outcome::kPassed) return;
-  last.properties["ranktest_flaky"] = first.properties.at("ranktest_cause");
+  last.properties["ranktest_flaky"] = CauseName(first.cause);
+  last.flaky = true;
   last.properties["ranktest_first_failure"] = AsText(first);
   last.notes += "ranktest: FLAKY: this case passed at attempt " + std::to_string(attempts) +
                 ". Its first failure:\n" + AsText(first);
@@ -152,8 +153,7 @@ void Supervisor::ServeDebugger(const CaseSpec& spec, Debugger& debugger) {
     if (news.failure) {
       const CaseReport report = Report(*news.failure, "");
       std::cout << "\n" << AsText(report) << "\n";
-      if (report.outcome == Outcome::kFailed)
-        first = std::stoi(report.properties.at("ranktest_ranks"));
+      if (!report.culprits.empty()) first = *report.culprits.begin();
     }
     if (debugger.running()) {
       std::cout << "ranktest: the case can go no further. Ctrl-C gives gdb's prompt, and quit ends "
@@ -169,11 +169,9 @@ void Supervisor::ServeDebugger(const CaseSpec& spec, Debugger& debugger) {
 std::vector<Part> Supervisor::EndKeptRanks() {
   std::vector<Part> parts;
   for (KeptRanksEnd& end : scheduler_.EndKeptRanks()) {
-    CaseReport report = Report(std::move(end.record), "");
+    // They would be for the last case alone.
+    CaseReport report = Report(std::move(end.record), "", /*with_commands=*/false);
     if (report.outcome != Outcome::kFailed) continue;
-    // Its commands are for the last case alone.
-    std::string& last = report.parts.back().message;
-    last.erase(std::min(last.rfind("\nDebug: "), last.rfind("\nRerun: ")));
     report.parts.front().message.insert(0,
                                         "Ranks that --ranktest_reuse had kept failed after their "
                                         "last case. Run without it to see which of "
@@ -185,7 +183,8 @@ std::vector<Part> Supervisor::EndKeptRanks() {
 }
 
 // With no `file_stem` the record is not that of a whole case.
-CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem) const {
+CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
+                              bool with_commands) const {
   const CaseSpec& spec = record.spec;
   for (int rank = 0; rank < spec.world_size; ++rank) {
     if (!IsWrapped(launcher_.surroundings(), rank)) continue;
@@ -215,8 +214,9 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem) c
         },
         verdict);
   }
-  CaseReport report =
-      ReportCase(record, verdict, symbols, Rerun(spec, settings_, launcher_.surroundings()));
+  std::optional<Rerun> rerun;
+  if (with_commands) rerun.emplace(spec, settings_, launcher_.surroundings());
+  CaseReport report = ReportCase(record, verdict, symbols, rerun);
   // GoogleTest's own time is how long it waited for the result.
   if (settings_.jobs != 1)
     report.properties["ranktest_time_ms"] = std::to_string(report.duration.count());

@@ -43,7 +43,8 @@ class Supervisor {
   Ticket TicketFor(const CaseSpec& spec, const CasesAhead& later_cases);
   CaseRecord Await(const CaseSpec& spec, Ticket& ticket, const CasesAhead& later_cases);
   void ServeDebugger(const CaseSpec& spec, Debugger& debugger);
-  CaseReport Report(CaseRecord record, const std::string& file_stem) const;
+  CaseReport Report(CaseRecord record, const std::string& file_stem,
+                    bool with_commands = true) const;
   bool halted() const { return scheduler_.interruption() != 0 || scheduler_.cluster_broken(); }
   std::string FileStem(const std::string& case_name);
 
