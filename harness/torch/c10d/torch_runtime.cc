@@ -31,6 +31,24 @@ class QuietCout {
   std::ios::iostate state_ = std::cout.rdstate();
 };
 
+// What libtorch holds for one case. The groups go before the backends, and those before the store.
+struct CaseObjects {
+  CaseObjects() = default;
+  CaseObjects(const CaseObjects&) = delete;
+  CaseObjects& operator=(const CaseObjects&) = delete;
+  ~CaseObjects() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
+    c10d::unregister_all_process_groups();
+    world.reset();
+    groups.clear();
+    recordings->Release();
+  }
+
+  c10::intrusive_ptr<c10d::Store> store;
+  std::shared_ptr<Recordings> recordings = std::make_shared<Recordings>();
+  std::vector<GroupPointer> groups;
+  GroupPointer world;
+};
+
 class TorchRuntime : public Runtime, public Groups {
  public:
   static TorchRuntime& Get() {
@@ -65,7 +83,7 @@ class TorchRuntime : public Runtime, public Groups {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
       const QuietCout quiet;
-      world_ = MakeGroup(
+      case_->world = MakeGroup(
           {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, transport()), all}, "0");
     }
     in_test_ = true;
@@ -77,42 +95,40 @@ class TorchRuntime : public Runtime, public Groups {
     if (on_gpu() && !ThisRank().cut_short()) WaitForGpu();
   }
 
-  bool CanReset() override { return !on_gpu() && !recordings_->altered; }
+  bool CanReset() override { return !on_gpu() && !case_->recordings->altered; }
 
   bool Reset() override {
-    DropGroups();
-    const bool held = recordings_.use_count() > 1 || store_.use_count() > 1;
-    recordings_ = std::make_shared<Recordings>();
-    store_.reset();
-    return !held;
+    const auto recordings = case_->recordings;
+    const auto store = case_->store;
+    case_ = std::make_unique<CaseObjects>();
+    return recordings.use_count() == 1 && store.use_count() <= 1;
   }
 
   void AbortGpuWork() override {
     if (!on_gpu()) return;
-    for (const BackendPointer& backend : recordings_->Backends()) backend->abort();
+    for (const BackendPointer& backend : case_->recordings->Backends()) backend->abort();
   }
 
   void Destroy() override {
-    DropGroups();
+    Reset();
     world_backend_.reset();
     gloo_device_.reset();
-    store_.reset();
   }
 
-  Recordings& recordings() { return *recordings_; }
+  Recordings& recordings() { return *case_->recordings; }
   bool in_test() const { return in_test_; }
   at::Device device() const override { return device_; }
   Transport transport() const override { return platform_.transport; }
 
   GroupPointer World() const override {
-    if (world_) return world_;
+    if (case_->world) return case_->world;
     throw std::logic_error("ranktest::Group() was called in a test that says NoGroup().");
   }
 
   c10::intrusive_ptr<c10d::Store> Store() override {
     const std::scoped_lock lock(mutex_);
-    if (!store_) store_ = ConnectStore(ThisRank().assignment(), kBackendTimeout);
-    return store_;
+    if (!case_->store) case_->store = ConnectStore(ThisRank().assignment(), kBackendTimeout);
+    return case_->store;
   }
 
   GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
@@ -122,7 +138,7 @@ class TorchRuntime : public Runtime, public Groups {
     const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
                                       members.begin());
     BackendOrder order{store, name, own, members, kBackendTimeout};
-    const bool is_world = !world_ && name == "0";
+    const bool is_world = !case_->world && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
     // One that outlives the case must not hold the test's own store.
     if (!real && is_world && ThisRank().spec().reuse) {
@@ -137,7 +153,7 @@ class TorchRuntime : public Runtime, public Groups {
     // Only now, since connecting may take longer.
     if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
       real->setTimeout(own_timeout);
-    const BackendPointer backend = recordings_->Record(std::move(real), membership);
+    const BackendPointer backend = case_->recordings->Record(std::move(real), membership);
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -150,18 +166,11 @@ class TorchRuntime : public Runtime, public Groups {
     group->setGroupName(name);
     c10d::register_process_group(name, group);
     const std::scoped_lock lock(mutex_);
-    return groups_.emplace_back(group);
+    return case_->groups.emplace_back(group);
   }
 
  private:
   bool on_gpu() const { return platform_.device == DeviceKind::kGpu; }
-
-  void DropGroups() {
-    c10d::unregister_all_process_groups();
-    world_.reset();
-    groups_.clear();
-    recordings_->Release();
-  }
 
   // By address, since the default looks the host's name up. Lazy connections can hang.
   static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
@@ -191,13 +200,11 @@ class TorchRuntime : public Runtime, public Groups {
   std::atomic<bool> in_test_{false};
   Platform platform_;
   at::Device device_{at::kCPU};
-  GroupPointer world_;
-  BackendPointer world_backend_;  // Without its recording. It passes from case to case.
   std::mutex mutex_;
-  c10::intrusive_ptr<c10d::Store> store_;
+  std::unique_ptr<CaseObjects> case_ = std::make_unique<CaseObjects>();
+  // These pass from case to case. The backend is without its recording.
+  BackendPointer world_backend_;
   std::shared_ptr<gloo::transport::Device> gloo_device_;
-  std::vector<GroupPointer> groups_;
-  std::shared_ptr<Recordings> recordings_ = std::make_shared<Recordings>();
 };
 
 }  // namespace
