@@ -67,14 +67,17 @@ Request MakeTransfer(CallKind kind, const Tensors& tensors, int peer, int tag) {
 }  // namespace
 
 // libtorch does not tell. An explicit instantiation may name a private member.
+bool ReadCallbacks(c10::ivalue::Future& future);
 template <auto Mutex, auto Callbacks>
 struct FutureInsides {
-  friend bool HasCallbacks(c10::ivalue::Future& future) {
+  friend bool ReadCallbacks(c10::ivalue::Future& future) {
     const std::scoped_lock lock(future.*Mutex);
     return !(future.*Callbacks).empty();
   }
 };
 template struct FutureInsides<&c10::ivalue::Future::mutex_, &c10::ivalue::Future::callbacks_>;
+
+bool HasCallbacks(c10::ivalue::Future& future) { return ReadCallbacks(future); }
 
 at::Scalar PremulFactor(const c10d::ReduceOp& op) {
   const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
