@@ -36,6 +36,8 @@ add_executable(logic_tests
   report/report_test.cc
   stacks/frame_test.cc
   stacks/threads_test.cc
+  supervisor/case_run_test.cc
+  supervisor/job_queue_test.cc
   verdict/verdict_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 compile_quickly(logic_tests)
@@ -43,7 +45,7 @@ ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 # ---- On ranks ----
 
-add_executable(rank_tests rank/context_test.cc)
+add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc)
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
 ranktest_discover_tests(rank_tests)
 ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)

@@ -242,6 +242,8 @@ TEST_P(Surroundings, ASanitizersReportOnOneRankFailsTheCase) {
       {"leaked", address["Tools.Leaks/ws2"]},
       {"signed integer overflow", address["Tools.Overflows/ws2"]},
       {"data race", thread["Tools.Races/ws2"]}};
+  EXPECT_FALSE(address["Tools.Overflows/ws2"].passed())
+      << "harness/os/instrumentation.cc relies on the sanitizer calling its __ubsan_on_report().";
   for (const auto& [report, failed] : reports) {
     ExpectFailure(failed, "exit", "1");
     ExpectInOrder(failed.text, {report, "Output:", "instrumented_cases.cc"});
