@@ -44,12 +44,13 @@ class RegionIndex {
   }
 
  private:
-  static int LengthClass(const ByteRegion& region) {
-    return static_cast<int>(std::bit_width(region.end() - region.begin()));
+  static unsigned LengthClass(const ByteRegion& region) {
+    return static_cast<unsigned>(std::bit_width(region.end() - region.begin()));
   }
 
   // Within a class, a region cannot begin far before one that it overlaps.
-  std::map<int, std::multimap<std::pair<std::uintptr_t, std::uint64_t>, ByteRegion>> by_length_;
+  std::map<unsigned, std::multimap<std::pair<std::uintptr_t, std::uint64_t>, ByteRegion>>
+      by_length_;
 };
 
 struct FootprintIndex {

@@ -66,7 +66,7 @@ std::string FilterFor(std::string_view name) {
 }
 
 std::string ExactFilterFor(const std::string& name, const std::vector<std::string>& all_names) {
-  const std::string filter = FilterFor(name);
+  std::string filter = FilterFor(name);
   if (!Contains(filter, "?")) return filter;
   std::vector<std::string> excluded;
   for (std::string other : all_names) {

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "harness/base/text.h"
 #include "harness/os/environment.h"
 #include "harness/stacks/symbols.h"
 

@@ -64,8 +64,6 @@ Request MakeTransfer(CallKind kind, const Tensors& tensors, int peer, int tag) {
   return request;
 }
 
-}  // namespace
-
 // libtorch does not tell. An explicit instantiation may name a private member.
 bool ReadCallbacks(c10::ivalue::Future& future);
 template <auto Mutex, auto Callbacks>
@@ -76,6 +74,8 @@ struct FutureInsides {
   }
 };
 template struct FutureInsides<&c10::ivalue::Future::mutex_, &c10::ivalue::Future::callbacks_>;
+
+}  // namespace
 
 bool HasCallbacks(c10::ivalue::Future& future) { return ReadCallbacks(future); }
 

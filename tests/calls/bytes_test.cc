@@ -8,8 +8,7 @@
 #include "harness/calls/stream_order.h"
 #include "tests/support/rounds.h"
 
-namespace ranktest::internal {
-namespace bytes {
+namespace ranktest::internal::bytes {
 namespace {
 
 using Bytes = std::set<std::int64_t>;
@@ -147,5 +146,4 @@ TEST(BytesInUse, OnlyTheTestsOwnThreadsAreAccusedBesideAnUnknownBackend) {
 }
 
 }  // namespace
-}  // namespace bytes
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::bytes

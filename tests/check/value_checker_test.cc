@@ -15,8 +15,7 @@
 #include "harness/rank/context.h"
 #include "tests/support/rounds.h"
 
-namespace ranktest::internal {
-namespace values {
+namespace ranktest::internal::values {
 namespace {
 
 using testing::HasSubstr;
@@ -255,5 +254,4 @@ TEST(ValueChecker, FindsALateDifferenceAmongValuesThatWaitedInAFile) {
 }
 
 }  // namespace
-}  // namespace values
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::values
