@@ -31,6 +31,8 @@ set(core_sources
   ctest/warm_process.cc
   debug/debug_watch.cc
   debug/debugger.cc
+  gpu/pending_calls.cc
+  gpu/race_detector.cc
   gtest/case_queue.cc
   gtest/catalog.cc
   gtest/ctest_manifest.cc

@@ -29,6 +29,7 @@ add_executable(logic_tests
   config/injected_fault_test.cc
   config/settings_test.cc
   config/slot_identity_test.cc
+  gpu/race_detector_test.cc
   gtest/test_options_test.cc
   os/machine_test.cc
   os/socket_test.cc
