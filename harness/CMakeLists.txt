@@ -77,6 +77,22 @@ if(RANKTEST_WITH_TORCH)
   target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
   ranktest_compile_by_folder(ranktest_torch)
   list(APPEND exported_targets ranktest_torch)
+
+  add_library(ranktest_emulated_gpu STATIC ${emulated_gpu_sources})
+  add_library(ranktest::emulated_gpu ALIAS ranktest_emulated_gpu)
+  set_target_properties(ranktest_emulated_gpu PROPERTIES
+    EXPORT_NAME emulated_gpu POSITION_INDEPENDENT_CODE ON EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+  target_include_directories(ranktest_emulated_gpu
+    PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
+           "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>"
+    PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(ranktest_emulated_gpu PUBLIC ranktest_torch)
+  target_compile_definitions(ranktest_emulated_gpu PRIVATE NDEBUG RANKTEST_WITH_NCCL=0)
+  # GCC says so wrongly of libtorch's Future.
+  target_compile_options(ranktest_emulated_gpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")
+  ranktest_compile_by_folder(ranktest_emulated_gpu)
+  list(APPEND exported_targets ranktest_emulated_gpu)
 endif()
 
 if(RANKTEST_INSTALL)

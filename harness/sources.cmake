@@ -1,4 +1,4 @@
-# The files of the two libraries.
+# The files of the libraries.
 set(core_sources
   base/text.cc
   calls/background_waits.cc
@@ -31,6 +31,7 @@ set(core_sources
   ctest/warm_process.cc
   debug/debug_watch.cc
   debug/debugger.cc
+  gpu/emulated_gpus.cc
   gpu/pending_calls.cc
   gpu/race_detector.cc
   gtest/case_queue.cc
@@ -81,6 +82,7 @@ set(core_sources
   report/github.cc
   report/places.cc
   report/printable.cc
+  report/race_text.cc
   report/rerun.cc
   report/stack_list.cc
   report/summary.cc
@@ -120,3 +122,16 @@ set(torch_sources
   torch/request.cc
   torch/tensor_comparison.cc
   torch/write_watch.cc)
+
+set(emulated_gpu_sources
+  torch/device/copies.cc
+  torch/device/cpu_call.cc
+  torch/device/emulator.cc
+  torch/device/fused_cells.cc
+  torch/device/hooks.cc
+  torch/device/kernels.cc
+  torch/device/memory.cc
+  torch/device/op_traits.cc
+  torch/device/process_group_nccl.cc
+  torch/device/stream_backend.cc
+  torch/device/streams.cc)

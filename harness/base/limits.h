@@ -8,6 +8,7 @@
 namespace ranktest::internal {
 
 inline constexpr int kMaxWorldSize = 1024;
+inline constexpr int kMaxEmulatedGpus = 127;  // On one node.
 inline constexpr std::chrono::hours kMaxTimeout{24 * 30};
 
 // Of one assertion's message or one property, the first and last half of this are kept.

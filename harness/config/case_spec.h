@@ -27,6 +27,8 @@ struct CaseSpec {
   bool allows_nccl = true;
   bool require_gpus = false;
   int gpu_limit = -1;
+  int gpus_per_rank = 1;         // These two are for emulated GPUs.
+  std::uint64_t gpu_memory = 0;  // In bytes, or 0 for no limit.
   RulesMode nccl_rules = RulesMode::kError;
   std::chrono::milliseconds timeout{};  // Scaled.
   double timeout_scale = 1;
@@ -103,6 +105,10 @@ struct Assignment {
   int master_port = 0;
   std::string folder;  // Holds SharedDir() and the FileStore.
 };
+
+inline int RanksOnMachine(const Assignment& assignment) {
+  return assignment.on_cluster ? assignment.placement.local_size : assignment.spec.world_size;
+}
 
 inline std::string SharedDirOf(const Assignment& assignment) {
   return assignment.folder + "/shared";

@@ -8,8 +8,8 @@
 
 namespace ranktest::internal {
 
-// Where the test's tensors live.
-enum class DeviceKind : std::uint8_t { kCpu, kGpu, kLast = kGpu };
+// Where the test's tensors live. A GPU is CUDA's.
+enum class DeviceKind : std::uint8_t { kCpu, kEmulatedGpu, kGpu, kLast = kGpu };
 // What carries the bytes of a group.
 enum class Transport : std::uint8_t { kGloo, kNccl, kLast = kNccl };
 // Whose behaviour calls have, and whose restrictions they are held to.
@@ -29,9 +29,12 @@ struct PlatformChoice {
   bool fails = false;    // Whether the obstacle fails the case or skips it.
 };
 
+// Settles `settings.backend` by what the program is linked with. Throws UsageError.
+void SettleBackend(Settings& settings, bool has_nccl, bool has_emulated_gpu);
+
 // Whether the choice depends on the GPUs, which only a rank may count.
 bool MayUseGpus(const CaseSpec& spec);
-// The rules never do.
+// These do not depend on the GPUs.
 Rules RulesFor(const CaseSpec& spec);
 
 // For a machine that has `gpus`, and `ranks` of the case's ranks.

@@ -53,9 +53,11 @@ const std::vector<Flag>& Flags() {
   static const std::vector<Flag> flags{
       {"world_sizes", "N,N,...", "2", "Sizes for tests that state none.",
        [](Text v, Settings& s) { s.world_sizes = ParseNumberList(v, 1, kMaxWorldSize); }},
-      {"backend", "gloo|nccl|auto", "gloo", "auto is NCCL where the case has enough GPUs.",
+      {"backend", "gloo|nccl|auto|emulated", "gloo",
+       "auto is NCCL where the case has enough GPUs. With ranktest::emulated_gpu, auto and the "
+       "default are emulated.",
        [](Text v, Settings& s) {
-         s.backend = static_cast<BackendKind>(ParseChoice(v, {"gloo", "nccl", "auto"}));
+         s.backend = static_cast<BackendKind>(ParseChoice(v, {"gloo", "nccl", "auto", "emulated"}));
        }},
       {"store", "file|tcp", "file", "The store through which ranks meet.",
        [](Text v, Settings& s) {
@@ -294,6 +296,7 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
     if (!flag.meaning.empty() && flag.in_rerun)
       settings.given.push_back(FlagFor(flag.name) + "=" + value);
   }
+  settings.states_backend = given.contains("backend");
   Variables variables = ByName(environment);
   settings.slot = ReadSlotIdentity(variables);
   if (variables["GITHUB_ACTIONS"] == "true")

@@ -21,7 +21,7 @@ class UsageError : public std::runtime_error {
 };
 
 enum class StoreKind : std::uint8_t { kFile, kTcp, kLast = kTcp };
-enum class BackendKind : std::uint8_t { kGloo, kNccl, kAuto, kLast = kAuto };
+enum class BackendKind : std::uint8_t { kGloo, kNccl, kAuto, kEmulated, kLast = kEmulated };
 enum class RulesMode : std::uint8_t { kError, kWarn, kOff, kLast = kOff };
 enum class LaunchKind : std::uint8_t { kFork, kSpawn };
 enum class OutputMode : std::uint8_t { kFailed, kAll, kNone };
@@ -32,6 +32,7 @@ enum class JitterMode : std::uint8_t { kOff, kSeeded, kRandom };
 struct Settings {
   std::vector<int> world_sizes;
   BackendKind backend{};
+  bool states_backend{};
   StoreKind store{};
   LaunchKind launch{};
   std::chrono::milliseconds timeout{};

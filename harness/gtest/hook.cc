@@ -94,16 +94,9 @@ class Program {
       std::cout << HelpText();
       EndProgram(EXIT_SUCCESS);
     }
-    if (settings_.backend == BackendKind::kNccl &&
-        (InstalledRuntime() == nullptr || !InstalledRuntime()->HasNccl())) {
-      throw UsageError(
-          "backend=nccl needs a ranktest that was built with NCCL, and this program's was not. "
-          "Link ranktest::ranktest, built against a CUDA libtorch with -DRANKTEST_WITH_NCCL=ON.");
-    }
-    if (settings_.require_gpus && settings_.backend == BackendKind::kGloo) {
-      throw UsageError(
-          "require_gpus needs --ranktest_backend=nccl or auto; on gloo no case uses a GPU.");
-    }
+    const Runtime* const runtime = InstalledRuntime();
+    SettleBackend(settings_, runtime != nullptr && runtime->HasNccl(),
+                  runtime != nullptr && runtime->HasEmulatedGpu());
     catalog_.RegisterCases(settings_);
     if (!GTEST_FLAG_GET(internal_run_death_test).empty()) return;
     if (spawned_channel_ || !settings_.ctest_manifest.empty()) {

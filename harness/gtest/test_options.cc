@@ -37,6 +37,16 @@ void ReadNodes(const Option& option, TestOptions& out) {
       static_cast<int>(ParseWhole(std::to_string(option.numbers.at(0)), 1, kMaxWorldSize));
 }
 
+void ReadGpus(const Option& option, TestOptions& out) {
+  out.spec.gpus_per_rank =
+      static_cast<int>(ParseWhole(std::to_string(option.numbers.at(0)), 1, kMaxEmulatedGpus));
+}
+
+void ReadGpuMemory(const Option& option, TestOptions& out) {
+  if (option.numbers.at(0) < 1) throw UsageError("It takes a number of bytes, 1 or more.");
+  out.spec.gpu_memory = static_cast<std::uint64_t>(option.numbers.at(0));
+}
+
 std::string UnevenNodes(int world_size, int nodes) {
   if (world_size % nodes == 0) return "";
   return "Nodes(" + std::to_string(nodes) + ") cannot split " +
@@ -120,6 +130,8 @@ void Apply(const Options& options, TestOptions& out) {
       {"WorldSizes", ReadWorldSizes},
       {"Backends", ReadBackends},
       {"Nodes", ReadNodes},
+      {"Gpus", ReadGpus},
+      {"GpuMemory", ReadGpuMemory},
       {"Timeout", [](const Option& given, TestOptions& o) { o.spec.timeout = DurationOf(given); }},
       {"GroupTimeout",
        [](const Option& given, TestOptions& o) { o.spec.group_timeout = DurationOf(given); }},
@@ -149,7 +161,9 @@ void Apply(const Options& options, TestOptions& out) {
 
 std::string ReasonToSkip(const CaseSpec& spec) {
   if (std::string misfit = Misfit(spec); !misfit.empty()) return misfit;
-  return MayUseGpus(spec) ? "" : ChoosePlatform(spec, 0, spec.world_size).obstacle;
+  if (MayUseGpus(spec)) return "";
+  const PlatformChoice choice = ChoosePlatform(spec, 0, spec.world_size);
+  return choice.fails ? "" : choice.obstacle;
 }
 
 TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own) {

@@ -189,6 +189,24 @@ struct Misused {
   std::string writer;  // The op that wrote, and its site.
   int writer_site = 0;
 };
+struct MemoryUse {
+  std::string stream;  // As a sentence names it.
+  bool write = false;
+  std::string op;
+  int site = 0;
+  bool by_group = false;  // The stream is a group's own, which the program cannot name.
+
+  bool operator==(const MemoryUse&) const = default;
+};
+// On the emulated GPU. For kFromHost, `earlier` has only the site of the allocation.
+struct BadAccess {
+  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kFromHost, kLast = kFromHost };
+  Kind kind = Kind::kRace;
+  std::string memory;
+  MemoryUse earlier;
+  MemoryUse later;
+  std::uint64_t failures_before = 0;
+};
 // The value's slices follow, and then a ValueEnded.
 struct ValueShared {
   std::string file;
@@ -206,7 +224,7 @@ using Event =
                  Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
-                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted>;
+                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess>;
 
 // ---- From the supervisor ----
 

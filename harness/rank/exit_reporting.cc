@@ -9,6 +9,7 @@
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
 #include "harness/rank/context.h"
+#include "harness/rank/runtime.h"
 #include "harness/stacks/crash_handler.h"
 #include "harness/stacks/threads.h"
 
@@ -27,6 +28,8 @@ struct Prepared {
 Prepared* prepared = nullptr;
 
 void OnCrash(const CrashReport& report) {
+  if (Runtime* const runtime = InstalledRuntime(); runtime != nullptr && report.address != 0)
+    runtime->ExplainBadAddress(report.address);
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
   crashed.fatal = report.fatal;

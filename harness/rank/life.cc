@@ -160,7 +160,7 @@ Platform RankLife::ChoosePlatformOrGiveUp(Runtime* runtime) {
   const CaseSpec& spec = mine.spec;
   const PlatformChoice choice =
       ChoosePlatform(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0,
-                     mine.on_cluster ? mine.placement.local_size : spec.world_size);
+                     RanksOnMachine(mine));
   if (choice.obstacle.empty()) return choice.platform;
   context().uplink().Send(choice.fails ? Event(SetupFailed{choice.obstacle})
                                        : Event(Skipped{spec.file, spec.line, choice.obstacle}));
@@ -168,8 +168,9 @@ Platform RankLife::ChoosePlatformOrGiveUp(Runtime* runtime) {
 }
 
 void RankLife::Leave() {
-  context().open_calls().ReportUnawaited();
   Runtime* const runtime = InstalledRuntime();
+  if (joined_ && runtime != nullptr) runtime->FinishEmulatedCalls();
+  context().open_calls().ReportUnawaited();
   if (joined_ && runtime != nullptr) runtime->LeaveGroup();
 }
 

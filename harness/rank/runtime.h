@@ -14,6 +14,7 @@ class Runtime {
   virtual ~Runtime() = default;
 
   virtual bool HasNccl() const = 0;
+  virtual bool HasEmulatedGpu() const = 0;
   // In the supervisor: serves a TCPStore on `port` for as long as the result lives.
   virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
 
@@ -22,12 +23,15 @@ class Runtime {
   // Before the fixture's constructor:
   virtual int CountGpus() = 0;
   virtual void JoinGroup(const Platform& platform) = 0;
-  // After its destructor. Connections stay open, since peers may still be using them.
+  // After its destructor, these two. Connections stay open, since peers may still be using them.
+  virtual void FinishEmulatedCalls() = 0;
   virtual void LeaveGroup() = 0;
   // Whether the group is as good as new. If so, and the rank is kept, the above follow again after
   // Reset(). That fails if the test still holds a group or the store of its case.
   virtual bool CanReset() = 0;
   virtual bool Reset() = 0;
+  // In the handler of a SIGSEGV at this address:
+  virtual void ExplainBadAddress(std::uintptr_t address) = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
   // Only if libtorch's own static objects are to be destroyed.

@@ -153,6 +153,7 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
       (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
       std::ranges::any_of(verdict.failures, [](const Failure& f) {
         return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
+               std::holds_alternative<BadAccess>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
       });
   if (shows_calls) {
@@ -197,7 +198,7 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   if (record.platform) {
     const std::string backend = BackendName(*record.platform);
     report.properties["ranktest_backend"] = backend;
-    if (record.spec.backend != BackendKind::kGloo)
+    if (record.spec.backend == BackendKind::kNccl || record.spec.backend == BackendKind::kAuto)
       report.notes = "ranktest: this case ran on " + backend + ".\n";
   }
   for (const Finding& finding : record.warnings) {

@@ -7,6 +7,7 @@
 
 #include "harness/base/limits.h"
 #include "harness/report/call_table.h"
+#include "harness/report/race_text.h"
 #include "harness/report/stack_list.h"
 
 namespace ranktest::internal {
@@ -145,6 +146,12 @@ class Describer {
                   call +
                   ".\nGloo would treat it as contiguous, give wrong values and overwrite its "
                   "neighbours. Pass tensor.contiguous(), and copy the result back.");
+  }
+
+  Part operator()(const BadAccess& access) const {
+    const Place earlier = places_.OfSite(First(), access.earlier.site);
+    const Place later = places_.OfSite(First(), access.later.site);
+    return At(later, DescribeBadAccess(access, failure_.ranks, earlier.label, later.label));
   }
 
   Part operator()(const Finding& finding) const {

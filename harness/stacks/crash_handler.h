@@ -16,6 +16,7 @@ struct CrashReport {
   bool to_sanitizer;  // That handler is a sanitizer's, which will write its report and exit.
   const Addresses& stack;
   std::string_view exception;  // If an uncaught one led to the crash.
+  std::uintptr_t address = 0;  // That a SIGSEGV could not reach.
 };
 
 // `report` runs in the signal handler. Afterwards the process stays, with that thread halted,

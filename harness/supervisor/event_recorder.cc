@@ -61,6 +61,9 @@ void EventRecorder::Add(int rank, const Event& event) {
           [&](const Skipped& skipped) {
             if (!std::exchange(counts.skipped, true)) Note(rank, skipped);
           },
+          [&](const BadAccess& access) {
+            if (KeepsWhole(counts, "") || counts.misuses++ < kFirstFailuresKept) Note(rank, access);
+          },
           [&](const Misused& misused) {
             if (KeepsWhole(counts, "") || counts.misuses++ < kFirstFailuresKept)
               Note(rank, misused);

@@ -90,12 +90,15 @@ std::optional<ByteRegion> RegionOf(const at::Tensor& tensor) {
                     tensor.element_size(), tensor.sizes().vec(), tensor.strides().vec());
 }
 
+bool WritesInputs(const Request& request, int rank) {
+  return IsInPlace(request.kind) && request.kind != CallKind::kSend &&
+         (request.kind != CallKind::kBroadcast || request.peer != rank) &&
+         (request.kind != CallKind::kReduce || request.peer == rank);
+}
+
 Footprint FootprintOf(const Request& request, int rank) {
-  const bool only_read = !IsInPlace(request.kind) || request.kind == CallKind::kSend ||
-                         (request.kind == CallKind::kBroadcast && request.peer == rank) ||
-                         (request.kind == CallKind::kReduce && request.peer != rank);
   Footprint footprint;
-  AddRegions(request.inputs, only_read ? footprint.read : footprint.written);
+  AddRegions(request.inputs, WritesInputs(request, rank) ? footprint.written : footprint.read);
   AddRegions(request.outputs, footprint.written);
   return footprint;
 }

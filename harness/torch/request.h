@@ -6,17 +6,12 @@
 #include <string>
 #include <vector>
 
-#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <ranktest/detail/backend_adapter.h>
 
 #include "harness/calls/footprint.h"
 #include "harness/protocol/call.h"
 
 namespace ranktest::internal {
-
-using Tensors = std::vector<at::Tensor>;
-using WorkPointer = c10::intrusive_ptr<c10d::Work>;
-using FuturePointer = c10::intrusive_ptr<c10::ivalue::Future>;
-using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
 
 struct Request {
   CallKind kind = CallKind::kBarrier;
@@ -46,7 +41,9 @@ std::string DtypeName(at::ScalarType type);
 // Nothing for a tensor that has no plain memory, such as a sparse one.
 std::optional<ByteRegion> RegionOf(const at::Tensor& tensor);
 
-// The memory that a call uses. `rank` is the caller's within the group.
+// In these two, `rank` is the caller's within the group.
+bool WritesInputs(const Request& request, int rank);
+// The memory that a call uses.
 Footprint FootprintOf(const Request& request, int rank);
 
 }  // namespace ranktest::internal

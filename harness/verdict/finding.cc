@@ -5,9 +5,9 @@
 namespace ranktest::internal {
 
 std::string_view CauseName(Cause cause) {
-  constexpr auto kNames = std::to_array<std::string_view>({"assertion", "crash", "exit", "timeout",
-                                                           "skip", "setup", "mismatch", "deadlock",
-                                                           "misuse", "portability", "divergence"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"assertion", "crash", "exit", "timeout", "skip", "setup", "mismatch", "deadlock", "misuse",
+       "portability", "divergence", "race"});
   return kNames.at(static_cast<std::size_t>(cause));
 }
 

@@ -24,6 +24,7 @@ enum class Cause : std::uint8_t {
   kMisuse,
   kPortability,
   kDivergence,
+  kRace,
 };
 
 // The value of the ranktest_cause property.

@@ -29,7 +29,7 @@ struct FailuresLeftOut {
 using Fact =
     std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Crashed,
                  ExitCalled, StacksTaken, Suspended, Exited, CallFailed, Misused, DeadlinePassed,
-                 Released, Interrupted, FailuresLeftOut, Finding, WasReset, FaultFired>;
+                 Released, Interrupted, FailuresLeftOut, Finding, WasReset, FaultFired, BadAccess>;
 
 struct Entry {
   int rank = kAllRanks;

@@ -122,6 +122,9 @@ class HistoryReader {
   void OfRank(const StacksTaken& stacks) { fate().stacks = stacks; }
   void OfRank(const Suspended& event) { fate().suspended = event.suspended; }
   void OfRank(const CallFailed& failed) { NoteError(failed.message); }
+  void OfRank(const BadAccess& access) {
+    ClaimForRank(access.kind == BadAccess::Kind::kFromHost ? Cause::kMisuse : Cause::kRace, access);
+  }
   void OfRank(const Misused& misused) { ClaimForRank(Cause::kMisuse, misused); }
   void OfRank(const FailuresLeftOut& left_out) { fate().failures_left_out += left_out.count; }
   void OfRank(const auto& fact) { OfCase(fact); }

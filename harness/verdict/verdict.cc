@@ -53,6 +53,8 @@ std::map<int, std::uint64_t> PointsOf(const Failure& failure) {
   if (const auto* misused = std::get_if<Misused>(&failure.evidence)) {
     return {{*failure.ranks.begin(), misused->call.failures_before}};
   }
+  if (const auto* access = std::get_if<BadAccess>(&failure.evidence))
+    return {{*failure.ranks.begin(), access->failures_before}};
   const auto* finding = std::get_if<Finding>(&failure.evidence);
   if (finding == nullptr || finding->absence) return {};
   return finding->failures_before;
@@ -170,7 +172,7 @@ void PutCauseFirst(Failures& failures) {
     if (IsLostMachine(failure)) return -1;
     if (Precedes(failure, points)) return 0;
     if (failure.cause == Cause::kMismatch) return 1;
-    if (failure.cause == Cause::kMisuse) return 2;
+    if (failure.cause == Cause::kMisuse || failure.cause == Cause::kRace) return 2;
     if (failure.cause == Cause::kDivergence && !IsAbsence(failure)) return 3;
     if (failure.cause == Cause::kSkip) return 5;
     if (failure.cause == Cause::kDeadlock) return 6;
@@ -204,6 +206,10 @@ bool Alike(const Failure& a, const Failure& b) {
                  [](const Death& x, const Death& y) {
                    return std::tie(x.signal, x.status, x.exception) ==
                           std::tie(y.signal, y.status, y.exception);
+                 },
+                 [](const BadAccess& x, const BadAccess& y) {
+                   return std::tie(x.kind, x.memory, x.earlier, x.later) ==
+                          std::tie(y.kind, y.memory, y.earlier, y.later);
                  },
                  [](const Misused& x, const Misused& y) {
                    return std::tie(x.misuse, x.call.number, x.call.kind, x.call.site, x.writer) ==

@@ -73,6 +73,14 @@ Options Backends(const Names&... backends) {
 // Splits the ranks into this many equal nodes, for LocalRank(), NodeRank() and their variables.
 inline Options Nodes(int count) { return Options({.name = "Nodes", .numbers = {count}}); }
 
+// How many emulated GPUs each rank adds to its node. Device() is the first of its own.
+inline Options Gpus(int count) { return Options({.name = "Gpus", .numbers = {count}}); }
+
+// The size of each emulated GPU. An allocation beyond it throws c10::OutOfMemoryError.
+inline Options GpuMemory(std::int64_t bytes) {
+  return Options({.name = "GpuMemory", .numbers = {bytes}});
+}
+
 // Pins the store through which ranks meet: "file" or "tcp".
 inline Options Rendezvous(std::string store) {
   return Options({.name = "Rendezvous", .words = {std::move(store)}});

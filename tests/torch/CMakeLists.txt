@@ -25,6 +25,18 @@ if(under_sanitizer)
   return()
 endif()
 
+# The emulated GPU cannot work beside libtorch_cuda.
+if(NOT RANKTEST_WITH_NCCL)
+  add_torch_program(gpu_subject
+../gpu/aten_sweep_test.cc ../gpu/kernels_test.cc ../gpu/streams_test.cc ../subjects/gpu_cases.cc)
+  target_link_libraries(gpu_subject PRIVATE ranktest::emulated_gpu)
+  target_sources(outside_torch_tests PRIVATE ../outside/gpu_test.cc)
+  uses_programs(outside_torch_tests gpu_subject)
+  # The old names of collectives work in every libtorch, and GCC is wrong about its Future.
+  target_compile_options(gpu_subject PRIVATE
+    -Wno-deprecated-declarations $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()
+
 add_executable(silent_dns ../subjects/silent_dns.cc)
 target_sources(outside_torch_tests PRIVATE ../outside/manual_test.cc ../outside/torch_test.cc)
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
@@ -32,6 +44,9 @@ uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
   target_sources(outside_torch_tests PRIVATE ../outside/launchers_test.cc)
   uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo)
+  if(TARGET overlap_demo)
+    uses_programs(outside_torch_tests overlap_demo)
+  endif()
 endif()
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 

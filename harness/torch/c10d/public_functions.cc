@@ -58,8 +58,8 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
                                         detail::Here here) {
   const at::Device device = Groups::For("ranktest::Watch()").device();
   if (!backend) throw std::invalid_argument("ranktest::Watch() was given a null backend.");
-  const auto recorded = Groups::recordings().Backends();
-  if (std::ranges::find(recorded, backend) != recorded.end()) return backend;
+  // The harness's own are watched already.
+  if (dynamic_cast<internal::BackendAdapter*>(backend.get()) != nullptr) return backend;
 
   internal::CallLog& log = internal::ThisRank().calls();
   if (backend->getSize() == WorldSize()) {

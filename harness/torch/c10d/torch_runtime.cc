@@ -16,6 +16,7 @@
 #include "harness/rank/runtime.h"
 #include "harness/torch/c10d/recording_backend.h"
 #include "harness/torch/c10d/stores.h"
+#include "harness/torch/gpu_emulator.h"
 #include "harness/torch/nccl/gpus.h"
 
 namespace ranktest::internal {
@@ -58,6 +59,12 @@ class TorchRuntime : public Runtime, public Groups {
 
   bool HasNccl() const override { return RANKTEST_WITH_NCCL != 0; }
 
+  bool HasEmulatedGpu() const override { return InstalledEmulator() != nullptr; }
+
+  void ExplainBadAddress(std::uintptr_t address) override {
+    if (HasEmulatedGpu()) InstalledEmulator()->ExplainBadAddress(address);
+  }
+
   std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
     return ServeTcpStore(std::move(port), timeout);
   }
@@ -65,7 +72,14 @@ class TorchRuntime : public Runtime, public Groups {
   void Prepare(bool set_threads) override {
     const Assignment& mine = ThisRank().assignment();
     if (set_threads) at::set_num_threads(mine.spec.threads);
+    // It seeds the GPUs' generators too, which would count as the case's first use of CUDA.
+    if (HasEmulatedGpu()) InstalledEmulator()->BeginCase(false);
     at::manual_seed(mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
+    if (HasEmulatedGpu()) {
+      const PlatformChoice choice = ChoosePlatform(mine.spec, 0, RanksOnMachine(mine));
+      InstalledEmulator()->BeginCase(choice.platform.device == DeviceKind::kEmulatedGpu &&
+                                     choice.obstacle.empty());
+    }
   }
 
   int CountGpus() override { return internal::CountGpus(); }
@@ -77,6 +91,8 @@ class TorchRuntime : public Runtime, public Groups {
       device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
                                           mine.on_cluster ? mine.placement.local_rank : mine.rank));
       UseGpu(device_);
+    } else {
+      device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
     }
     if (gloo_device_) ThisRank().calls().ExemptPollingThread(gloo_device_.get());
     if (ThisRank().spec().group) {
@@ -87,6 +103,16 @@ class TorchRuntime : public Runtime, public Groups {
           {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, transport()), all}, "0");
     }
     in_test_ = true;
+  }
+
+  void FinishEmulatedCalls() override try {
+    if (emulated() && !ThisRank().cut_short()) InstalledEmulator()->Wait();
+  } catch (const std::exception& error) {
+    if (TestsRecovery(ThisRank().spec())) return;
+    ThisRank().Report(Failed{"", 0,
+                             "A call failed that was still running at the end of the test: " +
+                                 WithoutTorchFrames(error.what()),
+                             true});
   }
 
   void LeaveGroup() override {
@@ -115,7 +141,7 @@ class TorchRuntime : public Runtime, public Groups {
     gloo_device_.reset();
   }
 
-  Recordings& recordings() { return *case_->recordings; }
+  Recordings& case_recordings() { return *case_->recordings; }
   bool in_test() const { return in_test_; }
   at::Device device() const override { return device_; }
   Transport transport() const override { return platform_.transport; }
@@ -131,29 +157,39 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->store;
   }
 
+  BackendPointer ConnectGloo(c10::intrusive_ptr<c10d::Store> store, int rank, int size) override {
+    std::vector<int> members(static_cast<std::size_t>(size));
+    std::iota(members.begin(), members.end(), 0);
+    BackendPointer gloo = MakeGlooBackend({std::move(store), "", rank, members, kBackendTimeout});
+    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
+      gloo->setTimeout(own_timeout);
+    return gloo;
+  }
+
   GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
     const std::vector<int>& members = membership.members;
     const std::string prefix = "ranktest/" + name;
     const auto store = c10::make_intrusive<c10d::PrefixStore>(prefix, Store());
     const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
                                       members.begin());
-    BackendOrder order{store, name, own, members, kBackendTimeout};
+    BackendArguments arguments{store, name, own, members, kBackendTimeout};
     const bool is_world = !case_->world && name == "0";
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
     // One that outlives the case must not hold the test's own store.
     if (!real && is_world && ThisRank().spec().reuse) {
-      order.store = c10::make_intrusive<c10d::PrefixStore>(
+      arguments.store = c10::make_intrusive<c10d::PrefixStore>(
           prefix, ConnectStore(ThisRank().assignment(), kBackendTimeout));
     }
     if (!real) {
-      real = transport() == Transport::kGloo ? MakeGlooBackend(order)
-                                             : MakeNcclBackend(order, device_);
+      real = transport() == Transport::kGloo ? MakeGlooBackend(arguments)
+                                             : MakeNcclBackend(arguments, device_);
     }
     if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
     if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
       real->setTimeout(own_timeout);
-    const BackendPointer backend = case_->recordings->Record(std::move(real), membership);
+    BackendPointer backend = case_->recordings->Record(std::move(real), membership);
+    if (emulated()) backend = InstalledEmulator()->AsNccl(std::move(backend), store);
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -170,6 +206,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
  private:
+  bool emulated() const { return platform_.device == DeviceKind::kEmulatedGpu; }
   bool on_gpu() const { return platform_.device == DeviceKind::kGpu; }
 
   // By address, since the default looks the host's name up. Lazy connections can hang.
@@ -184,17 +221,17 @@ class TorchRuntime : public Runtime, public Groups {
                                                             /*lazyInit=*/false);
   }
 
-  BackendPointer MakeGlooBackend(const BackendOrder& order) {
-    const auto options = c10d::ProcessGroupGloo::Options::create(order.timeout);
-    options->group_name = order.name;
-    options->global_ranks_in_group.assign(order.members.begin(), order.members.end());
+  BackendPointer MakeGlooBackend(const BackendArguments& arguments) {
+    const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
+    options->group_name = arguments.name;
+    options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
     {
       const std::scoped_lock lock(mutex_);
       if (!gloo_device_) gloo_device_ = MakeGlooDevice();
       options->devices = {gloo_device_};
     }
     return c10::make_intrusive<c10d::ProcessGroupGloo>(
-        order.store, order.rank, static_cast<int>(order.members.size()), options);
+        arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
   }
 
   std::atomic<bool> in_test_{false};
@@ -209,7 +246,12 @@ class TorchRuntime : public Runtime, public Groups {
 
 }  // namespace
 
-Recordings& Groups::recordings() { return TorchRuntime::Get().recordings(); }
+GpuEmulator*& InstalledEmulator() {
+  static GpuEmulator* emulator = nullptr;
+  return emulator;
+}
+
+Recordings& Groups::recordings() { return TorchRuntime::Get().case_recordings(); }
 
 Groups& Groups::For(const std::string& function) {
   RankContext::For(function);

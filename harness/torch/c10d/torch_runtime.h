@@ -27,6 +27,8 @@ class Groups {
   // Throws under NoGroup().
   virtual GroupPointer World() const = 0;
   virtual c10::intrusive_ptr<c10d::Store> Store() = 0;
+  // A plain backend, with the case's timeout.
+  virtual BackendPointer ConnectGloo(c10::intrusive_ptr<c10d::Store> store, int rank, int size) = 0;
   // Connects with the other members, and registers the group under `name`.
   virtual GroupPointer MakeGroup(const Membership& membership, const std::string& name) = 0;
 };

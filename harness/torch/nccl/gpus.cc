@@ -16,13 +16,13 @@ void UseGpu(at::Device device) { c10::cuda::set_device(device.index()); }
 
 void WaitForGpu() { c10::cuda::device_synchronize(); }
 
-BackendPointer MakeNcclBackend(const BackendOrder& order, at::Device device) {
+BackendPointer MakeNcclBackend(const BackendArguments& arguments, at::Device device) {
   const auto options = NcclBackend::Options::create();
-  options->timeout = order.timeout;
-  options->group_name = order.name;
-  options->global_ranks_in_group.assign(order.members.begin(), order.members.end());
+  options->timeout = arguments.timeout;
+  options->group_name = arguments.name;
+  options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
   BackendPointer backend = c10::make_intrusive<NcclBackend>(
-      order.store, order.rank, static_cast<int>(order.members.size()), options);
+      arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
   if (kNcclNeedsItsDevice) backend->setBoundDeviceId(device);
   return backend;
 }
@@ -32,7 +32,7 @@ BackendPointer MakeNcclBackend(const BackendOrder& order, at::Device device) {
 int CountGpus() { return 0; }
 void UseGpu(at::Device /*device*/) { TORCH_INTERNAL_ASSERT(false); }
 void WaitForGpu() { TORCH_INTERNAL_ASSERT(false); }
-BackendPointer MakeNcclBackend(const BackendOrder& /*order*/, at::Device /*device*/) {
+BackendPointer MakeNcclBackend(const BackendArguments& /*arguments*/, at::Device /*device*/) {
   TORCH_INTERNAL_ASSERT(false);
 }
 

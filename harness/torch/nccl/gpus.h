@@ -9,7 +9,7 @@
 
 namespace ranktest::internal {
 
-struct BackendOrder {
+struct BackendArguments {
   c10::intrusive_ptr<c10d::Store> store;
   std::string name;
   int rank = 0;
@@ -22,6 +22,6 @@ int CountGpus();
 void UseGpu(at::Device device);
 // Until all work that this process has queued on the GPU is done.
 void WaitForGpu();
-BackendPointer MakeNcclBackend(const BackendOrder& order, at::Device device);
+BackendPointer MakeNcclBackend(const BackendArguments& arguments, at::Device device);
 
 }  // namespace ranktest::internal

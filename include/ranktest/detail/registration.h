@@ -156,6 +156,8 @@ bool DefineTyped(const char* suite, const char* name, const char* file, int line
     using ::ranktest::Labels;                    \
     using ::ranktest::Nodes;                     \
     using ::ranktest::NoGroup;                   \
+    using ::ranktest::Gpus;                      \
+    using ::ranktest::GpuMemory;                 \
     using ::ranktest::Rendezvous;                \
     using ::ranktest::Timeout;                   \
     using ::ranktest::WorldSizes;                \

@@ -1,0 +1,91 @@
+#include "harness/torch/device/copies.h"
+
+#include <map>
+
+#include <ATen/record_function.h>
+
+#include "harness/rank/context.h"
+#include "harness/torch/device/memory.h"
+#include "harness/torch/device/op_traits.h"
+#include "harness/torch/device/streams.h"
+#include "harness/torch/write_watch.h"
+
+namespace ranktest::internal {
+namespace {
+
+// Null unless the op itself touches data. A composite is seen in the ops that it calls.
+const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
+  thread_local std::map<std::pair<const char*, const char*>, std::optional<OpTraits>> known;
+  const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
+  std::optional<OpTraits>& traits = entry->second;
+  if (is_new) {
+    const auto op = c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()});
+    if (op && (op->hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+               op->schema().name() == "aten::copy_"))
+      traits = TraitsOf(*op);
+  }
+  if (!traits || traits->kind == OpTraits::Kind::kView || traits->kind == OpTraits::Kind::kMetadata)
+    return nullptr;
+  return &*traits;
+}
+
+std::unique_ptr<at::ObserverContext> OnHostOp(const at::RecordFunction& call) {
+  const OpTraits* const traits = IsBackendThread() ? nullptr : TraitsOfKernel(call);
+  if (traits == nullptr) return nullptr;
+  Operands operands;
+  const auto inputs = call.inputs();
+  for (std::size_t i = 0; i < std::min(inputs.size(), traits->arguments.size()); ++i) {
+    for (const c10::IValue& value :
+         inputs[i].isList() ? inputs[i].toListRef() : c10::ArrayRef<c10::IValue>(inputs[i])) {
+      if (!value.isTensor()) continue;
+      if (value.toTensor().is_cuda()) return nullptr;
+      operands.Add(value.toTensor(), traits->arguments[i] == OpTraits::Argument::kWritten,
+                   i == 0 && traits->picks_elements);
+    }
+  }
+  if (!operands.empty()) operands.Run(kHost, call.name(), ThisRank().calls().CallerSite());
+  return nullptr;
+}
+
+void WatchHost(bool watch) {
+  static const at::CallbackHandle callback = at::addGlobalCallback(
+      at::RecordFunctionCallback(OnHostOp).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  watch ? at::reenableCallback(callback) : at::disableCallback(callback);
+}
+
+}  // namespace
+
+void StopWatchingHost() { WatchHost(false); }
+
+at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
+  if (to.is_same(from)) return to;
+  Operands operands;
+  operands.Add(from, false);
+  operands.Add(to, true);
+  operands.AwaitCollectives();
+  {
+    const BackendAtWork unwatched;
+    HostView(to).copy_(HostView(from));
+  }
+  // Between two GPUs it runs on the source's stream, and the two streams wait for each other.
+  EmulatedGpus& gpus = TheGpus();
+  const StreamId stream = CurrentStream((from.is_cuda() ? from : to).device());
+  const StreamId other = CurrentStream((to.is_cuda() ? to : from).device());
+  if (other != stream) gpus.StreamWaits(stream, gpus.Record(other));
+  operands.Run(stream, "aten::copy_", ThisRank().calls().CallerSite());
+  if (other != stream) gpus.StreamWaits(other, gpus.Record(stream));
+  if (to.is_cuda() == from.is_cuda()) return to;
+
+  const at::Tensor& on_host = to.is_cuda() ? from : to;
+  const bool pinned =
+      on_host.has_storage() && AllocationOf(on_host.storage().data_ptr()) != nullptr;
+  // CUDA returns from a copy into pageable memory only when it is done.
+  if (!non_blocking || (!pinned && from.is_cuda())) {
+    gpus.HostWaits(gpus.Record(stream));
+  } else if (pinned) {
+    WatchHost(true);
+  }
+  return to;
+}
+
+}  // namespace ranktest::internal

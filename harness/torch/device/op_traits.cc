@@ -1,0 +1,63 @@
+#include "harness/torch/device/op_traits.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <string_view>
+
+namespace ranktest::internal {
+namespace {
+
+OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
+  using enum OpTraits::Kind;
+  static const std::map<std::string_view, OpTraits::Kind> by_name{
+      {"aten::empty", kMetadata},
+      {"aten::empty_strided", kMetadata},
+      {"aten::resize_", kMetadata},
+      {"aten::set_", kMetadata},
+      {"aten::is_set_to", kMetadata},
+      {"aten::index", kIndexing},
+      {"aten::_index_put_impl_", kIndexing},
+      {"aten::native_batch_norm", kBatchNorm},
+      {"aten::_softmax", kSoftmax},
+      {"aten::_log_softmax", kSoftmax},
+      {"aten::_softmax_backward_data", kSoftmaxBackward},
+      {"aten::_log_softmax_backward_data", kSoftmaxBackward}};
+  const c10::FunctionSchema& schema = op.schema();
+  if (const auto found = by_name.find(schema.name()); found != by_name.end()) {
+    const bool is_softmax = found->second == kSoftmax || found->second == kSoftmaxBackward;
+    return is_softmax && !schema.overload_name().empty() ? kPlain : found->second;
+  }
+  const c10::AliasInfo* const result =
+      schema.returns().empty() ? nullptr : schema.returns().front().alias_info();
+  if (result != nullptr && !result->isWrite()) return kView;
+  return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output)
+             ? kWaitsForStream
+             : kPlain;
+}
+
+OpTraits::Argument RoleOf(const c10::Argument& argument) {
+  const auto* const optional = argument.type()->castRaw<c10::OptionalType>();
+  if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
+    return OpTraits::Argument::kGenerator;
+  const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+  return written ? OpTraits::Argument::kWritten : OpTraits::Argument::kRead;
+}
+
+}  // namespace
+
+OpTraits TraitsOf(const c10::OperatorHandle& op) {
+  constexpr auto kPickers = std::to_array<std::string_view>(
+      {"aten::index", "aten::_index_put", "aten::gather", "aten::scatter", "aten::masked_",
+       "aten::take", "aten::put_", "aten::_embedding_bag", "aten::embedding_renorm_"});
+  const std::string& name = op.schema().name();
+  OpTraits traits{
+      KindOf(op),
+      std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
+      {}};
+  for (const c10::Argument& argument : op.schema().arguments())
+    traits.arguments.push_back(RoleOf(argument));
+  return traits;
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,31 @@
+// What an op does with its arguments, from its schema and from what schemas do not say.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+namespace ranktest::internal {
+
+struct OpTraits {
+  enum class Kind : std::uint8_t {
+    kPlain,
+    kView,
+    kMetadata,        // It may allocate, but touches no data.
+    kWaitsForStream,  // The host needs its result, or the result's size.
+    kIndexing,        // Its indices may be on the CPU, and a mask among them makes the host wait.
+    kBatchNorm,       // In training it writes its running statistics.
+    kSoftmax,         // Its half_to_float is for CUDA alone.
+    kSoftmaxBackward,
+  };
+  enum class Argument : std::uint8_t { kRead, kWritten, kGenerator };
+
+  Kind kind = Kind::kPlain;
+  bool picks_elements = false;  // Of its first argument, by an index or a mask.
+  std::vector<Argument> arguments;
+};
+
+OpTraits TraitsOf(const c10::OperatorHandle& op);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,211 @@
+#include "harness/torch/device/stream_backend.h"
+
+#include <c10/core/StreamGuard.h>
+
+#include "harness/rank/context.h"
+#include "harness/torch/backend_adapter.h"
+#include "harness/torch/device/memory.h"
+#include "harness/torch/device/streams.h"
+
+namespace ranktest::internal {
+namespace {
+
+// One call, or one batch of them.
+class QueuedWork : public c10d::Work {
+ public:
+  void Add(const Request& request, const Operands& operands, int site) {
+    calls_.push_back({operands, request.kind, site});
+    const Tensors& results = IsInPlace(request.kind) ? request.inputs : request.outputs;
+    results_.insert(results_.end(), results.begin(), results.end());
+    blocks_host_ = blocks_host_ || request.kind == CallKind::kBarrier;
+  }
+
+  bool empty() const { return calls_.empty(); }
+
+  void Queue(c10::Device device, StreamId stream, const WorkPointer& carrier) {
+    EmulatedGpus& gpus = TheGpus();
+    device_ = device;
+    gpus.StreamWaits(stream, gpus.Record(CurrentStream(device)));
+    PendingCalls::Call pending{
+        {}, {}, [carrier] { return carrier->isCompleted(); }, [carrier] { carrier->wait(); }};
+    for (const QueuedCall& call : std::exchange(calls_, {})) {
+      pending.launch = call.operands.Run(stream, CallName(call.kind), call.site);
+      // NCCL's backend keeps the tensors from being reused.
+      call.operands.RecordStream(stream);
+      const Footprint footprint = call.operands.footprint();
+      std::ranges::copy(footprint.read, std::back_inserter(pending.footprint.read));
+      std::ranges::copy(footprint.written, std::back_inserter(pending.footprint.written));
+    }
+    gpus.pending().Add(std::move(pending));
+    carrier_ = carrier;
+    end_ = gpus.Record(stream);
+    // The future records an event on the current stream, for whoever waits for it.
+    const c10::StreamGuard guard(AsTorchStream(device, stream));
+    future_ =
+        c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), std::vector{device});
+    future_->markCompleted(c10::IValue(results_));
+  }
+
+  bool wait(std::chrono::milliseconds timeout) override {
+    if (!future_) return true;
+    EmulatedGpus& gpus = TheGpus();
+    const StreamId current = CurrentStream(device_);
+    gpus.StreamWaits(current, end_);
+    if (timeout != kNoTimeout) carrier_->wait(timeout);
+    if (blocks_host_) {
+      gpus.HostWaits(gpus.Record(current));
+    } else if (timeout != kNoTimeout || TestsRecovery(ThisRank().spec())) {
+      // A test of recovery expects the error here, as under TORCH_NCCL_BLOCKING_WAIT.
+      gpus.HostWaits(end_);
+    }
+    return true;
+  }
+
+  void synchronize() override { wait(kNoTimeout); }
+  void blockCurrentStream() override { wait(kNoTimeout); }
+  bool isCompleted() override { return TheGpus().Query(end_); }
+  Tensors result() override { return results_; }
+  FuturePointer getFuture() override {
+    TORCH_CHECK(future_, "A call of a batch has no future before endCoalescing().");
+    return future_;
+  }
+
+ private:
+  struct QueuedCall {
+    Operands operands;
+    CallKind kind;
+    int site;
+  };
+
+  std::vector<QueuedCall> calls_;  // Until they are queued.
+  Tensors results_;
+  bool blocks_host_ = false;
+  c10::Device device_{c10::kCUDA};
+  WorkPointer carrier_;
+  VectorClock end_;
+  FuturePointer future_;
+};
+
+class StreamBackend : public BackendAdapter {
+ public:
+  StreamBackend(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store)
+      : BackendAdapter(std::move(gloo)), store_(std::move(store)) {}
+
+  // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so.
+  const std::string getBackendName() const override { return "nccl"; }
+  bool supportsCoalescing() const override { return true; }
+  bool supportsSplitting() const override { return false; }
+
+  void startCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    inner().startCoalescing();
+    if (!batch_) batch_ = c10::make_intrusive<QueuedWork>();
+  }
+
+  WorkPointer endCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    const c10::intrusive_ptr<QueuedWork> work = std::exchange(batch_, {});
+    const WorkPointer carrier = inner().endCoalescing();
+    if (!work || work->empty() || !carrier) return {};
+    work->Queue(device_, StreamFor(kCollectives), carrier);
+    return Answer(work, batch_is_async_);
+  }
+
+ protected:
+  WorkPointer Handle(Request request) override {
+    const Operands operands = OperandsOf(request);
+    operands.AwaitCollectives();
+    const std::scoped_lock lock(mutex_);
+    UseDeviceOf(request);
+    Request on_host = request;
+    on_host.async = true;
+    for (Tensors* side : {&on_host.inputs, &on_host.outputs}) {
+      for (at::Tensor& tensor : *side) tensor = HostView(tensor);
+    }
+    const WorkPointer carrier = Forward(inner(), std::move(on_host));
+    if (!carrier && !batch_) return {};
+    const auto work = batch_ ? batch_ : c10::make_intrusive<QueuedWork>();
+    work->Add(request, operands, ThisRank().calls().CallerSite());
+    const bool is_transfer = IsPointToPoint(request.kind);
+    if (batch_) {
+      batch_is_async_ = request.async;
+      return is_transfer || !request.async ? NoWork(work) : WorkPointer(work);
+    }
+    work->Queue(device_, StreamFor(is_transfer ? request.peer : kCollectives), carrier);
+    return Answer(work, request.async);
+  }
+
+ private:
+  static constexpr std::int64_t kCollectives = -1;
+
+  Operands OperandsOf(const Request& request) const {
+    Operands operands;
+    for (const Tensors* side : {&request.inputs, &request.outputs}) {
+      for (const at::Tensor& tensor : *side) {
+        TORCH_CHECK_VALUE(tensor.is_cuda() && tensor.layout() == at::kStrided,
+                          "Tensors must be CUDA and dense");
+        operands.Add(tensor, side == &request.outputs || WritesInputs(request, getRank()));
+      }
+    }
+    return operands;
+  }
+
+  // A call without tensors runs where the last one did.
+  void UseDeviceOf(const Request& request) {
+    const Tensors& first = request.inputs.empty() ? request.outputs : request.inputs;
+    if (first.empty()) {
+      device_ = Resolve(device_);
+      return;
+    }
+    for (const Tensors* side : {&request.inputs, &request.outputs}) {
+      for (const at::Tensor& tensor : *side) {
+        TORCH_CHECK_VALUE(tensor.device() == first.front().device(),
+                          "Expected all tensors to be on the same device");
+      }
+    }
+    device_ = first.front().device();
+    if (claimed_.contains(device_.index())) return;
+    // Whichever member comes second learns of it, and none has to wait.
+    const std::string key = "gpu/" + std::to_string(ThisRank().assignment().placement.node) + "/" +
+                            std::to_string(PhysicalGpu(device_));
+    const std::string own = std::to_string(getRank());
+    const std::string holder = store_->compareSet(key, std::string(), own);
+    TORCH_CHECK_WITH(DistBackendError, holder == own,
+                     "NCCL error: invalid usage. Duplicate GPU detected: rank ", own, " and rank ",
+                     holder, " are both on CUDA device ", +device_.index());
+    claimed_.insert(device_.index());
+  }
+
+  // Sends and receives outside a batch have one for each peer.
+  StreamId StreamFor(std::int64_t peer) {
+    const auto [entry, is_new] = streams_.try_emplace({device_.index(), peer});
+    if (is_new) entry->second = TheGpus().NewGroupStream(device_.index());
+    return entry->second;
+  }
+
+  static WorkPointer Answer(const WorkPointer& work, bool async) {
+    if (async) return work;
+    work->wait();
+    return NoWork(work);
+  }
+
+  static WorkPointer NoWork(const WorkPointer& work) {
+    return ThisRank().spec().nccl_rules == RulesMode::kError ? WorkPointer() : work;
+  }
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::mutex mutex_;
+  c10::Device device_{c10::kCUDA};
+  std::set<c10::DeviceIndex> claimed_;
+  std::map<std::pair<c10::DeviceIndex, std::int64_t>, StreamId> streams_;
+  c10::intrusive_ptr<QueuedWork> batch_;
+  bool batch_is_async_ = true;
+};
+
+}  // namespace
+
+BackendPointer MakeStreamBackend(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store) {
+  return c10::make_intrusive<StreamBackend>(std::move(gloo), std::move(store));
+}
+
+}  // namespace ranktest::internal

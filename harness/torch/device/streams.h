@@ -1,0 +1,29 @@
+// The current GPU and its current stream, as libtorch's guards, streams and events see them.
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include "harness/gpu/emulated_gpus.h"
+
+namespace ranktest::internal {
+
+// The model behind every kCUDA tensor of this process.
+EmulatedGpus& TheGpus();
+
+// The node has `count` GPUs, unless CUDA_VISIBLE_DEVICES says otherwise at their first use.
+void ResetDevices(int count);
+int VisibleGpus();
+// Its number on the node.
+int PhysicalGpu(c10::Device device);
+
+// "cuda" becomes the current GPU. Throws c10::Error for one that does not exist.
+c10::Device Resolve(c10::Device device);
+
+StreamId IdOf(c10::Stream stream);
+c10::Stream AsTorchStream(c10::Device device, StreamId id);
+// For a resolved device.
+StreamId CurrentStream(c10::Device device);
+
+void RegisterDeviceGuard();
+
+}  // namespace ranktest::internal

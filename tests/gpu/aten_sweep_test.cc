@@ -1,0 +1,156 @@
+// Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU.
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ranktest/torch.h>
+
+namespace aten_sweep {
+namespace {
+
+using c10::IValue;
+using Stack = std::vector<IValue>;
+
+bool HasAny(const std::string& name, std::initializer_list<const char*> parts) {
+  return std::ranges::any_of(parts,
+                             [&](const char* p) { return name.find(p) != std::string::npos; });
+}
+
+class Arguments {
+ public:
+  Arguments(at::IntArrayRef shape, at::ScalarType dtype, at::Device device)
+      : shape_(shape), dtype_(dtype), device_(device) {}
+
+  // Throws for a type that it cannot make up.
+  Stack For(const c10::FunctionSchema& schema) {
+    at::manual_seed(0);
+    Stack stack;
+    for (const c10::Argument& argument : schema.arguments()) {
+      if (argument.name() == "device") {
+        stack.emplace_back(device_);
+      } else {
+        stack.push_back(argument.default_value().has_value()
+                            ? argument.default_value().value_or(IValue())
+                            : Make(argument, argument.type()));
+      }
+    }
+    return stack;
+  }
+
+ private:
+  IValue Make(const c10::Argument& argument, const c10::TypePtr& type) {
+    using enum c10::TypeKind;
+    switch (type->kind()) {
+      case TensorType:
+        return MakeTensor(argument);
+      case OptionalType:
+        return {};
+      case IntType:
+        return HasAny(argument.name(), {"dim0", "dtype"}) ? 0 : 1;
+      case NumberType:
+        return 2;
+      case FloatType:
+        return 0.5;
+      case BoolType:
+        return false;
+      case ListType:
+        if (type->containedType(0)->kind() == TensorType && !argument.is_out())
+          return std::vector{MakeTensor(argument), MakeTensor(argument)};
+        if (type->containedType(0)->kind() == IntType)
+          return std::vector<std::int64_t>(static_cast<std::size_t>(argument.N().value_or(1)), 1);
+        [[fallthrough]];
+      default:
+        throw std::invalid_argument(argument.name());
+    }
+  }
+
+  at::Tensor MakeTensor(const c10::Argument& argument) const {
+    at::Tensor tensor = (at::rand(shape_) * 2).to(dtype_);
+    if (HasAny(argument.name(), {"index", "indices"})) tensor = at::rand(shape_).to(at::kLong);
+    if (HasAny(argument.name(), {"mask", "condition"})) tensor = at::rand(shape_) > 0.5;
+    return (argument.is_out() ? tensor.flatten().slice(0, 0, 0).clone() : tensor).to(device_);
+  }
+
+  at::IntArrayRef shape_;
+  at::ScalarType dtype_;
+  at::Device device_;
+};
+
+bool Same(const IValue& cpu, const IValue& gpu, bool by_value) {
+  if (cpu.isList()) {
+    return std::ranges::equal(
+        cpu.toListRef(), gpu.toListRef(),
+        [&](const IValue& a, const IValue& b) { return Same(a, b, by_value); });
+  }
+  if (!cpu.isTensor()) return cpu.isScalar() && cpu != cpu ? gpu != gpu : cpu == gpu;
+  const at::Tensor& a = cpu.toTensor();
+  const at::Tensor& b = gpu.toTensor();
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  return b.is_cuda() && a.sizes() == b.sizes() && a.dtype() == b.dtype() &&
+         (!by_value || a.allclose(b.cpu(), 1e-5, 1e-6, /*equal_nan=*/true));
+}
+
+enum class Finding : std::uint8_t { kNotDriven, kSame, kRefused, kWrong };
+
+Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType dtype) {
+  const auto call = [&](at::Device device) {
+    const Stack arguments = Arguments(shape, dtype, device).For(op.schema());
+    Stack stack = arguments;
+    op.callBoxed(stack);
+    // What it has written to its arguments counts too.
+    std::ranges::copy_if(arguments, std::back_inserter(stack), &IValue::isTensor);
+    return stack;
+  };
+  Stack cpu;
+  try {
+    cpu = call(at::kCPU);
+  } catch (const std::exception&) {
+    return Finding::kNotDriven;
+  }
+  const bool by_value = !op.hasTag(at::Tag::nondeterministic_seeded) &&
+                        !HasAny(op.schema().name(), {"empty", "resize", "set_"});
+  try {
+    const auto same = [&](const IValue& a, const IValue& b) { return Same(a, b, by_value); };
+    return std::ranges::equal(cpu, call(ranktest::Device()), same) ? Finding::kSame
+                                                                   : Finding::kWrong;
+  } catch (const c10::Error&) {
+    return Finding::kRefused;
+  }
+}
+
+bool IsSwept(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  const auto& arguments = op.schema().arguments();
+  // Internal ops trust their arguments. The last few are about the device itself.
+  return name.starts_with("aten::") && !name.starts_with("aten::_") && !arguments.empty() &&
+         arguments.front().type()->isSubtypeOf(*c10::TensorType::get()) &&
+         !HasAny(name,
+                 {"backward", "native_", "mkldnn", "fbgemm", "quant", "qparams", "sparse",
+                  "batch_norm", "instance_norm", "_cell", "pin_memory", "is_pinned", "get_device"});
+}
+
+DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
+  std::map<Finding, std::vector<std::string>> findings;
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || !IsSwept(*op)) continue;
+    Finding worst = Finding::kNotDriven;
+    for (const auto& shape :
+         std::vector<std::vector<std::int64_t>>{{3}, {3, 3}, {2, 2, 2}, {2, 2, 2, 2}}) {
+      for (const at::ScalarType dtype : {at::kFloat, at::kLong})
+        worst = std::max(worst, Try(*op, shape, dtype));
+    }
+    findings[worst].push_back(c10::toString(name));
+  }
+  EXPECT_THAT(findings[Finding::kWrong], testing::IsEmpty());
+  // For CUDA, the first takes a fused path that the made-up weights do not fit. The second wants
+  // its indices on the CPU.
+  EXPECT_THAT(
+      findings[Finding::kRefused],
+      testing::IsSubsetOf({"aten::lstm.input", "aten::tensor_split.tensor_indices_or_sections"}));
+  EXPECT_GT(findings[Finding::kSame].size(), 1000);
+  RecordProperty("same", std::to_string(findings[Finding::kSame].size()));
+  RecordProperty("not_driven", std::to_string(findings[Finding::kNotDriven].size()));
+}
+
+}  // namespace
+}  // namespace aten_sweep

@@ -1,0 +1,175 @@
+// Code for kCUDA gives the CPU's results on the emulated GPU, and a GPU's errors. These pass.
+
+#include <sstream>
+
+#include <ATen/autocast_mode.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <ranktest/gpu.h>
+#include <ranktest/torch.h>
+#include <torch/torch.h>
+
+namespace kernels {
+namespace {
+
+using ranktest::Device;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+using torch::Tensor;
+namespace nn = torch::nn;
+
+class OneGpu : public testing::Test {
+ protected:
+  static ranktest::Options DistOptions() { return {ranktest::WorldSizes(1), ranktest::NoGroup()}; }
+};
+
+// All that a module holds after three steps on the device.
+template <typename Make, typename Forward>
+Tensor Trained(at::Device device, const Make& make, const Forward& forward, at::IntArrayRef shape) {
+  torch::manual_seed(1);
+  auto module = make();
+  const Tensor input = torch::randn(shape).to(device);
+  module->to(device);
+  torch::optim::Adam optimizer(module->parameters(), torch::optim::AdamOptions(0.01).eps(0.01));
+  for (int step = 0; step < 3; ++step) {
+    optimizer.zero_grad();
+    forward(module, input).sin().sum().backward();
+    optimizer.step();
+  }
+  std::vector<Tensor> all = module->parameters();
+  for (const Tensor& buffer : module->buffers()) all.push_back(buffer);
+  for (Tensor& tensor : all) {
+    EXPECT_EQ(tensor.device(), device);
+    tensor = tensor.detach().flatten().to(torch::kFloat);
+  }
+  return torch::cat(all).cpu();
+}
+
+void ExpectAsOnCpu(const auto& make, const auto& forward, at::IntArrayRef shape, double tolerance) {
+  const Tensor error =
+      Trained(Device(), make, forward, shape) - Trained(torch::kCPU, make, forward, shape);
+  EXPECT_LE(error.abs().max().item<double>(), tolerance);
+}
+
+constexpr auto kPlain = [](auto& module, const Tensor& input) { return module->forward(input); };
+constexpr auto kFirst = [](auto& module, const Tensor& input) {
+  return std::get<0>(module->forward(input));
+};
+
+DIST_TEST_F(OneGpu, AnMlpAndACnnWithBatchNormEqualTheCpusBitForBit) {
+  ExpectAsOnCpu([] { return nn::Sequential(nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 2)); },
+                kPlain, {4, 8}, 0);
+  ExpectAsOnCpu(
+      [] { return nn::Sequential(nn::Conv2d(2, 3, 3), nn::BatchNorm2d(3), nn::MaxPool2d(2)); },
+      kPlain, {4, 2, 8, 8}, 0);
+}
+
+DIST_TEST_F(OneGpu, RecurrentModulesAndATransformerAreCloseToTheCpus) {
+  ExpectAsOnCpu([] { return nn::LSTM(4, 6); }, kFirst, {5, 2, 4}, 1e-5);
+  ExpectAsOnCpu([] { return nn::GRU(4, 6); }, kFirst, {5, 2, 4}, 1e-5);
+  ExpectAsOnCpu(
+      [] {
+        return nn::TransformerEncoderLayer(
+            nn::TransformerEncoderLayerOptions(8, 2).dim_feedforward(16).dropout(0));
+      },
+      kPlain, {5, 2, 8}, 1e-5);
+}
+
+DIST_TEST_F(OneGpu, ViewsIndicesAndResizesShareTheirMemory) {
+  const auto play = [](at::Device device) {
+    Tensor all = torch::arange(12, torch::device(device).dtype(torch::kFloat));
+    all.view({3, 4}).t()[1].mul_(2);
+    all.index_put_({torch::tensor({0, 2})}, -1);
+    Tensor out = torch::empty({0}, device);
+    torch::add_out(out, all, torch::tensor(1.0F));
+    return torch::cat({out.index({out > 5}), all.resize_({20}).slice(0, 0, 12)}).cpu();
+  };
+  EXPECT_TRUE(play(Device()).equal(play(torch::kCPU)));
+}
+
+DIST_TEST_F(OneGpu, ItHasItsOwnGenerator) {
+  const auto draw = [] {
+    torch::cuda::manual_seed(5);
+    return torch::dropout(torch::rand({50}, Device()), 0.5, true).cpu();
+  };
+  const Tensor cpu_state = at::detail::getDefaultCPUGenerator().get_state();
+  EXPECT_TRUE(draw().equal(draw()));
+  EXPECT_FALSE(draw().equal(torch::rand({50}, Device()).cpu()));
+  EXPECT_TRUE(cpu_state.equal(at::detail::getDefaultCPUGenerator().get_state()));
+}
+
+DIST_TEST_F(OneGpu, AutocastAndSavingWork) {
+  const Tensor ones = torch::ones({2, 2}, torch::kCUDA);
+  at::autocast::set_autocast_enabled(torch::kCUDA, true);
+  const Tensor product = ones.mm(ones);
+  const Tensor soft = product.softmax(1);
+  at::autocast::set_autocast_enabled(torch::kCUDA, false);
+  EXPECT_EQ(product.scalar_type(), torch::kHalf);
+  EXPECT_TRUE(soft.equal(ones / 2));
+
+  std::stringstream file;
+  torch::save(soft, file);
+  Tensor loaded;
+  torch::load(loaded, file);
+  EXPECT_EQ(loaded.device(), Device());
+  EXPECT_TRUE(loaded.equal(soft));
+}
+
+Tensor Twice(const Tensor& input) { return torch::tensor(2 * *input.const_data_ptr<float>()); }
+
+DIST_TEST_F(OneGpu, AUsersOpRunsItsCpuKernelOrNamesItself) {
+  torch::Library library(torch::Library::DEF, "users", std::nullopt, __FILE__, __LINE__);
+  library.def("twice(Tensor input) -> Tensor").def("none(Tensor input) -> Tensor");
+  library.impl("twice", torch::dispatch(torch::kCPU, Twice));
+  const auto call = [](const char* name) {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow(name, "")
+        .typed<Tensor(const Tensor&)>()
+        .call(torch::ones({}, Device()));
+  };
+  EXPECT_EQ(call("users::twice").device(), Device());
+  EXPECT_EQ(call("users::twice").item<float>(), 2);
+  EXPECT_THAT([&] { call("users::none"); }, ThrowsMessage<c10::Error>(HasSubstr("users::none")));
+}
+
+DIST_TEST_F(OneGpu, UnwrittenMemoryIsNan) {
+  EXPECT_TRUE(torch::empty({9}, Device()).isnan().all().item<bool>());
+  EXPECT_EQ(torch::ones({2}, Device()).resize_({5}).isnan().sum().item<int>(), 3);
+}
+
+DIST_TEST_F(OneGpu, MemoryIsCountedAndBounded, GpuMemory(1000)) {
+  const Tensor first = torch::empty({100}, Device());
+  torch::empty({150}, Device());
+  EXPECT_THROW(torch::empty({151}, Device()), c10::OutOfMemoryError);
+  EXPECT_EQ(ranktest::PeakGpuMemory(), 1000);
+}
+
+DIST_TEST_F(OneGpu, WrongDevicesRaiseTheRealErrors, Gpus(2)) {
+  const auto on = [](const char* device) { return torch::ones({2}, at::Device(device)); };
+  const auto two_devices = ThrowsMessage<c10::Error>(HasSubstr("at least two devices"));
+  EXPECT_THAT([&] { on("cuda:0") + on("cuda:1"); }, two_devices);
+  EXPECT_THAT([&] { on("cuda:0") + on("cpu"); }, two_devices);
+  EXPECT_THAT([&] { on("cuda:2"); },
+              ThrowsMessage<c10::Error>(HasSubstr("invalid device ordinal")));
+}
+
+DIST_TEST(Nodes, EachRankHasItsOwnGpus, WorldSizes(4), Nodes(2), Gpus(2)) {
+  EXPECT_EQ(torch::cuda::device_count(), 4);
+  EXPECT_EQ(Device().index(), 2 * ranktest::LocalRank());
+  EXPECT_EQ(torch::ones({1}, torch::kCUDA).device(), Device());
+}
+
+DIST_TEST(Nodes, WithoutAGroupTheTestChooses, NoGroup()) {
+  setenv("CUDA_VISIBLE_DEVICES", " 1,7,0", 1);
+  EXPECT_EQ(torch::cuda::device_count(), 1);
+  EXPECT_EQ(c10::cuda::current_device(), 0);
+}
+
+DIST_TEST(Nodes, ATestForGlooHasNoGpu, Backends("gloo")) {
+  EXPECT_TRUE(Device().is_cpu());
+  EXPECT_FALSE(torch::cuda::is_available());
+}
+
+TEST(PlainTest, HasNoGpu) { EXPECT_FALSE(torch::cuda::is_available()); }
+
+}  // namespace
+}  // namespace kernels
