@@ -19,10 +19,13 @@ foreach(name IN ITEMS diagnosis_time speed)
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
 endforeach()
 uses_programs(diagnosis_time torch_subject)
-uses_programs(speed plain_loop small_cases)
+add_torch_program(mlp_steps mlp_steps.cc)
+target_link_libraries(mlp_steps PRIVATE ranktest::emulated_gpu)
+uses_programs(speed plain_loop small_cases mlp_steps)
 target_compile_definitions(speed PRIVATE
   "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 
-set_target_properties(plain_loop small_cases diagnosis_time speed PROPERTIES EXCLUDE_FROM_ALL ON)
+set_target_properties(plain_loop small_cases mlp_steps diagnosis_time speed
+                      PROPERTIES EXCLUDE_FROM_ALL ON)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks diagnosis_time speed)

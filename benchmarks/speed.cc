@@ -99,6 +99,16 @@ void CompareCallsInFlight() {
   }
 }
 
+void CompareDevices() {
+  for (const std::string width : {"16", "512"}) {
+    const std::string filter = "--gtest_filter=*/" + width;
+    const std::string name = "an MLP of width " + width + " on the CPU";
+    Compare({{name.c_str(), {MLP_STEPS, filter, "--ranktest_backend=gloo"}},
+             {"  on the emulated GPU", {MLP_STEPS, filter}}},
+            3);
+  }
+}
+
 void MeasureSizes() {
   for (int size = 2; size <= 128; size *= 2) {
     std::vector<double> seconds;
@@ -136,12 +146,14 @@ void CompareHeaders() {
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> parts{
       {"loop", CompareWithPlainLoop},   {"ctest", CompareUnderCtest}, {"checks", CompareChecks},
-      {"flight", CompareCallsInFlight}, {"sizes", MeasureSizes},      {"compile", CompareHeaders}};
+      {"flight", CompareCallsInFlight}, {"sizes", MeasureSizes},      {"compile", CompareHeaders},
+      {"gpu", CompareDevices}};
   Words chosen(argv + 1, argv + argc);
-  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile"};
+  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu"};
   for (const std::string& name : chosen) {
     if (!parts.contains(name))
-      throw std::runtime_error("Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile]");
+      throw std::runtime_error(
+          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu]");
     parts.at(name)();
     std::fflush(stdout);
   }
