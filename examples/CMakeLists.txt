@@ -28,3 +28,10 @@ add_torch_program(failing_demo failing_demo.cc)
 add_torch_program(race_demo race_demo.cc)
 add_torch_program(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
 ranktest_discover_tests(gallery TEST_FILTER "Mended.*")
+
+# The emulated GPU cannot work beside libtorch_cuda.
+if(NOT RANKTEST_WITH_NCCL)
+  add_torch_program(overlap_demo overlap_demo.cc)
+  target_link_libraries(overlap_demo PRIVATE ranktest::emulated_gpu)
+  ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")
+endif()

@@ -74,7 +74,14 @@ TEST(Manual, ShowsTheRealReports) {
   GTEST_SKIP() << "The manual's stacks are those of g++, which inlines and names otherwise.";
 #endif
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
-    const std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
+    std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
+    if (name.starts_with("Overlap.")) {
+#ifdef OVERLAP_DEMO
+      program = OVERLAP_DEMO;
+#else
+      return;
+#endif
+    }
     // The scale gives a late rank the time to be heard, however busy the machine is.
     const std::string scale = name.ends_with("Timeout") ? "1" : "10";
     const std::string output =
@@ -82,7 +89,7 @@ TEST(Manual, ShowsTheRealReports) {
     const std::size_t start = output.find("[ RUN");
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
-    report = std::regex_replace(report, std::regex("(Rerun|Debug): .*/(gallery|failing_demo)'? "),
+    report = std::regex_replace(report, std::regex("(Rerun|Debug): .*/(gallery|[a-z]+_demo)'? "),
                                 "$1: ./$2 ");
     report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
     report = std::regex_replace(report, std::regex("[^ \n]*examples/(gallery/)?"), "");
