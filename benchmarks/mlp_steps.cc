@@ -4,6 +4,8 @@
 #include <ranktest/torch.h>
 #include <torch/torch.h>
 
+namespace {
+
 class Mlp : public testing::TestWithParam<int> {};
 
 DIST_TEST_P(Mlp, Trains, WorldSizes(1), NoGroup()) {
@@ -22,3 +24,5 @@ DIST_TEST_P(Mlp, Trains, WorldSizes(1), NoGroup()) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Width, Mlp, testing::Values(16, 512), testing::PrintToStringParamName());
+
+}  // namespace

@@ -12,7 +12,8 @@
 namespace ranktest::detail {
 
 // It is read slice by slice as it is sent, so that a large tensor is never copied whole.
-struct PendingArray {  // NOLINT(misc-use-internal-linkage): ValueWriter::State holds it.
+// NOLINTNEXTLINE(misc-use-internal-linkage): ValueWriter::State holds it.
+struct PendingArray {
   internal::ValueSlice head;  // Without bytes.
   ValueWriter::ReadElements read;
 

@@ -154,7 +154,8 @@ WorkPointer Forward(c10d::Backend& backend, Request request) {
     case kRecvAnysource:
       return backend.recvAnysource(in, request.tag);
     default:
-      TORCH_CHECK(false, "ranktest cannot pass ", CallName(request.kind), " to a backend");
+      C10_THROW_ERROR(Error,
+                      c10::str("ranktest cannot pass ", CallName(request.kind), " to a backend"));
   }
 }
 

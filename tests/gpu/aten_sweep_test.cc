@@ -1,5 +1,7 @@
 // Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU.
 
+#include <cmath>
+
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ranktest/torch.h>
 
@@ -80,7 +82,8 @@ bool Same(const IValue& cpu, const IValue& gpu, bool by_value) {
         cpu.toListRef(), gpu.toListRef(),
         [&](const IValue& a, const IValue& b) { return Same(a, b, by_value); });
   }
-  if (!cpu.isTensor()) return cpu.isScalar() && cpu != cpu ? gpu != gpu : cpu == gpu;
+  if (cpu.isDouble() && std::isnan(cpu.toDouble())) return std::isnan(gpu.toDouble());
+  if (!cpu.isTensor()) return cpu == gpu;
   const at::Tensor& a = cpu.toTensor();
   const at::Tensor& b = gpu.toTensor();
   if (!a.defined() || !b.defined()) return a.defined() == b.defined();

@@ -210,9 +210,9 @@ struct ChainingHook : c10d::CommHookInterface {
 // Later versions of libtorch take one more argument.
 template <typename Reducer = c10d::Reducer>
 std::unique_ptr<Reducer> MakeReducer(const Tensors& weights) {
-  const auto make = [&](auto... more) -> decltype(new Reducer(weights, {}, Group(), {}, 1, false,
-                                                              false, {}, 1, false, false,
-                                                              more...)) {
+  const auto make = [&](const auto&... more) -> decltype(new Reducer(weights, {}, Group(), {}, 1,
+                                                                     false, false, {}, 1, false,
+                                                                     false, more...)) {
     return new Reducer(weights, {{1}, {0}}, Group(), {}, 1, false, false, {}, 1, false, false,
                        more...);
   };

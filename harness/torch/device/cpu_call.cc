@@ -60,6 +60,7 @@ class CpuCall {
       // The caller shares the list.
       auto list = value.toList().copy();
       for (std::size_t i = 0; i < list.size(); ++i) {
+        // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): set() replaces it.
         const c10::IValue item = list.get(i);
         if (!item.isTensor() || !item.toTensor().defined()) continue;
         const at::Tensor& tensor = item.toTensor();
@@ -68,7 +69,7 @@ class CpuCall {
         waits_ = waits_ || (is_index && tensor.element_size() == 1);
         list.set(i, ToHost(tensor, write, false));
       }
-      value = std::move(list);
+      value = list;
     } else if (value.isStorage()) {
       Expect(value.toStorage().device());
       value = ToHost(value.toStorage());
