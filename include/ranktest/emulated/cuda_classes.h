@@ -75,11 +75,21 @@ using OptionalCUDAGuard = OptionalDeviceGuard;
 using CUDAStreamGuard = StreamGuard;
 using OptionalCUDAStreamGuard = OptionalStreamGuard;
 
+// Later versions of libtorch have renamed it.
+template <typename Flag>
+constexpr Flag TimedEvent() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
 class CUDAEvent {
  public:
   CUDAEvent(unsigned flags = cudaEventDisableTiming)  // NOLINT(google-explicit-constructor)
       : event_(kCUDA, (flags & cudaEventDisableTiming) != 0 ? EventFlag::PYTORCH_DEFAULT
-                                                            : EventFlag::BACKEND_DEFAULT) {}
+                                                            : TimedEvent<EventFlag>()) {}
 
   bool isCreated() const { return event_.was_marked_for_recording(); }
   DeviceIndex device_index() const { return event_.device_index(); }
