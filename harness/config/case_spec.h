@@ -30,6 +30,7 @@ struct CaseSpec {
   int gpus_per_rank = 1;         // These two are for emulated GPUs.
   std::uint64_t gpu_memory = 0;  // In bytes, or 0 for no limit.
   RulesMode nccl_rules = RulesMode::kError;
+  WarningsMode warnings = WarningsMode::kShow;
   std::chrono::milliseconds timeout{};  // Scaled.
   double timeout_scale = 1;
   StoreKind store = StoreKind::kFile;

@@ -93,6 +93,11 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) {
          s.nccl_rules = static_cast<RulesMode>(ParseChoice(v, {"error", "warn", "off"}));
        }},
+      {"warnings", "show|error|off", "show",
+       "What becomes of code that is suspicious but may be right.",
+       [](Text v, Settings& s) {
+         s.warnings = static_cast<WarningsMode>(ParseChoice(v, {"show", "error", "off"}));
+       }},
       {"require_gpus", "", "off", "Too few GPUs fails a case instead of skipping it.",
        [](Text v, Settings& s) { s.require_gpus = ParseBool(v); }},
       {"jobs", "N|auto", "1", "Cases side by side. auto counts their ranks against the cores.",

@@ -23,6 +23,7 @@ class UsageError : public std::runtime_error {
 enum class StoreKind : std::uint8_t { kFile, kTcp, kLast = kTcp };
 enum class BackendKind : std::uint8_t { kGloo, kNccl, kAuto, kEmulated, kLast = kEmulated };
 enum class RulesMode : std::uint8_t { kError, kWarn, kOff, kLast = kOff };
+enum class WarningsMode : std::uint8_t { kShow, kError, kOff, kLast = kOff };
 enum class LaunchKind : std::uint8_t { kFork, kSpawn };
 enum class OutputMode : std::uint8_t { kFailed, kAll, kNone };
 enum class DebugMode : std::uint8_t { kStart, kFailure, kWait, kOff, kLast = kOff };
@@ -44,6 +45,7 @@ struct Settings {
   std::string log_dir;
   bool check{};
   RulesMode nccl_rules{};
+  WarningsMode warnings{};
   bool require_gpus{};
   int jobs{};  // 0 for auto.
   bool reuse{};

@@ -176,6 +176,7 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.require_gpus = settings.require_gpus;
   spec.gpu_limit = settings.ctest_gpus;
   spec.nccl_rules = settings.nccl_rules;
+  spec.warnings = settings.warnings;
   spec.store = settings.store;
   spec.check = settings.check;
   spec.trace = !settings.trace.empty();

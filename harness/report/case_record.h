@@ -27,7 +27,7 @@ struct CaseRecord {
   std::vector<RankCalls> last_calls;              // If it timed out.
   std::map<int, std::string> output;              // Of the ranks whose output is to be shown.
   std::map<int, std::string> death_hints;         // What may explain a rank's crash or bad status.
-  std::vector<Finding> warnings;
+  std::vector<Finding> warnings;     // Of nccl_rules=warn. All others are in the history.
   std::optional<Platform> platform;  // That the ranks ran on.
   std::string logs;                  // Where the whole output is, if anywhere.
   std::vector<std::string> hosts;    // By rank, on a cluster.

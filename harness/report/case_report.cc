@@ -149,7 +149,7 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
 std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict) {
   std::set<RawStack> stacks;
   const bool shows_calls =
-      record.spec.trace || !record.warnings.empty() ||
+      record.spec.trace || !record.warnings.empty() || !verdict.warnings.empty() ||
       (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
       std::ranges::any_of(verdict.failures, [](const Failure& f) {
         return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
@@ -201,11 +201,13 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
     if (record.spec.backend == BackendKind::kNccl || record.spec.backend == BackendKind::kAuto)
       report.notes = "ranktest: this case ran on " + backend + ".\n";
   }
-  for (const Finding& finding : record.warnings) {
-    const Part part = DescribeFailure({finding.cause, finding.ranks, Phase::kBody, finding},
-                                      verdict, record, Places(record, symbols));
-    const std::string warning =
-        Printable(part.file + ":" + std::to_string(part.line) + ": Warning\n" + part.message);
+  std::vector<Failure> warnings = verdict.warnings;
+  for (const Finding& finding : record.warnings)
+    warnings.push_back({finding.cause, finding.ranks, Phase::kBody, finding});
+  for (const Failure& failure : warnings) {
+    const Part part = DescribeFailure(failure, verdict, record, Places(record, symbols));
+    const std::string warning = Printable(part.file + ":" + std::to_string(part.line) +
+                                          ": Warning\n" + std::string(Trim(part.message)) + "\n");
     report.notes += warning;
     report.properties["ranktest_warning"] += warning;
   }

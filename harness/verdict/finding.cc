@@ -7,7 +7,7 @@ namespace ranktest::internal {
 std::string_view CauseName(Cause cause) {
   constexpr auto kNames = std::to_array<std::string_view>(
       {"assertion", "crash", "exit", "timeout", "skip", "setup", "mismatch", "deadlock", "misuse",
-       "portability", "divergence", "race"});
+       "portability", "divergence", "race", "warning"});
   return kNames.at(static_cast<std::size_t>(cause));
 }
 

@@ -25,6 +25,7 @@ enum class Cause : std::uint8_t {
   kPortability,
   kDivergence,
   kRace,
+  kWarning,  // It fails a case only under warnings=error.
 };
 
 // The value of the ranktest_cause property.

@@ -253,6 +253,16 @@ RankSet Culprits(const Verdict& verdict) {
   return ranks.empty() ? RanksWhere(verdict.fates, [](const auto&) { return true; }) : ranks;
 }
 
+// They explain no other failure, so they take no part in the folding.
+Failures TakeWarnings(std::vector<RankHistory::Claim>& claims) {
+  Failures warnings;
+  std::erase_if(claims, [&](const RankHistory::Claim& claim) {
+    if (claim.failure.cause == Cause::kWarning) warnings.push_back(claim.failure);
+    return claim.failure.cause == Cause::kWarning;
+  });
+  return Merge(std::move(warnings));
+}
+
 // A key keeps the lowest rank's value. Where ranks differ, each also gets a key of its own.
 std::map<std::string, std::string> MergeProperties(const RankHistory& read) {
   std::map<std::string, std::string> merged;
@@ -292,6 +302,7 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
   verdict.properties = MergeProperties(read);
   verdict.fates = std::move(read.fates);
 
+  const Failures warnings = TakeWarnings(read.claims);
   Failures failures = FoldConnectionErrors(read.claims, verdict);
   ResolveMismatch(failures, verdict);
   AddPartialSkip(failures, verdict);
@@ -313,6 +324,10 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
     verdict.failures.push_back(
         {Cause::kSetup, unaccounted, Phase::kStarting,
          SetupFailed{"the case ended before the rank had finished and exited."}});
+  }
+  if (spec.warnings != WarningsMode::kOff) {
+    Failures& shown = spec.warnings == WarningsMode::kError ? verdict.failures : verdict.warnings;
+    shown.insert(shown.end(), warnings.begin(), warnings.end());
   }
   if (verdict.failures.empty()) {
     const bool skipped =

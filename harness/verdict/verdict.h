@@ -64,6 +64,7 @@ struct Verdict {
   std::vector<Failure>
       failures;  // The cause first. Empty unless the case failed, or was expected to.
   RankSet culprits;
+  std::vector<Failure> warnings;  // Those that are shown, and do not fail the case.
   // What followed from the failures, and is folded away.
   RankSet lost_connection;
   std::vector<Failure> after_mismatch;
