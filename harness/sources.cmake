@@ -11,6 +11,7 @@ set(core_sources
   check/call_matching.cc
   check/deadlock.cc
   check/group_ledger.cc
+  check/meetings.cc
   check/nccl_rules.cc
   check/portability.cc
   check/value_checker.cc
@@ -73,6 +74,7 @@ set(core_sources
   rank/context.cc
   rank/exit_reporting.cc
   rank/fault_injector.cc
+  rank/joining.cc
   rank/life.cc
   rank/value_writer.cc
   report/alike_ranks.cc

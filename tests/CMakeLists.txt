@@ -23,6 +23,7 @@ add_executable(logic_tests
   calls/bytes_test.cc
   check/call_checker_test.cc
   check/generated_programs_test.cc
+  check/meetings_test.cc
   check/value_checker_test.cc
   cluster/members_test.cc
   config/platform_test.cc

@@ -26,8 +26,8 @@ std::string RankRanges(const RankSet& ranks) {
   return Join(ranges, ",");
 }
 
-std::string NameRanks(const RankSet& ranks) {
-  return (ranks.size() == 1 ? "rank " : "ranks ") + RankRanges(ranks);
+std::string NameRanks(const RankSet& ranks, std::string_view noun) {
+  return std::string(noun) + (ranks.size() == 1 ? " " : "s ") + RankRanges(ranks);
 }
 
 std::string RanksDo(const RankSet& ranks, std::string_view singular, std::string_view plural) {

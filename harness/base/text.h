@@ -22,7 +22,7 @@ Variables ByName(const std::vector<std::string>& environment);
 // "0-2,5".
 std::string RankRanges(const RankSet& ranks);
 // "rank 1" or "ranks 0-2,5".
-std::string NameRanks(const RankSet& ranks);
+std::string NameRanks(const RankSet& ranks, std::string_view noun = "rank");
 // The ranks, then the verb that fits their number: "rank 1 waits", "ranks 0-1 wait".
 std::string RanksDo(const RankSet& ranks, std::string_view singular, std::string_view plural);
 // "1 call", "2 calls".

@@ -40,14 +40,15 @@ void CallLog::ExemptSanitizerThread() {
 }
 
 int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members,
-                       Transport transport) {
+                       Transport transport, std::optional<int> as_member) {
   const std::scoped_lock lock(mutex_);
+  const int member =
+      as_member.value_or(static_cast<int>(std::ranges::find(members, rank_) - members.begin()));
   std::string key = name;
   if (name != kWorldKey) {
     key += "/" + JoinNumbers(members, ",");
-    key += "#" + std::to_string(++groups_by_name_[key]);
+    key += "#" + std::to_string(++groups_by_name_[{key, member}]);
   }
-  const auto member = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
   uplink_.SendLater(GroupJoined{++groups_, key, members, member, transport});
   keys_[groups_] = key;
   return groups_;

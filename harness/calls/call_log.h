@@ -33,8 +33,9 @@ class CallLog {
   std::int64_t Now() const;
 
   // Announces a group, and returns its number. The nth group of one name and membership on this
-  // rank is the nth on its other members.
-  int JoinGroup(const std::string& name, const std::vector<int>& members, Transport transport);
+  // rank is the nth on its other members. A rank that holds several says as which it joins.
+  int JoinGroup(const std::string& name, const std::vector<int>& members, Transport transport,
+                std::optional<int> as_member = std::nullopt);
 
   // What the group is called on all its members.
   std::string GroupKey(int group);
@@ -114,7 +115,7 @@ class CallLog {
 
   std::mutex mutex_;
   std::uint64_t calls_ = 0;
-  std::map<std::string, int> groups_by_name_;
+  std::map<std::pair<std::string, int>, int> groups_by_name_;  // And by member.
   std::map<int, std::string> keys_;
   int groups_ = kHarnessGroup;
   std::optional<CallerFinder> caller_finder_;

@@ -117,8 +117,10 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
     ledger.Break();
     ledger.Drop(lost);
   }
+  std::string label = joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}";
+  if (ledger.has_shared_rank()) label += " as member " + std::to_string(joined.member);
   State(rank).groups[joined.group] = {
-      &ledger, joined.member, joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}",
+      &ledger, joined.member, label,
       GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr};
 }
 
@@ -129,6 +131,7 @@ GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
 std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
   RankState& state = State(rank);
   state.last = {rank, std::make_shared<const Call>(call), {state.last.before[1], state.last.call}};
+  if (IsMeeting(call.kind)) return meetings_.Add(state.last);
   if (call.group == kNoGroup) return {};
   state.last.member = state.groups.at(call.group).member;
   state.unsettled[call.number] = state.last;
@@ -188,7 +191,7 @@ bool CallChecker::LacksFinishedRank(const Recorded& recorded) const {
 }
 
 bool CallChecker::Doomed() const {
-  if (has_mismatch_) return true;
+  if (has_mismatch_ || meetings_.mismatch()) return true;
   return !finished_.empty() && std::ranges::any_of(ranks_, [this](const RankState& state) {
     return std::ranges::any_of(state.suspects, [&](std::uint64_t number) {
       const auto open = state.open.find(number);
@@ -201,7 +204,8 @@ bool CallChecker::AtRest() const {
   return AllFinishedOrStuck() && std::ranges::all_of(ranks_, [this](const RankState& state) {
            const auto blocked = [&](std::uint64_t number) {
              const auto open = state.open.find(number);
-             if (open == state.open.end()) return false;
+             if (open == state.open.end())
+               return meetings_.FindOpen(state.last.rank, number) != nullptr;
              const GroupLedger& ledger = LedgerOf(open->second);
              return ledger.has_mismatch() || !ledger.Needs(open->second).empty();
            };
@@ -232,6 +236,7 @@ std::optional<Finding> CallChecker::FindMismatch() const {
   for (const auto& [key, ledger] : ledgers_) {
     if (auto mismatch = ledger.FirstMismatch()) mismatches.push_back(std::move(*mismatch));
   }
+  if (const auto& mismatch = meetings_.mismatch()) mismatches.push_back(*mismatch);
   if (mismatches.empty()) return std::nullopt;
   const auto first = std::ranges::min_element(mismatches, earlier);
 
@@ -243,12 +248,14 @@ std::optional<Finding> CallChecker::FindMismatch() const {
     return r.before[1] && r.before[1]->group == r.call->group &&
            r.before[1]->thread != r.call->thread;
   };
-  if (std::ranges::any_of(first->calls, follows_other_thread)) {
+  if (!IsMeeting(first->calls.front().call->kind) &&
+      std::ranges::any_of(first->calls, follows_other_thread)) {
     finding.text +=
         "\nSeveral threads, or callbacks of futures, make calls on this group, so their order may "
         "differ between ranks. Give each a group of its own.";
   }
-  std::ranges::sort(first->calls, {}, &Recorded::rank);
+  std::ranges::sort(first->calls, {},
+                    [](const Recorded& r) { return std::pair(r.rank, r.member); });
   for (const Recorded& recorded : first->calls) {
     finding.table.push_back(Column(recorded, ""));
     finding.failures_before[recorded.rank] = recorded.call->failures_before;
@@ -256,11 +263,29 @@ std::optional<Finding> CallChecker::FindMismatch() const {
   return finding;
 }
 
+const Recorded* CallChecker::UnmetMeeting(const RankState& state) const {
+  for (const std::uint64_t number : state.stuck.value_or(std::vector<std::uint64_t>())) {
+    if (const Recorded* const open = meetings_.FindOpen(state.last.rank, number)) return open;
+  }
+  return nullptr;
+}
+
 std::optional<Finding> CallChecker::FindDeadlock() const {
   const bool at_rest = AtRest();
   Finding finding;
+  finding.cause = Cause::kDeadlock;
+  finding.absence = true;
+  RankSet meeting;
   std::vector<Wait> waits;
+  std::string among_members;
   for (const RankState& state : ranks_) {
+    if (const Recorded* const unmet = at_rest ? UnmetMeeting(state) : nullptr) {
+      if (meeting.empty()) finding.text = meetings_.Explain(*unmet);
+      meeting.insert(unmet->rank);
+      finding.table.push_back(Column(*unmet, ""));
+      continue;
+    }
+    finding.ranks.insert(state.last.rank);
     auto open =
         std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
     const auto awaited = state.stuck.value_or(std::vector<std::uint64_t>());
@@ -276,15 +301,23 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
     if (!Hopeless(recorded))
       std::erase_if(needs, [this](int rank) { return finished_.contains(rank); });
     waits.push_back({recorded.rank, open->first, needs});
+    if (const GroupLedger& ledger = LedgerOf(recorded);
+        ledger.has_shared_rank() && among_members.empty()) {
+      among_members = "\nWithin the group, member " + std::to_string(recorded.member) +
+                      " waits for " + NameRanks(ledger.NeededMembers(recorded), "member") + ".";
+    }
     finding.table.push_back(Column(recorded, ""));
+  }
+  if (!meeting.empty()) {
+    // Any of the others might have brought the missing members.
+    if (finding.ranks.empty()) finding.ranks = meeting;
+    return finding;
   }
   if (waits.empty()) return std::nullopt;
 
   Deadlock deadlock = ExplainDeadlock(waits, finished_);
-  finding.cause = Cause::kDeadlock;
   finding.ranks = std::move(deadlock.culprits);
-  finding.text = std::move(deadlock.text);
-  finding.absence = true;
+  finding.text = std::move(deadlock.text) + among_members;
   return finding;
 }
 

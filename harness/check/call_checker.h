@@ -15,6 +15,7 @@
 
 #include "harness/check/deadlock.h"
 #include "harness/check/group_ledger.h"
+#include "harness/check/meetings.h"
 #include "harness/check/portability.h"
 #include "harness/protocol/event.h"
 #include "harness/verdict/finding.h"
@@ -96,11 +97,14 @@ class CallChecker {
   bool IsOpen(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;
   std::optional<Finding> FindDeadlock() const;
+  // Null unless the rank is stuck on a meeting that lacks members.
+  const Recorded* UnmetMeeting(const RankState& state) const;
   // With `recorded` as the call in question, or if there is a `state`, as the last call made.
   RankCalls Column(const Recorded& recorded, const std::string& state) const;
 
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
+  Meetings meetings_;
   Rules rules_;
   bool calls_time_out_;
   std::vector<RankState> ranks_;

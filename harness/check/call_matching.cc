@@ -125,7 +125,8 @@ std::optional<Disagreement> CompareSignatures(const std::vector<Party>& parties)
   constexpr std::size_t kMostShown = 4;
   std::vector<std::string> sides;
   for (const Faction& faction : Factions(parties, aspect.same)) {
-    sides.push_back(aspect.show(*faction.call) + " on " + NameRanks(faction.ranks));
+    sides.push_back(aspect.show(*faction.call) + " on " +
+                    NameRanks(faction.ranks, parties.front().noun));
   }
   if (sides.size() > kMostShown) {
     sides[kMostShown - 1] = "and " + Count(sides.size() - kMostShown + 1, "other");
@@ -133,9 +134,9 @@ std::optional<Disagreement> CompareSignatures(const std::vector<Party>& parties)
   }
   const std::string subject =
       &aspect == kAspects.data() ? "" : " of " + std::string(CallName(factions.front().call->kind));
-  return Disagreement{OutsideMajority(factions), "the ranks differ in the " +
-                                                     std::string(aspect.name) + subject + ": " +
-                                                     Join(sides, "; ") + "."};
+  return Disagreement{OutsideMajority(factions), "the " + std::string(parties.front().noun) +
+                                                     "s differ in the " + std::string(aspect.name) +
+                                                     subject + ": " + Join(sides, "; ") + "."};
 }
 
 // What one rank passes to another, as one of the two sees it.
@@ -180,9 +181,10 @@ std::optional<Load> Expected(const Call& call, std::size_t from, std::size_t siz
   return LoadAt(call.outputs, call.kind == CallKind::kScatter ? 0 : from);
 }
 
-std::string DescribeMisfit(int from, const Load& sent, int to, const Load& expected) {
-  return NameRanks({from}) + " sends " + sent.Show() + " to " + NameRanks({to}) +
-         ", which expects " + expected.Show() + ".";
+std::string DescribeMisfit(const Party& from, const Load& sent, const Party& to,
+                           const Load& expected) {
+  return from.Name() + " sends " + sent.Show() + " to " + to.Name() + ", which expects " +
+         expected.Show() + ".";
 }
 
 // The ends of the pairs that do not fit, less those that fit with most of the others.
@@ -221,7 +223,7 @@ std::optional<Disagreement> CompareLoads(const std::vector<Party>& parties, cons
     const auto sent = Sent(*sender.call, to, size);
     const auto expected = Expected(*receiver.call, from, size);
     if (!sent || !expected || *sent == *expected) return;
-    if (misfits.empty()) text = DescribeMisfit(sender.rank, *sent, receiver.rank, *expected);
+    if (misfits.empty()) text = DescribeMisfit(sender, *sent, receiver, *expected);
     misfits.insert(std::minmax(sender.rank, receiver.rank));
   };
   for (std::size_t i = 0; i < size; ++i) {
@@ -257,7 +259,7 @@ std::optional<Disagreement> CompareTransfer(const Party& sender, const Party& re
   const auto expected = LoadAt(receiver.call->inputs, 0);
   if (!sent || !expected || *sent == *expected) return std::nullopt;
   return Disagreement{{sender.rank, receiver.rank},
-                      DescribeMisfit(sender.rank, *sent, receiver.rank, *expected)};
+                      DescribeMisfit(sender, *sent, receiver, *expected)};
 }
 
 }  // namespace ranktest::internal

@@ -11,8 +11,11 @@
 namespace ranktest::internal {
 
 struct Party {
-  int rank = 0;                // In the world.
+  int rank = 0;                // In the world, unless `noun` says otherwise.
   const Call* call = nullptr;  // Null if the rank has not made the call yet.
+  std::string_view noun = "rank";
+
+  std::string Name() const { return NameRanks({rank}, noun); }
 };
 
 struct Disagreement {

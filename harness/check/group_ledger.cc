@@ -7,7 +7,9 @@
 namespace ranktest::internal {
 
 GroupLedger::GroupLedger(std::vector<int> members)
-    : members_(std::move(members)), made_(members_.size()) {}
+    : members_(std::move(members)),
+      has_shared_rank_(RankSet(members_.begin(), members_.end()).size() < members_.size()),
+      made_(members_.size()) {}
 
 std::vector<Recorded> GroupLedger::Add(const Recorded& recorded) {
   const Call& call = *recorded.call;
@@ -57,7 +59,7 @@ std::vector<Recorded> GroupLedger::CloseFullRounds() {
     const auto excused =
         std::ranges::count_if(dropped_, [&](std::size_t m) { return !round.calls[m].call; });
     if (round.arrived + static_cast<std::size_t>(excused) < members_.size()) break;
-    if (CompareCollective(Parties(round))) {
+    if (Compare(round)) {
       has_mismatch_ = true;
       break;
     }
@@ -80,28 +82,30 @@ std::vector<Recorded> GroupLedger::AddTransfer(const Recorded& recorded, const R
   if (queue.empty()) unmatched_.erase(route);
 
   if (tangled_.contains({std::get<0>(route), std::get<1>(route)})) return pair;
-  auto disagreement =
-      CompareTransfer({pair[0].rank, pair[0].call.get()}, {pair[1].rank, pair[1].call.get()});
+  const auto party = [this](const Recorded& r) {
+    return PartyOf(static_cast<std::size_t>(r.member), r.call.get());
+  };
+  auto disagreement = BlameRanks(CompareTransfer(party(pair[0]), party(pair[1])));
   if (!disagreement) return pair;
   has_mismatch_ = true;
   if (!transfer_mismatch_) transfer_mismatch_ = {std::move(*disagreement), std::move(pair)};
   return {};
 }
 
-RankSet GroupLedger::Needs(const Recorded& recorded) const {
+RankSet GroupLedger::NeededMembers(const Recorded& recorded) const {
   const Call& call = *recorded.call;
   const int member = recorded.member;
   RankSet needed;
   if (call.kind == CallKind::kRecvAnysource) {
     if (HasUnmatchedSend({member, call.tag})) return {};
-    for (int other = 0; const int rank : members_) {
-      if (other++ != member || members_.size() == 1) needed.insert(rank);
+    for (int other = 0; std::cmp_less(other, members_.size()); ++other) {
+      if (other != member || members_.size() == 1) needed.insert(other);
     }
   } else if (IsPointToPoint(call.kind)) {
     const bool wildcard =
         call.kind == CallKind::kSend && open_wildcards_.contains({call.peer, call.tag});
     if (!wildcard && call.peer >= 0 && std::cmp_less(call.peer, members_.size())) {
-      needed.insert(members_[static_cast<std::size_t>(call.peer)]);
+      needed.insert(call.peer);
     }
   } else {
     const auto mine = static_cast<std::size_t>(member);
@@ -110,7 +114,7 @@ RankSet GroupLedger::Needs(const Recorded& recorded) const {
         std::ranges::lower_bound(rounds_.begin(), end, call.number, {},
                                  [&](const Round& r) { return r.calls[mine].call->number; });
     for (std::size_t i = 0; round != end && i < members_.size(); ++i) {
-      if (!round->calls[i].call && !dropped_.contains(i)) needed.insert(members_[i]);
+      if (!round->calls[i].call && !dropped_.contains(i)) needed.insert(static_cast<int>(i));
     }
   }
   return needed;
@@ -124,18 +128,34 @@ bool GroupLedger::HasUnmatchedSend(const Inbox& inbox) const {
   });
 }
 
-std::vector<Party> GroupLedger::Parties(const Round& round) const {
+Party GroupLedger::PartyOf(std::size_t member, const Call* call) const {
+  if (has_shared_rank_) return {static_cast<int>(member), call, "member"};
+  return {members_[member], call};
+}
+
+std::optional<Disagreement> GroupLedger::Compare(const Round& round) const {
   std::vector<Party> parties;
   parties.reserve(members_.size());
-  for (std::size_t i = 0; i < members_.size(); ++i) {
-    parties.push_back({members_[i], round.calls[i].call.get()});
-  }
-  return parties;
+  for (std::size_t i = 0; i < members_.size(); ++i)
+    parties.push_back(PartyOf(i, round.calls[i].call.get()));
+  return BlameRanks(CompareCollective(parties));
+}
+
+std::optional<Disagreement> GroupLedger::BlameRanks(
+    std::optional<Disagreement> disagreement) const {
+  if (disagreement && has_shared_rank_) disagreement->odd = RanksOf(disagreement->odd);
+  return disagreement;
+}
+
+RankSet GroupLedger::RanksOf(const RankSet& members) const {
+  RankSet ranks;
+  for (const int member : members) ranks.insert(members_.at(static_cast<std::size_t>(member)));
+  return ranks;
 }
 
 std::optional<Mismatch> GroupLedger::FirstMismatch() const {
   for (const Round& round : rounds_) {
-    auto disagreement = CompareCollective(Parties(round));
+    auto disagreement = Compare(round);
     if (!disagreement) continue;
     Mismatch mismatch{std::move(*disagreement), round.calls};
     std::erase_if(mismatch.calls, [](const Recorded& r) { return !r.call; });

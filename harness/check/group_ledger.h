@@ -50,7 +50,10 @@ class GroupLedger {
 
   // Of a call that Add has not returned: the ranks that it still needs. It needs any one of them
   // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
-  RankSet Needs(const Recorded& recorded) const;
+  RankSet Needs(const Recorded& recorded) const { return RanksOf(NeededMembers(recorded)); }
+  RankSet NeededMembers(const Recorded& recorded) const;
+  // Whether a rank holds several members. Messages then name members.
+  bool has_shared_rank() const { return has_shared_rank_; }
 
   bool has_mismatch() const { return has_mismatch_; }
   // The earliest, also among calls that some members have yet to make.
@@ -69,10 +72,14 @@ class GroupLedger {
   std::vector<Recorded> AddCollective(const Recorded& recorded, std::size_t member);
   std::vector<Recorded> AddTransfer(const Recorded& recorded, const Route& route);
   std::vector<Recorded> CloseFullRounds();
-  std::vector<Party> Parties(const Round& round) const;
+  Party PartyOf(std::size_t member, const Call* call) const;
+  std::optional<Disagreement> Compare(const Round& round) const;
+  std::optional<Disagreement> BlameRanks(std::optional<Disagreement> disagreement) const;
+  RankSet RanksOf(const RankSet& members) const;
   bool HasUnmatchedSend(const Inbox& inbox) const;
 
   std::vector<int> members_;
+  bool has_shared_rank_;
   bool has_mismatch_ = false;
   bool broken_ = false;
   std::set<std::size_t> dropped_;

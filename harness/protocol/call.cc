@@ -30,7 +30,11 @@ std::string_view CallName(CallKind kind) {
                                                            "recvAnysource",
                                                            "Barrier()",
                                                            "NewGroup",
-                                                           "Watch()"});
+                                                           "Watch()",
+                                                           "ProcessGroupNCCL",
+                                                           "ncclCommInitRank",
+                                                           "ncclCommSplit",
+                                                           "ncclCommShrink"});
   static_assert(kNames.size() == static_cast<std::size_t>(CallKind::kLast) + 1);
   return kNames.at(static_cast<std::size_t>(kind));
 }
@@ -40,6 +44,8 @@ bool IsPointToPoint(CallKind kind) {
 }
 
 bool IsServedBySupervisor(CallKind kind) { return kind >= CallKind::kHarnessBarrier; }
+
+bool IsMeeting(CallKind kind) { return kind >= CallKind::kProcessGroupNccl; }
 
 bool IsReduceScatter(CallKind kind) {
   return kind >= CallKind::kReduceScatter && kind <= CallKind::kReduceScatterSingleCoalesced;

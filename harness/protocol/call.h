@@ -31,17 +31,23 @@ enum class CallKind : std::uint8_t {
   kSend,
   kRecv,
   kRecvAnysource,
-  // These three are served by the supervisor, not by a backend.
+  // The rest are served by the supervisor, not by a backend.
   kHarnessBarrier,
   kNewGroup,
   kWatch,
-  kLast = kWatch,
+  // Meetings, in which members come together that do not know each other's ranks.
+  kProcessGroupNccl,
+  kCommInit,
+  kCommSplit,
+  kCommShrink,
+  kLast = kCommShrink,
 };
 
 // The name of the c10d method, or of ranktest's function.
 std::string_view CallName(CallKind kind);
 bool IsPointToPoint(CallKind kind);
 bool IsServedBySupervisor(CallKind kind);
+bool IsMeeting(CallKind kind);
 bool IsReduceScatter(CallKind kind);
 bool IsReduction(CallKind kind);
 // Whether it has one set of tensors, which the model calls its inputs.
@@ -73,6 +79,14 @@ inline constexpr int kNoGroup = -1;
 // The key of the backend's group of all ranks.
 inline constexpr std::string_view kWorldKey = "world";
 
+// A member's part in a meeting.
+struct Attendance {
+  std::string key;  // The same for all members, and for no other meeting.
+  int size = 0;
+  int member = 0;
+  std::vector<int> numbers;  // For the other members to hear.
+};
+
 struct Call {
   std::uint64_t number = 0;  // From 1, over all groups of the rank.
   int group = kHarnessGroup;
@@ -85,6 +99,7 @@ struct Call {
   std::vector<std::int64_t> input_splits;
   std::vector<std::int64_t> output_splits;
   std::vector<int> members;  // Of NewGroup().
+  Attendance attendance;
   bool async = true;
   int batch = 0;  // From 1 in each group, between startCoalescing() and endCoalescing().
   int thread = 0;

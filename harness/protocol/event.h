@@ -233,10 +233,17 @@ inline constexpr std::uint64_t kAllHaveJoined = 0;
 inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
 inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
 
+// What a member has brought to a meeting.
+struct Arrival {
+  int rank = 0;
+  std::vector<int> numbers;
+};
+
 // The call has met its partners, or one of the above has happened.
 struct Proceed {
   std::uint64_t number = 0;
-  int lost_member = -1;  // A rank without which the new group cannot be made.
+  int lost_member = -1;             // A rank without which the new group cannot be made.
+  std::vector<Arrival> arrivals{};  // By member.
 };
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};

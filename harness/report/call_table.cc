@@ -143,6 +143,10 @@ std::string DescribeCall(const Call& call) {
   if (call.kind == CallKind::kNewGroup) {
     return text + "({" + RankRanges({call.members.begin(), call.members.end()}) + "})";
   }
+  if (IsMeeting(call.kind)) {
+    return text + " as member " + std::to_string(call.attendance.member) + " of " +
+           std::to_string(call.attendance.size);
+  }
   if (!call.inputs.empty())
     text += " " + DescribeTensors(call.inputs) + DescribeSplits(call.input_splits);
   if (!call.outputs.empty())

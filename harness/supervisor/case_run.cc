@@ -126,12 +126,17 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
 }
 
 void CaseRun::Answer(const std::vector<Recorded>& completed) {
+  std::vector<Arrival> arrivals;
+  for (const Recorded& recorded : completed) {
+    if (IsMeeting(recorded.call->kind))
+      arrivals.push_back({recorded.rank, recorded.call->attendance.numbers});
+  }
   for (const Recorded& recorded : completed) {
     const Call& call = *recorded.call;
     if (!IsServedBySupervisor(call.kind)) continue;
     const auto lost =
         std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
-    send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost});
+    send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost, arrivals});
   }
 }
 
