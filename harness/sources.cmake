@@ -97,6 +97,7 @@ set(core_sources
   stacks/unwind.cc
   supervisor/case_run.cc
   supervisor/event_recorder.cc
+  supervisor/gpu_claims.cc
   supervisor/job_queue.cc
   supervisor/live_line.cc
   supervisor/rank_output.cc

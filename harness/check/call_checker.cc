@@ -95,8 +95,12 @@ void CallChecker::Break(GroupLedger& ledger) {
 }
 
 bool CallChecker::WaitsForOthers(int rank) const {
+  return IsFinishedOrInACall(rank) || ranks_.at(static_cast<std::size_t>(rank)).stuck;
+}
+
+bool CallChecker::IsFinishedOrInACall(int rank) const {
   const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
-  return state.finished || state.stuck || !state.open.empty();
+  return state.finished || !state.open.empty();
 }
 
 void CallChecker::SetRest(RankState& state, bool finished,

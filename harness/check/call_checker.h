@@ -37,6 +37,8 @@ class CallChecker {
   std::vector<Recorded> Excuse(int rank);
   // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.
   bool WaitsForOthers(int rank) const;
+  // The same without being stuck, word of which may be out of date.
+  bool IsFinishedOrInACall(int rank) const;
 
   // Whether calls disagree, or a rank cannot do without a call that needs a rank that has finished.
   // Other ranks may still run.

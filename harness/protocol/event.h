@@ -207,6 +207,14 @@ struct BadAccess {
   MemoryUse later;
   std::uint64_t failures_before = 0;
 };
+// A member is about to use an emulated GPU in its group for the first time. Proceed{ticket} tells
+// it which GPUs the others have claimed.
+struct GpuClaimed {
+  std::uint64_t ticket = 0;
+  std::string key;
+  std::vector<int> members;
+  int gpu = 0;
+};
 // The value's slices follow, and then a ValueEnded.
 struct ValueShared {
   std::string file;
@@ -219,17 +227,18 @@ struct ValueShared {
 };
 struct ValueEnded {};
 
-using Event =
-    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
-                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
-                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
-                 Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
-                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess>;
+using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
+                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
+                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
+                           CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
+                           WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
+                           ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed>;
 
 // ---- From the supervisor ----
 
 // What a rank may wait for besides its calls, which count from 1.
 inline constexpr std::uint64_t kAllHaveJoined = 0;
+inline constexpr std::uint64_t kFirstClaimTicket = std::uint64_t{1} << 62;
 inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
 inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
 

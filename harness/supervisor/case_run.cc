@@ -116,6 +116,8 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
     } else {
       recorder_.Note(rank, FaultFired{due->index, false});
     }
+  } else if (const auto* claim = std::get_if<GpuClaimed>(&event)) {
+    running.claims.Add(rank, *claim, After(kClaimPatience));
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     // Time in which the run was suspended has put the deadline off, and the rank does not know.
     if (stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
@@ -172,7 +174,8 @@ void CaseRun::Advance(Clock::time_point now) {
 
 CaseRun::Clock::time_point CaseRun::wake_time() const {
   return std::visit(Overloaded{[](const Running& running) {
-                                 Clock::time_point first = running.end;
+                                 Clock::time_point first =
+                                     std::min(running.end, running.claims.next_due());
                                  for (const auto& [rank, due] : running.due_faults)
                                    first = std::min(first, due.latest.value_or(first));
                                  return first;
@@ -185,6 +188,9 @@ CaseRun::Clock::time_point CaseRun::wake_time() const {
 
 void CaseRun::Advance(Running& running) {
   FireDueFaults(running);
+  const auto is_elsewhere = [this](int rank) { return calls_.IsFinishedOrInACall(rank); };
+  for (const auto& [rank, answer] : running.claims.TakeAnswers(now_, is_elsewhere))
+    send_(rank, answer);
   bool timed_out = false;
   if (!All(&RankProgress::over)) {
     const bool lost = IsLost(running);

@@ -13,6 +13,7 @@
 #include "harness/check/value_checker.h"
 #include "harness/debug/debug_watch.h"
 #include "harness/supervisor/event_recorder.h"
+#include "harness/supervisor/gpu_claims.h"
 #include "harness/supervisor/rank_progress.h"
 
 namespace ranktest::internal {
@@ -65,6 +66,7 @@ class CaseRun {
     Clock::time_point end;  // The deadline, or the end of a grace period.
     std::map<int, DueFault> due_faults;
     bool lost = false;  // For a reason that lies with no single rank.
+    GpuClaims claims{};
   };
   // The checks have had their say, and the ranks stay as they are while a debugger holds them.
   struct Diagnosed {};
