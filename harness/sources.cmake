@@ -9,10 +9,12 @@ set(core_sources
   calls/stream_order.cc
   check/call_checker.cc
   check/call_matching.cc
+  check/call_order.cc
   check/deadlock.cc
   check/group_ledger.cc
   check/meetings.cc
   check/nccl_rules.cc
+  check/order_rules.cc
   check/portability.cc
   check/value_checker.cc
   check/value_difference.cc

@@ -22,6 +22,7 @@ add_executable(logic_tests
   calls/background_waits_test.cc
   calls/bytes_test.cc
   check/call_checker_test.cc
+  check/call_order_test.cc
   check/generated_programs_test.cc
   check/meetings_test.cc
   check/value_checker_test.cc

@@ -37,10 +37,12 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     Join(rank, *joined);
   } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
     for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
+    if (std::exchange(state.last_refused, 0) != failed->number) order_.GiveUp();
     const auto open = state.open.find(failed->number);
     if (!failed->seen || open == state.open.end()) return {};
     calls_time_out_ ? Break(LedgerOf(open->second)) : GiveUp(rank, failed->number);
   } else if (const auto* aborted = std::get_if<CallAborted>(&event)) {
+    order_.GiveUp();
     GiveUp(rank, aborted->number);
   } else if (const auto* needed = std::get_if<CallNeeded>(&event)) {
     state.given_up.erase(needed->number);
@@ -75,6 +77,7 @@ void CallChecker::ListSuspects() {
 
 std::vector<Recorded> CallChecker::Excuse(int rank) {
   excused_.insert(rank);
+  order_.GiveUp();
   std::vector<Recorded> completed;
   for (auto& [key, ledger] : ledgers_) {
     if (!ledger.HasMember(rank)) continue;
@@ -146,14 +149,17 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
 std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
   RankState& state = State(rank);
   auto node = state.unsettled.extract(settled.number);
+  if (settled.refused) state.last_refused = settled.number;
   if (node.empty() || settled.refused) return {};
   if (LedgerOf(node.mapped()).broken() && !IsServedBySupervisor(node.mapped().call->kind))
     return {};
   const Recorded& recorded = state.open.insert(std::move(node)).position->second;
   GroupLedger& ledger = LedgerOf(recorded);
-  if (PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability) {
-    portability->Add(recorded);
-  }
+  // Most of those rules are libtorch's, and the C interface refuses what NCCL does.
+  const bool is_raw = recorded.call->nccl_group != 0;
+  PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability;
+  if (portability != nullptr && !is_raw) portability->Add(recorded);
+  if (portability != nullptr || is_raw) order_.Add(ledger, recorded);
   std::vector<Recorded> completed = Close(ledger, ledger.Add(recorded));
   if (const auto open = state.open.find(settled.number);
       !finished_.empty() && open != state.open.end() && LacksFinishedRank(open->second))
@@ -224,7 +230,21 @@ std::optional<Finding> CallChecker::Diagnose() {
       Settle(rank, {State(rank).unsettled.begin()->first, false});
   }
   if (auto mismatch = FindMismatch()) return mismatch;
-  return FindDeadlock();
+  if (auto deadlock = FindDeadlock()) return deadlock;
+  return FindHangOnNccl(Cause::kDeadlock);
+}
+
+std::optional<Finding> CallChecker::FindHangOnNccl(Cause cause) const {
+  const auto hang = order_.FindHang();
+  if (!hang || hang->cause != cause || has_mismatch_) return std::nullopt;
+  Finding finding;
+  finding.cause = cause;
+  finding.text = hang->text;
+  for (const Recorded& recorded : hang->calls) {
+    finding.ranks.insert(recorded.rank);
+    finding.table.push_back(Column(recorded, ""));
+  }
+  return finding;
 }
 
 std::optional<Finding> CallChecker::FindMismatch() const {
@@ -352,6 +372,8 @@ std::vector<Finding> CallChecker::PortabilityFindings() const {
                    std::string(rule->way_out) +
                    " If the test is for Gloo alone, say Backends(\"gloo\").";
   }
+  if (auto hang = rules_ == Rules::kNccl ? FindHangOnNccl(Cause::kPortability) : std::nullopt)
+    findings.push_back(std::move(*hang));
   return findings;
 }
 

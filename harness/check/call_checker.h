@@ -16,6 +16,7 @@
 #include "harness/check/deadlock.h"
 #include "harness/check/group_ledger.h"
 #include "harness/check/meetings.h"
+#include "harness/check/order_rules.h"
 #include "harness/check/portability.h"
 #include "harness/protocol/event.h"
 #include "harness/verdict/finding.h"
@@ -78,6 +79,7 @@ class CallChecker {
     std::set<std::uint64_t> needed;
     std::set<std::uint64_t> given_up;
     std::set<std::uint64_t> suspects;  // All that are hopeless are among these.
+    std::uint64_t last_refused = 0;
     bool finished = false;
     std::optional<std::vector<std::uint64_t>> stuck;
   };
@@ -98,6 +100,7 @@ class CallChecker {
   bool Hopeless(const Recorded& recorded) const;
   bool IsOpen(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;
+  std::optional<Finding> FindHangOnNccl(Cause cause) const;
   std::optional<Finding> FindDeadlock() const;
   // Null unless the rank is stuck on a meeting that lacks members.
   const Recorded* UnmetMeeting(const RankState& state) const;
@@ -107,6 +110,7 @@ class CallChecker {
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
   Meetings meetings_;
+  OrderRules order_;
   Rules rules_;
   bool calls_time_out_;
   std::vector<RankState> ranks_;

@@ -46,6 +46,7 @@ class GroupLedger {
   // The backend has failed its members, so their further calls need not fit together.
   void Break() { broken_ = true; }
   bool broken() const { return broken_; }
+  std::size_t size() const { return members_.size(); }
   bool HasMember(int rank) const { return std::ranges::count(members_, rank) > 0; }
 
   // Of a call that Add has not returned: the ranks that it still needs. It needs any one of them

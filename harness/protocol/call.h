@@ -102,6 +102,10 @@ struct Call {
   Attendance attendance;
   bool async = true;
   int batch = 0;  // From 1 in each group, between startCoalescing() and endCoalescing().
+  // Only through NCCL's C interface. From 1 on each rank: the ncclGroupEnd() that made the call,
+  // which outside a group is the call itself. And the number of its stream.
+  int nccl_group = 0;
+  int stream = 0;
   int thread = 0;
   int site = 0;  // Which SiteSeen of the rank made the call.
   std::uint64_t failures_before = 0;
