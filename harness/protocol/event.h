@@ -198,14 +198,35 @@ struct MemoryUse {
 
   bool operator==(const MemoryUse&) const = default;
 };
-// On the emulated GPU. For kFromHost, `earlier` has only the site of the allocation.
+// A race on the emulated GPU.
 struct BadAccess {
-  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kFromHost, kLast = kFromHost };
+  // In kPossible, one of the two is a kernel that was given the memory and may not have read it.
+  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kPossible, kLast = kPossible };
   Kind kind = Kind::kRace;
   std::string memory;
   MemoryUse earlier;
   MemoryUse later;
   std::uint64_t failures_before = 0;
+};
+// Something was done that the emulated GPU cannot carry out. It reads "<who> at <site> <did>."
+struct GpuMisused {
+  std::string who;
+  int site = 0;
+  std::string did;
+  std::string advice;
+  std::string origin{};  // Such as "It was allocated", which the next site completes.
+  int origin_site = 0;
+  bool ends_rank = false;  // The crash that follows is no news.
+  std::uint64_t failures_before = 0;
+};
+// For the trace: work on a stream of an emulated GPU.
+struct Launched {
+  int stream = 0;
+  std::string stream_name;
+  std::string op;
+  int site = 0;
+  std::int64_t begin_us = 0;
+  std::int64_t end_us = 0;
 };
 // A member is about to use an emulated GPU in its group for the first time. Proceed{ticket} tells
 // it which GPUs the others have claimed.
@@ -227,12 +248,13 @@ struct ValueShared {
 };
 struct ValueEnded {};
 
-using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
-                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
-                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
-                           CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
-                           WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
-                           ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed>;
+using Event =
+    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
+                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
+                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
+                 Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
+                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
+                 GpuClaimed, GpuMisused, Launched>;
 
 // ---- From the supervisor ----
 

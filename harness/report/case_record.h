@@ -14,8 +14,9 @@
 namespace ranktest::internal {
 
 struct Timeline {
-  std::vector<std::pair<int, Event>> events;  // Phases, calls, completions and waits, by rank.
+  std::vector<std::pair<int, Event>> events;  // Phases, calls, waits and launches, by rank.
   std::uint64_t calls_left_out = 0;
+  std::uint64_t launches_left_out = 0;
   std::int64_t begin_us = 0;
   std::int64_t end_us = 0;
 };

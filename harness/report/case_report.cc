@@ -154,6 +154,7 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
       std::ranges::any_of(verdict.failures, [](const Failure& f) {
         return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
                std::holds_alternative<BadAccess>(f.evidence) ||
+               std::holds_alternative<GpuMisused>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
       });
   if (shows_calls) {

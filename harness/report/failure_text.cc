@@ -154,6 +154,16 @@ class Describer {
     return At(later, DescribeBadAccess(access, failure_.ranks, earlier.label, later.label));
   }
 
+  Part operator()(const GpuMisused& misused) const {
+    const Place place = places_.OfSite(First(), misused.site);
+    const std::string origin = places_.OfSite(First(), misused.origin_site).label;
+    return At(place, "Misuse: on " + NameRanks(failure_.ranks) + ", " + misused.who +
+                         (place.label.empty() ? "" : " at " + place.label) + " " + misused.did +
+                         "." +
+                         (origin.empty() ? "" : " " + misused.origin + " at " + origin + ".") +
+                         "\n" + misused.advice);
+  }
+
   Part operator()(const Finding& finding) const {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');

@@ -56,7 +56,9 @@ const std::vector<Frame>& Places::Frames(const RawStack& stack) const {
 
 Place Places::OfStack(const RawStack& stack) const {
   const std::vector<Frame>& frames = Frames(stack);
-  const auto frame = std::ranges::find_if_not(frames, IsLibraryFrame);
+  auto frame = std::ranges::find_if_not(frames, IsLibraryFrame);
+  if (frame != frames.begin() && frame != frames.end() && IsKernelOfStub(*frame, frame[-1]))
+    frame = std::find_if_not(frame + 1, frames.end(), IsLibraryFrame);
   if (frame == frames.end()) return {};
   return frame->line > 0 ? PlaceAt(frame->file, frame->line) : Place{"", 0, NameOf(*frame)};
 }

@@ -40,20 +40,21 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
       return "Race: " + on + "two streams use " + access.memory + " with nothing to order them.\n" +
              uses + HowToOrder(access.earlier, access.later) + before;
     case BadAccess::Kind::kRaceWithHost:
-      return "Race: " + on + "the host uses " + access.memory +
-             " while a non_blocking copy may still be running.\n" + uses + "Synchronize " + first +
-             before;
+      return "Race: " + on + "the host uses " + access.memory + " while " +
+             (access.earlier.op == "aten::copy_" ? "a non_blocking copy" : access.earlier.op) +
+             " may still be running.\n" + uses + "Synchronize " + first + before;
     case BadAccess::Kind::kReuse:
       return "Race: " + on + "a tensor was freed while " + first +
              " may still use it, and the allocator may give its memory to " + access.memory +
              ".\n" + uses + "Call record_stream() on the freed tensor with " + first +
              ", or make " + second + " wait for that stream" + before;
-    case BadAccess::Kind::kFromHost:
+    case BadAccess::Kind::kPossible:
       break;
   }
-  return "Misuse: " + on + "host code read or wrote GPU memory: " + access.memory +
-         (earlier.empty() ? "" : ", allocated at " + earlier) +
-         ".\nCopy the tensor with cpu() first, or use item().";
+  return "Possible race: " + on + "a kernel was given " + access.memory +
+         ", and nothing orders it with a write there. Which bytes a kernel reads is not known.\n" +
+         uses + "If it reads those that are written: " + HowToOrder(access.earlier, access.later) +
+         before;
 }
 
 }  // namespace ranktest::internal

@@ -27,7 +27,8 @@ class TraceWriter {
 
   void Write() {
     const json about{{"case", Printable(record_.spec.name)},
-                     {"calls_left_out", record_.timeline.calls_left_out}};
+                     {"calls_left_out", record_.timeline.calls_left_out},
+                     {"launches_left_out", record_.timeline.launches_left_out}};
     out_ << R"({"otherData":)" << about << R"(,"traceEvents":[)";
     for (int rank = 0; rank < record_.spec.world_size; ++rank) {
       Emit(rank, {{"ph", "M"}, {"name", "process_name"}, {"args", {{"name", NameRanks({rank})}}}});
@@ -49,6 +50,8 @@ class TraceWriter {
     if (const auto* entered = std::get_if<PhaseEntered>(&event)) {
       if (phases_.contains(rank)) EmitPhase(rank, phases_[rank], entered->time_us);
       phases_[rank] = *entered;
+    } else if (const auto* launched = std::get_if<Launched>(&event)) {
+      EmitLaunch(rank, *launched);
     } else if (const auto* made = std::get_if<CallMade>(&event)) {
       calls_[{rank, made->call.number}] = &made->call;
     } else if (const auto* completed = std::get_if<CallCompleted>(&event)) {
@@ -74,6 +77,24 @@ class TraceWriter {
                 {"name", DescribePhase(entered.phase)},
                 {"ts", entered.time_us - origin_us_},
                 {"dur", end_us - entered.time_us}});
+  }
+
+  void EmitLaunch(int rank, const Launched& launched) {
+    const int next = record_.spec.world_size + 1 + static_cast<int>(tracks_.size());
+    const auto [track, is_new] = tracks_.try_emplace({rank, launched.stream}, next);
+    if (is_new) {
+      Emit(rank, {{"ph", "M"},
+                  {"name", "thread_name"},
+                  {"tid", next},
+                  {"args", {{"name", Printable(launched.stream_name)}}}});
+    }
+    Emit(rank, {{"ph", "X"},
+                {"cat", "gpu"},
+                {"name", Printable(launched.op)},
+                {"tid", track->second},
+                {"ts", launched.begin_us - origin_us_},
+                {"dur", launched.end_us - launched.begin_us},
+                {"args", {{"at", Printable(places_.OfSite(rank, launched.site).label)}}}});
   }
 
   void EmitCall(int rank, const Call& call, std::int64_t end_us, const char* state) {
@@ -106,7 +127,8 @@ class TraceWriter {
 
   void Emit(int rank, json event) {
     // Perfetto takes process and thread 0 for the kernel's.
-    event["pid"] = event["tid"] = rank + 1;
+    event["pid"] = rank + 1;
+    event.emplace("tid", rank + 1);
     out_ << (std::exchange(first_, false) ? "\n" : ",\n") << event;
   }
 
@@ -117,6 +139,7 @@ class TraceWriter {
   bool first_ = true;
   std::uint64_t spans_ = 0;
   std::map<int, PhaseEntered> phases_;
+  std::map<std::pair<int, int>, int> tracks_;  // By rank and stream.
   std::map<std::pair<int, std::uint64_t>, const Call*> calls_;
   std::set<std::tuple<int, std::uint64_t, std::int64_t>> waits_;
 };

@@ -7,6 +7,9 @@
 
 namespace ranktest::internal {
 
+// nvcc's name for the function that launches a kernel.
+constexpr std::string_view kKernelStub = "__device_stub_";
+
 bool IsLibraryModule(std::string_view path) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
       {"libc.",    "libc-",      "libm.",       "libpthread", "libdl",      "librt.",
@@ -19,11 +22,11 @@ bool IsLibraryModule(std::string_view path) {
 }
 
 bool IsLibraryFrame(const Frame& frame) {
-  if (IsLibraryModule(frame.module)) return true;
+  if (IsLibraryModule(frame.module) || Contains(frame.function, kKernelStub)) return true;
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/include/c++/", "/usr/include/", "/include/gtest/", "/include/gmock/", "/googletest/src/",
        "/googlemock/src/", "/include/ATen/", "/include/c10/", "/include/torch/",
-       "/include/ranktest/"});
+       "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", ".cudafe1.stub.c"});
   // The file is the better witness: an inlined lambda may bear the name of the code around it.
   if (!frame.file.empty()) {
     constexpr std::string_view kThisFile = __FILE__;
@@ -35,8 +38,16 @@ bool IsLibraryFrame(const Frame& frame) {
   if (Contains(name, "_Test::TestBody")) return false;
   constexpr auto kNamespaces = std::to_array<std::string_view>(
       {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
-       "c10d::Backend::", "at::", "gloo::", "__sanitizer", "__interceptor"});
+       "c10d::Backend::", "at::", "gloo::", "__sanitizer", "__interceptor", "__cuda"});
+  // The C interfaces of CUDA and NCCL. A function of the user's has its parameters in its name.
+  if (frame.function == name && (name.starts_with("cuda") || name.starts_with("nccl"))) return true;
   return std::ranges::any_of(kNamespaces, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+bool IsKernelOfStub(const Frame& frame, const Frame& callee) {
+  const std::string name = ShortFunctionName(frame.function);
+  return Contains(callee.function, kKernelStub) && !name.empty() &&
+         Contains(callee.function, name.substr(name.rfind(':') + 1));
 }
 
 std::string ShortFunctionName(std::string_view function) {

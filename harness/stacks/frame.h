@@ -28,6 +28,10 @@ bool IsLibraryModule(std::string_view path);
 // Also true for a library's code that was compiled into the user's program.
 bool IsLibraryFrame(const Frame& frame);
 
+// Whether `frame` is the function that nvcc makes for the host under a kernel's name. Its line is
+// the kernel's, and not that of the launch.
+bool IsKernelOfStub(const Frame& frame, const Frame& callee);
+
 // A demangled name without its return type, template arguments and parameters.
 std::string ShortFunctionName(std::string_view function);
 

@@ -62,12 +62,12 @@ void EventRecorder::Add(int rank, const Event& event) {
             if (!std::exchange(counts.skipped, true)) Note(rank, skipped);
           },
           [&](const BadAccess& access) {
-            if (KeepsWhole(counts, "") || counts.misuses++ < kFirstFailuresKept) Note(rank, access);
+            AddMisuse(rank,
+                      access.kind == BadAccess::Kind::kPossible ? counts.warnings : counts.misuses,
+                      access);
           },
-          [&](const Misused& misused) {
-            if (KeepsWhole(counts, "") || counts.misuses++ < kFirstFailuresKept)
-              Note(rank, misused);
-          },
+          [&](const Misused& misused) { AddMisuse(rank, counts.misuses, misused); },
+          [&](const GpuMisused& misused) { AddMisuse(rank, counts.misuses, misused); },
           [&]<typename Other>(const Other& other) {
             if constexpr (std::is_constructible_v<Fact, std::in_place_type_t<Other>, Other>) {
               Note(rank, other);
@@ -84,6 +84,11 @@ bool EventRecorder::KeepsWhole(Counts& counts, const std::string& message) {
   if (counts.has_late_match) return false;
   counts.has_late_match = expected_->FoundIn(message);
   return counts.has_late_match;
+}
+
+void EventRecorder::AddMisuse(int rank, std::size_t& count, Fact fact) {
+  if (KeepsWhole(counts_.at(static_cast<std::size_t>(rank)), "") || count++ < kFirstFailuresKept)
+    Note(rank, std::move(fact));
 }
 
 void EventRecorder::AddFailure(int rank, Counts& counts, const Failed& failed) {
@@ -121,6 +126,11 @@ void EventRecorder::Trace(int rank, Counts& counts, const Event& event) {
                    return completed.number <= counts.last_traced_call;
                  },
                  [&](const CallAwaited& wait) { return wait.number <= counts.last_traced_call; },
+                 [&](const Launched&) {
+                   if (traced_launches_++ < kMaxTracedCalls) return true;
+                   ++record_.timeline.launches_left_out;
+                   return false;
+                 },
                  [](const PhaseEntered&) { return true; }, [](const auto&) { return false; }},
       event);
   if (keep) record_.timeline.events.emplace_back(rank, event);

@@ -32,6 +32,7 @@ class EventRecorder {
     std::size_t failures = 0;
     std::size_t properties = 0;
     std::size_t misuses = 0;
+    std::size_t warnings = 0;
     bool skipped = false;
     bool has_late_match = false;
     bool lost_peer = false;
@@ -42,12 +43,14 @@ class EventRecorder {
   };
 
   bool KeepsWhole(Counts& counts, const std::string& message);
+  void AddMisuse(int rank, std::size_t& count, Fact fact);
   void AddFailure(int rank, Counts& counts, const Failed& failed);
   void Trace(int rank, Counts& counts, const Event& event);
 
   CaseRecord record_;
   std::vector<Counts> counts_;
   std::size_t traced_calls_ = 0;
+  std::size_t traced_launches_ = 0;
   std::size_t searched_bytes_ = 0;
   std::unique_ptr<Pattern> expected_;
 };

@@ -26,10 +26,10 @@ struct FailuresLeftOut {
   std::uint64_t count = 0;
 };
 
-using Fact =
-    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Crashed,
-                 ExitCalled, StacksTaken, Suspended, Exited, CallFailed, Misused, DeadlinePassed,
-                 Released, Interrupted, FailuresLeftOut, Finding, WasReset, FaultFired, BadAccess>;
+using Fact = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
+                          Crashed, ExitCalled, StacksTaken, Suspended, Exited, CallFailed, Misused,
+                          DeadlinePassed, Released, Interrupted, FailuresLeftOut, Finding, WasReset,
+                          FaultFired, BadAccess, GpuMisused>;
 
 struct Entry {
   int rank = kAllRanks;

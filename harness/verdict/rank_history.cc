@@ -26,6 +26,7 @@ class HistoryReader {
   struct Notes {
     bool failed = false;
     bool connection_error = false;
+    bool death_explained = false;
     Death death;
   };
 
@@ -51,6 +52,7 @@ class HistoryReader {
   void Die() {
     fate().dead = true;
     fate().clean = false;
+    if (notes().death_explained) return;
     const Death& death = notes().death;
     // None of the user's code runs while the group is made; Gloo aborts when it lacks descriptors.
     const bool in_setup = fate().phase == Phase::kJoining;
@@ -123,7 +125,12 @@ class HistoryReader {
   void OfRank(const Suspended& event) { fate().suspended = event.suspended; }
   void OfRank(const CallFailed& failed) { NoteError(failed.message); }
   void OfRank(const BadAccess& access) {
-    ClaimForRank(access.kind == BadAccess::Kind::kFromHost ? Cause::kMisuse : Cause::kRace, access);
+    ClaimForRank(access.kind == BadAccess::Kind::kPossible ? Cause::kWarning : Cause::kRace,
+                 access);
+  }
+  void OfRank(const GpuMisused& misused) {
+    notes().death_explained = misused.ends_rank;
+    ClaimForRank(Cause::kMisuse, misused);
   }
   void OfRank(const Misused& misused) { ClaimForRank(Cause::kMisuse, misused); }
   void OfRank(const FailuresLeftOut& left_out) { fate().failures_left_out += left_out.count; }

@@ -43,6 +43,8 @@ bool IsLostMachine(const Failure& failure) {
 
 // Whether the rank leaves the course of the test at this failure.
 bool EndsTheTest(const Failure& failure) {
+  // The call in question was not made.
+  if (std::holds_alternative<GpuMisused>(failure.evidence)) return true;
   const auto* failed = std::get_if<Failed>(&failure.evidence);
   return failed != nullptr ? failed->fatal
                            : IsLocal(failure.cause) || failure.cause == Cause::kSetup;
@@ -55,6 +57,8 @@ std::map<int, std::uint64_t> PointsOf(const Failure& failure) {
   }
   if (const auto* access = std::get_if<BadAccess>(&failure.evidence))
     return {{*failure.ranks.begin(), access->failures_before}};
+  if (const auto* misused = std::get_if<GpuMisused>(&failure.evidence))
+    return {{*failure.ranks.begin(), misused->failures_before}};
   const auto* finding = std::get_if<Finding>(&failure.evidence);
   if (finding == nullptr || finding->absence) return {};
   return finding->failures_before;
@@ -97,8 +101,11 @@ void ResolveMismatch(Failures& failures, Verdict& verdict) {
   if (mismatch == failures.end()) return;
   const auto points = PointsOf(*mismatch);
   const bool left_early =
-      std::ranges::any_of(
-          failures, [&](const Failure& f) { return EndsTheTest(f) && Precedes(f, points); }) ||
+      std::ranges::any_of(failures,
+                          [&](const Failure& f) {
+                            return std::holds_alternative<GpuMisused>(f.evidence) ||
+                                   (EndsTheTest(f) && Precedes(f, points));
+                          }) ||
       std::ranges::any_of(points,
                           [&](const auto& p) { return FateOf(verdict, p.first).skip.has_value(); });
   if (left_early) failures.erase(mismatch);
@@ -210,6 +217,9 @@ bool Alike(const Failure& a, const Failure& b) {
                  [](const BadAccess& x, const BadAccess& y) {
                    return std::tie(x.kind, x.memory, x.earlier, x.later) ==
                           std::tie(y.kind, y.memory, y.earlier, y.later);
+                 },
+                 [](const GpuMisused& x, const GpuMisused& y) {
+                   return std::tie(x.who, x.site, x.did) == std::tie(y.who, y.site, y.did);
                  },
                  [](const Misused& x, const Misused& y) {
                    return std::tie(x.misuse, x.call.number, x.call.kind, x.call.site, x.writer) ==

@@ -48,7 +48,7 @@ struct Failure {
   RankSet ranks;
   Phase phase = Phase::kStarting;
   std::variant<Failed, SetupFailed, Death, Skipped, DeadlinePassed, Interrupted, Misused, Finding,
-               NoFailure, BadAccess>
+               NoFailure, BadAccess, GpuMisused>
       evidence;
   std::uint64_t occurrences = 1;  // Over all its ranks.
 };
