@@ -65,29 +65,40 @@ if(RANKTEST_WITH_TORCH)
   if(RANKTEST_WITH_NCCL)
     ranktest_use_nccl()
   endif()
-  add_library(ranktest_torch STATIC ${torch_sources})
+  # What the next two share. It links only the part of libtorch that is for the CPU.
+  add_library(ranktest_c10d STATIC ${torch_sources})
+  set_target_properties(ranktest_c10d PROPERTIES EXPORT_NAME detail_c10d POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(ranktest_c10d PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(ranktest_c10d PUBLIC ranktest_core GTest::gmock ranktest::libtorch_cpu)
+  # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
+  target_compile_definitions(ranktest_c10d PRIVATE NDEBUG)
+  target_link_options(ranktest_c10d INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
+  ranktest_compile_by_folder(ranktest_c10d)
+
+  add_library(ranktest_torch STATIC torch/nccl/real_gpus.cc)
   add_library(ranktest::ranktest ALIAS ranktest_torch)
   set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
   target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(ranktest_torch PUBLIC ranktest_core GTest::gmock ranktest::libtorch)
-  # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
-  target_compile_definitions(ranktest_torch PRIVATE NDEBUG)
-  # USE_C10D_NCCL cannot tell: a CUDA libtorch's target defines it whatever the option says.
-  target_compile_definitions(ranktest_torch PRIVATE "RANKTEST_WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
-  target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
-  ranktest_compile_by_folder(ranktest_torch)
-  list(APPEND exported_targets ranktest_torch)
+  target_link_libraries(ranktest_torch PUBLIC ranktest_c10d ranktest::libtorch)
+  if(RANKTEST_WITH_NCCL)
+    # USE_C10D_NCCL cannot tell: a CUDA libtorch's target defines it whatever the option says.
+    target_compile_definitions(ranktest_torch PRIVATE NDEBUG RANKTEST_WITH_NCCL=1)
+    target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadNccl")
+  endif()
+  list(APPEND exported_targets ranktest_c10d ranktest_torch)
 
   add_library(ranktest_emulated_gpu STATIC ${emulated_gpu_sources})
   add_library(ranktest::emulated_gpu ALIAS ranktest_emulated_gpu)
   set_target_properties(ranktest_emulated_gpu PROPERTIES
+    # As system headers, its stand-ins might come after those of libtorch that they replace.
+    EXPORT_NO_SYSTEM ON SYSTEM OFF
     EXPORT_NAME emulated_gpu POSITION_INDEPENDENT_CODE ON EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
   target_include_directories(ranktest_emulated_gpu
     PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
            "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>"
     PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(ranktest_emulated_gpu PUBLIC ranktest_torch)
-  target_compile_definitions(ranktest_emulated_gpu PRIVATE NDEBUG RANKTEST_WITH_NCCL=0)
+  target_link_libraries(ranktest_emulated_gpu PUBLIC ranktest_c10d PRIVATE Boost::headers)
+  target_compile_definitions(ranktest_emulated_gpu PUBLIC USE_C10D_NCCL PRIVATE NDEBUG)
   # GCC says so wrongly of libtorch's Future.
   target_compile_options(ranktest_emulated_gpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")

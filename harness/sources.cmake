@@ -35,8 +35,12 @@ set(core_sources
   debug/debug_watch.cc
   debug/debugger.cc
   gpu/emulated_gpus.cc
+  gpu/host_guards.cc
+  gpu/own_gpus.cc
+  gpu/pages.cc
   gpu/pending_calls.cc
   gpu/race_detector.cc
+  gpu/stream_table.cc
   gtest/case_queue.cc
   gtest/catalog.cc
   gtest/ctest_manifest.cc
@@ -122,21 +126,27 @@ set(torch_sources
   torch/debug_support.cc
   torch/joined_work.cc
   torch/nccl/emulated_stream.cc
-  torch/nccl/gpus.cc
   torch/nccl/nccl_emulation.cc
   torch/request.cc
   torch/tensor_comparison.cc
   torch/write_watch.cc)
 
 set(emulated_gpu_sources
+  cuda/copies.cc
+  cuda/devices.cc
+  cuda/errors.cc
+  cuda/memory.cc
+  cuda/streams.cc
   torch/device/copies.cc
   torch/device/cpu_call.cc
+  torch/device/cuda_only_ops.cc
   torch/device/emulator.cc
-  torch/device/fused_cells.cc
   torch/device/hooks.cc
   torch/device/kernels.cc
   torch/device/memory.cc
   torch/device/op_traits.cc
   torch/device/process_group_nccl.cc
+  torch/device/raw_alloc.cc
+  torch/device/raw_member.cc
   torch/device/stream_backend.cc
   torch/device/streams.cc)

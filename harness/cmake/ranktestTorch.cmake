@@ -91,16 +91,12 @@ function(_ranktest_why_not_nccl result root)
 endfunction()
 
 # The package of a CUDA libtorch refuses to load without a CUDA toolkit, although Gloo needs only
-# the two libraries for the CPU. This gives ranktest::libtorch those, and sets torch_includes,
-# torch_files and torch_definitions.
+# the two libraries for the CPU. This sets torch_includes, torch_files and torch_definitions for those.
 function(_ranktest_use_cpu_libraries root)
   set(torch_includes "${root}/include" "${root}/include/torch/csrc/api/include")
   set(torch_files "${root}/lib/libtorch_cpu.so" "${root}/lib/libc10.so")
   file(STRINGS "${Torch_DIR}/../Caffe2/Caffe2Targets.cmake" line REGEX "USE_DISTRIBUTED")
   string(REGEX MATCHALL "USE_(DISTRIBUTED|C10D_GLOO|RPC|TENSORPIPE)" torch_definitions "${line}")
-  target_include_directories(ranktest::libtorch INTERFACE ${torch_includes})
-  target_link_libraries(ranktest::libtorch INTERFACE ${torch_files})
-  target_compile_definitions(ranktest::libtorch INTERFACE ${torch_definitions})
   return(PROPAGATE torch_includes torch_files torch_definitions)
 endfunction()
 
@@ -110,7 +106,7 @@ function(_ranktest_prefer_wheels_libraries torch_library)
   get_filename_component(packages "${torch_library}/../../.." ABSOLUTE)
   file(GLOB folders "${packages}/nvidia/*/lib")
   list(TRANSFORM folders PREPEND "LINKER:-rpath-link=")
-  target_link_options(ranktest::libtorch INTERFACE ${folders})
+  target_link_options(ranktest::libtorch_cpu INTERFACE ${folders})
 endfunction()
 
 # Gives ranktest::libtorch the target torch, and sets the same variables as far as they are known.
@@ -163,8 +159,8 @@ function(_ranktest_require_usable_torch files definitions)
   ]] ${files})
 endfunction()
 
-# Defines ranktest::libtorch: libtorch with all that its c10d headers need. Sets
-# RANKTEST_TORCH_VERSION.
+# Defines ranktest::libtorch: libtorch with all that its c10d headers need. ranktest::libtorch_cpu
+# is the same without libtorch_cuda. Sets RANKTEST_TORCH_VERSION.
 function(ranktest_find_torch gloo_declarations)
   if(TARGET ranktest::libtorch)
     return()
@@ -175,6 +171,7 @@ function(ranktest_find_torch gloo_declarations)
       "Build GoogleTest with BUILD_GMOCK=ON, or on Debian run: apt-get install libgmock-dev")
   endif()
   add_library(ranktest::libtorch INTERFACE IMPORTED GLOBAL)
+  add_library(ranktest::libtorch_cpu INTERFACE IMPORTED GLOBAL)
 
   set(no_nccl "")
   if(NOT TARGET torch)
@@ -199,8 +196,16 @@ function(ranktest_find_torch gloo_declarations)
   else()
     _ranktest_use_torch_target()
   endif()
+  if(no_nccl OR (TARGET torch_cuda AND torch_files))
+    target_include_directories(ranktest::libtorch_cpu INTERFACE ${torch_includes})
+    target_link_libraries(ranktest::libtorch_cpu INTERFACE ${torch_files})
+    target_compile_definitions(ranktest::libtorch_cpu INTERFACE ${torch_definitions})
+  else()
+    target_link_libraries(ranktest::libtorch_cpu INTERFACE torch)
+  endif()
+  target_link_libraries(ranktest::libtorch INTERFACE ranktest::libtorch_cpu)
   set_property(TARGET ranktest::libtorch PROPERTY RANKTEST_TORCH_INCLUDES "${torch_includes}")
-  target_compile_definitions(ranktest::libtorch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
+  target_compile_definitions(ranktest::libtorch_cpu INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 
   _ranktest_read_torch_version(version "${torch_includes}")
   _ranktest_accepts(accepted Torch 2.10 "${version}")
@@ -217,7 +222,7 @@ function(ranktest_find_torch gloo_declarations)
   find_path(RANKTEST_GLOO_INCLUDE_DIR gloo/rendezvous/store.h PATHS ${torch_includes}
             NO_DEFAULT_PATH NO_CACHE)
   if(NOT RANKTEST_GLOO_INCLUDE_DIR)
-    target_include_directories(ranktest::libtorch INTERFACE "${gloo_declarations}")
+    target_include_directories(ranktest::libtorch_cpu INTERFACE "${gloo_declarations}")
   endif()
 endfunction()
 

@@ -5,88 +5,104 @@
 #include <utility>
 
 namespace ranktest::internal {
+namespace {
 
-Footprint FootprintOf(std::span<const Operand> operands) {
-  Footprint footprint;
-  for (const Operand& operand : operands)
-    (operand.write ? footprint.written : footprint.read).push_back(operand.region);
-  return footprint;
+void Raise(MemoryUsage::Amount& amount, std::uint64_t bytes) {
+  amount.now += bytes;
+  amount.peak = std::max(amount.peak, amount.now);
 }
 
-void EmulatedGpus::BeginCase(std::uint64_t bytes, std::function<void(BadAccess)> report) {
+BadAccess::Kind KindOf(const Race& race) {
+  if (race.only_possible()) return BadAccess::Kind::kPossible;
+  if (race.through_reuse) return BadAccess::Kind::kReuse;
+  return race.later.launch.stream == kHost ? BadAccess::Kind::kRaceWithHost
+                                           : BadAccess::Kind::kRace;
+}
+
+}  // namespace
+
+void EmulatedGpus::BeginCase(std::uint64_t bytes, Observers observers) {
   const std::scoped_lock lock(mutex_);
-  case_ = {bytes, std::move(report), {}, {}, bytes_held_};
+  case_ = {bytes, std::move(observers), {}, {}};
+  held_.peak = held_.now;
+  for (auto& [gpu, usage] : usage_) usage.tensors.peak = usage.tensors.now;
+  streams_.RewindPools();
   // Each case numbers its sites anew.
   for (auto& [begin, allocation] : allocations_) allocation.site = 0;
-  for (StreamId stream = 0; stream < streams_.size(); ++stream)
-    detector_.Wait(kHost, detector_.Now(stream));
+  detector_.Wait(kHost, streams_.RecordAll(std::nullopt));
+  guards_.Refresh();
 }
 
-void EmulatedGpus::EndCase() {
-  VectorClock all;
-  {
-    const std::scoped_lock lock(mutex_);
-    for (StreamId stream = 0; stream < streams_.size(); ++stream) all.Join(detector_.Now(stream));
-  }
-  HostWaits(all);
-}
+void EmulatedGpus::EndCase() { HostWaits(RecordAllStreams(std::nullopt)); }
 
-StreamId EmulatedGpus::AddStream(Stream stream) {
-  streams_.push_back(std::move(stream));
-  return detector_.NewStream();
-}
-
-StreamId EmulatedGpus::DefaultStream(int gpu) {
+StreamId EmulatedGpus::CreateStream(StreamInfo info) {
   const std::scoped_lock lock(mutex_);
-  std::optional<StreamId>& stream = gpus_[gpu].default_stream;
-  if (!stream) stream = AddStream({gpu, "the default stream"});
-  return *stream;
+  return streams_.Create(std::move(info));
+}
+
+void EmulatedGpus::DestroyStream(StreamId stream) {
+  const std::scoped_lock lock(mutex_);
+  streams_.Destroy(stream);
 }
 
 StreamId EmulatedGpus::PoolStream(int gpu, bool high_priority) {
-  constexpr int kPoolSize = 32;
   const std::scoped_lock lock(mutex_);
-  int& turn = case_.pool_turns[{gpu, high_priority}];
-  const auto [entry, is_new] = gpus_[gpu].pool.try_emplace({high_priority, turn});
-  turn = (turn + 1) % kPoolSize;
-  if (is_new) entry->second = AddStream({gpu, "stream " + std::to_string(++numbered_streams_)});
-  return entry->second;
+  return streams_.FromPool(gpu, high_priority);
 }
 
-StreamId EmulatedGpus::NewGroupStream(int gpu) {
+std::optional<StreamId> EmulatedGpus::FindStream(StreamHandle handle, int gpu) {
   const std::scoped_lock lock(mutex_);
-  return AddStream({gpu, "the group's stream", true});
+  return streams_.Find(handle, gpu);
 }
 
-Allocation* EmulatedGpus::Allocate(int gpu, StreamId home, std::uintptr_t begin, std::size_t bytes,
-                                   int site) {
-  assert(bytes > 0);
+StreamInfo EmulatedGpus::InfoOf(StreamId stream) {
   const std::scoped_lock lock(mutex_);
-  if (gpu != kPinned) {
-    std::uint64_t& held = gpus_[gpu].bytes_held;
-    if (case_.bytes_per_gpu > 0 && held + bytes > case_.bytes_per_gpu) {
-      throw OutOfGpuMemory("CUDA out of memory. Tried to allocate " + std::to_string(bytes) +
-                           " bytes. GPU " + std::to_string(gpu) + " has " +
-                           std::to_string(case_.bytes_per_gpu) + " bytes, of which " +
-                           std::to_string(held) + " are allocated.");
-    }
-    held += bytes;
-    bytes_held_ += bytes;
-    case_.peak_bytes = std::max(case_.peak_bytes, bytes_held_);
+  return streams_[stream];
+}
+
+void EmulatedGpus::CheckRoom(int gpu, std::size_t bytes) {
+  const std::uint64_t held = usage_[gpu].held;
+  if (case_.bytes_per_gpu == 0 ||
+      bytes <= case_.bytes_per_gpu - std::min(held, case_.bytes_per_gpu))
+    return;
+  throw OutOfGpuMemory("CUDA out of memory. Tried to allocate " + std::to_string(bytes) +
+                       " bytes. GPU " + std::to_string(gpu) + " has " +
+                       std::to_string(case_.bytes_per_gpu) + " bytes, of which " +
+                       std::to_string(held) + " are allocated.");
+}
+
+void EmulatedGpus::RequireRoom(int gpu, std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  CheckRoom(gpu, bytes);
+}
+
+Allocation* EmulatedGpus::Allocate(Allocation allocation, StreamId home) {
+  assert(allocation.bytes > 0);
+  const std::scoped_lock lock(mutex_);
+  if (allocation.gpu != kPinned) {
+    CheckRoom(allocation.gpu, allocation.bytes);
+    MemoryUsage& usage = usage_[allocation.gpu];
+    usage.held += allocation.bytes;
+    if (allocation.kind == Allocation::Kind::kTensor) Raise(usage.tensors, allocation.bytes);
+    Raise(held_, allocation.bytes);
   }
-  return &allocations_
-              .emplace(begin, Allocation{gpu, begin, bytes, site, detector_.Allocate(home)})
-              ->second;
+  allocation.log = detector_.Allocate(home);
+  const std::uintptr_t begin = allocation.begin;
+  return &allocations_.emplace(begin, std::move(allocation))->second;
 }
 
 void EmulatedGpus::Free(Allocation* allocation) {
+  // The bytes go after the lock, since that may run any code.
+  const std::shared_ptr<void> owner = allocation->owner;
   const std::scoped_lock lock(mutex_);
-  // libtorch keeps pinned memory from reuse until its copies have ended.
   if (allocation->gpu != kPinned) {
-    gpus_[allocation->gpu].bytes_held -= allocation->bytes;
-    bytes_held_ -= allocation->bytes;
-    detector_.Free(allocation->log);
+    MemoryUsage& usage = usage_[allocation->gpu];
+    usage.held -= allocation->bytes;
+    if (allocation->kind == Allocation::Kind::kTensor) usage.tensors.now -= allocation->bytes;
+    held_.now -= allocation->bytes;
   }
+  detector_.Free(allocation->log);
+  guards_.Release(*allocation, false);
   auto entry = allocations_.lower_bound(allocation->begin);
   while (&entry->second != allocation) ++entry;
   allocations_.erase(entry);
@@ -98,69 +114,147 @@ void EmulatedGpus::RecordStream(Allocation& allocation, StreamId stream) {
   if (std::ranges::count(recorded, stream) == 0) recorded.push_back(stream);
 }
 
-Allocation* EmulatedGpus::Find(std::uintptr_t address) {
+Allocation* EmulatedGpus::Find(const void* pointer) {
+  const std::uintptr_t address = HostAddress(pointer);
   const std::scoped_lock lock(mutex_);
   const auto after = allocations_.upper_bound(address);
   if (after == allocations_.begin()) return nullptr;
   Allocation& allocation = std::prev(after)->second;
-  return address - allocation.begin < allocation.bytes ? &allocation : nullptr;
+  return address - allocation.begin < allocation.bytes && allocation.ForProgram(address) == pointer
+             ? &allocation
+             : nullptr;
 }
 
-std::uint64_t EmulatedGpus::PeakBytes() {
+std::pair<std::uintptr_t, std::uintptr_t> EmulatedGpus::HostBounds() {
+  std::pair<std::uintptr_t, std::uintptr_t> bounds{0, 0};
   const std::scoped_lock lock(mutex_);
-  return case_.peak_bytes;
+  for (const auto& [begin, allocation] : allocations_) {
+    if (!allocation.host_may_use()) continue;
+    if (bounds.first == 0) bounds.first = begin;
+    bounds.second = begin + allocation.bytes + 1;
+  }
+  return bounds;
 }
 
-Launch EmulatedGpus::Run(StreamId stream, std::string_view op, int site,
-                         std::span<const Operand> operands,
-                         const std::function<std::string(std::size_t)>& describe) {
+MemoryUsage EmulatedGpus::UsageOf(int gpu) {
+  // What a GPU with no limit says that it has.
+  constexpr std::uint64_t kNominalSize = std::uint64_t{80} << 30;
   const std::scoped_lock lock(mutex_);
-  const Launch launch = detector_.Begin(stream, op, site);
-  for (std::size_t i = 0; i < operands.size(); ++i) {
+  MemoryUsage usage = usage_[gpu];
+  usage.size = std::max(usage.held, case_.bytes_per_gpu == 0 ? kNominalSize : case_.bytes_per_gpu);
+  return usage;
+}
+
+void EmulatedGpus::ResetPeakOfTensors(int gpu) {
+  const std::scoped_lock lock(mutex_);
+  usage_[gpu].tensors.peak = usage_[gpu].tensors.now;
+}
+
+MemoryUsage::Amount EmulatedGpus::Held() {
+  const std::scoped_lock lock(mutex_);
+  return held_;
+}
+
+bool EmulatedGpus::SetPeerAccess(int gpu, int peer, bool enabled) {
+  const std::scoped_lock lock(mutex_);
+  return enabled ? case_.peers.emplace(gpu, peer).second : case_.peers.erase({gpu, peer}) > 0;
+}
+
+bool EmulatedGpus::HasPeerAccess(int gpu, int peer) {
+  const std::scoped_lock lock(mutex_);
+  return gpu == peer || case_.peers.contains({gpu, peer});
+}
+
+Launch EmulatedGpus::Run(StreamId stream, const Work& work) {
+  const std::scoped_lock lock(mutex_);
+  streams_.ImposeOrder(stream);
+  const Launch launch = detector_.Begin(stream, work.op, work.site);
+  for (std::size_t i = 0; i < work.operands.size(); ++i) {
     std::vector<Race> races;
-    const Operand& operand = operands[i];
+    const Operand& operand = work.operands[i];
     detector_.Touch(operand.allocation->log,
-                    {launch, operand.region, operand.write, operand.partial}, races);
-    for (const Race& race : races) Report(race, [&] { return describe(i); });
+                    {launch, operand.region, operand.write, operand.extent, operand.runs}, races);
+    for (const Race& race : races) Report(race, [&] { return work.describe(i); });
+    if (stream != kHost) {
+      guards_.Guard(*operand.allocation);
+    } else if (!races.empty()) {
+      guards_.Release(*operand.allocation, true);
+    }
+  }
+  if (stream != kHost && case_.observers.launch) {
+    const StreamInfo& info = streams_[stream];
+    const std::int64_t now = Now();
+    case_.observers.launch(
+        {static_cast<int>(stream), "cuda:" + std::to_string(info.gpu) + ", " + info.name,
+         std::string(work.op), work.site, work.begin_us == 0 ? now : work.begin_us, now});
   }
   return launch;
 }
 
+void EmulatedGpus::AwaitPending(StreamId stream, const Footprint& footprint) {
+  if (!pending_.empty()) pending_.FinishNeeded(footprint, Record(stream));
+}
+
+bool EmulatedGpus::ExplainFault(const void* pointer, bool write, int site) {
+  Allocation* const allocation = Find(pointer);
+  if (allocation == nullptr || allocation->pages == nullptr || !allocation->host_may_use())
+    return false;
+  const Operand byte{allocation, {AddressOf(pointer), 1, {}, {}}, write};
+  Run(kHost, {"through a pointer", site, {&byte, 1}, [&](std::size_t) {
+                return std::to_string(allocation->bytes) + " bytes of " +
+                       (allocation->gpu == kPinned ? "pinned" : "managed") + " memory";
+              }});
+  // Another thread may have waited meanwhile, so that there was no race to find.
+  const std::scoped_lock lock(mutex_);
+  guards_.Release(*allocation, true);
+  return true;
+}
+
+void EmulatedGpus::PauseGuards(bool pause) {
+  const std::scoped_lock lock(mutex_);
+  guards_.Pause(pause);
+}
+
 void EmulatedGpus::Report(const Race& race, const std::function<std::string()>& describe) {
   const auto [low, high] = std::minmax(race.earlier.launch.site, race.later.launch.site);
-  if (!case_.report || !case_.reported.emplace(low, high, race.through_reuse).second) return;
-  const Stream& first = streams_[race.earlier.launch.stream];
-  const Stream& second = streams_[race.later.launch.stream];
-  const bool by_host = race.later.launch.stream == kHost;
+  const BadAccess::Kind kind = KindOf(race);
+  const bool is_known = race.only_possible() &&
+                        (case_.reported.contains({low, high, BadAccess::Kind::kRace}) ||
+                         case_.reported.contains({low, high, BadAccess::Kind::kRaceWithHost}));
+  if (!case_.observers.race || is_known || !case_.reported.emplace(low, high, kind).second) return;
+  const StreamInfo& first = streams_[race.earlier.launch.stream];
+  const StreamInfo& second = streams_[race.later.launch.stream];
   // Ranks that have one GPU each then say the same.
-  const bool names_gpus = first.gpu != second.gpu && !by_host;
-  const auto use = [&](const Access& access, const Stream& stream) {
+  const bool names_gpus = first.gpu != second.gpu && race.later.launch.stream != kHost;
+  const auto use = [&](const Access& access, const StreamInfo& stream) {
     return MemoryUse{stream.name + (names_gpus ? " of cuda:" + std::to_string(stream.gpu) : ""),
                      access.write, std::string(access.launch.op), access.launch.site,
-                     stream.of_group};
+                     stream.kind == StreamInfo::Kind::kOfGroup};
   };
-  BadAccess::Kind kind = by_host ? BadAccess::Kind::kRaceWithHost : BadAccess::Kind::kRace;
-  if (race.through_reuse) kind = BadAccess::Kind::kReuse;
-  case_.report({kind, describe(), use(race.earlier, first), use(race.later, second)});
+  case_.observers.race({kind, describe(), use(race.earlier, first), use(race.later, second)});
 }
 
 VectorClock EmulatedGpus::Record(StreamId stream) {
   const std::scoped_lock lock(mutex_);
+  streams_.ImposeOrder(stream);
   return detector_.Now(stream);
 }
 
-VectorClock EmulatedGpus::RecordAllStreams(int gpu) {
-  VectorClock all;
+VectorClock EmulatedGpus::RecordAllStreams(std::optional<int> gpu) {
   const std::scoped_lock lock(mutex_);
-  for (StreamId stream = 0; stream < streams_.size(); ++stream) {
-    if (streams_[stream].gpu == gpu) all.Join(detector_.Now(stream));
-  }
-  return all;
+  return streams_.RecordAll(gpu);
 }
 
 void EmulatedGpus::StreamWaits(StreamId stream, const VectorClock& event) {
   const std::scoped_lock lock(mutex_);
+  streams_.ImposeOrder(stream);
   detector_.Wait(stream, event);
+  if (stream == kHost) guards_.Refresh();
+}
+
+void EmulatedGpus::AllStreamsWait(int gpu, const VectorClock& event) {
+  const std::scoped_lock lock(mutex_);
+  streams_.AllWait(gpu, event);
 }
 
 void EmulatedGpus::HostWaits(const VectorClock& event) {

@@ -12,107 +12,114 @@
 #include <string>
 #include <vector>
 
+#include "harness/gpu/allocation.h"
+#include "harness/gpu/host_guards.h"
 #include "harness/gpu/pending_calls.h"
-#include "harness/gpu/race_detector.h"
+#include "harness/gpu/stream_table.h"
 #include "harness/protocol/event.h"
 
 namespace ranktest::internal {
-
-// A GPU's pointer is that of the host's bytes, moved into the kernel's half of the address space.
-// Sums of pointers work, and host code that follows one gets a SIGSEGV with the address.
-inline constexpr std::uintptr_t kGpuAddressBits = ~std::uintptr_t{0} << 47;
-inline bool IsGpuAddress(std::uintptr_t address) {
-  return (address & kGpuAddressBits) == kGpuAddressBits;
-}
-
-// In place of a GPU: pinned memory of the host.
-inline constexpr int kPinned = -1;
-
-struct Allocation {
-  int gpu = kPinned;
-  std::uintptr_t begin = 0;  // Like all regions, in the host's addresses.
-  std::size_t bytes = 0;
-  int site = 0;
-  AccessLog log;
-};
-
-struct Operand {
-  Allocation* allocation;
-  ByteRegion region;
-  bool write;
-  bool partial = false;
-};
-
-Footprint FootprintOf(std::span<const Operand> operands);
 
 struct OutOfGpuMemory : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Of one GPU, in bytes.
+struct MemoryUsage {
+  struct Amount {
+    std::uint64_t now = 0;
+    std::uint64_t peak = 0;
+  };
+  std::uint64_t size = 0;
+  std::uint64_t held = 0;
+  Amount tensors;
+};
+
 // Thread-safe. It outlasts a case, since a test may keep a tensor in a static object.
 class EmulatedGpus {
  public:
-  // Each GPU has `bytes`, or no limit if that is 0. `report` is told of each race once.
-  void BeginCase(std::uint64_t bytes, std::function<void(BadAccess)> report);
+  struct Observers {
+    std::function<void(BadAccess)> race;   // Told of each once.
+    std::function<void(Launched)> launch;  // These two may be empty.
+    std::function<std::int64_t()> now_us;
+  };
+  // Each GPU has `bytes`, or no limit if that is 0.
+  void BeginCase(std::uint64_t bytes, Observers observers);
   // Waits for all that has been launched.
   void EndCase();
 
-  StreamId DefaultStream(int gpu);
-  // Each GPU hands out the same 32 in turn, as libtorch does, for each of two priorities.
+  StreamId CreateStream(StreamInfo info);
+  void DestroyStream(StreamId stream);
   StreamId PoolStream(int gpu, bool high_priority);
-  // For a group's calls.
-  StreamId NewGroupStream(int gpu);
+  std::optional<StreamId> FindStream(StreamHandle handle, int gpu);
+  StreamInfo InfoOf(StreamId stream);
 
-  // The result is valid until Free(). The caller owns the bytes. Throws OutOfGpuMemory.
-  Allocation* Allocate(int gpu, StreamId home, std::uintptr_t begin, std::size_t bytes, int site);
+  // The result is valid until Free(). Throws OutOfGpuMemory.
+  Allocation* Allocate(Allocation allocation, StreamId home = kHost);
+  // Throws the same before anything is mapped.
+  void RequireRoom(int gpu, std::size_t bytes);
   void Free(Allocation* allocation);
   void RecordStream(Allocation& allocation, StreamId stream);
-  // The one that holds this address of the host, or null.
-  Allocation* Find(std::uintptr_t address);
-  std::uint64_t PeakBytes();
+  // The one that the program reaches through this pointer, or null.
+  Allocation* Find(const void* pointer);
+  // The lowest address of memory that the host may use too, and the one after the highest.
+  std::pair<std::uintptr_t, std::uintptr_t> HostBounds();
+  MemoryUsage UsageOf(int gpu);
+  void ResetPeakOfTensors(int gpu);
+  // Over all GPUs.
+  MemoryUsage::Amount Held();
 
-  // Notes a launch. `describe` names an operand, by its index, if there is a race on it.
-  Launch Run(StreamId stream, std::string_view op, int site, std::span<const Operand> operands,
-             const std::function<std::string(std::size_t)>& describe);
+  // False if that was so already.
+  bool SetPeerAccess(int gpu, int peer, bool enabled);
+  bool HasPeerAccess(int gpu, int peer);
+
+  struct Work {
+    std::string_view op;  // It must outlast the rank.
+    int site;
+    std::span<const Operand> operands;
+    std::function<std::string(std::size_t)> describe;  // Names an operand that has a race.
+    std::int64_t begin_us = 0;                         // From Now(), if it has run already.
+  };
+  // Notes a launch, and looks for races.
+  Launch Run(StreamId stream, const Work& work);
+  // 0 unless launches are traced.
+  std::int64_t Now() const { return case_.observers.launch ? case_.observers.now_us() : 0; }
   PendingCalls& pending() { return pending_; }
+  // Waits for those that a launch on these bytes would need.
+  void AwaitPending(StreamId stream, const Footprint& footprint);
+
+  // Host code has been kept from the pointer. False if that was not for a race.
+  bool ExplainFault(const void* pointer, bool write, int site);
+  void PauseGuards(bool pause);
 
   VectorClock Record(StreamId stream);
-  VectorClock RecordAllStreams(int gpu);
+  VectorClock RecordAllStreams(std::optional<int> gpu);
   void StreamWaits(StreamId stream, const VectorClock& event);
+  void AllStreamsWait(int gpu, const VectorClock& event);
   void HostWaits(const VectorClock& event);
+  void Synchronize(StreamId stream) { HostWaits(Record(stream)); }
   // If it says yes, the host has as good as waited.
   bool Query(const VectorClock& event);
 
  private:
-  struct Stream {
-    int gpu;
-    std::string name;
-    bool of_group = false;
-  };
-  struct Gpu {
-    std::optional<StreamId> default_stream;
-    std::map<std::pair<bool, int>, StreamId> pool;
-    std::uint64_t bytes_held = 0;
-  };
   struct Case {
     std::uint64_t bytes_per_gpu = 0;
-    std::function<void(BadAccess)> report;
-    std::set<std::tuple<int, int, bool>> reported;  // By their two sites, and their kind.
-    std::map<std::pair<int, bool>, int> pool_turns;
-    std::uint64_t peak_bytes = 0;
+    Observers observers;
+    std::set<std::tuple<int, int, BadAccess::Kind>> reported;  // With their two sites.
+    std::set<std::pair<int, int>> peers;
   };
 
-  StreamId AddStream(Stream stream);
+  void CheckRoom(int gpu, std::size_t bytes);
   void Report(const Race& race, const std::function<std::string()>& describe);
 
   std::mutex mutex_;
   RaceDetector detector_;
-  std::vector<Stream> streams_{{kPinned, "the host"}};
-  int numbered_streams_ = 0;
-  std::map<int, Gpu> gpus_;
+  StreamTable streams_{detector_};
+  HostGuards guards_{detector_};
+  std::map<int, MemoryUsage> usage_;
   // A resize frees the old bytes before their allocation, so an address may be here twice.
   std::multimap<std::uintptr_t, Allocation> allocations_;
-  std::uint64_t bytes_held_ = 0;
+  MemoryUsage::Amount held_;
   PendingCalls pending_;
   Case case_;
 };

@@ -13,24 +13,60 @@ void PendingCalls::Add(Call call) {
   {
     const std::scoped_lock lock(mutex_);
     index_.Insert(++added_, call.footprint);
-    entries_.emplace(added_, std::make_shared<Entry>(std::move(call)));
+    const auto added = entries_.emplace(added_, std::make_shared<Entry>(std::move(call))).first;
+    if (added->second->call.holds_up_all) holding_up_all_.insert(*added);
     count_ = entries_.size();
     if (count_ > kMostKept) oldest.insert(entries_.begin(), std::next(entries_.begin(), 2));
   }
-  std::erase_if(oldest, [](const auto& entry) { return !entry.second->call.is_done(); });
+  bool all_done = true;
+  std::erase_if(oldest, [&](const auto& entry) {
+    const std::function<bool()>& is_done = entry.second->call.is_done;
+    const bool done = is_done ? is_done() : all_done;
+    all_done = all_done && done;
+    return !done;
+  });
   Finish(oldest);
 }
 
-void PendingCalls::FinishConflicts(const Footprint& footprint) {
-  Entries conflicts;
-  {
-    const std::scoped_lock lock(mutex_);
-    index_.AnyConflict(footprint, [&](std::uint64_t number, const ByteRegion&) {
-      conflicts.insert(*entries_.find(number));
-      return false;
-    });
+PendingCalls::Entries PendingCalls::Needed(const Footprint& footprint, const VectorClock& clock) {
+  Entries needed;
+  const std::scoped_lock lock(mutex_);
+  index_.AnyConflict(footprint, [&](std::uint64_t number, const ByteRegion&) {
+    needed.insert(*entries_.find(number));
+    return false;
+  });
+  for (const auto& entry : holding_up_all_) {
+    if (clock.Knows(entry.second->call.launch)) needed.insert(entry);
   }
-  Finish(conflicts);
+  return needed;
+}
+
+void PendingCalls::FinishNeeded(const Footprint& footprint, const VectorClock& clock) {
+  Finish(Needed(footprint, clock));
+}
+
+void PendingCalls::RunWhenReady(const Launch& launch, Footprint footprint, const VectorClock& clock,
+                                bool after_all, std::function<void()> work) {
+  // A real GPU's queue has an end too.
+  constexpr std::size_t kMostQueued = 256;
+  Entries needed = Needed(footprint, clock);
+  if (after_all) needed.merge(KnownTo(clock));
+  if (needed.empty() || count_ > kMostQueued) {
+    Finish(needed);
+    work();
+    return;
+  }
+  // Held strongly, they would make a chain as long as the test.
+  std::map<std::uint64_t, std::weak_ptr<Entry>> earlier(needed.begin(), needed.end());
+  Add({launch,
+       std::move(footprint),
+       {},
+       [this, earlier = std::move(earlier), work = std::move(work)] {
+         for (const auto& [number, weak] : earlier) {
+           if (const auto entry = weak.lock()) Finish({{number, entry}});
+         }
+         work();
+       }});
 }
 
 PendingCalls::Entries PendingCalls::KnownTo(const VectorClock& clock) {
@@ -45,8 +81,10 @@ PendingCalls::Entries PendingCalls::KnownTo(const VectorClock& clock) {
 void PendingCalls::FinishKnownTo(const VectorClock& clock) { Finish(KnownTo(clock)); }
 
 bool PendingCalls::AreDone(const VectorClock& clock) {
-  return std::ranges::all_of(KnownTo(clock),
-                             [](const auto& entry) { return entry.second->call.is_done(); });
+  return std::ranges::all_of(KnownTo(clock), [](const auto& entry) {
+    const std::function<bool()>& is_done = entry.second->call.is_done;
+    return !is_done || is_done();
+  });
 }
 
 void PendingCalls::Finish(const Entries& entries) {
@@ -62,6 +100,7 @@ void PendingCalls::Finish(const Entries& entries) {
     const std::scoped_lock lock(mutex_);
     index_.Erase(number, entry->call.footprint);
     entries_.erase(number);
+    holding_up_all_.erase(number);
     count_ = entries_.size();
     if (error) std::rethrow_exception(error);
   }

@@ -1,5 +1,6 @@
-// Collectives that the program takes to be queued on a stream, while Gloo still carries their
-// bytes. The host waits for one only when it needs those bytes, or waits for the stream.
+// Work that the program takes to be queued on a stream, and that is not done yet: collectives whose
+// bytes Gloo still carries, host functions, and copies that need either. The host waits for one
+// only when it needs its bytes, or waits for the stream.
 #pragma once
 
 #include <atomic>
@@ -21,14 +22,20 @@ class PendingCalls {
   struct Call {
     Launch launch;
     Footprint footprint;
-    std::function<bool()> is_done;
-    std::function<void()> finish;  // Waits for it. It is called once.
+    std::function<bool()> is_done;  // Empty if it is as good as done once those before it are.
+    std::function<void()> finish;   // Waits for it. It is called once.
+    bool holds_up_all = false;      // Whatever follows it waits, since its bytes are not known.
   };
 
   void Add(Call call);
   bool empty() const { return count_ == 0; }
 
-  void FinishConflicts(const Footprint& footprint);
+  // Those that work on these bytes needs, if it follows `clock`.
+  void FinishNeeded(const Footprint& footprint, const VectorClock& clock);
+  // Runs `work` after those, or with `after_all` after all that it follows. Unless that is at once,
+  // it becomes a pending call itself.
+  void RunWhenReady(const Launch& launch, Footprint footprint, const VectorClock& clock,
+                    bool after_all, std::function<void()> work);
   // Those that have ended once `clock` has come to pass.
   void FinishKnownTo(const VectorClock& clock);
   bool AreDone(const VectorClock& clock);
@@ -43,11 +50,13 @@ class PendingCalls {
   using Entries = std::map<std::uint64_t, std::shared_ptr<Entry>>;
 
   Entries KnownTo(const VectorClock& clock);
+  Entries Needed(const Footprint& footprint, const VectorClock& clock);
   void Finish(const Entries& entries);
 
   std::mutex mutex_;
   Entries entries_;
   FootprintIndex index_;
+  Entries holding_up_all_;
   std::uint64_t added_ = 0;
   std::atomic<std::size_t> count_{0};
 };

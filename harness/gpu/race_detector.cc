@@ -7,14 +7,37 @@ namespace ranktest::internal {
 
 namespace {
 
-bool SurelyOverlap(const Access& a, const Access& b) {
-  if (a.partial) return !b.partial && b.region.Covers(a.region);
-  return b.partial ? a.region.Covers(b.region) : a.region.Overlaps(b.region);
+ByteRegion RegionOf(const Runs::value_type& run) {
+  return {run.first, static_cast<std::int64_t>(run.second - run.first), {}, {}};
 }
 
-// Whether all that would race with `earlier` races with `later` too.
+bool Overlap(const Access& access, const ByteRegion& region) {
+  if (!access.runs) return access.region.Overlaps(region);
+  auto run = std::ranges::upper_bound(*access.runs, region.begin(), {}, &Runs::value_type::second);
+  for (; run != access.runs->end() && run->first < region.end(); ++run) {
+    if (region.Overlaps(RegionOf(*run))) return true;
+  }
+  return false;
+}
+
+bool Conflict(const Access& a, const Access& b) {
+  if (!(a.write || b.write)) return false;
+  const auto covers = [](const Access& whole, const Access& picked) {
+    return whole.extent != Extent::kPicked && !whole.runs && whole.region.Covers(picked.region);
+  };
+  if (a.extent == Extent::kPicked) return covers(b, a);
+  if (b.extent == Extent::kPicked) return covers(a, b);
+  if (!b.runs) return Overlap(a, b.region);
+  return a.region.Overlaps(b.region) &&
+         std::ranges::any_of(*b.runs, [&](const auto& run) { return Overlap(a, RegionOf(run)); });
+}
+
+// Whether all that would race with `earlier` races with `later` too. A kernel in a loop changes
+// other bytes each time, and its last launch stands for them, so that the log stays short.
 bool Replaces(const Access& later, const Access& earlier) {
-  return (later.write || !earlier.write) && (earlier.partial || !later.partial) &&
+  return (later.write || !earlier.write) &&
+         (later.extent == Extent::kAll || later.extent == earlier.extent) &&
+         (!later.runs || (earlier.runs && later.launch.site == earlier.launch.site)) &&
          later.region.Covers(earlier.region);
 }
 
@@ -34,6 +57,13 @@ std::uint64_t VectorClock::Tick(StreamId stream) {
 StreamId RaceDetector::NewStream() {
   streams_.emplace_back();
   return streams_.size() - 1;
+}
+
+bool RaceDetector::Recycle(StreamId stream) {
+  if (!HasEnded({stream, streams_.at(stream).clock.TickOf(stream), "", 0})) return false;
+  // Its ticks go on from the last, which the host knows.
+  streams_[stream] = {streams_[kHost].clock, {}};
+  return true;
 }
 
 const VectorClock& RaceDetector::Now(StreamId stream) {
@@ -56,7 +86,7 @@ void RaceDetector::Touch(AccessLog& log, Access access, std::vector<Race>& races
   }
   std::erase_if(log.accesses, [&](const Access& earlier) {
     if (clock.Knows(earlier.launch)) return HasEnded(earlier.launch) || Replaces(access, earlier);
-    if (!(access.write || earlier.write) || !SurelyOverlap(access, earlier)) return false;
+    if (!Conflict(access, earlier)) return false;
     races.push_back({earlier, access, false});
     // What follows this one would only repeat the race.
     return Replaces(access, earlier);
@@ -72,10 +102,13 @@ AccessLog RaceDetector::Allocate(StreamId home) {
 }
 
 void RaceDetector::Free(const AccessLog& log) {
+  if (log.home == kHost) return;
   std::vector<Access>& uses = streams_.at(log.home).uses_of_freed;
   for (const Access& access : log.accesses) {
     const StreamId stream = access.launch.stream;
-    if (stream == log.home || std::ranges::count(log.recorded, stream) > 0) continue;
+    if (stream == log.home || access.extent == Extent::kUnknown ||
+        std::ranges::count(log.recorded, stream) > 0)
+      continue;
     const auto known =
         std::ranges::find(uses, stream, [](const Access& a) { return a.launch.stream; });
     if (known == uses.end()) {

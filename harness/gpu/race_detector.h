@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "harness/calls/byte_region.h"
@@ -31,21 +33,35 @@ class VectorClock {
   }
   void Join(const VectorClock& other);
   std::uint64_t Tick(StreamId stream);
+  std::uint64_t TickOf(StreamId stream) const {
+    return stream < ticks_.size() ? ticks_[stream] : 0;
+  }
 
  private:
   std::vector<std::uint64_t> ticks_;
+};
+
+// Stretches of bytes, each from its first to its second address, in order and apart.
+using Runs = std::vector<std::pair<std::uintptr_t, std::uintptr_t>>;
+
+enum class Extent : std::uint8_t {
+  kAll,
+  kPicked,   // Some of the region, chosen by an index or a mask.
+  kUnknown,  // Perhaps none of it. A race with such an access is only possible.
 };
 
 struct Access {
   Launch launch;
   ByteRegion region;
   bool write;
-  bool partial = false;  // It uses only some of the region, chosen by an index or a mask.
+  Extent extent = Extent::kAll;
+  std::shared_ptr<const Runs> runs{};  // If given, it uses only these bytes of the region.
 };
 
 // What may still be running on one allocation.
 struct AccessLog {
-  StreamId home = kHost;           // It was current at the allocation, and gets the memory back.
+  // It was current at the allocation, and gets the memory back. kHost unless libtorch caches it.
+  StreamId home = kHost;
   std::vector<StreamId> recorded;  // The allocator waits for these before it reuses the memory.
   std::vector<Access> accesses;
   std::vector<Access> inherited;  // From freed allocations whose memory this one may have got.
@@ -55,12 +71,18 @@ struct Race {
   Access earlier;
   Access later;
   bool through_reuse;  // The earlier one was to an allocation that has been freed.
+
+  bool only_possible() const {
+    return earlier.extent == Extent::kUnknown || later.extent == Extent::kUnknown;
+  }
 };
 
 // Not thread-safe.
 class RaceDetector {
  public:
   StreamId NewStream();
+  // If all its launches have ended, makes it as good as new and says so.
+  bool Recycle(StreamId stream);
 
   Launch Begin(StreamId stream, std::string_view op, int site);
   // Call it for each operand of the latest launch of its stream. It appends to `races`.

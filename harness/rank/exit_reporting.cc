@@ -27,9 +27,11 @@ struct Prepared {
 };
 Prepared* prepared = nullptr;
 
+bool OnFault(const void* address, bool write) {
+  return InstalledRuntime() != nullptr && InstalledRuntime()->ExplainFault(address, write);
+}
+
 void OnCrash(const CrashReport& report) {
-  if (Runtime* const runtime = InstalledRuntime(); runtime != nullptr && report.address != 0)
-    runtime->ExplainBadAddress(report.address);
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
   crashed.fatal = report.fatal;
@@ -77,7 +79,7 @@ void ReportCrashesAndExits(bool debugged) {
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
   std::get<Crashed>(prepared->event).exception.reserve(kMaxExceptionBytes);
   prepared->frame.reserve(2 * kMaxStackBytes + kMaxExceptionBytes);
-  InstallCrashHandler(OnCrash, debugged);
+  InstallCrashHandler(OnCrash, OnFault, debugged);
   on_exit(OnExit, nullptr);
 }
 

@@ -21,6 +21,7 @@ constexpr std::array kSignals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP,
 // A signal handler can reach only static storage.
 struct {
   void (*report)(const CrashReport&) = nullptr;
+  FaultHandler on_fault = nullptr;
   pid_t pid = 0;
   std::array<struct sigaction, NSIG> before{};
   std::array<bool, NSIG> sanitizers{};
@@ -49,14 +50,13 @@ bool BeginReport() {
   return true;
 }
 
-void Report(int signal, bool fatal, bool to_sanitizer, const void* address) {
+void Report(int signal, bool fatal, bool to_sanitizer) {
   if (!BeginReport()) return;
   state.report({signal,
                 fatal,
                 to_sanitizer,
                 InterruptedStack(),
-                {state.exception.data(), state.exception_size},
-                reinterpret_cast<std::uintptr_t>(address)});
+                {state.exception.data(), state.exception_size}});
   if (fatal || to_sanitizer) return;
   state.signal_in_other_handler = signal;
   state.thread_in_other_handler = CurrentThreadId();
@@ -84,13 +84,23 @@ void CallOtherHandler(int signal, siginfo_t* info, void* context) {
   if (now.sa_handler != SIG_DFL && signal != SIGABRT) ReportRecoveryOf(CurrentThreadId());
 }
 
+// Where the processor does not tell, it counts as a read.
+bool WasWrite([[maybe_unused]] const void* context) {
+#ifdef __x86_64__
+  return (static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;
+#else
+  return false;
+#endif
+}
+
 void OnSignal(int signal, siginfo_t* info, void* context) {
+  if (signal == SIGSEGV && info->si_code > 0 && state.on_fault(info->si_addr, WasWrite(context)))
+    return;
   const struct sigaction& before = state.before[static_cast<std::size_t>(signal)];
   if (getpid() == state.pid) {
     const bool to_sanitizer = state.sanitizers[static_cast<std::size_t>(signal)];
     const bool fatal = before.sa_handler == SIG_DFL || (to_sanitizer && state.debugged);
-    Report(signal, fatal, to_sanitizer,
-           signal == SIGSEGV && info->si_code > 0 ? info->si_addr : nullptr);
+    Report(signal, fatal, to_sanitizer);
     while (fatal && (state.debugged || !CoreDumpWanted())) pause();
     if (!fatal && !to_sanitizer && before.sa_handler != SIG_IGN) {
       CallOtherHandler(signal, info, context);
@@ -137,7 +147,8 @@ void InstallAlternateStack() {
 
 }  // namespace
 
-void InstallCrashHandler(void (*report)(const CrashReport&), bool debugged) {
+void InstallCrashHandler(void (*report)(const CrashReport&), FaultHandler on_fault, bool debugged) {
+  state.on_fault = on_fault;
   state.debugged = debugged;
   state.report = report;
   state.pid = getpid();

@@ -86,15 +86,9 @@ at::Scalar PremulFactor(const c10d::ReduceOp& op) {
                                              : supplement->double_factor;
 }
 
-bool IsNcclBackend([[maybe_unused]] const c10d::Backend& backend) {
-#if RANKTEST_WITH_NCCL
-  return typeid(backend) == typeid(NcclBackend);
-#else
-  return false;
-#endif
-}
-
 WorkPointer Forward(c10d::Backend& backend, Request request) {
+  if (auto* const adapter = dynamic_cast<BackendAdapter*>(&backend))
+    return adapter->Handle(std::move(request));
   using enum CallKind;
   Tensors& in = request.inputs;
   Tensors& out = request.outputs;

@@ -30,9 +30,6 @@ namespace ranktest::internal {
 // Whether a TCPStore can be served without libuv. Later versions warn if they are asked to.
 inline constexpr bool kLibuvIsOptional = RANKTEST_TORCH_VERSION < 216;
 
-// Whether it is libtorch's own, and of no class that the user has derived from that.
-bool IsNcclBackend(const c10d::Backend& backend);
-
 // Calls the method of `backend` that the request stands for.
 WorkPointer Forward(c10d::Backend& backend, Request request);
 

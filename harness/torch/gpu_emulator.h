@@ -11,16 +11,18 @@ class GpuEmulator {
  public:
   virtual ~GpuEmulator() = default;
 
-  // On a rank, before any of the user's code. Unless `with_gpus`, the case sees none.
-  virtual void BeginCase(bool with_gpus) = 0;
+  // On a rank, before any of the user's code. It seeds the CPU's generator too.
+  virtual void BeginCase(std::uint64_t seed) = 0;
   // The rank's own GPU. It becomes the current one if the case has a group.
   virtual at::Device ChooseDevice() = 0;
-  // A backend that behaves as ProcessGroupNCCL, and has `gloo` carry the bytes.
-  virtual BackendPointer AsNccl(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store) = 0;
-  // Until all that the rank has launched is done.
-  virtual void Wait() = 0;
-  // Reports a misuse if the address is a GPU's.
-  virtual void ExplainBadAddress(std::uintptr_t address) = 0;
+  // A backend that behaves as ProcessGroupNCCL, and has a recording one carry the bytes.
+  virtual BackendPointer AsNccl(BackendPointer recording) = 0;
+  // Waits until all that the rank has launched is done.
+  virtual void EndTest() = 0;
+  // Whether anything is still allocated on a GPU.
+  virtual bool HoldsMemory() = 0;
+  // As Runtime's. It reports a misuse if the address is a GPU's, and a race if it is guarded.
+  virtual bool ExplainFault(const void* address, bool write) = 0;
 };
 
 // Null in a program that does not link it.

@@ -49,6 +49,9 @@ Call Describe(const Request& request) {
   call.input_splits = request.input_splits;
   call.output_splits = request.output_splits;
   call.async = request.async;
+  call.site = request.site;
+  call.nccl_group = request.nccl_group;
+  call.stream = request.stream;
   return call;
 }
 

@@ -30,9 +30,13 @@ struct Request {
   std::optional<at::Tensor> sparse_indices;
   c10d::BarrierOptions barrier;
   bool wait_all_ranks = false;
+  // As in Call, from a front end that knows them.
+  int site = 0;
+  int nccl_group = 0;
+  int stream = 0;
 };
 
-// All but the number, the group and the site.
+// All but the number and the group.
 Call Describe(const Request& request);
 
 // Such as "float32".

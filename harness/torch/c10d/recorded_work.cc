@@ -14,20 +14,11 @@ namespace ranktest::internal {
 namespace {
 
 // A collective fails on Gloo only for the dead rank's neighbours. The others would wait for those,
-// which have gone on. A receive that times out makes Gloo close all connections of the group, so
-// that every survivor gets an error, as from NCCL's abort.
+// which have gone on. With the connections closed, every survivor gets an error, as from NCCL's
+// abort.
 void SpreadFailure(c10d::Backend* gloo, CallKind kind) {
-  if (gloo == nullptr || IsPointToPoint(kind) || !TestsRecovery(ThisRank().spec())) return;
-  const BackendAtWork backend;
-  Tensors nothing{at::empty({1})};
-  for (int peer = 0; peer < gloo->getSize(); ++peer) {
-    try {
-      if (peer != gloo->getRank())
-        gloo->recv(nothing, peer, std::numeric_limits<int>::max())
-            ->wait(std::chrono::milliseconds(1));
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the aim.
-    }
-  }
+  if (gloo != nullptr && !IsPointToPoint(kind) && TestsRecovery(ThisRank().spec()))
+    CloseConnections(*gloo);
 }
 
 int SourceOf(const WorkPointer& work, CallKind kind) {
@@ -96,7 +87,14 @@ class RecordedWork : public c10d::Work {
     for (const IssuedCall& call : calls_) {
       c10d::Work& work = call.work ? *call.work : *inner_;
       waited_for_inner = waited_for_inner || &work == inner_.get();
-      done = WaitFor(call, work, timeout) && done;
+      try {
+        done = WaitFor(call, work, timeout) && done;
+      } catch (const std::exception&) {
+        // The test has waited for the whole batch.
+        for (const IssuedCall* rest = &call + 1; rest != calls_.data() + calls_.size(); ++rest)
+          rest->open->Abort();
+        throw;
+      }
     }
     return done && (waited_for_inner || inner_->wait(timeout));
   }
@@ -161,6 +159,20 @@ class RecordedWork : public c10d::Work {
 };
 
 }  // namespace
+
+// A receive that times out makes Gloo close all connections of the group.
+void CloseConnections(c10d::Backend& gloo) {
+  const BackendAtWork backend;
+  Tensors nothing{at::empty({1})};
+  for (int peer = 0; peer < gloo.getSize(); ++peer) {
+    try {
+      if (peer != gloo.getRank())
+        gloo.recv(nothing, peer, std::numeric_limits<int>::max())
+            ->wait(std::chrono::milliseconds(1));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): that is the aim.
+    }
+  }
+}
 
 WorkPointer RecordWork(WorkPointer work, std::vector<IssuedCall> calls) {
   return c10::make_intrusive<RecordedWork>(std::move(work), std::move(calls));

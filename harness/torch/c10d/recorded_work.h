@@ -18,4 +18,7 @@ struct IssuedCall {
 
 WorkPointer RecordWork(WorkPointer work, std::vector<IssuedCall> calls);
 
+// All calls of the backend then fail, here and on its other members.
+void CloseConnections(c10d::Backend& gloo);
+
 }  // namespace ranktest::internal

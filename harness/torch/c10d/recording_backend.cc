@@ -12,6 +12,7 @@
 #include "harness/torch/c10d/recorded_work.h"
 #include "harness/torch/joined_work.h"
 #include "harness/torch/nccl/emulated_stream.h"
+#include "harness/torch/nccl/real_gpus.h"
 #include "harness/torch/write_watch.h"
 
 namespace ranktest::internal {
@@ -72,6 +73,13 @@ class RecordingBackend : public BackendAdapter {
       ThisRank().calls().ExemptPollingThread(device.get());
   }
 
+  const Membership& membership() const { return membership_; }
+
+  void AbortCalls() {
+    recordings_->altered = true;
+    CloseConnections(inner());
+  }
+
   void setTimeout(std::chrono::milliseconds timeout) override {
     recordings_->altered = true;
     inner().setTimeout(timeout);
@@ -111,15 +119,7 @@ class RecordingBackend : public BackendAdapter {
 
   BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                        const c10::intrusive_ptr<Options>& options) override {
-    std::vector<int> members;
-    for (const int rank : ranks) {
-      TORCH_CHECK(rank >= 0 && rank < getSize(), "cannot split rank ", rank, " off a group of ",
-                  getSize());
-      members.push_back(membership_.members[static_cast<std::size_t>(rank)]);
-    }
-    CallLog& log = ThisRank().calls();
-    Membership membership = MeetMembers(log.GroupKey(membership_.group) + "/split", members,
-                                        transport_, log.CallerSite());
+    Membership membership = MeetToSplit(membership_, ranks, transport_);
     BackendPointer real = inner().split(store, ranks, options);
     return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
   }
@@ -135,7 +135,7 @@ class RecordingBackend : public BackendAdapter {
     CallLog& log = ThisRank().calls();
     Call call = Describe(request);
     call.group = membership_.group;
-    call.site = log.CallerSite();
+    if (call.site == 0) call.site = log.CallerSite();
     recordings_->Add(request);
     const bool times_out = TimesOut(request);
     ThisRank().fault_injector().BeforeCall();
@@ -181,8 +181,9 @@ class RecordingBackend : public BackendAdapter {
     RankContext& rank = ThisRank();
     if (rank.spec().check) {
       if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
+      const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
       WatchTensors(call, request, getRank(),
-                   typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !IsNcclBackend(inner()));
+                   typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !is_nccl);
     }
     try {
       if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
@@ -233,6 +234,14 @@ class RecordingBackend : public BackendAdapter {
 
 }  // namespace
 
+const Membership& MembershipOf(const c10d::Backend& recording) {
+  return dynamic_cast<const RecordingBackend&>(recording).membership();
+}
+
+void AbortCalls(c10d::Backend& recording) {
+  dynamic_cast<RecordingBackend&>(recording).AbortCalls();
+}
+
 Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
                        int site) {
   RankContext& rank = ThisRank();
@@ -244,6 +253,18 @@ Membership MeetMembers(const std::string& name, std::vector<int> members, Transp
   call.group = member ? rank.calls().JoinGroup(name, members, transport) : kNoGroup;
   rank.Serve(call);
   return {call.group, std::move(members)};
+}
+
+Membership MeetToSplit(const Membership& parent, const std::vector<int>& ranks,
+                       Transport transport) {
+  std::vector<int> members;
+  for (const int rank : ranks) {
+    TORCH_CHECK(rank >= 0 && std::cmp_less(rank, parent.members.size()), "cannot split rank ", rank,
+                " off a group of ", parent.members.size());
+    members.push_back(parent.members[static_cast<std::size_t>(rank)]);
+  }
+  CallLog& log = ThisRank().calls();
+  return MeetMembers(log.GroupKey(parent.group) + "/split", members, transport, log.CallerSite());
 }
 
 BackendPointer Recordings::Record(BackendPointer real, Membership membership) {

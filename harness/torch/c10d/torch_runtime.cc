@@ -17,7 +17,7 @@
 #include "harness/torch/c10d/recording_backend.h"
 #include "harness/torch/c10d/stores.h"
 #include "harness/torch/gpu_emulator.h"
-#include "harness/torch/nccl/gpus.h"
+#include "harness/torch/nccl/real_gpus.h"
 
 namespace ranktest::internal {
 namespace {
@@ -57,12 +57,12 @@ class TorchRuntime : public Runtime, public Groups {
     return *runtime;
   }
 
-  bool HasNccl() const override { return RANKTEST_WITH_NCCL != 0; }
+  bool HasNccl() const override { return InstalledGpus() != nullptr; }
 
   bool HasEmulatedGpu() const override { return InstalledEmulator() != nullptr; }
 
-  void ExplainBadAddress(std::uintptr_t address) override {
-    if (HasEmulatedGpu()) InstalledEmulator()->ExplainBadAddress(address);
+  bool ExplainFault(const void* address, bool write) override {
+    return HasEmulatedGpu() && InstalledEmulator()->ExplainFault(address, write);
   }
 
   std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
@@ -72,17 +72,11 @@ class TorchRuntime : public Runtime, public Groups {
   void Prepare(bool set_threads) override {
     const Assignment& mine = ThisRank().assignment();
     if (set_threads) at::set_num_threads(mine.spec.threads);
-    // It seeds the GPUs' generators too, which would count as the case's first use of CUDA.
-    if (HasEmulatedGpu()) InstalledEmulator()->BeginCase(false);
-    at::manual_seed(mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
-    if (HasEmulatedGpu()) {
-      const PlatformChoice choice = ChoosePlatform(mine.spec, 0, RanksOnMachine(mine));
-      InstalledEmulator()->BeginCase(choice.platform.device == DeviceKind::kEmulatedGpu &&
-                                     choice.obstacle.empty());
-    }
+    const std::uint64_t seed = mine.spec.seed + static_cast<std::uint64_t>(mine.rank);
+    HasEmulatedGpu() ? InstalledEmulator()->BeginCase(seed) : at::manual_seed(seed);
   }
 
-  int CountGpus() override { return internal::CountGpus(); }
+  int CountGpus() override { return HasNccl() ? InstalledGpus()->Count() : 0; }
 
   void JoinGroup(const Platform& platform) override {
     platform_ = platform;
@@ -90,11 +84,11 @@ class TorchRuntime : public Runtime, public Groups {
       const Assignment& mine = ThisRank().assignment();
       device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
                                           mine.on_cluster ? mine.placement.local_rank : mine.rank));
-      UseGpu(device_);
+      InstalledGpus()->Use(device_);
     } else {
       device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
     }
-    if (gloo_device_) ThisRank().calls().ExemptPollingThread(gloo_device_.get());
+    for (const auto& device : GlooDevices()) ThisRank().calls().ExemptPollingThread(device.get());
     if (ThisRank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
@@ -106,7 +100,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   void FinishEmulatedCalls() override try {
-    if (emulated() && !ThisRank().cut_short()) InstalledEmulator()->Wait();
+    if (emulated() && !ThisRank().cut_short()) InstalledEmulator()->EndTest();
   } catch (const std::exception& error) {
     if (TestsRecovery(ThisRank().spec())) return;
     ThisRank().Report(Failed{"", 0,
@@ -118,7 +112,7 @@ class TorchRuntime : public Runtime, public Groups {
   void LeaveGroup() override {
     in_test_ = false;
     // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
-    if (on_gpu() && !ThisRank().cut_short()) WaitForGpu();
+    if (on_gpu() && !ThisRank().cut_short()) InstalledGpus()->Wait();
   }
 
   bool CanReset() override { return !on_gpu() && !case_->recordings->altered; }
@@ -127,7 +121,8 @@ class TorchRuntime : public Runtime, public Groups {
     const auto recordings = case_->recordings;
     const auto store = case_->store;
     case_ = std::make_unique<CaseObjects>();
-    return recordings.use_count() == 1 && store.use_count() <= 1;
+    return recordings.use_count() == 1 && store.use_count() <= 1 &&
+           !(emulated() && InstalledEmulator()->HoldsMemory());
   }
 
   void AbortGpuWork() override {
@@ -138,7 +133,7 @@ class TorchRuntime : public Runtime, public Groups {
   void Destroy() override {
     Reset();
     world_backend_.reset();
-    gloo_device_.reset();
+    gloo_devices_.clear();
   }
 
   Recordings& case_recordings() { return *case_->recordings; }
@@ -157,13 +152,14 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->store;
   }
 
-  BackendPointer ConnectGloo(c10::intrusive_ptr<c10d::Store> store, int rank, int size) override {
-    std::vector<int> members(static_cast<std::size_t>(size));
-    std::iota(members.begin(), members.end(), 0);
-    BackendPointer gloo = MakeGlooBackend({std::move(store), "", rank, members, kBackendTimeout});
-    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
-      gloo->setTimeout(own_timeout);
-    return gloo;
+  BackendPointer Connect(const Membership& membership, int member) {
+    const Assignment& mine = ThisRank().assignment();
+    // A client of a TCPStore serves one thread at a time, and this one is going to wait.
+    const auto store = c10::make_intrusive<c10d::PrefixStore>(
+        "ranktest/" + ThisRank().calls().GroupKey(membership.group),
+        ConnectStore(mine, kBackendTimeout));
+    return Record(MakeGlooBackend({store, "", member, membership.members, kBackendTimeout}),
+                  membership);
   }
 
   GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
@@ -182,14 +178,11 @@ class TorchRuntime : public Runtime, public Groups {
     }
     if (!real) {
       real = transport() == Transport::kGloo ? MakeGlooBackend(arguments)
-                                             : MakeNcclBackend(arguments, device_);
+                                             : InstalledGpus()->MakeNcclBackend(arguments, device_);
     }
     if (is_world) world_backend_ = real;
-    // Only now, since connecting may take longer.
-    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
-      real->setTimeout(own_timeout);
-    BackendPointer backend = case_->recordings->Record(std::move(real), membership);
-    if (emulated()) backend = InstalledEmulator()->AsNccl(std::move(backend), store);
+    BackendPointer backend = Record(std::move(real), membership);
+    if (emulated()) backend = InstalledEmulator()->AsNccl(std::move(backend));
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -209,6 +202,18 @@ class TorchRuntime : public Runtime, public Groups {
   bool emulated() const { return platform_.device == DeviceKind::kEmulatedGpu; }
   bool on_gpu() const { return platform_.device == DeviceKind::kGpu; }
 
+  BackendPointer Record(BackendPointer real, const Membership& membership) {
+    // Only now, since connecting may take longer.
+    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
+      real->setTimeout(own_timeout);
+    return case_->recordings->Record(std::move(real), membership);
+  }
+
+  std::vector<std::shared_ptr<gloo::transport::Device>> GlooDevices() {
+    const std::scoped_lock lock(mutex_);
+    return gloo_devices_;
+  }
+
   // By address, since the default looks the host's name up. Lazy connections can hang.
   static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
     const Assignment& mine = ThisRank().assignment();
@@ -227,8 +232,12 @@ class TorchRuntime : public Runtime, public Groups {
     options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
     {
       const std::scoped_lock lock(mutex_);
-      if (!gloo_device_) gloo_device_ = MakeGlooDevice();
-      options->devices = {gloo_device_};
+      // Members of one group that this rank holds get one each, as if they were processes.
+      const auto nth = static_cast<std::size_t>(
+          std::count(arguments.members.begin(), arguments.members.begin() + arguments.rank,
+                     ThisRank().assignment().rank));
+      while (gloo_devices_.size() <= nth) gloo_devices_.push_back(MakeGlooDevice());
+      options->devices = {gloo_devices_[nth]};
     }
     return c10::make_intrusive<c10d::ProcessGroupGloo>(
         arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
@@ -241,7 +250,7 @@ class TorchRuntime : public Runtime, public Groups {
   std::unique_ptr<CaseObjects> case_ = std::make_unique<CaseObjects>();
   // These pass from case to case. The backend is without its recording.
   BackendPointer world_backend_;
-  std::shared_ptr<gloo::transport::Device> gloo_device_;
+  std::vector<std::shared_ptr<gloo::transport::Device>> gloo_devices_;
 };
 
 }  // namespace
@@ -252,6 +261,10 @@ GpuEmulator*& InstalledEmulator() {
 }
 
 Recordings& Groups::recordings() { return TorchRuntime::Get().case_recordings(); }
+
+BackendPointer Groups::Connect(const Membership& membership, int member) {
+  return TorchRuntime::Get().Connect(membership, member);
+}
 
 Groups& Groups::For(const std::string& function) {
   RankContext::For(function);

@@ -19,16 +19,17 @@ class Groups {
 
   virtual ~Groups() = default;
 
-  // This one also works outside the test, on a rank.
+  // These two also work outside the test, on a rank.
   static Recordings& recordings();
+  // Connects with the other members over Gloo, and gives a backend that records. Members that this
+  // rank holds need a thread each.
+  static BackendPointer Connect(const Membership& membership, int member);
 
   virtual at::Device device() const = 0;
   virtual Transport transport() const = 0;
   // Throws under NoGroup().
   virtual GroupPointer World() const = 0;
   virtual c10::intrusive_ptr<c10d::Store> Store() = 0;
-  // A plain backend, with the case's timeout.
-  virtual BackendPointer ConnectGloo(c10::intrusive_ptr<c10d::Store> store, int rank, int size) = 0;
   // Connects with the other members, and registers the group under `name`.
   virtual GroupPointer MakeGroup(const Membership& membership, const std::string& name) = 0;
 };

@@ -4,7 +4,6 @@
 
 #include <ATen/record_function.h>
 
-#include "harness/rank/context.h"
 #include "harness/torch/device/memory.h"
 #include "harness/torch/device/op_traits.h"
 #include "harness/torch/device/streams.h"
@@ -30,7 +29,8 @@ const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
 }
 
 std::unique_ptr<at::ObserverContext> OnHostOp(const at::RecordFunction& call) {
-  const OpTraits* const traits = IsBackendThread() ? nullptr : TraitsOfKernel(call);
+  const OpTraits* const traits =
+      IsBackendThread() || InHostFunction() ? nullptr : TraitsOfKernel(call);
   if (traits == nullptr) return nullptr;
   Operands operands;
   const auto inputs = call.inputs();
@@ -43,7 +43,7 @@ std::unique_ptr<at::ObserverContext> OnHostOp(const at::RecordFunction& call) {
                    i == 0 && traits->picks_elements);
     }
   }
-  if (!operands.empty()) operands.Run(kHost, call.name(), ThisRank().calls().CallerSite());
+  if (!operands.empty()) operands.Run(kHost, call.name(), CallerSite());
   return nullptr;
 }
 
@@ -62,26 +62,28 @@ at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blockin
   Operands operands;
   operands.Add(from, false);
   operands.Add(to, true);
-  operands.AwaitCollectives();
-  {
-    const BackendAtWork unwatched;
-    HostView(to).copy_(HostView(from));
-  }
   // Between two GPUs it runs on the source's stream, and the two streams wait for each other.
   EmulatedGpus& gpus = TheGpus();
   const StreamId stream = CurrentStream((from.is_cuda() ? from : to).device());
   const StreamId other = CurrentStream((to.is_cuda() ? to : from).device());
   if (other != stream) gpus.StreamWaits(stream, gpus.Record(other));
-  operands.Run(stream, "aten::copy_", ThisRank().calls().CallerSite());
-  if (other != stream) gpus.StreamWaits(other, gpus.Record(stream));
+  operands.AwaitPending(stream);
+  const std::int64_t begin_us = gpus.Now();
+  {
+    const BackendAtWork unwatched;
+    HostView(to).copy_(HostView(from));
+  }
+  operands.Run(stream, "aten::copy_", CallerSite(), begin_us);
+  if (other != stream) {
+    gpus.StreamWaits(other, gpus.Record(stream));
+    gpus.SetPeerAccess(from.device().index(), to.device().index(), true);
+  }
   if (to.is_cuda() == from.is_cuda()) return to;
 
-  const at::Tensor& on_host = to.is_cuda() ? from : to;
-  const bool pinned =
-      on_host.has_storage() && AllocationOf(on_host.storage().data_ptr()) != nullptr;
+  const bool pinned = AllocationOf(to.is_cuda() ? from : to) != nullptr;
   // CUDA returns from a copy into pageable memory only when it is done.
   if (!non_blocking || (!pinned && from.is_cuda())) {
-    gpus.HostWaits(gpus.Record(stream));
+    gpus.Synchronize(stream);
   } else if (pinned) {
     WatchHost(true);
   }

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <span>
 
-#include "harness/rank/context.h"
 #include "harness/torch/device/hooks.h"
 #include "harness/torch/device/memory.h"
 #include "harness/torch/device/streams.h"
@@ -20,14 +19,15 @@ class CpuCall {
 
   void Run(torch::jit::Stack& stack) {
     ToHost(std::span(stack).last(traits_.arguments.size()));
-    if (!TheGpus().pending().empty()) UsedTensors().AwaitCollectives();
+    const StreamId stream = CurrentStream(device_);
+    if (!TheGpus().pending().empty()) UsedTensors().AwaitPending(stream);
+    const std::int64_t begin_us = TheGpus().Now();
     CallKernel(stack);
     WriteBack();
     for (c10::IValue& result : std::span(stack).last(op_.schema().returns().size())) ToGpu(result);
     if (traits_.kind == OpKind::kMetadata) return;
-    const StreamId stream = CurrentStream(device_);
-    UsedTensors().Run(stream, op_.schema().name(), site_);
-    if (waits_) TheGpus().HostWaits(TheGpus().Record(stream));
+    UsedTensors().Run(stream, op_.schema().name(), site_, begin_us);
+    if (waits_) TheGpus().Synchronize(stream);
   }
 
  private:
@@ -148,10 +148,9 @@ class CpuCall {
     }
   }
 
-  // Bytes of all ones are NaN in every floating-point type.
   void Poison(const c10::Storage& host, std::size_t from) const {
     if (traits_.kind == OpKind::kMetadata && from < host.nbytes())
-      std::memset(static_cast<char*>(host.mutable_data()) + from, 0xff, host.nbytes() - from);
+      std::memset(static_cast<char*>(host.mutable_data()) + from, kPoison, host.nbytes() - from);
   }
 
   void ToGpu(c10::IValue& value) {
@@ -191,7 +190,7 @@ class CpuCall {
 
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
-  int site_ = ThisRank().calls().CallerSite();
+  int site_ = CallerSite();
   c10::Device device_{c10::kMeta};  // Until an argument has one.
   bool waits_ = traits_.kind == OpKind::kWaitsForStream;
   c10::SmallVector<Pair, 6> pairs_;

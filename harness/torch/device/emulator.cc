@@ -1,5 +1,6 @@
 // Joins the parts of the emulated GPU to a rank's life.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/AutogradState.h>
 #include <ranktest/gpu.h>
 
@@ -15,18 +16,19 @@
 namespace ranktest::internal {
 namespace {
 
-void ReportBadAccess(BadAccess access) {
-  RankContext& rank = ThisRank();
-  access.failures_before = rank.failures();
-  if (rank.spec().check) rank.uplink().Send(std::move(access));
-}
-
 class Emulator final : public GpuEmulator {
  public:
-  void BeginCase(bool with_gpus) override {
+  void BeginCase(std::uint64_t seed) override {
     const Assignment& mine = ThisRank().assignment();
+    const PlatformChoice choice = ChoosePlatform(mine.spec, 0, RanksOnMachine(mine));
+    const bool with_gpus =
+        choice.platform.device == DeviceKind::kEmulatedGpu && choice.obstacle.empty();
     const int count = with_gpus ? mine.placement.local_size * mine.spec.gpus_per_rank : 0;
-    ResetDevices(count);
+    BeginGpuCase(count);
+    ResetCurrentStreams();
+    // at::manual_seed() would count as the case's first use of CUDA.
+    at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(seed);
+    SeedGpus(count, seed);
     if (!with_gpus) return;
     // Not before the fork: a backward after this would break backwards in later forks.
     if (!std::exchange(registered_, true)) {
@@ -34,13 +36,9 @@ class Emulator final : public GpuEmulator {
       RegisterDeviceGuard();
       c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
     }
-    // The user's own variable is for real GPUs, of which the case has none.
-    unsetenv("CUDA_VISIBLE_DEVICES");
     // On the caller's thread, the kernels of a backward have the user's line.
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     StopWatchingHost();
-    SeedGpus(count, mine.spec.seed + static_cast<std::uint64_t>(mine.rank));
-    TheGpus().BeginCase(mine.spec.gpu_memory, ReportBadAccess);
   }
 
   at::Device ChooseDevice() override {
@@ -51,22 +49,14 @@ class Emulator final : public GpuEmulator {
     return device;
   }
 
-  BackendPointer AsNccl(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store) override {
-    return MakeStreamBackend(std::move(gloo), std::move(store));
+  BackendPointer AsNccl(BackendPointer recording) override {
+    return MakeStreamBackend(std::move(recording));
   }
 
-  void Wait() override { TheGpus().EndCase(); }
-
-  // It allocates, which is safe here: malloc() never follows a GPU's pointer.
-  void ExplainBadAddress(std::uintptr_t address) override {
-    if (!IsGpuAddress(address)) return;
-    const Allocation* const allocation = TheGpus().Find(address & ~kGpuAddressBits);
-    if (allocation == nullptr) return;
-    ReportBadAccess({BadAccess::Kind::kFromHost,
-                     "byte " + std::to_string((address & ~kGpuAddressBits) - allocation->begin) +
-                         " of " + std::to_string(allocation->bytes),
-                     {"", false, "", allocation->site},
-                     {"", false, "", ThisRank().calls().CallerSite()}});
+  void EndTest() override { EndGpuCase(); }
+  bool HoldsMemory() override { return TheGpus().Held().now > 0; }
+  bool ExplainFault(const void* address, bool write) override {
+    return ExplainGpuFault(address, write);
   }
 
  private:
@@ -86,5 +76,5 @@ extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
 
 std::int64_t ranktest::PeakGpuMemory() {
   internal::RankContext::For("ranktest::PeakGpuMemory()");
-  return static_cast<std::int64_t>(internal::TheGpus().PeakBytes());
+  return static_cast<std::int64_t>(internal::TheGpus().Held().peak);
 }

@@ -76,11 +76,11 @@ class EmulatedHooks final : public at::CUDAHooksInterface {
   c10::Allocator* getCUDADeviceAllocator() const override { return GpuAllocator(); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
   bool isPinnedPtr(const void* pointer) const override {
-    const Allocation* const allocation = AllocationAt(pointer);
+    const Allocation* const allocation = TheGpus().Find(pointer);
     return allocation != nullptr && allocation->gpu == kPinned;
   }
   c10::Device getDeviceFromPtr(void* pointer) const override {
-    const Allocation* const allocation = AllocationAt(pointer);
+    const Allocation* const allocation = TheGpus().Find(pointer);
     TORCH_CHECK(allocation != nullptr && allocation->gpu != kPinned,
                 "The specified pointer resides on host memory.");
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(allocation->gpu)};

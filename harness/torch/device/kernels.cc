@@ -50,13 +50,13 @@ void RegisterKernels() {
   TORCH_CHECK(
       !dispatcher.findSchemaOrThrow("aten::mm", "").hasKernelForDispatchKey(DispatchKey::CUDA),
       "the program has loaded libtorch_cuda, beside which the emulated GPU cannot work. Link "
-      "ranktest::emulated_gpu in place of torch, and configure with -DRANKTEST_WITH_NCCL=OFF.");
+      "ranktest::emulated_gpu in place of torch and of ranktest::ranktest, in its libraries too.");
   static auto& handles = *new std::vector<c10::RegistrationHandleRAII>;
   const auto add = [&](const c10::OperatorName& name, KernelFunction kernel) {
     handles.push_back(dispatcher.registerImpl(name, DispatchKey::CUDA, std::move(kernel),
                                               std::nullopt, nullptr, "ranktest"));
   };
-  RegisterFusedCells();
+  RegisterCudaOnlyOps();
   add({"aten::copy_", ""}, KernelFunction::makeFromUnboxedFunction(TORCH_FN(CopyWithGpu)));
   add({"aten::record_stream", ""},
       KernelFunction::makeFromUnboxedFunction(TORCH_FN(RecordStreamOfTensor)));

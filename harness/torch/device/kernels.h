@@ -6,7 +6,7 @@ namespace ranktest::internal {
 // Once, and only in a rank. Throws c10::Error if libtorch's real CUDA kernels are loaded.
 void RegisterKernels();
 
-// Ops that composites choose for a CUDA tensor, and that the CPU lacks.
-void RegisterFusedCells();
+// Those that the CPU lacks, and that composites or SyncBatchNorm use for a CUDA tensor.
+void RegisterCudaOnlyOps();
 
 }  // namespace ranktest::internal

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
 
 #include "harness/base/text.h"
 #include "harness/torch/device/streams.h"
@@ -12,16 +13,9 @@
 namespace ranktest::internal {
 namespace {
 
-std::uintptr_t HostAddress(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer) & ~kGpuAddressBits;
-}
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-void* AsPointer(std::uintptr_t address) { return reinterpret_cast<void*>(address); }
-
 // The context of a DataPtr.
 struct Block {
-  c10::Storage host;
+  std::shared_ptr<c10::Storage> host;  // Null for pinned memory.
   Allocation* allocation = nullptr;
 };
 
@@ -30,47 +24,72 @@ void DeleteBlock(void* context) {
   if (block->allocation != nullptr) TheGpus().Free(block->allocation);
 }
 
-Block* NewBlock(c10::Storage host, int gpu, StreamId home, int site) try {
-  Allocation* const allocation =
-      host.nbytes() == 0
-          ? nullptr
-          : TheGpus().Allocate(gpu, home, HostAddress(host.data()), host.nbytes(), site);
-  return new Block{std::move(host), allocation};
-} catch (const OutOfGpuMemory& error) {
-  C10_THROW_ERROR(OutOfMemoryError, error.what());
-}
-
-c10::Storage NewHostStorage(std::size_t bytes) {
-  return {{}, static_cast<std::int64_t>(bytes), c10::GetCPUAllocator(), true};
-}
-
-class BlockAllocator final : public c10::Allocator {
+// So that libtorch's code for any accelerator finds the statistics.
+class TensorAllocator final : public c10::DeviceAllocator {
  public:
-  explicit BlockAllocator(bool pinned) : pinned_(pinned) {}
-
   c10::DataPtr allocate(std::size_t bytes) override {
-    if (!pinned_) return MoveToGpu(NewHostStorage(bytes), Resolve(c10::kCUDA), 0);
-    Block* const block = NewBlock(NewHostStorage(bytes), kPinned, kHost, 0);
-    return {block->host.mutable_data(), block, &DeleteBlock, c10::kCPU};
+    const c10::Storage host({}, static_cast<std::int64_t>(bytes), c10::GetCPUAllocator(), true);
+    if (bytes > 0) std::memset(host.mutable_data(), kPoison, bytes);
+    return MoveToGpu(host, Resolve(c10::kCUDA), 0);
   }
-
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     std::memcpy(AsPointer(HostAddress(to)), AsPointer(HostAddress(from)), bytes);
   }
 
- private:
-  bool pinned_;
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    if (Allocation* const allocation = AllocationOf(data))
+      TheGpus().RecordStream(*allocation, IdOf(stream));
+  }
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex gpu) override {
+    const MemoryUsage::Amount bytes = TheGpus().UsageOf(Resolve({c10::kCUDA, gpu}).index()).tensors;
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    for (auto* kind : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes,
+                       &stats.requested_bytes}) {
+      kind->front().current = static_cast<std::int64_t>(bytes.now);
+      kind->front().peak = static_cast<std::int64_t>(bytes.peak);
+    }
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*gpu*/) override {}
+  void resetPeakStats(c10::DeviceIndex gpu) override {
+    TheGpus().ResetPeakOfTensors(Resolve({c10::kCUDA, gpu}).index());
+  }
+  std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex gpu) override {
+    const MemoryUsage usage = TheGpus().UsageOf(Resolve({c10::kCUDA, gpu}).index());
+    return {usage.size - usage.held, usage.size};
+  }
 };
+
+class PagesAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    if (bytes == 0) return {nullptr, c10::kCPU};
+    const auto pages = std::make_shared<Pages>(bytes, true);
+    Allocation* const allocation = TheGpus().Allocate(
+        {Allocation::Kind::kTensor, kPinned, pages->address(), bytes, 0, pages, pages.get()});
+    return {AsPointer(pages->address()), new Block{nullptr, allocation}, &DeleteBlock, c10::kCPU};
+  }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+const c10::Storage* OwnHostStorage(const c10::Storage& gpu) {
+  const auto* const block = gpu.data_ptr().cast_context<Block>(&DeleteBlock);
+  return block == nullptr ? nullptr : block->host.get();
+}
 
 }  // namespace
 
 c10::Allocator* GpuAllocator() {
-  static auto* const allocator = new BlockAllocator(false);
+  static auto* const allocator = new TensorAllocator;
   return allocator;
 }
 
 c10::Allocator* PinnedAllocator() {
-  static auto* const allocator = new BlockAllocator(true);
+  static auto* const allocator = new PagesAllocator;
   return allocator;
 }
 
@@ -79,12 +98,25 @@ Allocation* AllocationOf(const c10::DataPtr& data) {
   return block == nullptr ? nullptr : block->allocation;
 }
 
-Allocation* AllocationAt(const void* pointer) { return TheGpus().Find(HostAddress(pointer)); }
+Allocation* AllocationOf(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.has_storage()) return nullptr;
+  const c10::DataPtr& data = tensor.storage().data_ptr();
+  Allocation* const own = AllocationOf(data);
+  return own != nullptr ? own : TheGpus().Find(data.get());
+}
 
-c10::DataPtr MoveToGpu(c10::Storage host, c10::Device device, int site) {
-  Block* const block = NewBlock(std::move(host), device.index(), CurrentStream(device), site);
-  const std::uintptr_t address = HostAddress(block->host.data());
-  return {AsPointer(address == 0 ? 0 : address | kGpuAddressBits), block, &DeleteBlock, device};
+c10::DataPtr MoveToGpu(c10::Storage host, c10::Device device, int site) try {
+  auto block = std::make_unique<Block>(std::make_shared<c10::Storage>(std::move(host)), nullptr);
+  const std::uintptr_t address = AddressOf(block->host->data());
+  if (const std::size_t bytes = block->host->nbytes(); bytes > 0) {
+    block->allocation = TheGpus().Allocate(
+        {Allocation::Kind::kTensor, device.index(), address, bytes, site, block->host},
+        CurrentStream(device));
+  }
+  return {AsPointer(address == 0 ? 0 : address | kGpuAddressBits), block.release(), &DeleteBlock,
+          device};
+} catch (const OutOfGpuMemory& error) {
+  C10_THROW_ERROR(OutOfMemoryError, error.what());
 }
 
 c10::Storage GpuStorage(c10::Storage host, c10::Device device, int site) {
@@ -92,18 +124,30 @@ c10::Storage GpuStorage(c10::Storage host, c10::Device device, int site) {
   return {{}, bytes, MoveToGpu(std::move(host), device, site), GpuAllocator(), true};
 }
 
-c10::Storage HostStorage(const c10::Storage& gpu) {
-  if (const auto* const block = gpu.data_ptr().cast_context<Block>(&DeleteBlock))
-    return block->host;
+c10::Storage BorrowedStorage(char* data, std::size_t bytes, std::shared_ptr<void> owner) {
+  const auto release = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
   return {{},
-          gpu.nbytes(),
-          c10::DataPtr(AsPointer(HostAddress(gpu.data())), c10::kCPU),
+          bytes,
+          c10::DataPtr(data, new std::shared_ptr(std::move(owner)), release, c10::kCPU),
           nullptr,
           false};
 }
 
+c10::Storage HostStorage(const c10::Storage& gpu) {
+  if (const c10::Storage* const own = OwnHostStorage(gpu)) return *own;
+  if (gpu.nbytes() == 0) return BorrowedStorage(nullptr, 0, nullptr);
+  const Allocation* const allocation = TheGpus().Find(gpu.data());
+  TORCH_CHECK(allocation != nullptr &&
+                  HostAddress(gpu.data()) + gpu.nbytes() <= allocation->begin + allocation->bytes,
+              "CUDA error: an illegal memory access was encountered. A tensor borrows memory that "
+              "is freed, too short, or not a GPU's.");
+  return BorrowedStorage(allocation->Data(HostAddress(gpu.data())), gpu.nbytes(),
+                         allocation->owner);
+}
+
 bool HasMoved(const c10::Storage& gpu, const c10::Storage& host) {
-  return HostAddress(gpu.data()) != HostAddress(host.data()) || gpu.nbytes() != host.nbytes();
+  return OwnHostStorage(gpu) != nullptr &&
+         (HostAddress(gpu.data()) != AddressOf(host.data()) || gpu.nbytes() != host.nbytes());
 }
 
 at::Tensor Reseat(const at::Tensor& like, c10::Storage storage) {
@@ -119,24 +163,24 @@ at::Tensor Reseat(const at::Tensor& like, c10::Storage storage) {
 }
 
 at::Tensor HostView(const at::Tensor& tensor) {
-  return tensor.is_cuda() ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
+  const Allocation* const allocation = tensor.is_cuda() ? nullptr : AllocationOf(tensor);
+  const bool is_guarded = allocation != nullptr && allocation->pages != nullptr;
+  return tensor.is_cuda() || is_guarded ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
 }
 
 void Operands::Add(const at::Tensor& tensor, bool write, bool partial) {
   if (!tensor.defined() || !tensor.has_storage() || tensor.is_nested() || tensor.numel() == 0)
     return;
-  const c10::DataPtr& data = tensor.storage().data_ptr();
-  Allocation* allocation = AllocationOf(data);
-  if (allocation == nullptr && tensor.is_cuda()) allocation = AllocationAt(data.get());
+  Allocation* const allocation = AllocationOf(tensor);
   if (allocation == nullptr) return;
   const std::int64_t size = tensor.element_size();
-  const std::uintptr_t start =
-      HostAddress(data.get()) + static_cast<std::uintptr_t>(tensor.storage_offset() * size);
+  const std::uintptr_t start = HostAddress(tensor.storage().data()) +
+                               static_cast<std::uintptr_t>(tensor.storage_offset() * size);
   operands_.push_back({allocation,
                        tensor.is_non_overlapping_and_dense()
                            ? ByteRegion(start, size * tensor.numel(), {}, {})
                            : ByteRegion(start, size, tensor.sizes().vec(), tensor.strides().vec()),
-                       write, partial});
+                       write, partial ? Extent::kPicked : Extent::kAll});
   tensors_.push_back(tensor);
 }
 
@@ -144,15 +188,16 @@ void Operands::RecordStream(StreamId stream) const {
   for (const Operand& operand : operands_) TheGpus().RecordStream(*operand.allocation, stream);
 }
 
-void Operands::AwaitCollectives() const {
-  if (!TheGpus().pending().empty()) TheGpus().pending().FinishConflicts(footprint());
+void Operands::AwaitPending(StreamId stream) const {
+  if (!TheGpus().pending().empty()) TheGpus().AwaitPending(stream, footprint());
 }
 
-Launch Operands::Run(StreamId stream, std::string_view op, int site) const {
-  return TheGpus().Run(stream, op, site, operands_, [this](std::size_t index) {
+Launch Operands::Run(StreamId stream, std::string_view op, int site, std::int64_t begin_us) const {
+  const auto describe = [this](std::size_t index) {
     const at::Tensor& tensor = tensors_[index];
     return DtypeName(tensor.scalar_type()) + "[" + JoinNumbers(tensor.sizes(), ",") + "]";
-  });
+  };
+  return TheGpus().Run(stream, {op, site, operands_, describe, begin_us});
 }
 
 }  // namespace ranktest::internal

@@ -1,7 +1,12 @@
-#include <ranktest/torch.h>
-#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+// The ProcessGroupNCCL that a program makes itself. Like the real one it returns from its
+// constructor at once, and its first call waits for the other members.
+
+#include <atomic>
+
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
+#include "harness/rank/context.h"
+#include "harness/rank/joining.h"
 #include "harness/torch/backend_adapter.h"
 #include "harness/torch/c10d/torch_runtime.h"
 #include "harness/torch/device/stream_backend.h"
@@ -10,15 +15,28 @@
 namespace ranktest::internal {
 namespace {
 
-BackendPointer Connect(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size) {
-  Groups& groups = Groups::For("ProcessGroupNCCL");
-  TORCH_CHECK_VALUE(VisibleGpus() > 0,
-                    "ProcessGroupNCCL is only supported with GPUs, no GPUs found!");
-  // Several may be made on one store, and each member's nth meets the others' nth.
-  const std::int64_t nth = store->add("ranktest/nccl/count/" + std::to_string(rank), 1);
-  const auto own =
-      c10::make_intrusive<c10d::PrefixStore>("ranktest/nccl/" + std::to_string(nth), store);
-  return MakeStreamBackend(Watch(groups.ConnectGloo(own, rank, size)), own);
+// It takes the settings that programs make before the first call.
+class Unconnected : public c10d::Backend {
+ public:
+  using Backend::Backend;
+
+  // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so.
+  const std::string getBackendName() const override { return c10d::NCCL_BACKEND_NAME; }
+  bool supportsSplitting() const override { return true; }
+  void setTimeout(std::chrono::milliseconds /*timeout*/) override {}
+  void setSequenceNumberForGroup() override {}
+  std::uint64_t getSequenceNumberForGroup() override { return 0; }
+  void enableCollectivesTiming() override {}
+  c10d::ErrorType getError() override { return c10d::ErrorType::SUCCESS; }
+};
+
+// Several groups may be made on one store, and each member's nth meets the others' nth.
+std::string AgreeOnKey(c10d::Store& store, int member) {
+  static std::atomic<int> proposals{0};
+  const std::int64_t nth = store.add("ranktest/nccl/count/" + std::to_string(member), 1);
+  return store.compareSet(
+      "ranktest/nccl/key/" + std::to_string(nth), std::string(),
+      "nccl/" + std::to_string(ThisRank().assignment().rank) + "." + std::to_string(++proposals));
 }
 
 }  // namespace
@@ -26,13 +44,45 @@ BackendPointer Connect(const c10::intrusive_ptr<c10d::Store>& store, int rank, i
 
 namespace c10d {
 
+using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
+
+struct ProcessGroupNCCL::Connection {
+  std::shared_ptr<BackendPointer> backend = std::make_shared<BackendPointer>();
+  std::optional<Joining> joining;
+};
+
 ProcessGroupNCCL::ProcessGroupNCCL(const c10::intrusive_ptr<Store>& store, int rank, int size,
                                    c10::intrusive_ptr<Options> options)
-    : BackendAdapter(ranktest::internal::Connect(store, rank, size)),
-      options_(std::move(options)) {}
+    : BackendAdapter(c10::make_intrusive<Unconnected>(rank, size)),
+      store_(store),
+      options_(std::move(options)),
+      connection_(std::make_shared<Connection>()) {
+  TORCH_CHECK_VALUE(VisibleGpus() > 0,
+                    "ProcessGroupNCCL is only supported with GPUs, no GPUs found!");
+  TORCH_CHECK_VALUE(rank >= 0 && rank < size, "ProcessGroupNCCL: invalid rank ", rank,
+                    " in a group of ", size);
+  const std::string key = AgreeOnKey(*store, rank);
+  connection_->joining.emplace(
+      CallKind::kProcessGroupNccl, Attendance{key, size, rank, {}},
+      [backend = connection_->backend, key, rank](const std::vector<Arrival>& arrivals) {
+        std::vector<int> ranks(arrivals.size());
+        std::ranges::transform(arrivals, ranks.begin(), &Arrival::rank);
+        const int group = ThisRank().calls().JoinGroup(key, ranks, Transport::kGloo, rank);
+        *backend = MakeStreamBackend(Groups::Connect({group, ranks}, rank));
+      });
+}
 
-c10::intrusive_ptr<Work> ProcessGroupNCCL::Handle(ranktest::internal::Request request) {
-  return ranktest::internal::Forward(inner(), std::move(request));
+Backend& ProcessGroupNCCL::Connected() {
+  connection_->joining->Wait();  // NOLINT(bugprone-unchecked-optional-access)
+  return **connection_->backend;
+}
+
+void ProcessGroupNCCL::IfConnected(void (Backend::*method)()) {
+  if (connection_->joining && connection_->joining->done()) (Connected().*method)();
+}
+
+c10::intrusive_ptr<Work> ProcessGroupNCCL::Handle(Request request) {
+  return Forward(Connected(), std::move(request));
 }
 
 }  // namespace c10d

@@ -4,6 +4,7 @@
 
 #include "harness/rank/context.h"
 #include "harness/torch/backend_adapter.h"
+#include "harness/torch/c10d/torch_runtime.h"
 #include "harness/torch/device/memory.h"
 #include "harness/torch/device/streams.h"
 
@@ -13,8 +14,8 @@ namespace {
 // One call, or one batch of them.
 class QueuedWork : public c10d::Work {
  public:
-  void Add(const Request& request, const Operands& operands, int site) {
-    calls_.push_back({operands, request.kind, site});
+  void Add(const Request& request, const Operands& operands) {
+    calls_.push_back({operands, request.kind, request.site});
     const Tensors& results = IsInPlace(request.kind) ? request.inputs : request.outputs;
     results_.insert(results_.end(), results.begin(), results.end());
     blocks_host_ = blocks_host_ || request.kind == CallKind::kBarrier;
@@ -53,7 +54,7 @@ class QueuedWork : public c10d::Work {
     gpus.StreamWaits(current, end_);
     if (timeout != kNoTimeout) carrier_->wait(timeout);
     if (blocks_host_) {
-      gpus.HostWaits(gpus.Record(current));
+      gpus.Synchronize(current);
     } else if (timeout != kNoTimeout || TestsRecovery(ThisRank().spec())) {
       // A test of recovery expects the error here, as under TORCH_NCCL_BLOCKING_WAIT.
       gpus.HostWaits(end_);
@@ -88,13 +89,40 @@ class QueuedWork : public c10d::Work {
 
 class StreamBackend : public BackendAdapter {
  public:
-  StreamBackend(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store)
-      : BackendAdapter(std::move(gloo)), store_(std::move(store)) {}
+  using BackendAdapter::BackendAdapter;
 
   // NOLINTNEXTLINE(readability-const-return-type): c10d declares it so.
   const std::string getBackendName() const override { return "nccl"; }
   bool supportsCoalescing() const override { return true; }
-  bool supportsSplitting() const override { return false; }
+  bool supportsSplitting() const override { return true; }
+  c10d::ErrorType getError() override { return c10d::ErrorType::SUCCESS; }
+  void waitForPendingWorks() override { TheGpus().HostWaits(AllCalls()); }
+  void shutdown() override { waitForPendingWorks(); }
+
+  void abort() override {
+    const VectorClock calls = AllCalls();
+    if (!TheGpus().pending().AreDone(calls)) AbortCalls(inner());
+    for (bool over = false; !over;) {
+      try {
+        TheGpus().HostWaits(calls);
+        over = true;
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): each call throws once.
+      }
+    }
+  }
+
+  BackendPointer split(const c10::intrusive_ptr<c10d::Store>& /*store*/,
+                       const std::vector<int>& ranks,
+                       const c10::intrusive_ptr<Options>& /*options*/) override {
+    const Membership membership = MeetToSplit(MembershipOf(inner()), ranks, Transport::kGloo);
+    if (membership.group == kNoGroup) return {};
+    return MakeStreamBackend(Groups::Connect(
+        membership, static_cast<int>(std::ranges::find(ranks, getRank()) - ranks.begin())));
+  }
+
+  ~StreamBackend() override {
+    for (const auto& [key, stream] : streams_) TheGpus().DestroyStream(stream);
+  }
 
   void startCoalescing() override {
     const std::scoped_lock lock(mutex_);
@@ -114,7 +142,9 @@ class StreamBackend : public BackendAdapter {
  protected:
   WorkPointer Handle(Request request) override {
     const Operands operands = OperandsOf(request);
-    operands.AwaitCollectives();
+    const Tensors& some = request.inputs.empty() ? request.outputs : request.inputs;
+    if (!some.empty()) operands.AwaitPending(CurrentStream(some.front().device()));
+    request.site = CallerSite();
     const std::scoped_lock lock(mutex_);
     UseDeviceOf(request);
     Request on_host = request;
@@ -125,7 +155,7 @@ class StreamBackend : public BackendAdapter {
     const WorkPointer carrier = Forward(inner(), std::move(on_host));
     if (!carrier && !batch_) return {};
     const auto work = batch_ ? batch_ : c10::make_intrusive<QueuedWork>();
-    work->Add(request, operands, ThisRank().calls().CallerSite());
+    work->Add(request, operands);
     const bool is_transfer = IsPointToPoint(request.kind);
     if (batch_) {
       batch_is_async_ = request.async;
@@ -164,22 +194,40 @@ class StreamBackend : public BackendAdapter {
       }
     }
     device_ = first.front().device();
-    if (claimed_.contains(device_.index())) return;
-    // Whichever member comes second learns of it, and none has to wait.
-    const std::string key = "gpu/" + std::to_string(ThisRank().assignment().placement.node) + "/" +
-                            std::to_string(PhysicalGpu(device_));
-    const std::string own = std::to_string(getRank());
-    const std::string holder = store_->compareSet(key, std::string(), own);
-    TORCH_CHECK_WITH(DistBackendError, holder == own,
-                     "NCCL error: invalid usage. Duplicate GPU detected: rank ", own, " and rank ",
-                     holder, " are both on CUDA device ", +device_.index());
+    if (getSize() > 1 && !claimed_.contains(device_.index())) ClaimGpu();
+  }
+
+  void ClaimGpu() {
+    static std::atomic<std::uint64_t> tickets{kFirstClaimTicket};
+    const std::uint64_t ticket = tickets++;
+    RankContext& rank = ThisRank();
+    const Membership& membership = MembershipOf(inner());
+    const std::string key =
+        rank.calls().GroupKey(membership.group) + "/" + std::to_string(++claims_);
+    // Ranks stand for members there, so one that holds several cannot take part.
+    if (RankSet(membership.members.begin(), membership.members.end()).size() ==
+        membership.members.size()) {
+      rank.uplink().Send(GpuClaimed{ticket, key, membership.members, GpuIdentity(device_.index())});
+      const std::string duplicate = FindDuplicateGpu(rank.calls().AwaitProceed(ticket).arrivals);
+      TORCH_CHECK_WITH(DistBackendError, duplicate.empty(),
+                       "NCCL error: invalid usage. ncclInvalidUsage: ", duplicate);
+    }
     claimed_.insert(device_.index());
+  }
+
+  VectorClock AllCalls() {
+    VectorClock all;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [key, stream] : streams_) all.Join(TheGpus().Record(stream));
+    return all;
   }
 
   // Sends and receives outside a batch have one for each peer.
   StreamId StreamFor(std::int64_t peer) {
     const auto [entry, is_new] = streams_.try_emplace({device_.index(), peer});
-    if (is_new) entry->second = TheGpus().NewGroupStream(device_.index());
+    if (is_new)
+      entry->second = TheGpus().CreateStream(
+          {device_.index(), StreamInfo::Kind::kOfGroup, 0, "the group's stream"});
     return entry->second;
   }
 
@@ -193,10 +241,10 @@ class StreamBackend : public BackendAdapter {
     return ThisRank().spec().nccl_rules == RulesMode::kError ? WorkPointer() : work;
   }
 
-  c10::intrusive_ptr<c10d::Store> store_;
   std::mutex mutex_;
   c10::Device device_{c10::kCUDA};
   std::set<c10::DeviceIndex> claimed_;
+  int claims_ = 0;
   std::map<std::pair<c10::DeviceIndex, std::int64_t>, StreamId> streams_;
   c10::intrusive_ptr<QueuedWork> batch_;
   bool batch_is_async_ = true;
@@ -204,8 +252,8 @@ class StreamBackend : public BackendAdapter {
 
 }  // namespace
 
-BackendPointer MakeStreamBackend(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store) {
-  return c10::make_intrusive<StreamBackend>(std::move(gloo), std::move(store));
+BackendPointer MakeStreamBackend(BackendPointer recording) {
+  return c10::make_intrusive<StreamBackend>(std::move(recording));
 }
 
 }  // namespace ranktest::internal

@@ -6,7 +6,7 @@
 
 namespace ranktest::internal {
 
-// `gloo` gets each call on the host's views of its tensors. `store` is the group's own.
-BackendPointer MakeStreamBackend(BackendPointer gloo, c10::intrusive_ptr<c10d::Store> store);
+// `recording` gets each call on the host's views of its tensors.
+BackendPointer MakeStreamBackend(BackendPointer recording);
 
 }  // namespace ranktest::internal

@@ -3,18 +3,12 @@
 
 #include <c10/core/Stream.h>
 
-#include "harness/gpu/emulated_gpus.h"
+#include "harness/gpu/own_gpus.h"
 
 namespace ranktest::internal {
 
-// The model behind every kCUDA tensor of this process.
-EmulatedGpus& TheGpus();
-
-// The node has `count` GPUs, unless CUDA_VISIBLE_DEVICES says otherwise at their first use.
-void ResetDevices(int count);
-int VisibleGpus();
-// Its number on the node.
-int PhysicalGpu(c10::Device device);
+// Of the calling thread, for a new case.
+void ResetCurrentStreams();
 
 // "cuda" becomes the current GPU. Throws c10::Error for one that does not exist.
 c10::Device Resolve(c10::Device device);

@@ -104,6 +104,8 @@ class BackendAdapter : public c10d::Backend {
   c10d::Backend& inner() const { return *inner_; }
 
  private:
+  friend WorkPointer Forward(c10d::Backend& backend, Request request);
+
   BackendPointer inner_;
 };
 

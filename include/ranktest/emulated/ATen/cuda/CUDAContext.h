@@ -1,4 +1,6 @@
 // Takes the place of the header of this name, which needs a CUDA toolkit.
 #pragma once
 
-#include <ranktest/emulated/cuda_classes.h>
+#include <ATen/Context.h>
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/Exceptions.h>

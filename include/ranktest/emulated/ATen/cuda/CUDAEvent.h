@@ -1,4 +1,5 @@
 // Takes the place of the header of this name, which needs a CUDA toolkit.
 #pragma once
 
-#include <ranktest/emulated/cuda_classes.h>
+#include <ATen/cuda/CUDAContext.h>
+#include <c10/cuda/CUDAEvent.h>

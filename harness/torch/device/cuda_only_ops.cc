@@ -1,4 +1,5 @@
-// The cells of LSTM and GRU, which libtorch fuses only for CUDA, written with other ops.
+// Ops that libtorch has only for CUDA, written with other ops: the fused cells of LSTM and GRU, and
+// the steps of SyncBatchNorm.
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
@@ -68,15 +69,87 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> GruCellBackward(const Tensor&
           has_bias ? hidden.sum(0) : Tensor()};
 }
 
+// Half-precision input has statistics of full precision.
+Tensor Precise(const Tensor& tensor) {
+  return tensor.to(at::promote_types(tensor.scalar_type(), at::kFloat));
+}
+
+// One row for each channel.
+Tensor ByChannel(const Tensor& input) { return Precise(input).transpose(0, 1).flatten(1); }
+
+// One value for each channel, shaped to go with `input`.
+Tensor Along(const Tensor& input, const OptionalTensor& values, double otherwise = 0) {
+  std::vector<std::int64_t> shape(static_cast<std::size_t>(input.dim()), 1);
+  shape[1] = -1;
+  return (values && values->defined() ? *values : at::full({1}, otherwise, input.options()))
+      .view(shape);
+}
+
+std::tuple<Tensor, Tensor> NormStats(const Tensor& input, double epsilon) {
+  const auto [variance, mean] = at::var_mean(ByChannel(input), {1}, /*unbiased=*/false);
+  return {mean, (variance + epsilon).rsqrt()};
+}
+
+std::tuple<Tensor, Tensor> NormGatherStats(const Tensor& /*input*/, const Tensor& means,
+                                           const Tensor& invstds,
+                                           const OptionalTensor& running_mean,
+                                           const OptionalTensor& running_var, double momentum,
+                                           double epsilon, const Tensor& counts) {
+  const Tensor weights = counts.to(means.scalar_type()).view({-1, 1});
+  const Tensor total = weights.sum();
+  const Tensor mean = (means * weights).sum(0) / total;
+  const Tensor variances = at::where(weights > 0, invstds.pow(-2) - epsilon, 0);
+  const Tensor squares = ((variances + (means - mean).square()) * weights).sum(0);
+  const auto update = [&](const OptionalTensor& running, const Tensor& value) {
+    if (running && running->defined()) running->mul_(1 - momentum).add_(value, momentum);
+  };
+  update(running_mean, mean);
+  update(running_var, squares / (total - 1));
+  return {mean, (squares / total + epsilon).rsqrt()};
+}
+
+Tensor NormApply(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,
+                 const Tensor& mean, const Tensor& invstd, double /*epsilon*/) {
+  return ((input - Along(input, mean)) * Along(input, invstd) * Along(input, weight, 1) +
+          Along(input, bias))
+      .to(input.scalar_type());
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> NormBackwardSums(
+    const Tensor& grad, const Tensor& input, const Tensor& mean, const Tensor& invstd,
+    const OptionalTensor& weight, bool for_input, bool for_weight, bool for_bias) {
+  const Tensor sum = ByChannel(grad).sum(1);
+  const Tensor centred = ByChannel(grad * (input - Along(input, mean))).sum(1);
+  const auto dtype = (weight && weight->defined() ? *weight : mean).scalar_type();
+  return {for_input ? sum : Tensor(), for_input ? centred : Tensor(),
+          for_weight ? (centred * invstd).to(dtype) : Tensor(),
+          for_bias ? sum.to(dtype, false, true) : Tensor()};
+}
+
+Tensor NormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean,
+                    const Tensor& invstd, const OptionalTensor& weight, const Tensor& sum,
+                    const Tensor& centred, const Tensor& counts) {
+  const Tensor total = counts.sum();
+  const Tensor slope = Along(input, centred / total * invstd.square());
+  return ((grad - Along(input, sum / total) - (input - Along(input, mean)) * slope) *
+          Along(input, invstd) * Along(input, weight, 1))
+      .to(input.scalar_type());
+}
+
 }  // namespace
 
-void RegisterFusedCells() {
+void RegisterCudaOnlyOps() {
   static auto& library =
       *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
   library.impl("_thnn_fused_lstm_cell", LstmCell);
   library.impl("_thnn_fused_lstm_cell_backward_impl", LstmCellBackward);
   library.impl("_thnn_fused_gru_cell", GruCell);
   library.impl("_thnn_fused_gru_cell_backward", GruCellBackward);
+  library.impl("batch_norm_stats", NormStats);
+  library.impl("batch_norm_gather_stats_with_counts", NormGatherStats);
+  library.impl("batch_norm_elemt", NormApply);
+  library.impl("batch_norm_backward_reduce", NormBackwardSums);
+  library.impl("batch_norm_backward_elemt", NormBackward);
 }
 
 }  // namespace ranktest::internal

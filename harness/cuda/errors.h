@@ -1,0 +1,37 @@
+// How the functions of both C interfaces fail: they throw within, and return a code at the edge.
+#pragma once
+
+#include <nccl.h>
+
+#include <functional>
+#include <stdexcept>
+#include <string>
+
+namespace ranktest::internal {
+
+template <typename Code>
+struct ApiError : std::runtime_error {
+  ApiError(Code given, const std::string& why) : std::runtime_error(why), code(given) {}
+  Code code;
+};
+using CudaError = ApiError<cudaError_t>;
+using NcclError = ApiError<ncclResult_t>;
+
+template <typename Code>
+void Require(bool holds, Code code, const char* otherwise) {
+  if (!holds) throw ApiError<Code>(code, otherwise);
+}
+
+// Where a result is to go.
+template <typename T, typename Code = cudaError_t>
+T& Out(T* pointer, Code code = cudaErrorInvalidValue) {
+  Require(pointer != nullptr, code, "the pointer for a result is null");
+  return *pointer;
+}
+
+// Runs the body of the function `name`, unless there is no GPU. An error becomes the last one, and
+// its reason goes to the rank's output.
+cudaError_t CudaCall(const char* name, const std::function<void()>& body);
+ncclResult_t NcclCall(const char* name, const std::function<void()>& body);
+
+}  // namespace ranktest::internal

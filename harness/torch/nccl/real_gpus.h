@@ -1,0 +1,41 @@
+// All that needs CUDA. It is a library of its own, so that a program with the emulated GPU does not
+// load libtorch_cuda. Only a rank may use it: a process that has touched CUDA cannot fork.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "harness/torch/request.h"
+
+namespace ranktest::internal {
+
+struct BackendArguments {
+  c10::intrusive_ptr<c10d::Store> store;
+  std::string name;
+  int rank = 0;
+  std::vector<int> members;
+  std::chrono::milliseconds timeout{};
+};
+
+class RealGpus {
+ public:
+  virtual ~RealGpus() = default;
+
+  // Honours CUDA_VISIBLE_DEVICES.
+  virtual int Count() = 0;
+  virtual void Use(at::Device device) = 0;
+  // Until all work that this process has queued on the GPU is done.
+  virtual void Wait() = 0;
+  virtual BackendPointer MakeNcclBackend(const BackendArguments& arguments, at::Device device) = 0;
+  // Whether it is libtorch's own, and of no class that the user has derived from that.
+  virtual bool IsNcclBackend(const c10d::Backend& backend) = 0;
+};
+
+// Null in a build without NCCL.
+inline RealGpus*& InstalledGpus() {
+  static RealGpus* gpus = nullptr;
+  return gpus;
+}
+
+}  // namespace ranktest::internal

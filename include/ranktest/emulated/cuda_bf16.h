@@ -1,0 +1,29 @@
+// CUDA's bfloat16 for host code, with libtorch's conversions.
+#pragma once
+#pragma GCC system_header
+
+#if defined(__CUDACC__) || defined(RANKTEST_TOOLKIT_HEADERS)
+#include_next <cuda_bf16.h>
+#else
+
+#ifdef __cplusplus
+
+#include <c10/util/BFloat16.h>
+
+struct __nv_bfloat16 {
+  __nv_bfloat16() = default;
+  __nv_bfloat16(float value) : value_(value) {}
+  operator float() const { return value_; }
+
+ private:
+  c10::BFloat16 value_;
+};
+using nv_bfloat16 = __nv_bfloat16;
+
+inline __nv_bfloat16 __float2bfloat16(float value) { return value; }
+inline __nv_bfloat16 __float2bfloat16_rn(float value) { return value; }
+inline float __bfloat162float(__nv_bfloat16 value) { return value; }
+
+#endif
+
+#endif
