@@ -132,10 +132,14 @@ set(torch_sources
   torch/write_watch.cc)
 
 set(emulated_gpu_sources
+  cuda/communicator.cc
   cuda/copies.cc
   cuda/devices.cc
   cuda/errors.cc
   cuda/memory.cc
+  cuda/nccl_calls.cc
+  cuda/nccl_comms.cc
+  cuda/nccl_group.cc
   cuda/streams.cc
   torch/device/copies.cc
   torch/device/cpu_call.cc
