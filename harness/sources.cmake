@@ -136,10 +136,13 @@ set(emulated_gpu_sources
   cuda/copies.cc
   cuda/devices.cc
   cuda/errors.cc
+  cuda/kernel_memory.cc
+  cuda/kernels.cc
   cuda/memory.cc
   cuda/nccl_calls.cc
   cuda/nccl_comms.cc
   cuda/nccl_group.cc
+  cuda/per_thread.cc
   cuda/streams.cc
   torch/device/copies.cc
   torch/device/cpu_call.cc

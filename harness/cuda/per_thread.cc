@@ -1,0 +1,96 @@
+// What code calls that was compiled for a default stream per thread: the same functions, with a
+// null stream standing for cudaStreamPerThread.
+
+#include <cuda_runtime_api.h>
+
+namespace {
+
+template <typename Argument>
+Argument PerThread(Argument argument) {
+  return argument;
+}
+cudaStream_t PerThread(cudaStream_t stream) {
+  return stream == nullptr ? cudaStreamPerThread : stream;
+}
+
+template <typename... Arguments>
+cudaError_t Twin(cudaError_t (*function)(Arguments...), Arguments... arguments) {
+  return function(PerThread(arguments)...);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+extern "C" {
+
+cudaError_t cudaMemcpyAsync_ptsz(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                                 cudaStream_t stream) {
+  return Twin(cudaMemcpyAsync, to, from, bytes, kind, stream);
+}
+cudaError_t cudaMemcpy2DAsync_ptsz(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                                   size_t width, size_t height, cudaMemcpyKind kind,
+                                   cudaStream_t stream) {
+  return Twin(cudaMemcpy2DAsync, to, to_pitch, from, from_pitch, width, height, kind, stream);
+}
+cudaError_t cudaMemsetAsync_ptsz(void* pointer, int value, size_t bytes, cudaStream_t stream) {
+  return Twin(cudaMemsetAsync, pointer, value, bytes, stream);
+}
+cudaError_t cudaMallocAsync_ptsz(void** pointer, size_t bytes, cudaStream_t stream) {
+  return cudaMallocAsync(pointer, bytes, PerThread(stream));
+}
+cudaError_t cudaFreeAsync_ptsz(void* pointer, cudaStream_t stream) {
+  return Twin(cudaFreeAsync, pointer, stream);
+}
+cudaError_t cudaStreamQuery_ptsz(cudaStream_t stream) { return Twin(cudaStreamQuery, stream); }
+cudaError_t cudaStreamSynchronize_ptsz(cudaStream_t stream) {
+  return Twin(cudaStreamSynchronize, stream);
+}
+cudaError_t cudaStreamWaitEvent_ptsz(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return Twin(cudaStreamWaitEvent, stream, event, flags);
+}
+cudaError_t cudaStreamAddCallback_ptsz(cudaStream_t stream, cudaStreamCallback_t callback,
+                                       void* data, unsigned flags) {
+  return Twin(cudaStreamAddCallback, stream, callback, data, flags);
+}
+cudaError_t cudaStreamGetDevice_ptsz(cudaStream_t stream, int* gpu) {
+  return Twin(cudaStreamGetDevice, stream, gpu);
+}
+cudaError_t cudaStreamGetFlags_ptsz(cudaStream_t stream, unsigned* flags) {
+  return Twin(cudaStreamGetFlags, stream, flags);
+}
+cudaError_t cudaStreamGetId_ptsz(cudaStream_t stream, unsigned long long* id) {
+  return Twin(cudaStreamGetId, stream, id);
+}
+cudaError_t cudaStreamGetPriority_ptsz(cudaStream_t stream, int* priority) {
+  return Twin(cudaStreamGetPriority, stream, priority);
+}
+cudaError_t cudaStreamIsCapturing_ptsz(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return Twin(cudaStreamIsCapturing, stream, status);
+}
+cudaError_t cudaEventRecord_ptsz(cudaEvent_t event, cudaStream_t stream) {
+  return Twin(cudaEventRecord, event, stream);
+}
+cudaError_t cudaEventRecordWithFlags_ptsz(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  return Twin(cudaEventRecordWithFlags, event, stream, flags);
+}
+cudaError_t cudaLaunchHostFunc_ptsz(cudaStream_t stream, cudaHostFn_t function, void* data) {
+  return Twin(cudaLaunchHostFunc, stream, function, data);
+}
+cudaError_t cudaLaunchKernel_ptsz(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                                  size_t shared_bytes, cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, PerThread(stream));
+}
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+cudaError_t __cudaLaunchKernel_ptsz(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                                    size_t shared_bytes,
+                                    cudaStream_t stream) {  // NOLINT(bugprone-reserved-identifier)
+  return cudaLaunchKernel_ptsz(kernel, grid, block, arguments, shared_bytes, stream);
+}
+cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t* launch, const void* kernel,
+                                     void** arguments) {
+  if (launch == nullptr) return cudaLaunchKernelExC(launch, kernel, arguments);
+  return cudaLaunchKernel_ptsz(kernel, launch->gridDim, launch->blockDim, arguments,
+                               launch->dynamicSmemBytes, launch->stream);
+}
+}
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
