@@ -19,6 +19,7 @@ class GpuEmulator {
   virtual BackendPointer AsNccl(BackendPointer recording) = 0;
   // Waits until all that the rank has launched is done.
   virtual void EndTest() = 0;
+  virtual std::uint64_t PeakBytes() = 0;
   // Whether anything is still allocated on a GPU.
   virtual bool HoldsMemory() = 0;
   // As Runtime's. It reports a misuse if the address is a GPU's, and a race if it is guarded.

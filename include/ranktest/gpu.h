@@ -13,7 +13,8 @@
 namespace ranktest {
 
 // The most bytes that this rank has held at once on its GPUs during the case. It counts what is
-// asked for, with none of the rounding and caching of a real allocator.
+// asked for, with none of the rounding and caching of a real allocator. On a real GPU it counts
+// the tensors on Device().
 std::int64_t PeakGpuMemory();
 
 namespace detail {

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <ranktest/gpu.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "harness/base/text.h"
 #include "harness/rank/context.h"
 #include "harness/torch/c10d/torch_runtime.h"
+#include "harness/torch/gpu_emulator.h"
+#include "harness/torch/nccl/real_gpus.h"
 
 namespace ranktest::internal {
 namespace {
@@ -80,6 +83,18 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
 std::vector<CallRecord> Calls() {
   RankContext::For("ranktest::Calls()");
   return Groups::recordings().Calls();
+}
+
+std::int64_t PeakGpuMemory() {
+  const at::Device device = Groups::For("ranktest::PeakGpuMemory()").device();
+  if (!device.is_cuda()) {
+    throw std::logic_error(
+        "ranktest::PeakGpuMemory() needs a GPU. Link ranktest::emulated_gpu, and say "
+        "Backends(\"nccl\").");
+  }
+  internal::GpuEmulator* const emulator = internal::InstalledEmulator();
+  return emulator != nullptr ? static_cast<std::int64_t>(emulator->PeakBytes())
+                             : internal::InstalledGpus()->PeakBytes(device);
 }
 
 std::ostream& operator<<(std::ostream& out, const CallRecord& call) {

@@ -2,7 +2,6 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/AutogradState.h>
-#include <ranktest/gpu.h>
 
 #include "harness/rank/context.h"
 #include "harness/torch/device/copies.h"
@@ -54,6 +53,7 @@ class Emulator final : public GpuEmulator {
   }
 
   void EndTest() override { EndGpuCase(); }
+  std::uint64_t PeakBytes() override { return TheGpus().Held().peak; }
   bool HoldsMemory() override { return TheGpus().Held().now > 0; }
   bool ExplainFault(const void* address, bool write) override {
     return ExplainGpuFault(address, write);
@@ -73,8 +73,3 @@ extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
 }
 
 }  // namespace ranktest::internal
-
-std::int64_t ranktest::PeakGpuMemory() {
-  internal::RankContext::For("ranktest::PeakGpuMemory()");
-  return static_cast<std::int64_t>(internal::TheGpus().Held().peak);
-}

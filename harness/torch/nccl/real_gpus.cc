@@ -2,6 +2,8 @@
 
 #include "harness/torch/nccl/real_gpus.h"
 
+#include <ATen/Context.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 
 #include "harness/torch/backend_adapter.h"
@@ -14,6 +16,11 @@ class CudaGpus final : public RealGpus {
   int Count() override { return c10::cuda::device_count(); }
   void Use(at::Device device) override { c10::cuda::set_device(device.index()); }
   void Wait() override { c10::cuda::device_synchronize(); }
+
+  std::int64_t PeakBytes(at::Device device) override {
+    at::globalContext().lazyInitDevice(at::kCUDA);
+    return c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).requested_bytes[0].peak;
+  }
 
   BackendPointer MakeNcclBackend(const BackendArguments& arguments, at::Device device) override {
     const auto options = NcclBackend::Options::create();

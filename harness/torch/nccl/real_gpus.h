@@ -27,6 +27,8 @@ class RealGpus {
   virtual void Use(at::Device device) = 0;
   // Until all work that this process has queued on the GPU is done.
   virtual void Wait() = 0;
+  // That libtorch's allocator has been asked for.
+  virtual std::int64_t PeakBytes(at::Device device) = 0;
   virtual BackendPointer MakeNcclBackend(const BackendArguments& arguments, at::Device device) = 0;
   // Whether it is libtorch's own, and of no class that the user has derived from that.
   virtual bool IsNcclBackend(const c10d::Backend& backend) = 0;
