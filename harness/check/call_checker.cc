@@ -327,8 +327,8 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
     waits.push_back({recorded.rank, open->first, needs});
     if (const GroupLedger& ledger = LedgerOf(recorded);
         ledger.has_shared_rank() && among_members.empty()) {
-      among_members = "\nWithin the group, member " + std::to_string(recorded.member) +
-                      " waits for " + NameRanks(ledger.NeededMembers(recorded), "member") + ".";
+      among_members = "in a group, member " + std::to_string(recorded.member) + " waits for " +
+                      NameRanks(ledger.NeededMembers(recorded), "member") + ".";
     }
     finding.table.push_back(Column(recorded, ""));
   }
@@ -341,7 +341,9 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
 
   Deadlock deadlock = ExplainDeadlock(waits, finished_);
   finding.ranks = std::move(deadlock.culprits);
-  finding.text = std::move(deadlock.text) + among_members;
+  const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
+  finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
+  if (!on_one_rank && !among_members.empty()) finding.text += "\nThat is, " + among_members;
   return finding;
 }
 
@@ -397,9 +399,12 @@ std::vector<RankCalls> CallChecker::Table(
 RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state) const {
   const auto& groups = ranks_.at(static_cast<std::size_t>(recorded.rank)).groups;
   RankCalls column{recorded.rank, {}, state};
+  // A rank's earlier calls are mostly those of its other members.
+  const auto own = recorded.call ? groups.find(recorded.call->group) : groups.end();
+  const bool alone = own != groups.end() && own->second.ledger->has_shared_rank();
   for (const auto& call :
        {state.empty() ? recorded.before[0] : nullptr, recorded.before[1], recorded.call}) {
-    if (!call) continue;
+    if (!call || (alone && call != recorded.call)) continue;
     const auto group = groups.find(call->group);
     column.rows.push_back({*call, group == groups.end() ? "" : group->second.label});
   }

@@ -14,17 +14,17 @@ namespace {
 
 constexpr int kLanes = 3;
 constexpr int kMatches = 5;
-using Program = std::array<std::vector<std::vector<int>>, kLanes>;  // Steps of matches.
+using LaneProgram = std::array<std::vector<std::vector<int>>, kLanes>;  // Steps of matches.
 
 // Each match has a call in two lanes. A few of them change places, or share a step.
-Program Generate(std::mt19937& dice) {
+LaneProgram RandomLanes(std::mt19937& dice) {
   std::array<std::vector<int>, kLanes> calls;
   for (int match = 0; match < kMatches; ++match) {
     const auto first = dice() % kLanes;
     calls.at(first).push_back(match);
     calls.at((first + 1 + dice() % 2) % kLanes).push_back(match);
   }
-  Program program;
+  LaneProgram program;
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     if (dice() % 3 == 0) std::ranges::shuffle(calls.at(lane), dice);
     for (const int match : calls.at(lane)) {
@@ -35,7 +35,7 @@ Program Generate(std::mt19937& dice) {
   return program;
 }
 
-bool Hangs(Program program) {
+bool Hangs(LaneProgram program) {
   for (int round = 0; round < kMatches * kMatches; ++round) {
     const auto has_it = [&](const auto& steps) {
       return !steps.empty() && std::ranges::count(steps.front(), round % kMatches) > 0;
@@ -54,7 +54,7 @@ TEST(CallOrderProperty, ItFindsACircleExactlyWhereThePlayHangs) {
   int hanging = 0;
   for (int seed = 0; seed < programs; ++seed) {
     std::mt19937 dice(static_cast<std::uint32_t>(seed));
-    const Program program = Generate(dice);
+    const LaneProgram program = RandomLanes(dice);
     CallOrder order;
     for (int lane = 0; const auto& steps : program) {
       for (int step = 0; const std::vector<int>& matches : steps) {
