@@ -84,16 +84,17 @@ VectorClock Communicator::last() {
 }
 
 void Communicator::Issue(const Batch& batch, int nccl_group) {
-  const bool shares_rank = std::ranges::count(seat().ranks, ThisRank().assignment().rank) > 1;
-  if (shares_rank) {
+  const bool joins_threads = std::cmp_greater(
+      std::ranges::count(seat().ranks, ThisRank().assignment().rank), batch.together.size());
+  if (joins_threads) {
     auto& all = OfThisCase<Communicators>();
     const std::scoped_lock lock(all.mutex);
     all.starts[seat().key][seat().member] = batch.start;
   }
   const auto flight = std::make_shared<Flight>();
   try {
-    flight->issued = connected_->member->Issue(
-        batch.calls, nccl_group);  // NOLINT(bugprone-unchecked-optional-access)
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+    flight->issued = connected_->member->Issue(batch.calls, nccl_group);
   } catch (const std::exception& error) {
     // NCCL would have queued them, and failed later.
     flight->issued = {[] { return true; },
@@ -110,11 +111,12 @@ void Communicator::Issue(const Batch& batch, int nccl_group) {
   const auto is_done = [self, flight] {
     return self->TrySettle(*flight) && (!self->failed_ || self->failure_seen_);
   };
-  const auto finish = [self, flight, shares_rank, together = batch.together] {
+  const auto finish = [self, flight, joins_threads, together = batch.together] {
     self->Settle(*flight);
-    if (shares_rank) FollowOtherMembers(self->seat().key, together);
+    if (joins_threads) FollowOtherMembers(self->seat().key, together);
   };
-  TheGpus().pending().Add({batch.launch, batch.footprint, is_done, finish});
+  TheGpus().pending().Add(
+      {batch.launch, batch.footprint, is_done, finish, joins_threads, joins_threads});
 }
 
 void Communicator::Settle(Flight& flight) {

@@ -49,15 +49,10 @@ struct Rows {
 void Enqueue(const char* op, StreamId stream, const std::vector<Operand>& operands,
              std::size_t bytes, std::function<void()> work) {
   EmulatedGpus& gpus = TheGpus();
+  gpus.pending().FinishJoins(gpus.Record(stream));
   const Launch launch = gpus.Run(
       stream, {op, CallerSite(), operands, [&](std::size_t) { return Count(bytes, "byte"); }});
-  // Another thread may write such memory, with only a collective to order it.
-  const bool is_shared =
-      std::ranges::any_of(operands, [gpu = gpus.InfoOf(stream).gpu](const Operand& operand) {
-        return operand.allocation->gpu != gpu || operand.allocation->host_may_use();
-      });
-  gpus.pending().RunWhenReady(launch, FootprintOf(operands), gpus.Record(stream), is_shared,
-                              std::move(work));
+  gpus.pending().RunWhenReady(launch, FootprintOf(operands), gpus.Record(stream), std::move(work));
 }
 
 void EnqueueCopy(const char* op, StreamId stream, const Rows& to, const Rows& from) {
@@ -108,9 +103,9 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
   const Rows to(target, to_pitch, width, height);
   const Rows from(source, from_pitch, width, height);
   const bool both = kind == cudaMemcpyDeviceToDevice;
-  Require(!(to.is_pageable() && (both || kind == cudaMemcpyHostToDevice)) &&
-              !(from.is_pageable() && (both || kind == cudaMemcpyDeviceToHost)),
-          cudaErrorInvalidValue,
+  const bool bad_target = to.is_pageable() && (both || kind == cudaMemcpyHostToDevice);
+  const bool bad_source = from.is_pageable() && (both || kind == cudaMemcpyDeviceToHost);
+  Require(!bad_target && !bad_source, cudaErrorInvalidValue,
           "by the kind of copy a pointer is the GPU's, and it is the host's");
 
   const bool stays_on_gpus = to.is_device_only() && from.is_device_only();

@@ -45,12 +45,17 @@ void PendingCalls::FinishNeeded(const Footprint& footprint, const VectorClock& c
   Finish(Needed(footprint, clock));
 }
 
+void PendingCalls::FinishJoins(const VectorClock& clock) {
+  Entries joins = Needed({}, clock);
+  std::erase_if(joins, [](const auto& entry) { return !entry.second->call.joins_threads; });
+  Finish(joins);
+}
+
 void PendingCalls::RunWhenReady(const Launch& launch, Footprint footprint, const VectorClock& clock,
-                                bool after_all, std::function<void()> work) {
+                                std::function<void()> work) {
   // A real GPU's queue has an end too.
   constexpr std::size_t kMostQueued = 256;
-  Entries needed = Needed(footprint, clock);
-  if (after_all) needed.merge(KnownTo(clock));
+  const Entries needed = Needed(footprint, clock);
   if (needed.empty() || count_ > kMostQueued) {
     Finish(needed);
     work();

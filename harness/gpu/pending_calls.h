@@ -25,6 +25,8 @@ class PendingCalls {
     std::function<bool()> is_done;  // Empty if it is as good as done once those before it are.
     std::function<void()> finish;   // Waits for it. It is called once.
     bool holds_up_all = false;      // Whatever follows it waits, since its bytes are not known.
+    // With that: its end orders it after other threads, so no race can be judged before.
+    bool joins_threads = false;
   };
 
   void Add(Call call);
@@ -32,10 +34,12 @@ class PendingCalls {
 
   // Those that work on these bytes needs, if it follows `clock`.
   void FinishNeeded(const Footprint& footprint, const VectorClock& clock);
-  // Runs `work` after those, or with `after_all` after all that it follows. Unless that is at once,
+  // Those of them that join threads.
+  void FinishJoins(const VectorClock& clock);
+  // Runs `work` after those that it needs, and unless that is at once,
   // it becomes a pending call itself.
   void RunWhenReady(const Launch& launch, Footprint footprint, const VectorClock& clock,
-                    bool after_all, std::function<void()> work);
+                    std::function<void()> work);
   // Those that have ended once `clock` has come to pass.
   void FinishKnownTo(const VectorClock& clock);
   bool AreDone(const VectorClock& clock);
