@@ -85,10 +85,13 @@ Located Locate(const void* pointer, std::size_t bytes) {
   if (allocation != nullptr) {
     const std::size_t offset = address - allocation->begin;
     if (bytes <= allocation->bytes - offset) return {allocation, address};
-    return {nullptr, address,
+    return {nullptr,
+            address,
             Count(bytes, "byte") + (offset == 0 ? "" : " from byte " + std::to_string(offset)) +
                 ", which runs past an allocation of " + Count(allocation->bytes, "byte"),
-            "That was made", allocation->site};
+            "That was made",
+            allocation->site,
+            true};
   }
   auto& freed = OfThisCase<FreedMemory>();
   const std::scoped_lock lock(freed.mutex);

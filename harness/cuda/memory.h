@@ -16,6 +16,7 @@ struct Located {
   std::string flaw{};
   std::string origin{};
   int origin_site = 0;
+  bool overruns = false;
 
   char* data() const {
     return allocation == nullptr ? AsPointer(address) : allocation->Data(address);

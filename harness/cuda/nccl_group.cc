@@ -70,10 +70,13 @@ class BoundCall {
         std::min(buffer.count, SIZE_MAX / SizeOf(call_.type)) * SizeOf(call_.type);
     const Located found = LocateFor(request_->comm->gpu(), buffer.pointer, bytes, false);
     if (!found.flaw.empty()) {
-      RefuseCall({request_->name, call_.site, "was given, as its " + role + ", " + found.flaw,
-                  "NCCL counts elements, not bytes. It takes live memory of the communicator's "
-                  "GPU, and pinned or managed memory.",
-                  found.origin, found.origin_site});
+      RefuseCall(
+          {request_->name, call_.site, "was given, as its " + role + ", " + found.flaw,
+           found.overruns
+               ? "NCCL counts elements, not bytes, and where a buffer has a part for each member, "
+                 "those of one part."
+               : "NCCL takes live memory of the communicator's GPU, and pinned or managed memory.",
+           found.origin, found.origin_site});
     }
     operands_.push_back(
         {found.allocation, {found.address, static_cast<std::int64_t>(bytes), {}, {}}, write});
