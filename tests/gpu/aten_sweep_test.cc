@@ -1,4 +1,5 @@
-// Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU.
+// Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU, and
+// takes the gradient of its first argument.
 
 #include <cmath>
 
@@ -93,11 +94,18 @@ bool Same(const IValue& cpu, const IValue& gpu, bool by_value) {
 
 enum class Finding : std::uint8_t { kNotDriven, kSame, kRefused, kWrong };
 
-Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType dtype) {
+Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType dtype,
+            bool backward) {
   const auto call = [&](at::Device device) {
     const Stack arguments = Arguments(shape, dtype, device).For(op.schema());
     Stack stack = arguments;
+    const at::Tensor& first = arguments.front().toTensor();
+    if (backward) first.requires_grad_();
     op.callBoxed(stack);
+    if (backward) {
+      stack.at(0).toTensor().sin().sum().backward();
+      return Stack{first.grad()};
+    }
     // What it has written to its arguments counts too.
     std::ranges::copy_if(arguments, std::back_inserter(stack), &IValue::isTensor);
     return stack;
@@ -132,16 +140,23 @@ bool IsSwept(const c10::OperatorHandle& op) {
 
 DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
   std::map<Finding, std::vector<std::string>> findings;
+  int gradients = 0;
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = dispatcher.findSchema(name);
     if (!op || !IsSwept(*op)) continue;
     Finding worst = Finding::kNotDriven;
+    Finding of_gradient = Finding::kNotDriven;
     for (const auto& shape :
          std::vector<std::vector<std::int64_t>>{{3}, {3, 3}, {2, 2, 2}, {2, 2, 2, 2}}) {
       for (const at::ScalarType dtype : {at::kFloat, at::kLong})
-        worst = std::max(worst, Try(*op, shape, dtype));
+        worst = std::max(worst, Try(*op, shape, dtype, false));
+      // With made-up weights, its backward corrupts the heap on the plain CPU too.
+      if (name.name == "aten::lstm") continue;
+      of_gradient = std::max(of_gradient, Try(*op, shape, at::kFloat, true));
     }
+    gradients += of_gradient == Finding::kSame ? 1 : 0;
+    worst = std::max(worst, of_gradient);
     findings[worst].push_back(c10::toString(name));
   }
   EXPECT_THAT(findings[Finding::kWrong], testing::IsEmpty());
@@ -151,6 +166,8 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
       findings[Finding::kRefused],
       testing::IsSubsetOf({"aten::lstm.input", "aten::tensor_split.tensor_indices_or_sections"}));
   EXPECT_GT(findings[Finding::kSame].size(), 1000);
+  EXPECT_GT(gradients, 300);
+  RecordProperty("gradients", gradients);
   RecordProperty("same", std::to_string(findings[Finding::kSame].size()));
   RecordProperty("not_driven", std::to_string(findings[Finding::kNotDriven].size()));
 }

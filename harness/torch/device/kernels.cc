@@ -38,6 +38,20 @@ void RunAsItIs(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.redispatchBoxed(c10::DispatchKeySet(DispatchKey::CPU), stack);
 }
 
+void RefuseOp(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, c10::toString(op.operator_name()),
+                              " works only on the CPU's tensors.");
+}
+
+// Composites that follow their tensors' pointers on the host, whatever the device.
+bool IsForCpuAlone(const c10::OperatorName& name) {
+  constexpr auto kOps = std::to_array<std::string_view>(
+      {"aten::choose_qparams_optimized", "aten::_saturate_weight_to_fp16", "aten::fbgemm_",
+       "aten::_grid_sampler_2d_cpu_fallback"});
+  return std::ranges::any_of(kOps, [&](auto start) { return name.name.starts_with(start); }) ||
+         name == c10::OperatorName("aten::range", "out_");
+}
+
 void RecordStreamOfTensor(at::Tensor& tensor, c10::Stream stream) {
   if (Allocation* const allocation = AllocationOf(tensor.storage().data_ptr()))
     TheGpus().RecordStream(*allocation, IdOf(stream));
@@ -69,6 +83,7 @@ void RegisterKernels() {
   // One by one, since a composite kernel beats a fallback even where the CPU has its own.
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
+    if (op && IsForCpuAlone(name)) add(name, KernelFunction::makeFromBoxedFunction<&RefuseOp>());
     if (!op || op->hasKernelForDispatchKey(DispatchKey::CUDA) ||
         !(op->hasKernelForDispatchKey(DispatchKey::CPU) || whole.contains(name.name)))
       continue;
