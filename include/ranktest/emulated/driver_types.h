@@ -162,7 +162,7 @@ struct cudaDeviceProp {
   int major, minor;
   size_t unused1[2];
   int multiProcessorCount, integrated, canMapHostMemory;
-  int unused2[45];
+  int unused2[41];
   int concurrentKernels, ECCEnabled, pciBusID, pciDeviceID, pciDomainID, tccDriver;
   int asyncEngineCount, unifiedAddressing, memoryBusWidth, l2CacheSize;
   int unused3;
