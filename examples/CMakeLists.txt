@@ -9,19 +9,34 @@ endif()
 add_torch_program(first_tests allreduce_test.cc broadcast_test.cc)
 ranktest_discover_tests(first_tests)
 
-add_torch_program(training_tests
+add_library(trainer training/overlapped_ddp.cc)
+target_link_libraries(trainer PUBLIC ranktest::emulated_gpu)  # In place of torch.
+
+set(training_sources
   training/checkpoint_test.cc
   training/ddp_test.cc
   training/elastic_test.cc
+  training/experts_test.cc
   training/hierarchical_allreduce_test.cc
   training/pipeline_test.cc
+  training/sharded_optimizer_test.cc
   training/tensor_parallel_test.cc)
+add_gpu_program(training_tests ${training_sources})
+target_link_libraries(training_tests PRIVATE trainer ranktest::emulated_gpu GTest::gtest_main)
 ranktest_discover_tests(training_tests)
+if(RANKTEST_WITH_NCCL)
+  # The same code, for real GPUs.
+  add_torch_program(training_tests_nccl ${training_sources} training/overlapped_ddp.cc)
+endif()
 
-add_executable(debug_demo debug_demo.cc)
-target_link_libraries(debug_demo PRIVATE ranktest::ranktest GTest::gtest_main)
-target_compile_options(debug_demo PRIVATE -O0 -g2)
+add_library(debug_demo_code OBJECT debug_demo.cc)
+target_link_libraries(debug_demo_code PRIVATE ranktest_c10d)
+target_compile_options(debug_demo_code PRIVATE -O0 -g2)
+add_executable(debug_demo)
+target_link_libraries(debug_demo PRIVATE debug_demo_code ranktest::ranktest GTest::gtest_main)
 ranktest_discover_tests(debug_demo)
+add_executable(gpu_debug_demo)
+target_link_libraries(gpu_debug_demo PRIVATE debug_demo_code ranktest::emulated_gpu GTest::gtest_main)
 
 # These fail on purpose, so ctest gets only the gallery's mended twins.
 add_torch_program(failing_demo failing_demo.cc)
@@ -29,9 +44,9 @@ add_torch_program(race_demo race_demo.cc)
 add_torch_program(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
 ranktest_discover_tests(gallery TEST_FILTER "Mended.*")
 
-# The emulated GPU cannot work beside libtorch_cuda.
-if(NOT RANKTEST_WITH_NCCL)
-  add_torch_program(overlap_demo overlap_demo.cc)
-  target_link_libraries(overlap_demo PRIVATE ranktest::emulated_gpu)
-  ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")
-endif()
+add_gpu_program(overlap_demo overlap_demo.cc)
+ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")
+add_gpu_program(gpu_gallery gallery/gpu_bugs.cc)
+ranktest_discover_tests(gpu_gallery TEST_FILTER "Mended.*")
+
+add_subdirectory(nccl)

@@ -1,9 +1,12 @@
-// Data-parallel training with c10d::Reducer reaches the weights that one process does.
+// Data-parallel training reaches the weights that one process does: with overlap on a side stream,
+// and with c10d::Reducer.
 #include <vector>
 
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
+
+#include "overlapped_ddp.h"
 
 namespace {
 
@@ -19,6 +22,27 @@ void Step(const Tensors& weights) {
     weight.sub_(weight.grad(), 0.05);
     weight.grad().zero_();
   }
+}
+
+DIST_TEST(Ddp, OverlapsAndTrainsLikeOneProcess, WorldSizes(2, 4), Backends("nccl")) {
+  const Tensors weights{at::randn({6, 5}, at::kCUDA).requires_grad_(),
+                        at::randn({5, 1}, at::kCUDA).requires_grad_()};
+  OverlappedDdp ddp(weights, ranktest::Group());
+  const Tensors alone{weights[0].detach().clone().requires_grad_(),
+                      weights[1].detach().clone().requires_grad_()};
+
+  at::manual_seed(7);  // The same batches on every rank.
+  for (int step = 0; step < 5; ++step) {
+    const at::Tensor batch = at::randn({8, 6}).pin_memory().to(at::kCUDA, /*non_blocking=*/true);
+    ddp.Backward(Loss(weights, batch.tensor_split(ranktest::WorldSize())[ranktest::Rank()]));
+    Step(weights);
+
+    Loss(alone, batch).backward();
+    Step(alone);
+  }
+
+  EXPECT_THAT(weights[0], ranktest::TensorNear(alone[0]));
+  EXPECT_THAT(weights[1], ranktest::TensorNear(alone[1]));
 }
 
 c10d::Reducer MakeReducer(const Tensors& weights) {

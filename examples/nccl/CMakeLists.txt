@@ -1,0 +1,30 @@
+add_executable(nccl_tests four_gpus_test.cc ring_test.cc)
+target_link_libraries(nccl_tests PRIVATE ranktest::emulated_gpu GTest::gtest_main)
+ranktest_discover_tests(nccl_tests)
+
+find_program(RANKTEST_NVCC nvcc)
+if(NOT RANKTEST_NVCC)
+  message(STATUS "ranktest: there is no nvcc, so the example with a kernel is left out.")
+  return()
+endif()
+set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
+string(APPEND CMAKE_CUDA_FLAGS " -allow-unsupported-compiler")
+enable_language(CUDA)
+
+add_library(kernels OBJECT scale.cu)
+set_target_properties(kernels nccl_tests PROPERTIES CUDA_RUNTIME_LIBRARY None)
+target_compile_options(kernels PRIVATE -g)  # So that reports have the line of the launch.
+target_sources(nccl_tests PRIVATE kernel_test.cc)
+target_link_libraries(nccl_tests PRIVATE kernels)
+
+# The same examples with NVIDIA's headers in place of ranktest's.
+find_path(RANKTEST_TOOLKIT_NCCL nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+if(RANKTEST_TOOLKIT_NCCL)
+  add_executable(nccl_tests_toolkit four_gpus_test.cc kernel_test.cc ring_test.cc)
+  target_link_libraries(nccl_tests_toolkit PRIVATE kernels ranktest::emulated_gpu GTest::gtest_main)
+  target_compile_definitions(nccl_tests_toolkit PRIVATE RANKTEST_TOOLKIT_HEADERS)
+  target_include_directories(nccl_tests_toolkit SYSTEM PRIVATE
+    ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} "${RANKTEST_TOOLKIT_NCCL}")
+  set_target_properties(nccl_tests_toolkit PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  ranktest_discover_tests(nccl_tests_toolkit TEST_PREFIX toolkit.)
+endif()
