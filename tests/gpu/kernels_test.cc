@@ -131,6 +131,14 @@ DIST_TEST_F(OneGpu, AUsersOpRunsItsCpuKernelOrNamesItself) {
   EXPECT_THAT([&] { call("users::none"); }, ThrowsMessage<c10::Error>(HasSubstr("users::none")));
 }
 
+DIST_TEST_F(OneGpu, AnOpThatWouldFollowAPointerOnTheHostNamesItself) {
+  Tensor ones = torch::ones({4}, Device());
+  EXPECT_THAT([&] { at::range_out(ones, 0, 3); },
+              ThrowsMessage<c10::Error>(HasSubstr("aten::range")));
+  EXPECT_THAT([&] { at::choose_qparams_optimized(ones, 4, 2, 0.5, 8); },
+              ThrowsMessage<c10::Error>(HasSubstr("aten::choose_qparams_optimized")));
+}
+
 DIST_TEST_F(OneGpu, UnwrittenMemoryIsNan) {
   EXPECT_TRUE(torch::empty({9}, Device()).isnan().all().item<bool>());
   EXPECT_EQ(torch::ones({2}, Device()).resize_({5}).isnan().sum().item<int>(), 3);

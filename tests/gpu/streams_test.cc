@@ -122,6 +122,9 @@ DIST_TEST(Collectives, EachCarriesItsValues, WorldSizes(3)) {
 }
 
 DIST_TEST(Collectives, WaitDoesNotHoldTheHostUp) {
+  // On NCCL a group's first call does.
+  Tensors first{Ones()};
+  Group()->allreduce(first)->wait();
   Tensors values{Ones()};
   if (Rank() == 1) ranktest::Store()->get("rank 0 is past its wait");
   const auto work = Group()->allreduce(values);

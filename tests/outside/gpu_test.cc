@@ -7,13 +7,15 @@
 namespace outside {
 namespace {
 
-std::string GpuLine(const std::string& mark) { return Marked("gpu_cases.cc", mark); }
+std::string GpuLine(const std::string& mark) {
+  return Marked("../../examples/gallery/gpu_bugs.cc", mark);
+}
 
 class EmulatedGpu : public EachLauncher {};
 ON_EACH_LAUNCHER(EmulatedGpu);
 
 TEST_P(EmulatedGpu, EachRaceIsNamedOnceWithBothLines) {
-  const Result result = RunCases(GPU_SUBJECT, "Bug/*");
+  const Result result = RunCases(GPU_GALLERY, "Bug.*");
   const std::map<std::string, Words> races{
       {"NoWaitForTheSideStream",
        {"float32[1024]", GpuLine("made"), GpuLine("doubled"), "stream 1 wait for the default"}},
@@ -26,23 +28,31 @@ TEST_P(EmulatedGpu, EachRaceIsNamedOnceWithBothLines) {
       {"AnEventRecordedTooEarly", {GpuLine("after the event"), GpuLine("largest")}},
       {"NoRecordStream", {GpuLine("still read"), GpuLine("reused"), "record_stream()"}},
       {"TheHostReadsAnUnfinishedCopy", {"non_blocking", GpuLine("copied"), GpuLine("looked at")}},
+      {"TheHostRefillsABufferInFlight", {GpuLine("uploaded"), "writes", GpuLine("refilled")}},
       {"AnotherThreadsStream", {GpuLine("made"), GpuLine("negated")}}};
   for (const auto& [name, words] : races) {
-    const Case& failed = result["Bug/Gpu." + name + "/ws2/0"];
+    const Case& failed = result["Bug." + name + "/ws2"];
     ExpectFailure(failed, "race", "0,1");
     ExpectInOrder(failed.text, words);
     EXPECT_EQ(Occurrences(failed.text, "Race: "), 1) << failed.text;
   }
-  const Case& followed = result["Bug/Gpu.TheHostFollowsAPointer/ws2/0"];
+  const Case& followed = result["Bug.TheHostFollowsAPointer/ws2"];
   ExpectFailure(followed, "misuse", "0,1");
   ExpectInOrder(followed.text, {GpuLine("followed"), "byte 8 of 4096", GpuLine("made")});
-  ExpectInOrder(result["Bug/Gpu.AllRanksUseGpuZero/ws2/0"].text, {"Duplicate GPU"});
-  EXPECT_EQ(result["Bug/Gpu.ARankSkipsACollective/ws2/0"].cause, "deadlock");
+  EXPECT_EQ(followed.failures.size(), 1) << followed.text;
+  for (const auto& [name, error] :
+       std::map<std::string, std::string>{{"AllRanksUseGpuZero", "Duplicate GPU"},
+                                          {"OperandsOnTwoDevices", "two devices"},
+                                          {"ReadBeforeItIsWritten", "nan"}}) {
+    ExpectFailure(result["Bug." + name + "/ws2"], "assertion", "0,1");
+    ExpectInOrder(result["Bug." + name + "/ws2"].text, {error});
+  }
+  ExpectFailure(result["Bug.ARankSkipsACollective/ws2"], "deadlock", "1");
 }
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
-  const Result result = RunCases(GPU_SUBJECT, "-Bug/*");
-  EXPECT_GE(result.cases.size(), 37);
+  const Result result = RunCases(GPU_SUBJECT, GetParam() == "fork" ? "*" : "-Aten.*:Endurance.*");
+  EXPECT_GE(result.cases.size(), 36);
   ExpectAllPassed(result, result.cases.size());
   EXPECT_EQ(
       result["Reducer.AHookThatChainsACollectiveAverages/ws2"].properties.at("ranktest_backend"),
@@ -50,7 +60,8 @@ TEST_P(EmulatedGpu, CorrectProgramsPass) {
 }
 
 TEST(EmulatedGpus, VerdictsAreTheSameOnKeptRanksSideBySide) {
-  const Words command{GPU_SUBJECT, "--gtest_filter=-*GpuZero*", "--ranktest_timeout_scale=3"};
+  const Words command{GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*",
+                      "--ranktest_timeout_scale=3"};
   EXPECT_EQ(VerdictsOf(Execute(command, {"RANKTEST_REUSE=1", "RANKTEST_JOBS=2"})),
             VerdictsOf(Execute(command)));
 }

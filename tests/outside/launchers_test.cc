@@ -19,7 +19,10 @@ using testing::HasSubstr;
 // Without the case that waits out its deadline.
 const Words kGallery{GALLERY, "--gtest_filter=-Failure.Timeout", "--ranktest_timeout_scale=10",
                      "--ranktest_world_sizes=2"};
+// These run on emulated GPUs.
 const Words kTraining{TRAINING_TESTS, "--ranktest_timeout_scale=10", "--ranktest_world_sizes=2"};
+const Words kGpuGallery{GPU_GALLERY, "--gtest_filter=-*GpuZero*", "--ranktest_timeout_scale=10",
+                        "--ranktest_world_sizes=2"};
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -27,7 +30,7 @@ Words operator+(Words first, const Words& second) {
 }
 
 TEST(WithAGroup, VerdictsAreTheSameWithJobsReuseAndJitter) {
-  for (const Words& program : {kGallery, kTraining}) {
+  for (const Words& program : {kGallery, kTraining, kGpuGallery}) {
     const auto plain = VerdictsOf(Execute(program));
     ASSERT_GE(plain.size(), 8);
     for (const auto& [name, verdict] : plain) {
@@ -38,6 +41,14 @@ TEST(WithAGroup, VerdictsAreTheSameWithJobsReuseAndJitter) {
       EXPECT_EQ(VerdictsOf(Execute(program + Words{flag})), plain) << flag;
     }
   }
+}
+
+TEST(WithAGroup, TrainingThatNamesNoGpuRunsOnTheCpuToo) {
+  const auto verdicts = VerdictsOf(Execute(kTraining + Words{"--ranktest_backend=gloo"}));
+  EXPECT_EQ(verdicts.at("Ddp.TrainsLikeOneProcess/ws4"), "passed");
+  EXPECT_EQ(verdicts.at("Elastic.SurvivesALostRank/ws4"), "passed");
+  EXPECT_THAT(verdicts,
+              testing::Each(testing::Pair(testing::_, testing::AnyOf("passed", "skipped"))));
 }
 
 TEST(WithAGroup, CorrectProgramsPassOnKeptRanks) {
@@ -94,6 +105,17 @@ TEST(WithAGroup, GdbShowsTensorsAndStepsOverACollective) {
   ExpectAllPassed(gdb.End("quit"), 1);
 }
 
+TEST(WithAGroup, GdbShowsATensorOfAnEmulatedGpu) {
+  if (FindProgram("gdb").empty()) GTEST_SKIP() << "there is no gdb";
+  GdbSession gdb({GPU_DEBUG_DEMO, "--ranktest_debug=1"});
+  gdb.Ask("break debug_demo.cc:12");
+  gdb.Ask("continue");
+  EXPECT_THAT(gdb.Ask("tensor gradient"), HasSubstr("float32[3] on cuda:1 [10, 11, 12]"));
+  gdb.Ask("next");
+  EXPECT_THAT(gdb.Ask("tensor gradient"), HasSubstr("float32[3] on cuda:1 [10, 12, 14]"));
+  ExpectAllPassed(gdb.End("quit"), 1);
+}
+
 class Launchers : public WithTwoHosts {
  protected:
   // `across` runs a program on four slots and returns slot 0's result.
@@ -128,6 +150,15 @@ TEST_F(Launchers, ByHandOverIpv6) {
   const Result result = job.Finish().front();
   EXPECT_EQ(result.status, 0) << result.output;
   EXPECT_TRUE(result["Recovery.AKilledPeerIsAnError/ws2"].passed());
+}
+
+TEST_F(Launchers, NcclsCInterfaceCrossesHosts) {
+  const ranktest::internal::ScratchDir shared;
+  Job job(4,
+          {NCCL_TESTS, "--gtest_filter=Ring.*", "--ranktest_shared_dir=" + shared.path().string()},
+          hosts());
+  job.StartAll({"RANKTEST_TIMEOUT_SCALE=3"});
+  ExpectAllPassed(job.Finish().front(), 2);
 }
 
 TEST_F(Launchers, Mpirun) {

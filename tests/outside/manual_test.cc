@@ -75,13 +75,8 @@ TEST(Manual, ShowsTheRealReports) {
 #endif
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
     std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
-    if (name.starts_with("Overlap.")) {
-#ifdef OVERLAP_DEMO
-      program = OVERLAP_DEMO;
-#else
-      return;
-#endif
-    }
+    if (name.starts_with("Overlap.")) program = OVERLAP_DEMO;
+    if (name.starts_with("Raw.")) program = CUDA_SUBJECT;
     // The scale gives a late rank the time to be heard, however busy the machine is.
     const std::string scale = name.ends_with("Timeout") ? "1" : "10";
     const std::string output =
@@ -89,10 +84,12 @@ TEST(Manual, ShowsTheRealReports) {
     const std::size_t start = output.find("[ RUN");
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
-    report = std::regex_replace(report, std::regex("(Rerun|Debug): .*/(gallery|[a-z]+_demo)'? "),
-                                "$1: ./$2 ");
+    report = std::regex_replace(
+        report, std::regex("(Rerun|Debug): .*/(gallery|[a-z]+_demo|[a-z]+_subject)'? "),
+        "$1: ./$2 ");
     report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
-    report = std::regex_replace(report, std::regex("[^ \n]*examples/(gallery/)?"), "");
+    report =
+        std::regex_replace(report, std::regex("[^ \n]*(examples/(gallery/)?|tests/subjects/)"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
     EXPECT_EQ(body, report);

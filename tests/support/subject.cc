@@ -243,7 +243,8 @@ std::string Marked(const std::string& file_name, const std::string& mark) {
   for (const std::string& line :
        internal::Split(Contents(SOURCE_DIR "/tests/subjects/" + file_name), '\n')) {
     ++number;
-    if (line.ends_with("// <" + mark + ">")) return file_name + ":" + std::to_string(number);
+    if (line.ends_with("// <" + mark + ">"))
+      return file_name.substr(file_name.rfind('/') + 1) + ":" + std::to_string(number);
   }
   throw std::runtime_error(file_name + " has no mark " + mark);
 }

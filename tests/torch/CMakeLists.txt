@@ -13,9 +13,16 @@ add_torch_program(torch_subject
   ../subjects/tensor_value_cases.cc
   ../subjects/torch_cases.cc)
 
-add_executable(outside_torch_tests ../outside/calls_test.cc ../outside/communication_test.cc)
+# It includes nothing of libtorch.
+add_executable(cuda_subject
+  ../cuda/kernel_test.cc ../cuda/nccl_test.cc ../cuda/runtime_test.cc ../subjects/cuda_cases.cc)
+target_link_libraries(cuda_subject PRIVATE ranktest::emulated_gpu GTest::gtest_main)
+compile_quickly(cuda_subject)
+
+add_executable(outside_torch_tests
+  ../outside/calls_test.cc ../outside/communication_test.cc ../outside/cuda_test.cc)
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
-uses_programs(outside_torch_tests torch_tests nccl_table torch_subject)
+uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject)
 compile_quickly(outside_torch_tests)
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
@@ -25,28 +32,23 @@ if(under_sanitizer)
   return()
 endif()
 
-# The emulated GPU cannot work beside libtorch_cuda.
-if(NOT RANKTEST_WITH_NCCL)
-  add_torch_program(gpu_subject
-../gpu/aten_sweep_test.cc ../gpu/kernels_test.cc ../gpu/streams_test.cc ../subjects/gpu_cases.cc)
-  target_link_libraries(gpu_subject PRIVATE ranktest::emulated_gpu)
-  target_sources(outside_torch_tests PRIVATE ../outside/gpu_test.cc)
-  uses_programs(outside_torch_tests gpu_subject)
-  # The old names of collectives work in every libtorch, and GCC is wrong about its Future.
-  target_compile_options(gpu_subject PRIVATE
-    -Wno-deprecated-declarations $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-endif()
+add_gpu_program(gpu_subject ../gpu/aten_sweep_test.cc ../gpu/groups_test.cc ../gpu/kernels_test.cc
+                ../gpu/streams_test.cc)
+# The old names of collectives work in every libtorch, and GCC is wrong about its Future.
+target_compile_options(gpu_subject PRIVATE
+  -Wno-deprecated-declarations $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+add_test(NAME Scripts.ToolkitHeaders
+         COMMAND "${PROJECT_SOURCE_DIR}/tests/scripts/toolkit_headers_test" "${CMAKE_CXX_COMPILER}")
+set_tests_properties(Scripts.ToolkitHeaders PROPERTIES SKIP_RETURN_CODE 77)
 
 add_executable(silent_dns ../subjects/silent_dns.cc)
 target_sources(outside_torch_tests PRIVATE ../outside/manual_test.cc ../outside/torch_test.cc)
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
 uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
-  target_sources(outside_torch_tests PRIVATE ../outside/launchers_test.cc)
-  uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo)
-  if(TARGET overlap_demo)
-    uses_programs(outside_torch_tests overlap_demo)
-  endif()
+  target_sources(outside_torch_tests PRIVATE ../outside/gpu_test.cc ../outside/launchers_test.cc)
+  uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo
+                gpu_debug_demo gpu_gallery gpu_subject nccl_tests overlap_demo)
 endif()
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 

@@ -1,0 +1,116 @@
+// What the emulated GPU says of each bug in code for the C interfaces, and that it accuses no
+// correct program.
+
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/subject.h"
+
+namespace outside {
+namespace {
+
+std::string CudaLine(const std::string& mark) { return Marked("cuda_cases.cc", mark); }
+
+class CInterfaces : public EachLauncher {};
+ON_EACH_LAUNCHER(CInterfaces);
+
+TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
+  const Result result = RunCases(CUDA_SUBJECT, "-Raw*", {"--ranktest_warnings=error"});
+  EXPECT_GE(result.cases.size(), 25);
+  ExpectAllPassed(result, result.cases.size());
+}
+
+TEST(CInterface, EachBugIsNamed) {
+  struct Expected {
+    std::string cause;
+    std::string ranks;
+    Words words;
+  };
+  const std::map<std::string, Expected> bugs{
+      {"CountInBytes",
+       {"misuse",
+        "0,1",
+        {CudaLine("sum"), "16384 bytes", "allocation of 4096", CudaLine("allocated")}}},
+      {"FreedBuffer", {"misuse", "0,1", {CudaLine("sum"), "freed", CudaLine("freed")}}},
+      {"PageableBuffer", {"misuse", "0", {CudaLine("sum"), "pageable"}}},
+      {"BufferOfAnotherGpu", {"misuse", "0,1", {CudaLine("sum"), "memory of another GPU"}}},
+      {"StreamOfAnotherGpu", {"misuse", "0,1", {CudaLine("sum"), "stream of another GPU"}}},
+      {"InPlaceAtTheWrongOffset", {"misuse", "1", {"overlap", "own part"}}},
+      {"GroupNeverEnded", {"misuse", "0", {CudaLine("started"), "never ended"}}},
+      {"Mismatch", {"mismatch", "0,1", {"int32[4]", CudaLine("sum"), "int32[5]"}}},
+      {"OneRankStaysAway", {"deadlock", "1", {"has finished", CudaLine("sum")}}},
+      {"BothSendFirst", {"deadlock", "0,1", {"ncclGroupStart()", CudaLine("sent first")}}},
+      {"EachRankMakesItsOwnId",
+       {"deadlock", "0,1", {"member 1 of 2", "same unique id", CudaLine("own id")}}},
+      {"AllAreRankZero", {"mismatch", "0,1", {"member 0 joins twice"}}},
+      {"NoWaitAfterACollective",
+       {"race", "0,1", {"ncclAllReduce", CudaLine("sum"), CudaLine("fetched")}}},
+      {"APageableUploadMayStillRun", {"race", "0,1", {CudaLine("uploaded"), CudaLine("sum")}}},
+      {"TwoBlockingStreams", {"race", "0,1", {CudaLine("first set"), CudaLine("second set")}}},
+      {"TheHostReadsBeforeItSynchronizes",
+       {"race", "0,1", {CudaLine("download"), "reads", CudaLine("read early")}}},
+      {"TheHostReadsManagedMemoryAfterAKernel", {"race", "0,1", {"managed", CudaLine("managed")}}},
+      {"FreedOnAnotherStream", {"race", "0,1", {CudaLine("still set"), CudaLine("freed early")}}},
+      {"AKernelWritesWhatIsBeingReduced", {"race", "0,1", {"writes", CudaLine("sum")}}},
+      {"AKernelWritesPastTheEnd", {"misuse", "0,1", {"past the end", CudaLine("allocated")}}},
+      {"AKernelGetsPageableMemory", {"misuse", "0,1", {"argument 1", "pageable"}}},
+      {"AFailureIsNeverAskedFor", {"assertion", "0", {"ncclCommGetAsyncError"}}}};
+  const Result result =
+      Execute({CUDA_SUBJECT, "--gtest_filter=Raw*:-*Interleave*", "--ranktest_timeout_scale=3"});
+  for (const auto& [name, expected] : bugs) {
+    const Case& failed = result["Raw." + name + "/ws2"];
+    SCOPED_TRACE(name);
+    ExpectFailure(failed, expected.cause, expected.ranks);
+    ExpectInOrder(failed.text, expected.words);
+  }
+  const auto expect_in_one_thread = [&](const std::string& name, const std::string& cause,
+                                        const std::string& text) {
+    ExpectFailure(result["RawThread." + name + "/ws1"], cause, "0");
+    ExpectInOrder(result["RawThread." + name + "/ws1"].text, {text});
+  };
+  expect_in_one_thread("NoGroup", "deadlock", "ncclGroupStart()");
+  expect_in_one_thread("OneMemberDiffers", "mismatch", "[1] on members 0-1,3; [2] on member 2");
+  expect_in_one_thread("OneMemberIsLeftOut", "deadlock", "waits for member 3");
+}
+
+TEST(CInterface, APossibleRaceIsAWarning) {
+  const auto run = [](const std::string& mode) {
+    return Execute({CUDA_SUBJECT, "--gtest_filter=*Interleave*", "--ranktest_warnings=" + mode});
+  };
+  const Result shown = run("show");
+  ExpectAllPassed(shown, 1);
+  ExpectInOrder(shown.output, {": Warning\nPossible race: on ranks 0-1"});
+  EXPECT_THAT(shown.only().properties.at("ranktest_warning"), testing::HasSubstr("Possible race"));
+  ExpectFailure(run("error").only(), "warning", "0,1");
+  const Result silent = run("off");
+  ExpectAllPassed(silent, 1);
+  EXPECT_FALSE(silent.only().properties.contains("ranktest_warning"));
+}
+
+TEST(CInterface, ATraceHasATrackForEachStream) {
+  const ranktest::internal::ScratchDir folder;
+  Execute({CUDA_SUBJECT, "--gtest_filter=Raw.NoWaitAfterACollective",
+           "--ranktest_trace=" + folder.path().string()});
+  const auto trace =
+      nlohmann::json::parse(Contents(folder.path() / "Raw.NoWaitAfterACollective-ws2.json"));
+  std::map<int, std::string> tracks;
+  std::map<std::string, Words> work;
+  for (const auto& event : trace.at("traceEvents")) {
+    if (event.at("name") == "thread_name") tracks[event.at("tid")] = event["args"]["name"];
+    if (event.value("cat", "") == "gpu")
+      work[tracks.at(event.at("tid"))].push_back(event.at("name"));
+  }
+  EXPECT_EQ(work.size(), 4);
+  EXPECT_EQ(work["cuda:1, the default stream"], (Words{"cudaMemset", "cudaMemcpy"}));
+  EXPECT_EQ(work["cuda:1, stream 1"], (Words{"ncclAllReduce"}));
+}
+
+TEST(CInterface, VerdictsAreTheSameOnKeptRanksSideBySide) {
+  const Words command{CUDA_SUBJECT, "--gtest_filter=Nccl.*:Runtime.*:Twin*:Raw.*Kernel*",
+                      "--ranktest_timeout_scale=3"};
+  EXPECT_EQ(VerdictsOf(Execute(command, {"RANKTEST_REUSE=1", "RANKTEST_JOBS=2"})),
+            VerdictsOf(Execute(command)));
+}
+
+}  // namespace
+}  // namespace outside

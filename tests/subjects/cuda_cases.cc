@@ -1,0 +1,170 @@
+// Bugs in code that calls the CUDA runtime and NCCL. All of these fail, or get a warning.
+
+#include "tests/cuda/support.h"
+
+namespace cuda_tests {
+namespace {
+
+class Raw : public testing::Test {
+ protected:
+  void SetUp() override {
+    ranktest::EmulateKernel(AddKernel, AddKernel);
+    comm = World();
+    OK(cudaMalloc(&data, 4096));  // <allocated>
+    OK(cudaMemset(data, 0, 4096));
+    OK(cudaDeviceSynchronize());
+  }
+
+  ncclResult_t Sum(void* buffer, std::size_t count, cudaStream_t on = nullptr) const {
+    return ncclAllReduce(buffer, buffer, count, ncclInt, ncclSum, comm, on);  // <sum>
+  }
+
+  ncclComm_t comm = nullptr;
+  int* data = nullptr;
+  cudaStream_t stream = NewStream();
+};
+
+DIST_TEST_F(Raw, CountInBytes) { Sum(data, 4096); }
+
+DIST_TEST_F(Raw, FreedBuffer) {
+  cudaFree(data);  // <freed>
+  Ints(1024);
+  Sum(data, 4);
+}
+
+DIST_TEST_F(Raw, PageableBuffer) {
+  int value = 0;
+  Sum(Rank() == 0 ? &value : data, 1);
+}
+
+DIST_TEST_F(Raw, BufferOfAnotherGpu) {
+  cudaSetDevice(1 - Rank());
+  Sum(Ints(1), 1);
+}
+
+DIST_TEST_F(Raw, StreamOfAnotherGpu) {
+  cudaSetDevice(1 - Rank());
+  Sum(data, 1, NewStream());
+}
+
+DIST_TEST_F(Raw, InPlaceAtTheWrongOffset) {
+  ncclReduceScatter(data, data, 2, ncclInt, ncclSum, comm, nullptr);
+}
+
+DIST_TEST_F(Raw, GroupNeverEnded) {
+  ncclGroupStart();  // <started>
+  Sum(data, 1);
+  if (Rank() == 1) ncclGroupEnd();
+  if (Rank() == 0) {
+    EXPECT_THAT(OnHost(data), ElementsAre(1));
+  }
+}
+
+DIST_TEST_F(Raw, Mismatch) { Sum(data, 4 + Rank()); }
+
+DIST_TEST_F(Raw, OneRankStaysAway) {
+  if (Rank() == 0) Sum(data, 4);
+}
+
+DIST_TEST_F(Raw, BothSendFirst) {
+  ncclSend(data, 1, ncclInt, 1 - Rank(), comm, stream);  // <sent first>
+  ncclRecv(data + 1, 1, ncclInt, 1 - Rank(), comm, stream);
+}
+
+DIST_TEST_F(Raw, EachRankMakesItsOwnId) {
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  ncclCommInitRank(&comm, 2, id, Rank());  // <own id>
+}
+
+DIST_TEST_F(Raw, AllAreRankZero) { ncclCommInitRank(&comm, 2, SharedId(), 0); }
+
+DIST_TEST_F(Raw, NoWaitAfterACollective) {
+  Sum(data, 1024, stream);
+  int first = 0;
+  cudaMemcpy(&first, data, 4, cudaMemcpyDeviceToHost);  // <fetched>
+}
+
+DIST_TEST_F(Raw, APageableUploadMayStillRun) {
+  const int one = 1;
+  cudaMemcpy(data, &one, 4, cudaMemcpyHostToDevice);  // <uploaded>
+  Sum(data, 1, stream);
+}
+
+DIST_TEST_F(Raw, TwoBlockingStreams) {
+  cudaMemsetAsync(data, 1, 8, NewStream(cudaStreamDefault));  // <first set>
+  cudaMemsetAsync(data, 2, 8, NewStream(cudaStreamDefault));  // <second set>
+}
+
+DIST_TEST_F(Raw, TheHostReadsBeforeItSynchronizes) {
+  int* const pinned = Pinned(4);
+  cudaMemcpyAsync(pinned, data, 16, cudaMemcpyDeviceToHost, stream);  // <download>
+  const int last = pinned[3];                                         // <read early>
+  EXPECT_EQ(last, 0);
+}
+
+DIST_TEST_F(Raw, TheHostReadsManagedMemoryAfterAKernel) {
+  int* managed = nullptr;
+  cudaMallocManaged(&managed, 16);
+  Launch(AddKernel, stream, managed, 4, 1, 1);
+  const int last = managed[3];  // <managed>
+  EXPECT_EQ(last, 0);
+}
+
+DIST_TEST_F(Raw, FreedOnAnotherStream) {
+  cudaMemsetAsync(data, 1, 8, stream);  // <still set>
+  cudaFreeAsync(data, nullptr);         // <freed early>
+}
+
+DIST_TEST_F(Raw, AKernelWritesWhatIsBeingReduced) {
+  Launch(AddKernel, nullptr, data, 1024, 2, 1);
+  Sum(data + 1000, 1, stream);
+}
+
+DIST_TEST_F(Raw, AKernelWritesPastTheEnd) { Launch(AddKernel, nullptr, data, 1025, 1, 1); }
+
+DIST_TEST_F(Raw, AKernelGetsPageableMemory) {
+  int value = 0;
+  Launch(AddKernel, nullptr, &value, 1, 1, 1);
+}
+
+DIST_TEST_F(Raw, AFailureIsNeverAskedFor, KillRank(1, AtCall(4))) {
+  Sum(data, 1);
+  cudaDeviceSynchronize();
+}
+
+// They change different elements, and nobody knows which they read.
+DIST_TEST_F(Raw, TwoKernelsInterleave) {
+  Launch(AddKernel, nullptr, data, 1000, 2, 1);
+  Launch(AddKernel, stream, data + 1, 1000, 2, 1);
+}
+
+class RawThread : public OneRank {
+ protected:
+  void Sum(int gpu, std::size_t count = 1) {
+    cudaSetDevice(gpu);
+    int* const values = Ints(count);
+    ncclAllReduce(values, values, count, ncclInt, ncclSum, comms.at(gpu), nullptr);
+  }
+
+  std::vector<ncclComm_t> comms = AllGpus(4);
+};
+
+DIST_TEST_F(RawThread, NoGroup) {
+  for (int gpu = 0; gpu < 4; ++gpu) Sum(gpu);
+}
+
+DIST_TEST_F(RawThread, OneMemberDiffers) {
+  ncclGroupStart();
+  for (int gpu = 0; gpu < 4; ++gpu) Sum(gpu, gpu == 2 ? 2 : 1);
+  ncclGroupEnd();
+}
+
+DIST_TEST_F(RawThread, OneMemberIsLeftOut) {
+  ncclGroupStart();
+  for (int gpu = 0; gpu < 3; ++gpu) Sum(gpu);
+  ncclGroupEnd();
+}
+
+}  // namespace
+}  // namespace cuda_tests
