@@ -1,6 +1,7 @@
 // Times whole programs against their baselines, in alternation, and prints the medians.
 //
-// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile]      (all of them by default)
+// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw]
+// With none of these, it runs all.
 
 #include <algorithm>
 #include <chrono>
@@ -109,6 +110,12 @@ void CompareDevices() {
   }
 }
 
+void CompareFrontEnds() {
+  Compare({{"5,000 allreduces through Group()", {MLP_STEPS, "--gtest_filter=*.ThroughTheGroup"}},
+           {"  through ncclAllReduce", {MLP_STEPS, "--gtest_filter=*.Raw"}}},
+          5);
+}
+
 void MeasureSizes() {
   for (int size = 2; size <= 128; size *= 2) {
     std::vector<double> seconds;
@@ -147,13 +154,14 @@ int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> parts{
       {"loop", CompareWithPlainLoop},   {"ctest", CompareUnderCtest}, {"checks", CompareChecks},
       {"flight", CompareCallsInFlight}, {"sizes", MeasureSizes},      {"compile", CompareHeaders},
-      {"gpu", CompareDevices}};
+      {"gpu", CompareDevices},          {"raw", CompareFrontEnds}};
   Words chosen(argv + 1, argv + argc);
-  if (chosen.empty()) chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu"};
+  if (chosen.empty())
+    chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu", "raw"};
   for (const std::string& name : chosen) {
     if (!parts.contains(name))
       throw std::runtime_error(
-          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu]");
+          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw]");
     parts.at(name)();
     std::fflush(stdout);
   }
