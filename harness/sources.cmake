@@ -114,7 +114,6 @@ set(core_sources
   verdict/finding.cc
   verdict/rank_history.cc
   verdict/verdict.cc)
-
 set(torch_sources
   torch/backend_adapter.cc
   torch/c10d/numeric_names.cc
@@ -127,10 +126,10 @@ set(torch_sources
   torch/joined_work.cc
   torch/nccl/emulated_stream.cc
   torch/nccl/nccl_emulation.cc
+  torch/op_traits.cc
   torch/request.cc
   torch/tensor_comparison.cc
-  torch/write_watch.cc)
-
+  torch/tensor_watch.cc)
 set(emulated_gpu_sources
   cuda/communicator.cc
   cuda/copies.cc
@@ -151,7 +150,6 @@ set(emulated_gpu_sources
   torch/device/hooks.cc
   torch/device/kernels.cc
   torch/device/memory.cc
-  torch/device/op_traits.cc
   torch/device/process_group_nccl.cc
   torch/device/raw_alloc.cc
   torch/device/raw_member.cc

@@ -8,7 +8,7 @@
 
 #include "harness/rank/context.h"
 #include "harness/torch/backend_adapter.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {

@@ -13,7 +13,7 @@
 #include "harness/torch/joined_work.h"
 #include "harness/torch/nccl/emulated_stream.h"
 #include "harness/torch/nccl/real_gpus.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {

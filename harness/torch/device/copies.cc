@@ -1,32 +1,14 @@
 #include "harness/torch/device/copies.h"
 
-#include <map>
-
 #include <ATen/record_function.h>
 
 #include "harness/torch/device/memory.h"
-#include "harness/torch/device/op_traits.h"
 #include "harness/torch/device/streams.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/op_traits.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {
-
-// Null unless the op itself touches data. A composite is seen in the ops that it calls.
-const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
-  thread_local std::map<std::pair<const char*, const char*>, std::optional<OpTraits>> known;
-  const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
-  std::optional<OpTraits>& traits = entry->second;
-  if (is_new) {
-    const auto op = c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()});
-    if (op && (op->hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
-               op->schema().name() == "aten::copy_"))
-      traits = TraitsOf(*op);
-  }
-  if (!traits || traits->kind == OpTraits::Kind::kView || traits->kind == OpTraits::Kind::kMetadata)
-    return nullptr;
-  return &*traits;
-}
 
 std::unique_ptr<at::ObserverContext> OnHostOp(const at::RecordFunction& call) {
   const OpTraits* const traits =

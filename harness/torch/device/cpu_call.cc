@@ -6,7 +6,7 @@
 #include "harness/torch/device/hooks.h"
 #include "harness/torch/device/memory.h"
 #include "harness/torch/device/streams.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {

@@ -2,7 +2,7 @@
 // results back. libtorch's cpu_fallback would copy them, and lose writes that no schema declares.
 #pragma once
 
-#include "harness/torch/device/op_traits.h"
+#include "harness/torch/op_traits.h"
 
 namespace ranktest::internal {
 

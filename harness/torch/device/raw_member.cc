@@ -6,7 +6,7 @@
 #include "harness/rank/context.h"
 #include "harness/torch/c10d/torch_runtime.h"
 #include "harness/torch/device/memory.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {

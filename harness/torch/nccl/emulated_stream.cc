@@ -8,7 +8,7 @@
 #include "harness/torch/backend_adapter.h"
 #include "harness/torch/joined_work.h"
 #include "harness/torch/nccl/nccl_emulation.h"
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {

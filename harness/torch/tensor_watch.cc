@@ -1,4 +1,4 @@
-#include "harness/torch/write_watch.h"
+#include "harness/torch/tensor_watch.h"
 
 #include <unistd.h>
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
 
 namespace ranktest::internal {
 
@@ -27,5 +28,7 @@ struct OpTraits {
 };
 
 OpTraits TraitsOf(const c10::OperatorHandle& op);
+// Null unless the op itself touches data. A composite is seen in the ops that it calls.
+const OpTraits* TraitsOfKernel(const at::RecordFunction& call);
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-#include "harness/torch/device/op_traits.h"
+#include "harness/torch/op_traits.h"
 
 #include <algorithm>
 #include <array>
@@ -49,7 +49,8 @@ OpTraits::Argument RoleOf(const c10::Argument& argument) {
 OpTraits TraitsOf(const c10::OperatorHandle& op) {
   constexpr auto kPickers = std::to_array<std::string_view>(
       {"aten::index", "aten::_index_put", "aten::gather", "aten::scatter", "aten::masked_",
-       "aten::take", "aten::put_", "aten::_embedding_bag", "aten::embedding_renorm_"});
+       "aten::take", "aten::narrow_copy", "aten::put_", "aten::_embedding_bag",
+       "aten::embedding_renorm_"});
   const std::string& name = op.schema().name();
   OpTraits traits{
       KindOf(op),
@@ -58,6 +59,23 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
   for (const c10::Argument& argument : op.schema().arguments())
     traits.arguments.push_back(RoleOf(argument));
   return traits;
+}
+
+const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
+  // These have no kernel of the CPU's, and yet call no op that reads their arguments.
+  constexpr auto kOthers = std::to_array<std::string_view>({"aten::copy_", "aten::convolution"});
+  thread_local std::map<std::pair<const char*, const char*>, std::optional<OpTraits>> known;
+  const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
+  std::optional<OpTraits>& traits = entry->second;
+  if (is_new) {
+    const auto op = c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()});
+    if (op && (op->hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+               std::ranges::count(kOthers, op->schema().name()) > 0))
+      traits = TraitsOf(*op);
+  }
+  if (!traits || traits->kind == OpTraits::Kind::kView || traits->kind == OpTraits::Kind::kMetadata)
+    return nullptr;
+  return &*traits;
 }
 
 }  // namespace ranktest::internal
