@@ -88,6 +88,7 @@ set(core_sources
   report/case_report.cc
   report/failure_text.cc
   report/github.cc
+  report/misuse_text.cc
   report/places.cc
   report/printable.cc
   report/race_text.cc
@@ -128,6 +129,7 @@ set(torch_sources
   torch/nccl/nccl_emulation.cc
   torch/op_traits.cc
   torch/request.cc
+  torch/shadow.cc
   torch/tensor_comparison.cc
   torch/tensor_watch.cc)
 set(emulated_gpu_sources

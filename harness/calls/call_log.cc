@@ -20,6 +20,7 @@ CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
       check_(assignment.spec.check),
       trace_(assignment.spec.trace),
       recovery_(TestsRecovery(assignment.spec)),
+      expects_failure_(!assignment.spec.expected_failure.empty()),
       clock_offset_us_(assignment.placement.clock_offset_us),
       time_allowed_(TimeAllowed(assignment.spec)),
       deadline_(std::chrono::steady_clock::now() + time_allowed_),
@@ -59,13 +60,11 @@ std::string CallLog::GroupKey(int group) {
   return keys_.at(group);
 }
 
-int CallLog::CallerSite() {
-  // Enough for the harness's own frames and libtorch's inline ones in an unoptimised build.
-  constexpr std::size_t kFrames = 20;
+int CallLog::CallerSite(std::size_t frames) {
   if (!reporting()) return 0;
   const std::scoped_lock lock(mutex_);
   if (!caller_finder_) caller_finder_.emplace(IsLibraryModule);
-  const Addresses stack = caller_finder_->Find(kFrames);
+  const Addresses stack = caller_finder_->Find(frames);
   const auto [site, is_new] = sites_.try_emplace({stack.view().begin(), stack.view().end()},
                                                  static_cast<int>(sites_.size()) + 1);
   if (is_new) uplink_.SendLater(SiteSeen{site->second, "", 0, PortableStack(stack.view())});
@@ -121,11 +120,19 @@ void CallLog::Abort(std::uint64_t number) {
   if (reporting()) uplink_.Send(CallAborted{number});
 }
 
+void CallLog::Report(Misused misused) {
+  const std::scoped_lock lock(mutex_);
+  // Any one of them may be the one that is expected.
+  if (misuses_.emplace(misused.misuse, misused.call.site, misused.by_site).second ||
+      expects_failure_)
+    uplink_.Send(std::move(misused));
+}
+
 // A test that fails or skips leaves its calls behind as a matter of course. So does one that
 // recovers from an error.
 void CallLog::ReportNeverAwaited(const Call& call) {
   if (!check_ || cut_short_ || std::uncaught_exceptions() > 0 || (recovery_ && any_failed_)) return;
-  uplink_.Send(Misused{Misuse::kNeverAwaited, call, "", 0});
+  Report({Misuse::kNeverAwaited, call});
 }
 
 void CallLog::BeginAwait(std::uint64_t number) {

@@ -40,8 +40,11 @@ class CallLog {
   // What the group is called on all its members.
   std::string GroupKey(int group);
 
-  // The number of the place from which the caller was called.
-  int CallerSite();
+  // The number of the place from which the caller was called. The first default is enough for the
+  // harness's own frames and libtorch's inline ones in an unoptimised build. Communication is
+  // wrapped in the user's own layers too.
+  int CallerSite(std::size_t frames = 20);
+  int SiteOfCall() { return CallerSite(48); }
   int SiteAt(const char* file, int line);
 
   // Fills in the number, time and failure count, and reports the call.
@@ -52,6 +55,8 @@ class CallLog {
   void Fail(std::uint64_t number, const std::string& message, bool seen = true);
   void Need(std::uint64_t number);
   void Abort(std::uint64_t number);
+  // Once for each kind and pair of places.
+  void Report(Misused misused);
   void ReportNeverAwaited(const Call& call);
 
   // Whether a wait with this timeout ends before the case's deadline. Zero or less is none.
@@ -103,6 +108,7 @@ class CallLog {
   const bool check_;
   const bool trace_;
   const bool recovery_;
+  const bool expects_failure_;
   const std::int64_t clock_offset_us_;
   const std::chrono::milliseconds time_allowed_;
   const std::chrono::steady_clock::time_point deadline_;
@@ -120,6 +126,7 @@ class CallLog {
   int groups_ = kHarnessGroup;
   std::optional<CallerFinder> caller_finder_;
   std::map<std::vector<std::uintptr_t>, int> sites_;
+  std::set<std::tuple<Misuse, int, int>> misuses_;
   std::multiset<std::uint64_t> awaited_;
   std::set<const void*> polling_devices_;
   std::map<std::uint64_t, internal::Proceed> proceeded_;

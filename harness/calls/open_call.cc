@@ -10,6 +10,10 @@ void OpenCalls::ReportUnawaited() {
   for (const auto& [number, call] : std::exchange(unawaited_, {})) log_.ReportNeverAwaited(*call);
 }
 
+void OpenCalls::Verify(std::uint64_t number) {
+  if (auto call = bytes_.Verify(number)) log_.Report({Misuse::kChangedInFlight, std::move(*call)});
+}
+
 bool OpenCalls::AnyUnfinished() {
   const std::scoped_lock lock(mutex_);
   return !unfinished_.empty();
@@ -95,6 +99,8 @@ bool OpenCall::Ending::Finish() const {
 }
 
 void OpenCall::Ending::Completed(int source) const {
+  all_->Verify(number_);
+  all_->bytes_.Complete(number_);
   if (Finish()) all_->log_.Complete(number_, source);
 }
 

@@ -22,6 +22,8 @@ class OpenCalls {
 
   BytesInUse& bytes() { return bytes_; }
 
+  // Reports it if the call's guarded bytes have changed.
+  void Verify(std::uint64_t number);
   // At the end of the test: reports those that it still holds and has never waited for.
   void ReportUnawaited();
   // Whether the backend may still be working on one.

@@ -78,6 +78,11 @@ constexpr auto kRules = std::to_array<NcclRule>({
      "libtorch 2.14: ncclDataType, and the methods that call view_as_real", HasComplex},
     {"layout", "NCCL needs a contiguous or channels_last tensor here.", "Pass tensor.contiguous().",
      "libtorch 2.14: check_gpu_single_tensor", HasOddLayout},
+    {"in-place",
+     "NCCL lets a call's input and output overlap only where the smaller is the rank's own part of "
+     "the larger, and never in all_to_all_single.",
+     "Pass whole.chunk(size)[rank], or a tensor of its own.",
+     "NCCL 2: the guide, on in-place operations", [](const Call& c, int) { return c.misplaced; }},
     {"self", "On NCCL a rank can send to itself only within a batch.",
      "Put the send and the recv between startCoalescing() and endCoalescing().",
      "NCCL 2: ncclInvalidUsage for a lone send to self",

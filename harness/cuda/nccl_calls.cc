@@ -4,6 +4,7 @@
 #include "harness/cuda/memory.h"
 #include "harness/cuda/nccl_group.h"
 #include "harness/cuda/streams.h"
+#include "harness/rank/context.h"
 
 namespace ranktest::internal {
 namespace {
@@ -109,7 +110,7 @@ void MakeCall(const Arguments& given) {
   ChooseOp(given.op, request);
   request.stream = StreamOf(given.stream, comm->gpu());
   request.call.peer = given.peer.value_or(-1);
-  request.call.site = CallerSite();
+  request.call.site = ThisRank().calls().SiteOfCall();
   request.call.stream = static_cast<int>(request.stream);
   if (const int gpu = TheGpus().InfoOf(request.stream).gpu; gpu != comm->gpu()) {
     RefuseCall({given.name, request.call.site,

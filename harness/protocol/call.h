@@ -100,6 +100,7 @@ struct Call {
   std::vector<std::int64_t> output_splits;
   std::vector<int> members;  // Of NewGroup().
   Attendance attendance;
+  bool misplaced = false;  // Its input and output overlap, and not as NCCL needs in place.
   bool async = true;
   int batch = 0;  // From 1 in each group, between startCoalescing() and endCoalescing().
   // Only through NCCL's C interface. From 1 on each rank: the ncclGroupEnd() that made the call,

@@ -182,12 +182,21 @@ struct Stuck {
 };
 struct Resumed {};
 
-enum class Misuse : std::uint8_t { kNeverAwaited, kWrittenInFlight, kLayout, kLast = kLayout };
+enum class Misuse : std::uint8_t {
+  kNeverAwaited,
+  kWrittenInFlight,
+  kReadInFlight,
+  kChangedInFlight,  // By something that was not seen.
+  kOutputsOverlap,
+  kMisplaced,  // As Call::misplaced, through NCCL's C interface.
+  kLayout,
+  kLast = kLayout
+};
 struct Misused {
   Misuse misuse = Misuse::kNeverAwaited;
   Call call;
-  std::string writer;  // The op that wrote, and its site.
-  int writer_site = 0;
+  std::string by{};  // The op or other call that touched its tensor, and the site of that.
+  int by_site = 0;
 };
 struct MemoryUse {
   std::string stream;  // As a sentence names it.

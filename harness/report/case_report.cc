@@ -121,8 +121,21 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
                                    const Places& places) {
   std::vector<Part> parts;
   bool stacks_shown = false;
+  // The compiler makes several sites of one line, as when it unrolls a loop.
+  std::set<std::tuple<Misuse, RankSet, std::string, std::string>> misuses;
+  const auto is_repeat = [&](const Failure& failure) {
+    const auto* const misused = std::get_if<Misused>(&failure.evidence);
+    if (misused == nullptr) return false;
+    const auto place = [&](int site) { return places.OfSite(*failure.ranks.begin(), site); };
+    const Place call = place(misused->call.site);
+    return call.line > 0 &&
+           !misuses
+                .emplace(misused->misuse, failure.ranks, call.label, place(misused->by_site).label)
+                .second;
+  };
   for (const Failure& failure : verdict.failures) {
     if (parts.size() == kMostParts) break;
+    if (is_repeat(failure)) continue;
     parts.push_back(DescribeFailure(failure, verdict, record, places));
     // Other messages have been cut on their ranks.
     if (!record.spec.expected_failure.empty())

@@ -7,6 +7,7 @@
 
 #include "harness/base/limits.h"
 #include "harness/report/call_table.h"
+#include "harness/report/misuse_text.h"
 #include "harness/report/race_text.h"
 #include "harness/report/stack_list.h"
 
@@ -120,32 +121,10 @@ class Describer {
   Part operator()(const NoFailure& /*none*/) const { return At({}, ""); }
 
   Part operator()(const Misused& misused) const {
-    const Place call_place = places_.OfSite(First(), misused.call.site);
-    const auto at = [](const Place& place) {
-      return place.label.empty() ? "" : " at " + place.label;
-    };
-    const std::string call = "call " + std::to_string(misused.call.number) + " (" +
-                             DescribeCall(misused.call) + at(call_place) + ")";
-    const std::string ranks = NameRanks(failure_.ranks);
-    switch (misused.misuse) {
-      case Misuse::kNeverAwaited:
-        return At(call_place,
-                  "Misuse: " + ranks + " never waited for " + call +
-                      ".\nCall wait() on its Work, use its future, or set asyncOp = false.");
-      case Misuse::kWrittenInFlight: {
-        const Place writer = places_.OfSite(First(), misused.writer_site);
-        return At(writer, "Misuse: on " + ranks + ", " + misused.writer + at(writer) +
-                              " wrote to a tensor that " + call +
-                              " was still using.\nWait for the call first, or give it a copy.");
-      }
-      case Misuse::kLayout:
-        break;
-    }
-    return At(call_place,
-              "Misuse: " + ranks + " passed a tensor with gaps or repeats in its memory to " +
-                  call +
-                  ".\nGloo would treat it as contiguous, give wrong values and overwrite its "
-                  "neighbours. Pass tensor.contiguous(), and copy the result back.");
+    const Place call = places_.OfSite(First(), misused.call.site);
+    const Place by = places_.OfSite(First(), misused.by_site);
+    return At(misused.by.empty() ? call : by,
+              DescribeMisuse(misused, failure_.ranks, call.label, by.label));
   }
 
   Part operator()(const BadAccess& access) const {

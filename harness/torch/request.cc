@@ -99,6 +99,38 @@ bool WritesInputs(const Request& request, int rank) {
          (request.kind != CallKind::kReduce || request.peer == rank);
 }
 
+// NCCL's guide has this under "In-place Operations".
+bool IsMisplaced(const Request& request, int rank) {
+  using enum CallKind;
+  const CallKind kind = request.kind;
+  const bool gathers =
+      kind == kAllgatherSingle || kind == kAllgatherSingleCoalesced || kind == kGatherSingle;
+  const bool scatters = kind == kReduceScatterSingle || kind == kReduceScatterSingleCoalesced;
+  const bool has_lists = kind == kAlltoall || kind == kGather || kind == kScatter;
+  if (!gathers && !scatters && !has_lists && kind != kAlltoallSingle) return false;
+  const auto own = static_cast<std::size_t>(rank);
+  const auto index_of_own = [&](const Tensors& side) { return side.size() > 1 ? own : 0; };
+  RegionIndex outputs;
+  for (std::size_t i = 0; i < request.outputs.size(); ++i) {
+    if (const auto region = RegionOf(request.outputs[i])) outputs.Insert(i, *region);
+  }
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    const std::optional<ByteRegion> in = RegionOf(request.inputs[i]);
+    const auto is_wrong = [&](std::uint64_t o, const ByteRegion& out) {
+      if (has_lists) {
+        return i != index_of_own(request.inputs) || o != index_of_own(request.outputs) ||
+               in->begin() != out.begin();
+      }
+      const ByteRegion& part = gathers ? *in : out;
+      const ByteRegion& whole = gathers ? out : *in;
+      return kind == kAlltoallSingle || o != i ||
+             part.begin() != whole.begin() + own * (part.end() - part.begin());
+    };
+    if (in && outputs.AnyOverlapping(*in, is_wrong)) return true;
+  }
+  return false;
+}
+
 Footprint FootprintOf(const Request& request, int rank) {
   Footprint footprint;
   AddRegions(request.inputs, WritesInputs(request, rank) ? footprint.written : footprint.read);

@@ -30,6 +30,7 @@ struct Request {
   std::optional<at::Tensor> sparse_indices;
   c10d::BarrierOptions barrier;
   bool wait_all_ranks = false;
+  bool on_emulated_gpu = false;  // Its tensors are the host's views of that GPU's memory.
   // As in Call, from a front end that knows them.
   int site = 0;
   int nccl_group = 0;
@@ -47,6 +48,8 @@ std::optional<ByteRegion> RegionOf(const at::Tensor& tensor);
 
 // In these two, `rank` is the caller's within the group.
 bool WritesInputs(const Request& request, int rank);
+// Whether its input and output overlap in a way that NCCL does not take for a call in place.
+bool IsMisplaced(const Request& request, int rank);
 // The memory that a call uses.
 Footprint FootprintOf(const Request& request, int rank);
 

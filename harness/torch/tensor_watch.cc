@@ -12,6 +12,7 @@
 #include "harness/rank/context.h"
 #include "harness/stacks/threads.h"
 #include "harness/stacks/unwind.h"
+#include "harness/torch/op_traits.h"
 
 namespace ranktest::internal {
 namespace {
@@ -38,6 +39,14 @@ bool WritesSomeElements(std::string_view op) {
          std::ranges::any_of(kParts, [&](auto part) { return Contains(op, part); });
 }
 
+void AddRegionsOf(const c10::IValue& argument, std::vector<ByteRegion>& regions) {
+  for (const c10::IValue& value :
+       argument.isList() ? argument.toListRef() : c10::ArrayRef<c10::IValue>(argument)) {
+    if (auto region = value.isTensor() ? RegionOf(value.toTensor()) : std::nullopt)
+      regions.push_back(*region);
+  }
+}
+
 std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
   // Copying a schema costs more than most ops, and its name is where it is for good.
   thread_local std::map<std::pair<const char*, const char*>, std::vector<std::size_t>> known;
@@ -51,39 +60,59 @@ std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
     }
   }
   std::vector<ByteRegion> regions;
-  const auto add = [&](const c10::IValue& value) {
-    if (auto region = value.isTensor() ? RegionOf(value.toTensor()) : std::nullopt)
-      regions.push_back(*region);
-  };
   const auto arguments = op.inputs();
   for (const std::size_t index : entry->second) {
-    if (index >= arguments.size()) continue;
-    const c10::IValue& argument = arguments[index];
-    argument.isList() ? static_cast<void>(std::ranges::for_each(argument.toListRef(), add))
-                      : add(argument);
+    if (index < arguments.size()) AddRegionsOf(arguments[index], regions);
   }
   return regions;
 }
 
-BytesInUse::Writer ThisThread() {
+BytesInUse::Accessor ThisThread() {
   thread_local const int id = CurrentThreadId();
   thread_local const bool is_main = id == getpid();
   return {id, is_main, IsBackendThread()};
 }
 
-void ReportWrite(const Call& call, const std::string& writer) {
-  RankContext& rank = ThisRank();
-  rank.uplink().Send(Misused{Misuse::kWrittenInFlight, call, writer, rank.calls().CallerSite()});
+void ReportOp(Misuse misuse, std::optional<Call> call, std::string_view op) {
+  if (!call) return;
+  CallLog& log = ThisRank().calls();
+  log.Report({misuse, std::move(*call),
+              std::string(op == "aten::_local_scalar_dense" ? "aten::item" : op),
+              log.CallerSite()});
+}
+
+// Another library's op may well be one that waits for the call.
+void WatchReads(const at::RecordFunction& op, BytesInUse& bytes) {
+  const OpTraits* const traits = TraitsOfKernel(op);
+  if (traits == nullptr || !std::string_view(op.name()).starts_with("aten::")) return;
+  const auto arguments = op.inputs();
+  for (std::size_t i = 0; i < std::min(arguments.size(), traits->arguments.size()); ++i) {
+    std::vector<ByteRegion> read;
+    if (traits->arguments[i] == OpTraits::Argument::kRead) AddRegionsOf(arguments[i], read);
+    if (read.empty()) continue;
+    ReportOp(Misuse::kReadInFlight,
+             bytes.Read(read, i == 0 && traits->picks_elements, ThisThread()), op.name());
+  }
 }
 
 std::unique_ptr<at::ObserverContext> OnOp(const at::RecordFunction& op) {
   if (IsBackendThread()) return nullptr;
-  const std::vector<ByteRegion> written = RegionsWritten(op);
-  if (written.empty()) return nullptr;
   BytesInUse& bytes = ThisRank().open_calls().bytes();
-  if (const auto call = bytes.Write(written, WritesSomeElements(op.name()), ThisThread()))
-    ReportWrite(*call, op.name());
+  if (const std::vector<ByteRegion> written = RegionsWritten(op); !written.empty()) {
+    ReportOp(Misuse::kWrittenInFlight,
+             bytes.Write(written, WritesSomeElements(op.name()), ThisThread()), op.name());
+  }
+  WatchReads(op, bytes);
   return nullptr;
+}
+
+bool OverlapEachOther(const std::vector<ByteRegion>& regions) {
+  RegionIndex earlier;
+  return regions.size() > 1 && std::ranges::any_of(regions, [&](const ByteRegion& region) {
+           if (earlier.AnyOverlapping(region, [](auto...) { return true; })) return true;
+           earlier.Insert(0, region);
+           return false;
+         });
 }
 
 // Ops run at full speed while nothing is in flight.
@@ -104,14 +133,35 @@ bool IsBackendThread() {
 BackendAtWork::BackendAtWork() { ++backend_depth; }
 BackendAtWork::~BackendAtWork() { --backend_depth; }
 
-void WatchTensors(const Call& call, const Request& request, int member, bool unknown_backend) {
-  BytesInUse& bytes = ThisRank().open_calls().bytes();
+std::shared_ptr<Shadow> WatchTensors(const Call& call, const Request& request, int member,
+                                     Carrier carrier) {
+  RankContext& rank = ThisRank();
+  BytesInUse& bytes = rank.open_calls().bytes();
   bytes.OnFirstAndLast(ObserveOps);
-  const auto tensors =
-      std::make_shared<std::pair<Tensors, Tensors>>(request.inputs, request.outputs);
-  for (const BytesInUse::Conflict& conflict : bytes.Begin(
-           {call, member, FootprintOf(request, member), tensors, unknown_backend}, ThisThread()))
-    ReportWrite(conflict.call, conflict.writer);
+  using enum BytesInUse::Order;
+  BytesInUse::Use use{
+      call,
+      member,
+      FootprintOf(request, member),
+      std::make_shared<std::pair<Tensors, Tensors>>(request.inputs, request.outputs),
+      carrier == Carrier::kUnknown,
+      request.on_emulated_gpu ? kOfEmulatedGpu : kOfNccl};
+  if (carrier == Carrier::kGloo || carrier == Carrier::kUnknown) use.order = kOfGloo;
+  if (OverlapEachOther(use.footprint.written)) rank.calls().Report({Misuse::kOutputsOverlap, call});
+  if (call.misplaced && call.nccl_group != 0) rank.calls().Report({Misuse::kMisplaced, call});
+
+  BytesInUse::Begun begun = bytes.Begin(std::move(use), ThisThread());
+  for (Misused& misused : begun.misuses) rank.calls().Report(std::move(misused));
+
+  // valgrind would object to the hash of an output that nothing has written yet.
+  if (!begun.alone || (!call.async && call.batch == 0) || request.on_emulated_gpu ||
+      carrier > Carrier::kImitatedNccl ||
+      IsWrapped(rank.assignment().surroundings, rank.assignment().rank))
+    return nullptr;
+  auto shadow = std::make_shared<Shadow>(request, member, carrier == Carrier::kImitatedNccl);
+  if (shadow->empty()) return nullptr;
+  bytes.Guard(call.number, [shadow] { return shadow->IsIntact(); });
+  return shadow;
 }
 
 }  // namespace ranktest::internal

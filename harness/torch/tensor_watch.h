@@ -1,10 +1,12 @@
-// Notices a libtorch op that writes to memory which a call in flight uses.
+// Notices a libtorch op that writes what a call in flight uses, or reads what it writes.
 //
 // It looks at ops as they are dispatched, not at the data, so the timing of the call does not
 // matter. A tensor's version counter would not do: all views of a buffer share one.
 #pragma once
 
+#include "harness/calls/bytes_in_use.h"
 #include "harness/torch/request.h"
+#include "harness/torch/shadow.h"
 
 namespace ranktest::internal {
 
@@ -20,8 +22,13 @@ class BackendAtWork {
 // True on Gloo's workers, and within a BackendAtWork.
 bool IsBackendThread();
 
-// From now on, and until the call ends, writes to the request's tensors are reported. `member` is
-// the caller's rank within the group.
-void WatchTensors(const Call& call, const Request& request, int member, bool unknown_backend);
+// What carries out a call.
+enum class Carrier : std::uint8_t { kGloo, kImitatedNccl, kNccl, kUnknown };
+
+// From now on, and until the call ends, what touches the request's tensors is reported. `member` is
+// the caller's rank within the group. An imitation of NCCL is to work on the result, unless that is
+// null.
+std::shared_ptr<Shadow> WatchTensors(const Call& call, const Request& request, int member,
+                                     Carrier carrier);
 
 }  // namespace ranktest::internal

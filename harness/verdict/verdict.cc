@@ -222,8 +222,8 @@ bool Alike(const Failure& a, const Failure& b) {
                    return std::tie(x.who, x.site, x.did) == std::tie(y.who, y.site, y.did);
                  },
                  [](const Misused& x, const Misused& y) {
-                   return std::tie(x.misuse, x.call.number, x.call.kind, x.call.site, x.writer) ==
-                          std::tie(y.misuse, y.call.number, y.call.kind, y.call.site, y.writer);
+                   return std::tie(x.misuse, x.call.number, x.call.kind, x.call.site, x.by) ==
+                          std::tie(y.misuse, y.call.number, y.call.kind, y.call.site, y.by);
                  },
                  [](const auto&, const auto&) { return false; }},
       a.evidence, b.evidence);

@@ -120,7 +120,7 @@ TEST(BytesInUse, AWriteIsFoundExactlyIfItTouchesACallInFlight) {
   std::map<std::uint64_t, Bytes> in_flight;
   for (std::uint64_t number = 1; number < Rounds(5000); ++number) {
     const Modelled call = RandomCall(dice);
-    ASSERT_TRUE(bytes.Begin(UseOf(number, 1, call.entry.footprint), {}).empty());
+    ASSERT_TRUE(bytes.Begin(UseOf(number, 1, call.entry.footprint), {}).misuses.empty());
     (in_flight[number] = call.read).insert(call.written.begin(), call.written.end());
     if (const std::uint64_t ended = number - dice() % 9; in_flight.erase(ended) != 0)
       bytes.End(ended);
@@ -131,6 +131,33 @@ TEST(BytesInUse, AWriteIsFoundExactlyIfItTouchesACallInFlight) {
       continue;
     }
     for (const auto& [other, used] : in_flight) ASSERT_FALSE(Share(used, written)) << number;
+  }
+}
+
+TEST(BytesInUse, AnOutputMayBeReadOnceALaterCollectiveIsComplete) {
+  const ByteRegion input(64, 4, {8}, {1});
+  const ByteRegion output(640, 4, {8}, {1});
+  for (const std::uint64_t completed : {1, 3, 4}) {
+    BytesInUse bytes;
+    bytes.Begin(UseOf(1, 1, {}), {});
+    bytes.Begin(UseOf(2, 1, {{input}, {output}}), {});
+    bytes.Begin(UseOf(3, 1, {}), {});
+    bytes.Begin(UseOf(4, 2, {}), {});
+    bytes.Complete(completed);
+    EXPECT_FALSE(bytes.Read({input}, false, {}));
+    EXPECT_EQ(bytes.Read({output}, false, {}).has_value(), completed != 3) << completed;
+  }
+}
+
+TEST(BytesInUse, AGuardGoesWhenALaterCallSharesItsBytes) {
+  const ByteRegion region(64, 4, {8}, {1});
+  for (const bool shares : {false, true}) {
+    BytesInUse bytes;
+    bytes.Begin(UseOf(1, 1, {{region}, {}}), {});
+    bytes.Guard(1, [] { return false; });
+    const Footprint later = shares ? Footprint{{}, {region}} : Footprint{{region}, {}};
+    EXPECT_EQ(bytes.Begin(UseOf(2, 1, later), {}).alone, !shares);
+    EXPECT_EQ(bytes.Verify(1).has_value(), !shares);
   }
 }
 

@@ -55,7 +55,7 @@ void GuardAgainstGaps(Request& request, const Call& call) {
     *tensor = tensor->detach().contiguous();
     found = true;
   }
-  if (found) ThisRank().uplink().Send(Misused{Misuse::kLayout, call, "", 0});
+  if (found) ThisRank().calls().Report({Misuse::kLayout, call});
 }
 
 class RecordingBackend : public BackendAdapter {
@@ -135,7 +135,9 @@ class RecordingBackend : public BackendAdapter {
     CallLog& log = ThisRank().calls();
     Call call = Describe(request);
     call.group = membership_.group;
-    if (call.site == 0) call.site = log.CallerSite();
+    // A group of one moves nothing.
+    call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
+    if (call.site == 0) call.site = log.SiteOfCall();
     recordings_->Add(request);
     const bool times_out = TimesOut(request);
     ThisRank().fault_injector().BeforeCall();
@@ -179,17 +181,23 @@ class RecordingBackend : public BackendAdapter {
 
   WorkPointer Issue(const Call& call, Request request) {
     RankContext& rank = ThisRank();
+    std::optional<EmulatedStream::Substitute> substitute;
     if (rank.spec().check) {
       if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
-      const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
-      WatchTensors(call, request, getRank(),
-                   typeid(inner()) != typeid(c10d::ProcessGroupGloo) && !is_nccl);
+      if (const auto shadow = WatchTensors(call, request, getRank(), carrier());
+          shadow && stream_) {
+        substitute = {shadow->request(),
+                      [shadow, &calls = rank.open_calls(), number = call.number] {
+                        calls.Verify(number);
+                        shadow->Deliver();
+                      }};
+      }
     }
     try {
       if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
       const BackendAtWork backend;
-      WorkPointer work =
-          stream_ ? stream_->Issue(std::move(request)) : Forward(inner(), std::move(request));
+      WorkPointer work = stream_ ? stream_->Issue(std::move(request), std::move(substitute))
+                                 : Forward(inner(), std::move(request));
       rank.calls().Settle(call.number, false);
       return work;
     } catch (const std::exception& error) {
@@ -198,6 +206,13 @@ class RecordingBackend : public BackendAdapter {
       rank.calls().Fail(call.number, error.what());
       throw;
     }
+  }
+
+  Carrier carrier() const {
+    if (typeid(inner()) == typeid(c10d::ProcessGroupGloo))
+      return stream_ ? Carrier::kImitatedNccl : Carrier::kGloo;
+    const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
+    return is_nccl ? Carrier::kNccl : Carrier::kUnknown;
   }
 
   // The one call that does all its waiting within itself.

@@ -49,6 +49,7 @@ Request RequestFor(const RawCall& call, int size) {
   request.kind = call.kind;
   request.reduce_op = ReduceOpOf(call);
   request.peer = call.peer;
+  request.on_emulated_gpu = true;
   request.site = call.site;
   request.stream = call.stream;
   const RawBuffer& in = call.input;

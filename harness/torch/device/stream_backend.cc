@@ -144,11 +144,12 @@ class StreamBackend : public BackendAdapter {
     const Operands operands = OperandsOf(request);
     const Tensors& some = request.inputs.empty() ? request.outputs : request.inputs;
     if (!some.empty()) operands.AwaitPending(CurrentStream(some.front().device()));
-    request.site = CallerSite();
+    request.site = ThisRank().calls().SiteOfCall();
     const std::scoped_lock lock(mutex_);
     UseDeviceOf(request);
     Request on_host = request;
     on_host.async = true;
+    on_host.on_emulated_gpu = true;
     for (Tensors* side : {&on_host.inputs, &on_host.outputs}) {
       for (at::Tensor& tensor : *side) tensor = HostView(tensor);
     }

@@ -97,6 +97,8 @@ class EmulatedStream::Operation : public c10d::Work {
   std::atomic<bool> aborted{false};
   // These change under the stream's mutex.
   std::uint64_t number = 0;
+  std::optional<Substitute> substitute;
+  std::optional<std::exception_ptr> ending;  // Of a collective that waits for its turn.
   Plan plan;
   std::vector<WorkPointer> steps;
   std::vector<FuturePointer> step_futures;  // Empty where Gloo completes a step only in wait().
@@ -144,10 +146,11 @@ EmulatedStream::EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds ti
       background_(std::make_shared<BackgroundWaits>(8 + 2 * gloo.getSize())) {}
 EmulatedStream::~EmulatedStream() = default;
 
-WorkPointer EmulatedStream::Issue(Request request) {
+WorkPointer EmulatedStream::Issue(Request request, std::optional<Substitute> substitute) {
   StreamOrder::Entry entry{FootprintOf(request, gloo_.getRank()), {}, {}};
   auto operation =
       c10::make_intrusive<Operation>(shared_from_this(), std::move(request), gloo_.getRank());
+  operation->substitute = std::move(substitute);
   if (operation->IsTransfer()) entry.peer = operation->request.peer;
   if (operation->IsTransferToSelf() || (operation->IsTransfer() && operation->request.batch != 0))
     entry.set = operation->request.batch;
@@ -165,8 +168,9 @@ WorkPointer EmulatedStream::Issue(Request request) {
     throw;
   }
   unfinished_[operation->number] = operation;
+  if (!operation->IsTransfer()) collectives_[operation->number] = operation;
   lock.unlock();
-  if (now) Follow(operation);
+  now ? Follow(operation) : CompleteCollectives();
   return operation;
 }
 
@@ -179,7 +183,8 @@ void EmulatedStream::Start(const OperationPointer& operation) {
     return;
   }
   const Unobserved unobserved;
-  operation->plan = PlanOnGloo(request, gloo_.getRank(), gloo_.getSize());
+  operation->plan = PlanOnGloo(operation->substitute ? operation->substitute->request : request,
+                               gloo_.getRank(), gloo_.getSize());
   for (const Request& step : operation->plan.steps)
     operation->steps.push_back(Forward(gloo_, step));
   const auto has_future = [](const Request& step) {
@@ -200,9 +205,36 @@ void EmulatedStream::Follow(const OperationPointer& operation) {
   } else if (!operation->step_futures.empty()) {
     WhenAll(operation->step_futures,
             [self = shared_from_this(), operation](std::exception_ptr error) {
-              self->Complete(operation, std::move(error));
+              self->End(operation, std::move(error));
             });
   }
+}
+
+void EmulatedStream::End(const OperationPointer& operation, std::exception_ptr error) {
+  if (operation->IsTransfer()) {
+    Complete(operation, std::move(error));
+    return;
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    operation->ending = std::move(error);
+  }
+  CompleteCollectives();
+}
+
+void EmulatedStream::CompleteCollectives() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(completing_, true)) return;
+  while (!collectives_.empty()) {
+    const OperationPointer first = collectives_.begin()->second;
+    const std::optional<std::exception_ptr> ending = first->ending;
+    if (!ending || (first->substitute && first->number > last_wanted_collective_)) break;
+    collectives_.erase(collectives_.begin());
+    lock.unlock();
+    Complete(first, *ending);
+    lock.lock();
+  }
+  completing_ = false;
 }
 
 void EmulatedStream::Complete(const OperationPointer& operation, std::exception_ptr error) {
@@ -211,6 +243,7 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   try {
     const Unobserved unobserved;
     if (!error && operation->plan.finish) operation->plan.finish();
+    if (!error && operation->substitute) operation->substitute->deliver();
   } catch (...) {
     error = std::current_exception();
   }
@@ -218,6 +251,7 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   std::vector<std::pair<OperationPointer, std::exception_ptr>> started;
   std::unique_lock lock(mutex_);
   operation->plan = {};
+  operation->substitute.reset();
   unfinished_.erase(operation->number);
   order_.Finish(operation->number);
   while (const auto ready = order_.TakeReady()) {
@@ -238,7 +272,7 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   if (outermost) to_do = &own;
   for (const auto& next : started) {
     to_do->emplace_back([self = shared_from_this(), next] {
-      next.second ? self->Complete(next.first, next.second) : self->Follow(next.first);
+      next.second ? self->End(next.first, next.second) : self->Follow(next.first);
     });
   }
   if (!outermost) return;
@@ -246,8 +280,17 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   to_do = nullptr;
 }
 
+void EmulatedStream::WantEarlierCollectives(const OperationPointer& operation) {
+  if (operation->IsTransfer() || operation->number <= last_wanted_collective_) return;
+  auto earlier =
+      collectives_.upper_bound(std::exchange(last_wanted_collective_, operation->number));
+  for (; earlier != collectives_.end() && earlier->first < operation->number; ++earlier)
+    Want(earlier->second);
+}
+
 // A second wait() on a transfer of Gloo's would hang, so whoever claims it does that.
 void EmulatedStream::Want(const OperationPointer& operation) {
+  WantEarlierCollectives(operation);
   operation->wanted = true;
   if (!operation->started || std::exchange(operation->claimed, true)) return;
   const Request& request = operation->request;
@@ -264,17 +307,23 @@ void EmulatedStream::Want(const OperationPointer& operation) {
 }
 
 void EmulatedStream::WaitInBackground(const OperationPointer& operation) {
-  const std::scoped_lock lock(mutex_);
-  Want(operation);
+  {
+    const std::scoped_lock lock(mutex_);
+    Want(operation);
+  }
+  CompleteCollectives();
 }
 
 // It returns at once if another thread, or a callback, is to complete the call.
 void EmulatedStream::WaitHere(const OperationPointer& operation,
                               std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
+  WantEarlierCollectives(operation);
   operation->wanted = operation->wanted || !operation->started;
-  if (!operation->started || std::exchange(operation->claimed, true)) return;
+  const bool is_mine = operation->started && !std::exchange(operation->claimed, true);
   lock.unlock();
+  CompleteCollectives();
+  if (!is_mine) return;
   while (!operation->aborted) {
     if (WaitForSteps(operation, timeout)) return;
   }
@@ -295,7 +344,7 @@ bool EmulatedStream::WaitForSteps(const OperationPointer& operation,
   } catch (...) {
     error = std::current_exception();
   }
-  Complete(operation, error);
+  End(operation, error);
   return true;
 }
 

@@ -1,0 +1,44 @@
+#include "harness/report/misuse_text.h"
+
+#include "harness/report/call_table.h"
+
+namespace ranktest::internal {
+
+std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
+                           const std::string& call_place, const std::string& by_place) {
+  const auto at = [](const std::string& place) { return place.empty() ? "" : " at " + place; };
+  const std::string call = "call " + std::to_string(misused.call.number) + " (" +
+                           DescribeCall(misused.call) + at(call_place) + ")";
+  const std::string who = NameRanks(ranks);
+  const std::string by = misused.by + at(by_place);
+  switch (misused.misuse) {
+    case Misuse::kNeverAwaited:
+      return "Misuse: " + who + " never waited for " + call +
+             ".\nCall wait() on its Work, use its future, or set asyncOp = false.";
+    case Misuse::kWrittenInFlight:
+      return "Misuse: on " + who + ", " + by + " wrote to a tensor that " + call +
+             " was still using.\nWait for the call first, or give it a copy.";
+    case Misuse::kReadInFlight:
+      return "Misuse: on " + who + ", " + by + " read a tensor that " + call +
+             " was still writing.\nWait for the call first.";
+    case Misuse::kChangedInFlight:
+      return "Misuse: on " + who + ", something wrote to a tensor that " + call +
+             " was still using.\nLook for a write through data_ptr(), an accessor or another raw "
+             "pointer between the call and its wait().";
+    case Misuse::kOutputsOverlap:
+      return "Misuse: on " + who + ", the outputs of " + call +
+             " overlap each other.\nGive each its own memory. std::vector<at::Tensor>(n, tensor) "
+             "holds one tensor n times.";
+    case Misuse::kMisplaced:
+      return "Misuse: on " + who + ", the buffers of " + call +
+             " overlap.\nIn place, NCCL needs the smaller one at rank * count within the larger, "
+             "and ncclAlltoAll does not work in place.";
+    case Misuse::kLayout:
+      break;
+  }
+  return "Misuse: " + who + " passed a tensor with gaps or repeats in its memory to " + call +
+         ".\nGloo would treat it as contiguous, give wrong values and overwrite its "
+         "neighbours. Pass tensor.contiguous(), and copy the result back.";
+}
+
+}  // namespace ranktest::internal
