@@ -44,6 +44,10 @@ bool SameInTensors(const Call& a, const Call& b) {
   return std::ranges::equal(CommonTensors(a), CommonTensors(b), {}, Member, Member);
 }
 
+std::string ShowLayout(const TensorInfo& tensor) {
+  return tensor.layout.empty() ? "contiguous" : tensor.layout;
+}
+
 struct Aspect {
   std::string_view name;
   bool (*same)(const Call&, const Call&);
@@ -79,10 +83,7 @@ constexpr auto kAspects = std::to_array<Aspect>({
                        y.layout.starts_with(kStridedLayout);
               });
      },
-     [](const Call& c) {
-       return ShowTensors(
-           c, [](const TensorInfo& t) { return t.layout.empty() ? "contiguous" : t.layout; });
-     }},
+     [](const Call& c) { return ShowTensors(c, ShowLayout); }},
 });
 
 struct Faction {
@@ -257,9 +258,22 @@ std::optional<Disagreement> CompareCollective(const std::vector<Party>& parties)
 std::optional<Disagreement> CompareTransfer(const Party& sender, const Party& receiver) {
   const auto sent = LoadAt(sender.call->inputs, 0);
   const auto expected = LoadAt(receiver.call->inputs, 0);
-  if (!sent || !expected || *sent == *expected) return std::nullopt;
-  return Disagreement{{sender.rank, receiver.rank},
-                      DescribeMisfit(sender, *sent, receiver, *expected)};
+  if (!sent || !expected) return std::nullopt;
+  const RankSet both{sender.rank, receiver.rank};
+  if (*sent != *expected)
+    return Disagreement{both, DescribeMisfit(sender, *sent, receiver, *expected)};
+  const TensorInfo& from = sender.call->inputs[0];
+  const TensorInfo& to = receiver.call->inputs[0];
+  // With another shape it is a plain buffer. One with gaps is refused on its own rank.
+  if (from.shape != to.shape || from.order == to.order || from.layout.starts_with(kStridedLayout) ||
+      to.layout.starts_with(kStridedLayout))
+    return std::nullopt;
+  return Disagreement{
+      both,
+      sender.Name() + " sends a " + ShowLayout(from) + " tensor, and " + receiver.Name() +
+          " receives it into a " + ShowLayout(to) +
+          " one of the same shape.\nMemory travels as it lies, so the elements arrive in the wrong "
+          "places. Use contiguous() on both sides."};
 }
 
 }  // namespace ranktest::internal

@@ -63,6 +63,9 @@ struct TensorInfo {
   std::string dtype;
   std::vector<std::int64_t> shape;
   std::string layout;  // Empty if contiguous.
+  // Its dimensions of more than one element, from the widest stride to the narrowest. Empty if it
+  // is contiguous, or has gaps.
+  std::vector<int> order{};
 
   bool operator==(const TensorInfo&) const = default;
 };

@@ -17,13 +17,26 @@ std::string LayoutOf(const at::Tensor& tensor) {
   return std::string(name) + "(" + JoinNumbers(tensor.strides(), ",") + ")";
 }
 
+std::vector<int> OrderOf(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || tensor.is_contiguous() ||
+      !tensor.is_non_overlapping_and_dense())
+    return {};
+  std::vector<int> order;
+  for (int dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) order.push_back(dim);
+  }
+  std::ranges::sort(order, std::greater(), [&](int dim) { return tensor.stride(dim); });
+  return order;
+}
+
 std::vector<TensorInfo> DescribeTensors(const Tensors& tensors) {
   std::vector<TensorInfo> infos;
   infos.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) {
-    infos.push_back(tensor.defined() ? TensorInfo{DtypeName(tensor.scalar_type()),
-                                                  tensor.sizes().vec(), LayoutOf(tensor)}
-                                     : TensorInfo{"undefined", {}, ""});
+    infos.push_back(tensor.defined()
+                        ? TensorInfo{DtypeName(tensor.scalar_type()), tensor.sizes().vec(),
+                                     LayoutOf(tensor), OrderOf(tensor)}
+                        : TensorInfo{"undefined", {}, ""});
   }
   return infos;
 }
