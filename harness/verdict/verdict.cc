@@ -156,14 +156,19 @@ void AddUnfiredFaults(Failures& failures, const CaseSpec& spec,
 
 // That ranks wait for one that has failed and gone says nothing new.
 void FoldAbsences(Failures& failures, Verdict& verdict) {
-  const bool explained = std::ranges::any_of(failures, [&](const Failure& failure) {
+  const bool one_left = std::ranges::any_of(failures, [](const Failure& failure) {
     return EndsTheTest(failure) || failure.cause == Cause::kSkip ||
-           failure.cause == Cause::kMismatch ||
-           (failure.cause == Cause::kAssertion && FateOf(verdict, *failure.ranks.begin()).finished);
+           failure.cause == Cause::kMismatch;
   });
-  if (!explained) return;
-  std::ranges::copy_if(failures, std::back_inserter(verdict.absences), IsAbsence);
-  std::erase_if(failures, IsAbsence);
+  const bool one_failed = std::ranges::any_of(failures, [&](const Failure& failure) {
+    return failure.cause == Cause::kAssertion && FateOf(verdict, *failure.ranks.begin()).finished;
+  });
+  // A failed EXPECT makes no rank leave, so a deadlock beside it may be a bug of its own.
+  const auto is_explained = [&](const Failure& failure) {
+    return IsAbsence(failure) && (one_left || (one_failed && failure.cause != Cause::kDeadlock));
+  };
+  std::ranges::copy_if(failures, std::back_inserter(verdict.absences), is_explained);
+  std::erase_if(failures, is_explained);
 }
 
 void PutCauseFirst(Failures& failures) {
