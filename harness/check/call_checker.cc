@@ -117,7 +117,8 @@ void CallChecker::SetRest(RankState& state, bool finished,
 void CallChecker::Join(int rank, const GroupJoined& joined) {
   if (joined.members.at(static_cast<std::size_t>(joined.member)) != rank)
     throw std::out_of_range("a rank joined a group as a member that another holds");
-  GroupLedger& ledger = ledgers_.try_emplace(joined.key, joined.members).first->second;
+  const auto [entry, is_new] = ledgers_.try_emplace(joined.key, joined.members);
+  GroupLedger& ledger = entry->second;
   const RankSet members(joined.members.begin(), joined.members.end());
   for (const int lost : excused_) {
     if (!members.contains(lost)) continue;
@@ -126,9 +127,12 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
   }
   std::string label = joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}";
   if (ledger.has_shared_rank()) label += " as member " + std::to_string(joined.member);
+  std::vector<const GroupLedger*>* const twins =
+      joined.key == kWorldKey ? nullptr : &by_members_[members];
+  if (twins != nullptr && is_new) twins->push_back(&ledger);
   State(rank).groups[joined.group] = {
       &ledger, joined.member, label,
-      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr};
+      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr, twins};
 }
 
 GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
@@ -149,7 +153,7 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
 std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
   RankState& state = State(rank);
   auto node = state.unsettled.extract(settled.number);
-  if (settled.refused) state.last_refused = settled.number;
+  if (settled.refused) state.ever_refused = state.last_refused = settled.number;
   if (node.empty() || settled.refused) return {};
   if (LedgerOf(node.mapped()).broken() && !IsServedBySupervisor(node.mapped().call->kind))
     return {};
@@ -262,25 +266,44 @@ std::optional<Finding> CallChecker::FindMismatch() const {
   }
   if (const auto& mismatch = meetings_.mismatch()) mismatches.push_back(*mismatch);
   if (mismatches.empty()) return std::nullopt;
-  const auto first = std::ranges::min_element(mismatches, earlier);
+  return AsFinding(std::move(*std::ranges::min_element(mismatches, earlier)));
+}
 
+std::optional<Finding> CallChecker::FindRefusedMismatch() const {
+  std::map<const GroupLedger*, std::vector<Recorded>> refused;
+  for (const RankState& state : ranks_) {
+    const Call* const call = state.last.call.get();
+    if (call != nullptr && call->number == state.ever_refused && !IsPointToPoint(call->kind))
+      refused[&LedgerOf(state.last)].push_back(state.last);
+  }
+  for (const auto& [ledger, calls] : refused) {
+    if (auto mismatch = has_mismatch_ ? std::nullopt : ledger->CompareRefused(calls)) {
+      Finding finding = AsFinding(std::move(*mismatch));
+      finding.refused = true;
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+Finding CallChecker::AsFinding(Mismatch mismatch) const {
   Finding finding;
   finding.cause = Cause::kMismatch;
-  finding.ranks = first->disagreement.odd;
-  finding.text = first->disagreement.text;
+  finding.ranks = mismatch.disagreement.odd;
+  finding.text = mismatch.disagreement.text;
   const auto follows_other_thread = [](const Recorded& r) {
     return r.before[1] && r.before[1]->group == r.call->group &&
            r.before[1]->thread != r.call->thread;
   };
-  if (!IsMeeting(first->calls.front().call->kind) &&
-      std::ranges::any_of(first->calls, follows_other_thread)) {
+  if (!IsMeeting(mismatch.calls.front().call->kind) &&
+      std::ranges::any_of(mismatch.calls, follows_other_thread)) {
     finding.text +=
         "\nSeveral threads, or callbacks of futures, make calls on this group, so their order may "
         "differ between ranks. Give each a group of its own.";
   }
-  std::ranges::sort(first->calls, {},
+  std::ranges::sort(mismatch.calls, {},
                     [](const Recorded& r) { return std::pair(r.rank, r.member); });
-  for (const Recorded& recorded : first->calls) {
+  for (const Recorded& recorded : mismatch.calls) {
     finding.table.push_back(Column(recorded, ""));
     finding.failures_before[recorded.rank] = recorded.call->failures_before;
   }
@@ -406,7 +429,12 @@ RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state
        {state.empty() ? recorded.before[0] : nullptr, recorded.before[1], recorded.call}) {
     if (!call || (alone && call != recorded.call)) continue;
     const auto group = groups.find(call->group);
-    column.rows.push_back({*call, group == groups.end() ? "" : group->second.label});
+    RankCalls::Row& row = column.rows.emplace_back(RankCalls::Row{*call, ""});
+    if (group == groups.end()) continue;
+    row.group = group->second.label;
+    if (const auto* twins = group->second.twins; twins != nullptr && twins->size() > 1)
+      row.twin =
+          1 + static_cast<int>(std::ranges::find(*twins, group->second.ledger) - twins->begin());
   }
   return column;
 }

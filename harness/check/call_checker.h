@@ -53,6 +53,8 @@ class CallChecker {
   // calls of which the backend has not yet said whether it takes them.
   std::optional<Finding> Diagnose();
 
+  // After Diagnose(): a rank's last call, which the backend refused, against those of its peers.
+  std::optional<Finding> FindRefusedMismatch() const;
   // After Diagnose(): one finding for each of NCCL's rules that was broken.
   std::vector<Finding> PortabilityFindings() const;
   // Null if the rank has made none.
@@ -69,6 +71,7 @@ class CallChecker {
     int member;
     std::string label;
     PortabilityChecker* portability = nullptr;
+    const std::vector<const GroupLedger*>* twins = nullptr;  // With itself.
   };
   struct RankState {
     std::map<int, Membership> groups;
@@ -80,6 +83,7 @@ class CallChecker {
     std::set<std::uint64_t> given_up;
     std::set<std::uint64_t> suspects;  // All that are hopeless are among these.
     std::uint64_t last_refused = 0;
+    std::uint64_t ever_refused = 0;  // The same, and it stays once its error has been heard.
     bool finished = false;
     std::optional<std::vector<std::uint64_t>> stuck;
   };
@@ -100,6 +104,7 @@ class CallChecker {
   bool Hopeless(const Recorded& recorded) const;
   bool IsOpen(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;
+  Finding AsFinding(Mismatch mismatch) const;
   std::optional<Finding> FindHangOnNccl(Cause cause) const;
   std::optional<Finding> FindDeadlock() const;
   // Null unless the rank is stuck on a meeting that lacks members.
@@ -109,6 +114,7 @@ class CallChecker {
 
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
+  std::map<RankSet, std::vector<const GroupLedger*>> by_members_;  // But for the world.
   Meetings meetings_;
   OrderRules order_;
   Rules rules_;

@@ -153,6 +153,20 @@ RankSet GroupLedger::RanksOf(const RankSet& members) const {
   return ranks;
 }
 
+std::optional<Mismatch> GroupLedger::CompareRefused(const std::vector<Recorded>& refused) const {
+  const auto made = [this](const Recorded& r) { return made_[static_cast<std::size_t>(r.member)]; };
+  const std::size_t index = made(refused.front()) - forgotten_;
+  Round round = index < rounds_.size() ? rounds_[index] : Round{std::vector<Recorded>(size())};
+  for (const Recorded& recorded : refused) {
+    if (made(recorded) == made(refused.front()))
+      round.calls[static_cast<std::size_t>(recorded.member)] = recorded;
+  }
+  auto disagreement = broken_ ? std::nullopt : Compare(round);
+  if (!disagreement) return std::nullopt;
+  std::erase_if(round.calls, [](const Recorded& r) { return !r.call; });
+  return Mismatch{std::move(*disagreement), std::move(round.calls)};
+}
+
 std::optional<Mismatch> GroupLedger::FirstMismatch() const {
   for (const Round& round : rounds_) {
     auto disagreement = Compare(round);

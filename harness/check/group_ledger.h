@@ -60,6 +60,9 @@ class GroupLedger {
   // The earliest, also among calls that some members have yet to make.
   std::optional<Mismatch> FirstMismatch() const;
 
+  // Compares collectives that the backend refused with those that they would have met.
+  std::optional<Mismatch> CompareRefused(const std::vector<Recorded>& refused) const;
+
  private:
   // One collective: the nth call of each member.
   struct Round {

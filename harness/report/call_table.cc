@@ -51,10 +51,11 @@ struct Column {
 
 std::vector<Cell> Cells(const RankCalls& calls, const Places& places) {
   std::vector<Cell> cells;
-  for (const auto& [call, group] : calls.rows) {
+  for (const auto& [call, group, twin] : calls.rows) {
     const bool name_group = !group.empty() && call.kind != CallKind::kNewGroup;
     cells.push_back({std::to_string(call.number),
-                     DescribeCall(call) + (name_group ? " in " + group : ""),
+                     DescribeCall(call) + (name_group ? " in " + group : "") +
+                         (twin > 0 ? " #" + std::to_string(twin) : ""),
                      places.OfSite(calls.rank, call.site).label});
   }
   if (!calls.state.empty()) cells.push_back({"", "(" + calls.state + ")", ""});

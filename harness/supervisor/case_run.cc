@@ -296,6 +296,8 @@ void CaseRun::OnDebuggerGone() {
 void CaseRun::Diagnose() {
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
+  if (auto finding = spec().check ? calls_.FindRefusedMismatch() : std::nullopt)
+    recorder_.Note(kAllRanks, std::move(*finding));
   for (Finding& finding : calls_.PortabilityFindings()) {
     if (spec().nccl_rules == RulesMode::kWarn) {
       recorder_.record().warnings.push_back(std::move(finding));

@@ -36,6 +36,7 @@ struct RankCalls {
   struct Row {
     Call call;
     std::string group;  // Empty for the group of all ranks.
+    int twin = 0;       // From 1, among groups that have the same members. 0 if it has no twin.
   };
   int rank = 0;
   std::vector<Row> rows;  // Oldest first. The last is the one in question, unless there is a state.
@@ -54,6 +55,8 @@ struct Finding {
   std::map<int, std::uint64_t> failures_before;
   // Whether it only says that a rank never got somewhere, which any early end explains.
   bool absence = false;
+  // The backend threw at one of its calls. A test may expect that, so alone it fails no case.
+  bool refused = false;
 };
 
 }  // namespace ranktest::internal

@@ -268,14 +268,21 @@ RankSet Culprits(const Verdict& verdict) {
   return ranks.empty() ? RanksWhere(verdict.fates, [](const auto&) { return true; }) : ranks;
 }
 
-// They explain no other failure, so they take no part in the folding.
-Failures TakeWarnings(std::vector<RankHistory::Claim>& claims) {
-  Failures warnings;
+bool IsWarning(const Failure& failure) { return failure.cause == Cause::kWarning; }
+
+bool IsRefusedMismatch(const Failure& failure) {
+  const auto* const finding = std::get_if<Finding>(&failure.evidence);
+  return finding != nullptr && finding->refused;
+}
+
+// For those that explain no other failure, and so take no part in the folding.
+Failures SetAside(std::vector<RankHistory::Claim>& claims, bool (*is_chosen)(const Failure&)) {
+  Failures chosen;
   std::erase_if(claims, [&](const RankHistory::Claim& claim) {
-    if (claim.failure.cause == Cause::kWarning) warnings.push_back(claim.failure);
-    return claim.failure.cause == Cause::kWarning;
+    if (is_chosen(claim.failure)) chosen.push_back(claim.failure);
+    return is_chosen(claim.failure);
   });
-  return Merge(std::move(warnings));
+  return Merge(std::move(chosen));
 }
 
 // A key keeps the lowest rank's value. Where ranks differ, each also gets a key of its own.
@@ -317,7 +324,8 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
   verdict.properties = MergeProperties(read);
   verdict.fates = std::move(read.fates);
 
-  const Failures warnings = TakeWarnings(read.claims);
+  const Failures warnings = SetAside(read.claims, IsWarning);
+  const Failures refused = SetAside(read.claims, IsRefusedMismatch);
   Failures failures = FoldConnectionErrors(read.claims, verdict);
   ResolveMismatch(failures, verdict);
   AddPartialSkip(failures, verdict);
@@ -331,6 +339,9 @@ Verdict Judge(const CaseSpec& spec, std::span<const Entry> history) {
     verdict.after_mismatch.clear();
   }
   PutCauseFirst(failures);
+  if (std::ranges::any_of(failures,
+                          [](const Failure& f) { return EndsTheTest(f) || IsAbsence(f); }))
+    failures.insert(failures.end(), refused.begin(), refused.end());
   verdict.failures = Merge(std::move(failures));
   verdict.after_mismatch = Merge(std::move(verdict.after_mismatch));
 
