@@ -143,7 +143,10 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
   RankState& state = State(rank);
   state.last = {rank, std::make_shared<const Call>(call), {state.last.before[1], state.last.call}};
   if (IsMeeting(call.kind)) return meetings_.Add(state.last);
-  if (call.group == kNoGroup) return {};
+  if (call.group == kNoGroup) {
+    state.null_group = state.last.call;
+    return {};
+  }
   state.last.member = state.groups.at(call.group).member;
   state.unsettled[call.number] = state.last;
   return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})

@@ -62,6 +62,11 @@ class CallChecker {
     return ranks_.at(static_cast<std::size_t>(rank)).last.call.get();
   }
 
+  // The last NewGroup() that gave the rank null, or null.
+  const Call* LastNullGroup(int rank) const {
+    return ranks_.at(static_cast<std::size_t>(rank)).null_group.get();
+  }
+
   // Each rank's last calls, for a case that timed out. `awaited` is what ranks said they wait for.
   std::vector<RankCalls> Table(const std::map<int, std::vector<std::uint64_t>>& awaited) const;
 
@@ -76,6 +81,7 @@ class CallChecker {
   struct RankState {
     std::map<int, Membership> groups;
     Recorded last;
+    std::shared_ptr<const Call> null_group;
     std::map<std::uint64_t, Recorded> unsettled;
     std::map<std::uint64_t, Recorded> open;  // Settled, and still without their partners.
     // Of the open calls: those that the rank relies on, and those that it has seen fail or aborted.

@@ -94,6 +94,7 @@ struct Crashed {
   RawStack stack;
   std::string exception;      // The uncaught exception that led to it.
   bool to_sanitizer = false;  // That handler is a sanitizer's, which does not.
+  bool near_null = false;     // It used an address in the first page.
 };
 struct ExitCalled {
   RawStack stack;

@@ -35,6 +35,7 @@ void OnCrash(const CrashReport& report) {
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
   crashed.fatal = report.fatal;
+  crashed.near_null = report.near_null;
   crashed.to_sanitizer = report.to_sanitizer;
   crashed.exception = report.exception.substr(0, crashed.exception.capacity());
   crashed.stack.clear();

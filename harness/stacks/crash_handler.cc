@@ -50,13 +50,15 @@ bool BeginReport() {
   return true;
 }
 
-void Report(int signal, bool fatal, bool to_sanitizer) {
+void Report(int signal, const siginfo_t& info, bool fatal, bool to_sanitizer) {
   if (!BeginReport()) return;
   state.report({signal,
                 fatal,
                 to_sanitizer,
                 InterruptedStack(),
-                {state.exception.data(), state.exception_size}});
+                {state.exception.data(), state.exception_size},
+                signal == SIGSEGV && info.si_code > 0 &&
+                    reinterpret_cast<std::uintptr_t>(info.si_addr) < 4096});
   if (fatal || to_sanitizer) return;
   state.signal_in_other_handler = signal;
   state.thread_in_other_handler = CurrentThreadId();
@@ -100,7 +102,7 @@ void OnSignal(int signal, siginfo_t* info, void* context) {
   if (getpid() == state.pid) {
     const bool to_sanitizer = state.sanitizers[static_cast<std::size_t>(signal)];
     const bool fatal = before.sa_handler == SIG_DFL || (to_sanitizer && state.debugged);
-    Report(signal, fatal, to_sanitizer);
+    Report(signal, *info, fatal, to_sanitizer);
     while (fatal && (state.debugged || !CoreDumpWanted())) pause();
     if (!fatal && !to_sanitizer && before.sa_handler != SIG_IGN) {
       CallOtherHandler(signal, info, context);

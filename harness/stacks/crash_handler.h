@@ -16,6 +16,7 @@ struct CrashReport {
   bool to_sanitizer;  // That handler is a sanitizer's, which will write its report and exit.
   const Addresses& stack;
   std::string_view exception;  // If an uncaught one led to the crash.
+  bool near_null = false;      // It used an address in the first page.
 };
 
 // It gets the address that a SIGSEGV could not reach, and whether that was to be written. If it

@@ -63,8 +63,10 @@ void CaseRun::OnEvent(int rank, Event event) {
   if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
   recorder_.Add(rank, event);
   if (const auto* crash = std::get_if<Crashed>(&event);
-      crash != nullptr && crash->signal == SIGSEGV)
+      crash != nullptr && crash->signal == SIGSEGV) {
+    if (crash->near_null) HintAtNullGroup(rank);
     HintAtNullWork(rank);
+  }
 
   std::visit(Overloaded{[&](Running& running) { OnRankEvent(running, rank, event); },
                         [&](Releasing& releasing) {
@@ -140,6 +142,15 @@ void CaseRun::Answer(const std::vector<Recorded>& completed) {
         std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
     send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost, arrivals});
   }
+}
+
+void CaseRun::HintAtNullGroup(int rank) {
+  const Call* const call = calls_.LastNullGroup(rank);
+  if (call == nullptr) return;
+  recorder_.record().death_hints[rank] =
+      "It used a null pointer. NewGroup({" +
+      RankRanges({call->members.begin(), call->members.end()}) +
+      "}) had given it a null group, since it is not a member. Test the group before you use it.";
 }
 
 void CaseRun::HintAtNullWork(int rank) {

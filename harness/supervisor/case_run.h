@@ -100,6 +100,7 @@ class CaseRun {
   void FireDueFaults(Running& running);
   void Answer(const std::vector<Recorded>& completed);
   void HintAtNullWork(int rank);
+  void HintAtNullGroup(int rank);
   bool IsLost(Running& running) const;
   Clock::time_point EndOfGrace(const Running& running, bool lost) const;
   bool AtRest() const;
