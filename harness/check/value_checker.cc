@@ -8,9 +8,9 @@ namespace ranktest::internal {
 namespace {
 
 std::string Statement(const ValueShared& shared) {
-  if (!shared.near) return "EXPECT_SAME_ON_ALL_RANKS(" + shared.expression + ")";
-  return "EXPECT_NEAR_ON_ALL_RANKS(" + shared.expression + ", " + FormatNumber(shared.tolerance) +
-         ")";
+  const std::string among = shared.group.empty() ? "ON_ALL_RANKS(" : "IN_GROUP(";
+  if (!shared.near) return "EXPECT_SAME_" + among + shared.expression + ")";
+  return "EXPECT_NEAR_" + among + shared.expression + ", " + FormatNumber(shared.tolerance) + ")";
 }
 
 Finding FindingAt(const ValueShared& shared, RankSet ranks, const std::string& text) {
@@ -121,7 +121,12 @@ std::optional<Finding> ValueChecker::Apply(int rank, const Event& event) {
   Line*& line = sending_.at(static_cast<std::size_t>(rank));
   const bool ends = std::holds_alternative<ValueEnded>(event);
   if (const auto* shared = std::get_if<ValueShared>(&event)) {
-    line = &lines_[{shared->file, shared->line}];
+    line = &lines_[{shared->file, shared->line, shared->group}];
+    if (line->ranks.empty()) {
+      line->ranks.insert(shared->members.begin(), shared->members.end());
+      for (int r = 0; shared->group.empty() && std::cmp_less(r, sending_.size()); ++r)
+        line->ranks.insert(r);
+    }
   } else if (!ends && !std::holds_alternative<ValueSlice>(event)) {
     return std::nullopt;
   }
@@ -143,13 +148,14 @@ std::vector<Finding> ValueChecker::Excuse(int rank) {
 
 std::optional<Finding> ValueChecker::CloseFullRounds(Line& line) const {
   while (!line.waiting.empty()) {
-    const auto absent =
-        std::ranges::count_if(excused_, [&](int rank) { return !line.waiting.contains(rank); });
-    if (line.waiting.size() + static_cast<std::size_t>(absent) < sending_.size()) break;
+    const auto absent = std::ranges::count_if(excused_, [&](int rank) {
+      return line.ranks.contains(rank) && !line.waiting.contains(rank);
+    });
+    if (line.waiting.size() + static_cast<std::size_t>(absent) < line.ranks.size()) break;
     std::map<int, StoredValue> values;
     for (const int rank : line.waiting) values.emplace(rank, line.queues.at(rank).Front());
     if (auto finding = Compare(values, ++line.passes)) {
-      line = {.queues = {}, .waiting = {}, .passes = 0, .reported = true};
+      line = {.ranks = line.ranks, .queues = {}, .waiting = {}, .passes = 0, .reported = true};
       return finding;
     }
     for (const auto& [rank, value] : values) {
@@ -167,7 +173,7 @@ std::vector<Finding> ValueChecker::Unreached() const {
     if (present.empty()) continue;
     const ValueShared first = line.queues.at(*present.begin()).Front().shared();
     RankSet absent;
-    for (int rank = 0; std::cmp_less(rank, sending_.size()); ++rank) {
+    for (const int rank : line.ranks) {
       if (!present.contains(rank) && !excused_.contains(rank)) absent.insert(rank);
     }
     const std::string when = line.passes > 0 ? " more than " + Count(line.passes, "time") : "";
@@ -175,8 +181,9 @@ std::vector<Finding> ValueChecker::Unreached() const {
     if (absent.size() == present.size()) odd.insert(present.begin(), present.end());
     findings.push_back(FindingAt(first, odd,
                                  "only " + NameRanks(present) + " reached " + Statement(first) +
-                                     when + "; " + NameRanks(absent) +
-                                     " did not. Every rank must pass this line equally often."));
+                                     when + "; " + NameRanks(absent) + " did not. Every " +
+                                     (first.group.empty() ? "rank" : "member") +
+                                     " must pass this line equally often."));
     findings.back().absence = true;
   }
   return findings;

@@ -32,6 +32,7 @@ class ValueChecker {
 
  private:
   struct Line {
+    RankSet ranks;                     // That are to pass it.
     std::map<int, ValueQueue> queues;  // By rank.
     RankSet waiting;                   // Those whose queue has a value.
     std::size_t passes = 0;            // That have been compared.
@@ -42,7 +43,7 @@ class ValueChecker {
 
   SpillFile spill_;
   RankSet excused_;
-  std::map<std::pair<std::string, int>, Line> lines_;
+  std::map<std::tuple<std::string, int, std::string>, Line> lines_;  // And by group.
   std::vector<Line*> sending_;  // By rank: the line from which its value is on its way.
 };
 

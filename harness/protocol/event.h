@@ -255,6 +255,8 @@ struct ValueShared {
   bool near = false;
   double tolerance = 0;
   std::uint64_t failures_before = 0;
+  std::string group{};  // Its key, and the ranks of its members. Empty for all ranks.
+  std::vector<int> members{};
 };
 struct ValueEnded {};
 

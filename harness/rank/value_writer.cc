@@ -43,6 +43,7 @@ struct ValueWriter::State {
 
   internal::RankContext* rank = nullptr;
   int exceptions = std::uncaught_exceptions();
+  bool is_outsider = false;
   internal::ValueShared shared;
   Arrays arrays;
   std::size_t bytes = 0;
@@ -59,7 +60,9 @@ ValueWriter::ValueWriter(const char* file, int line, const char* expression)
 
 ValueWriter::~ValueWriter() noexcept(false) {
   internal::RankContext& rank = *state_->rank;
-  if (std::uncaught_exceptions() > state_->exceptions || rank.uplink().InForkedChild()) return;
+  if (std::uncaught_exceptions() > state_->exceptions || rank.uplink().InForkedChild() ||
+      state_->is_outsider)
+    return;
   state_->shared.note = internal::CutMiddle(note_.str(), internal::MessageLimit(rank.spec()));
   state_->shared.failures_before = rank.failures();
   const std::scoped_lock lock(rank.value_mutex());
@@ -76,10 +79,19 @@ ValueWriter::~ValueWriter() noexcept(false) {
   rank.uplink().Send(internal::ValueEnded{});
 }
 
+ValueWriter& ValueWriter::Among(Members group) {
+  state_->is_outsider = group.ranks.empty();
+  state_->shared.group = std::move(group.key);
+  state_->shared.members = std::move(group.ranks);
+  return *this;
+}
+
 void ValueWriter::SetTolerance(double tolerance) {
   if (!(tolerance >= 0)) {
-    throw std::invalid_argument("EXPECT_NEAR_ON_ALL_RANKS needs a tolerance of 0 or more, not " +
-                                internal::FormatNumber(tolerance) + ".");
+    throw std::invalid_argument(
+        std::string(state_->shared.group.empty() ? "EXPECT_NEAR_ON_ALL_RANKS"
+                                                 : "EXPECT_NEAR_IN_GROUP") +
+        " needs a tolerance of 0 or more, not " + internal::FormatNumber(tolerance) + ".");
   }
   state_->shared.near = true;
   state_->shared.tolerance = tolerance;

@@ -48,4 +48,25 @@ std::ostream& operator<<(std::ostream& out, const CallRecord& call);
 // The calls that this rank has made on all its groups so far, in order.
 std::vector<CallRecord> Calls();
 
+namespace detail {
+
+Members MembersOf(c10d::ProcessGroup& group);
+Members MembersOf(c10d::Backend& backend);
+template <PointerLike Pointer>
+Members MembersOf(const Pointer& group) {
+  return group ? MembersOf(*group) : Members();
+}
+
+}  // namespace detail
 }  // namespace ranktest
+
+// As EXPECT_SAME_ON_ALL_RANKS and EXPECT_NEAR_ON_ALL_RANKS, among the members of a ProcessGroup or
+// a backend. Several groups may pass one line. With a null group they do nothing.
+#define EXPECT_SAME_IN_GROUP(group, ...)                                        \
+  ::ranktest::detail::ValueWriter(__FILE__, __LINE__, #group ", " #__VA_ARGS__) \
+      .Among(::ranktest::detail::MembersOf(group))                              \
+      .Take((__VA_ARGS__))
+#define EXPECT_NEAR_IN_GROUP(group, tensor, atol)                          \
+  ::ranktest::detail::ValueWriter(__FILE__, __LINE__, #group ", " #tensor) \
+      .Among(::ranktest::detail::MembersOf(group))                         \
+      .TakeNear((tensor), (atol))

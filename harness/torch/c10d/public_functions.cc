@@ -85,6 +85,26 @@ std::vector<CallRecord> Calls() {
   return Groups::recordings().Calls();
 }
 
+detail::Members detail::MembersOf(c10d::Backend& backend) {
+  RankContext& rank = RankContext::For("An assertion in a group");
+  auto* const adapter = dynamic_cast<internal::BackendAdapter*>(&backend);
+  if (adapter == nullptr) {
+    throw std::invalid_argument(
+        "ranktest does not know the members of this group. Pass its backend through "
+        "ranktest::Watch().");
+  }
+  const internal::Membership& membership = internal::MembershipOf(adapter->Recorder());
+  return {rank.calls().GroupKey(membership.group), membership.members};
+}
+
+detail::Members detail::MembersOf(c10d::ProcessGroup& group) {
+  const std::vector<c10::Device> devices = group.getDeviceTypes();
+  if (devices.empty())
+    throw std::invalid_argument("ranktest was given a group that has no backend.");
+  const auto backend = group.getBackend(devices.front().type());
+  return MembersOf(*backend);
+}
+
 std::int64_t PeakGpuMemory() {
   const at::Device device = Groups::For("ranktest::PeakGpuMemory()").device();
   if (!device.is_cuda()) {

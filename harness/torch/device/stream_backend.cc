@@ -95,6 +95,7 @@ class StreamBackend : public BackendAdapter {
   const std::string getBackendName() const override { return "nccl"; }
   bool supportsCoalescing() const override { return true; }
   bool supportsSplitting() const override { return true; }
+  BackendAdapter& Recorder() override { return dynamic_cast<BackendAdapter&>(inner()); }
   c10d::ErrorType getError() override { return c10d::ErrorType::SUCCESS; }
   void waitForPendingWorks() override { TheGpus().HostWaits(AllCalls()); }
   void shutdown() override { waitForPendingWorks(); }

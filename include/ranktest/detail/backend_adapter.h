@@ -99,6 +99,9 @@ class BackendAdapter : public c10d::Backend {
   }
 #endif
 
+  // The adapter that records this one's calls.
+  virtual BackendAdapter& Recorder() { return *this; }
+
  protected:
   virtual WorkPointer Handle(Request request) = 0;
   c10d::Backend& inner() const { return *inner_; }

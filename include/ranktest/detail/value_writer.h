@@ -74,6 +74,11 @@ template <typename T>
 concept HasOwnPrinter =
     std::is_class_v<T> && (HasPrintTo<T> || (!LibraryType<T> && Streamable<T> && !PointerLike<T>));
 
+struct Members {
+  std::string key;  // The same on all of them.
+  std::vector<int> ranks;
+};
+
 class ValueWriter;
 // Defined with the rest of <ranktest/torch.h>.
 void AddTensor(ValueWriter& writer, const std::string& path, const at::Tensor& tensor);
@@ -89,6 +94,9 @@ class ValueWriter {
   ValueWriter(const ValueWriter&) = delete;
   ValueWriter& operator=(const ValueWriter&) = delete;
   ~ValueWriter() noexcept(false);
+
+  // The value is compared among the members of `group`. With none, it is not compared.
+  ValueWriter& Among(Members group);
 
   template <typename T>
   std::ostream& Take(const T& value) {

@@ -55,6 +55,10 @@ class ProcessGroupNCCL : public ranktest::internal::BackendAdapter {
     return Connected().split(store, ranks, options);
   }
 
+  BackendAdapter& Recorder() override {
+    return dynamic_cast<BackendAdapter&>(Connected()).Recorder();
+  }
+
  protected:
   c10::intrusive_ptr<Work> Handle(ranktest::internal::Request request) override;
 
