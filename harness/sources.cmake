@@ -124,6 +124,7 @@ set(torch_sources
   torch/c10d/stores.cc
   torch/c10d/torch_runtime.cc
   torch/debug_support.cc
+  torch/gradient_watch.cc
   torch/joined_work.cc
   torch/nccl/emulated_stream.cc
   torch/nccl/nccl_emulation.cc

@@ -191,8 +191,10 @@ enum class Misuse : std::uint8_t {
   kOutputsOverlap,
   kMisplaced,  // As Call::misplaced, through NCCL's C interface.
   kLayout,
-  kLast = kLayout
+  kCutsGraph,  // Only a warning.
+  kLast = kCutsGraph
 };
+inline bool IsWarning(Misuse misuse) { return misuse >= Misuse::kCutsGraph; }
 struct Misused {
   Misuse misuse = Misuse::kNeverAwaited;
   Call call;

@@ -33,6 +33,11 @@ std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
       return "Misuse: on " + who + ", the buffers of " + call +
              " overlap.\nIn place, NCCL needs the smaller one at rank * count within the larger, "
              "and ncclAlltoAll does not work in place.";
+    case Misuse::kCutsGraph:
+      return "Cut graph: on " + who + ", backward() came to a result of " +
+             DescribeCall(misused.call) + at(call_place) +
+             ", and no gradient flows back through a collective to its input.\nWrap the call in a "
+             "torch::autograd::Function. If no gradient is wanted, pass input.detach().";
     case Misuse::kLayout:
       break;
   }

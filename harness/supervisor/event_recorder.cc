@@ -66,7 +66,9 @@ void EventRecorder::Add(int rank, const Event& event) {
                       access.kind == BadAccess::Kind::kPossible ? counts.warnings : counts.misuses,
                       access);
           },
-          [&](const Misused& misused) { AddMisuse(rank, counts.misuses, misused); },
+          [&](const Misused& misused) {
+            AddMisuse(rank, IsWarning(misused.misuse) ? counts.warnings : counts.misuses, misused);
+          },
           [&](const GpuMisused& misused) { AddMisuse(rank, counts.misuses, misused); },
           [&]<typename Other>(const Other& other) {
             if constexpr (std::is_constructible_v<Fact, std::in_place_type_t<Other>, Other>) {

@@ -132,7 +132,9 @@ class HistoryReader {
     notes().death_explained = misused.ends_rank;
     ClaimForRank(Cause::kMisuse, misused);
   }
-  void OfRank(const Misused& misused) { ClaimForRank(Cause::kMisuse, misused); }
+  void OfRank(const Misused& misused) {
+    ClaimForRank(IsWarning(misused.misuse) ? Cause::kWarning : Cause::kMisuse, misused);
+  }
   void OfRank(const FailuresLeftOut& left_out) { fate().failures_left_out += left_out.count; }
   void OfRank(const auto& fact) { OfCase(fact); }
 

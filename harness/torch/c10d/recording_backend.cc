@@ -10,6 +10,7 @@
 #include "harness/base/limits.h"
 #include "harness/rank/context.h"
 #include "harness/torch/c10d/recorded_work.h"
+#include "harness/torch/gradient_watch.h"
 #include "harness/torch/joined_work.h"
 #include "harness/torch/nccl/emulated_stream.h"
 #include "harness/torch/nccl/real_gpus.h"
@@ -139,6 +140,7 @@ class RecordingBackend : public BackendAdapter {
     call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
     if (call.site == 0) call.site = log.SiteOfCall();
     recordings_->Add(request);
+    WatchGradients(request, call.site);
     const bool times_out = TimesOut(request);
     ThisRank().fault_injector().BeforeCall();
     // Held until the backend has the call, so that it sees calls in the order that is reported.

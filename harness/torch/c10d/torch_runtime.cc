@@ -17,6 +17,7 @@
 #include "harness/torch/c10d/recording_backend.h"
 #include "harness/torch/c10d/stores.h"
 #include "harness/torch/gpu_emulator.h"
+#include "harness/torch/gradient_watch.h"
 #include "harness/torch/nccl/real_gpus.h"
 
 namespace ranktest::internal {
@@ -111,6 +112,7 @@ class TorchRuntime : public Runtime, public Groups {
 
   void LeaveGroup() override {
     in_test_ = false;
+    StopWatchingGradients();
     // On NCCL a wait only orders streams. The rank has not finished while its calls still run.
     if (on_gpu() && !ThisRank().cut_short()) InstalledGpus()->Wait();
   }

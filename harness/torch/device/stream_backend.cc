@@ -7,6 +7,7 @@
 #include "harness/torch/c10d/torch_runtime.h"
 #include "harness/torch/device/memory.h"
 #include "harness/torch/device/streams.h"
+#include "harness/torch/gradient_watch.h"
 
 namespace ranktest::internal {
 namespace {
@@ -146,6 +147,7 @@ class StreamBackend : public BackendAdapter {
     const Tensors& some = request.inputs.empty() ? request.outputs : request.inputs;
     if (!some.empty()) operands.AwaitPending(CurrentStream(some.front().device()));
     request.site = ThisRank().calls().SiteOfCall();
+    WatchGradients(request, request.site);
     const std::scoped_lock lock(mutex_);
     UseDeviceOf(request);
     Request on_host = request;
