@@ -37,6 +37,9 @@ set_source_files_properties(stacks/symbols.cc PROPERTIES
 # Apart, so that the client needs none of Boost's libraries.
 set_source_files_properties(os/program.cc ctest/warm_match.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
+# The first defines a function that the compiler declares in any file that throws. So the client
+# links it too, with the second and no more.
+set_source_files_properties(stacks/throws.cc stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(NOT TARGET Boost::process)
   set_source_files_properties(os/program.cc PROPERTIES
     COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)

@@ -101,6 +101,7 @@ set(core_sources
   stacks/symbol_table.cc
   stacks/symbols.cc
   stacks/threads.cc
+  stacks/throws.cc
   stacks/unwind.cc
   supervisor/case_run.cc
   supervisor/event_recorder.cc

@@ -15,6 +15,7 @@
 #include "harness/gtest/flags.h"
 #include "harness/gtest/parameters.h"
 #include "harness/rank/life.h"
+#include "harness/stacks/throws.h"
 #include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
@@ -23,6 +24,17 @@ namespace {
 RankLife* life = nullptr;
 // An exception is leaving the test body. GoogleTest reports it afterwards, and it is the body's.
 thread_local bool body_has_thrown = false;
+
+// So that a debugger could see it, it has been reported already.
+thread_local bool reported_at_throw = false;
+
+void ReportAtThrow(const char* what, const RawStack& stack) {
+  reported_at_throw = true;
+  const std::string exception =
+      what == nullptr ? "Unknown C++ exception"
+                      : "C++ exception with description \"" + WithoutTorchFrames(what) + "\"";
+  life->context().Report(Failed{"", 0, exception + " thrown in the test body.", true, 0, stack});
+}
 
 class RankListener : public testing::EmptyTestEventListener {
  private:
@@ -47,8 +59,13 @@ class RankListener : public testing::EmptyTestEventListener {
     if (result.skipped()) {
       rank().Report(Skipped{file, result.line_number(), result.message()});
     } else if (result.failed()) {
-      rank().Report(Failed{file, result.line_number(), WithoutTorchFrames(result.message()),
-                           result.fatally_failed()});
+      // GoogleTest reports an exception, with no file, from within its handler.
+      const bool is_exception = file.empty() && std::current_exception();
+      if (!is_exception || !std::exchange(reported_at_throw, false)) {
+        rank().Report(Failed{file, result.line_number(), WithoutTorchFrames(result.message()),
+                             result.fatally_failed(), 0,
+                             is_exception ? StackOfThrow(std::current_exception()) : ""});
+      }
       if (std::exchange(body_has_thrown, false)) rank().EnterPhase(Phase::kTearDown);
     }
   }
@@ -128,6 +145,7 @@ void RunRank(Descriptor channel, LaunchKind launch) noexcept {
   // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a rank that terminates fails its case.
   life = new RankLife(std::move(channel), launch);
   ReplaceListeners();
+  RecordThrows();
   while (true) {
     SelectOnly(life->context().spec());
     try {
@@ -166,8 +184,14 @@ void RefuseThreadsafeDeathTest() {
 
 namespace ranktest::detail {
 
-void EnterBody() { internal::life->context().EnterPhase(internal::Phase::kBody); }
+[[gnu::noinline]] void EnterBody() {
+  internal::RankContext& rank = internal::life->context();
+  rank.EnterPhase(internal::Phase::kBody);
+  if (rank.spec().debug == internal::DebugMode::kFailure)
+    internal::StopAtUncaughtThrows(__builtin_dwarf_cfa(), internal::ReportAtThrow);
+}
 void EnterTearDown() {
+  internal::StopAtUncaughtThrows(nullptr, nullptr);
   internal::body_has_thrown = std::uncaught_exceptions() > 0;
   if (!internal::body_has_thrown) internal::life->context().EnterPhase(internal::Phase::kTearDown);
 }

@@ -46,6 +46,7 @@ struct Failed {
   std::string message;
   bool fatal = false;
   std::uint64_t failures_before = 0;
+  RawStack thrown_at{};  // If it is an exception.
 };
 struct Skipped {
   std::string file;

@@ -19,6 +19,13 @@ bool ShowsStacks(const Failure& failure) {
          (death != nullptr && (death->signal != 0 || failure.phase != Phase::kFinished));
 }
 
+std::string ShowThrow(const Failure& failure, const Places& places) {
+  const auto* const failed = std::get_if<Failed>(&failure.evidence);
+  const std::string stack = failed != nullptr ? places.ShowStack(failed->thrown_at, false) : "";
+  if (stack.empty()) return "";
+  return "  thrown on " + NameRanks({*failure.ranks.begin()}) + ":\n" + PrefixLines(stack, "    ");
+}
+
 std::string CountLeftOut(const Verdict& verdict) {
   std::map<std::uint64_t, RankSet> by_count;
   for (int rank = 0; const RankFate& fate : verdict.fates) {
@@ -140,6 +147,7 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
     // Other messages have been cut on their ranks.
     if (!record.spec.expected_failure.empty())
       parts.back().message = CutMiddle(parts.back().message, kMaxMessageBytes);
+    AppendParagraph(parts.back().message, ShowThrow(failure, places));
     if (ShowsStacks(failure) && !std::exchange(stacks_shown, true)) {
       AppendParagraph(parts.back().message, ShowStacks(verdict.fates, failure.ranks, places));
     }
@@ -172,6 +180,10 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
       });
   if (shows_calls) {
     for (const auto& [key, site] : record.sites) stacks.insert(site.stack);
+  }
+  for (const Failure& failure : verdict.failures) {
+    if (const auto* failed = std::get_if<Failed>(&failure.evidence))
+      stacks.insert(failed->thrown_at);
   }
   if (std::ranges::none_of(verdict.failures, ShowsStacks)) return stacks;
   for (const RankFate& fate : verdict.fates) {

@@ -53,7 +53,9 @@ class Describer {
     if (failure_.phase != Phase::kBody) lead += ", " + When();
     if (failure_.occurrences > failure_.ranks.size())
       lead += ", " + Count(failure_.occurrences, "time") + " in all";
-    return At({failed.file, failed.line, ""}, lead + ":\n" + failed.message);
+    return At(failed.file.empty() ? places_.OfStack(failed.thrown_at)
+                                  : Place{failed.file, failed.line, ""},
+              lead + ":\n" + failed.message);
   }
 
   Part operator()(const SetupFailed& failed) const {

@@ -76,7 +76,9 @@ std::string Places::ShowStack(const RawStack& stack, bool even_if_library) const
   auto stretch = frames.begin();
   for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
     if (IsLibraryFrame(*frame)) continue;
-    if (stretch != frame) lines.push_back(Fold({stretch, frame}));
+    // The harness's own way of noting a throw says nothing.
+    if (stretch != frame && frame[-1].function != "__cxa_throw")
+      lines.push_back(Fold({stretch, frame}));
     stretch = frame + 1;
     lines.push_back(NameOf(*frame));
     if (frame->line > 0) lines.back() += "  " + frame->file + ":" + std::to_string(frame->line);
