@@ -8,6 +8,7 @@ set(core_sources
   calls/open_call.cc
   calls/stream_order.cc
   check/call_checker.cc
+  check/call_diagnosis.cc
   check/call_matching.cc
   check/call_order.cc
   check/deadlock.cc

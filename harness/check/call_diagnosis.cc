@@ -1,0 +1,222 @@
+// The part of CallChecker that turns its state into findings.
+
+#include <algorithm>
+#include <utility>
+
+#include "harness/check/call_checker.h"
+#include "harness/check/deadlock.h"
+
+namespace ranktest::internal {
+
+std::optional<Finding> CallChecker::Diagnose() {
+  for (int rank = 0; std::cmp_less(rank, ranks_.size()); ++rank) {
+    while (!State(rank).unsettled.empty())
+      Settle(rank, {State(rank).unsettled.begin()->first, false});
+  }
+  if (auto mismatch = FindMismatch()) return mismatch;
+  if (auto deadlock = FindDeadlock()) return deadlock;
+  return FindHangOnNccl(Cause::kDeadlock);
+}
+
+std::optional<Finding> CallChecker::FindHangOnNccl(Cause cause) const {
+  const auto hang = order_.FindHang();
+  if (!hang || hang->cause != cause || has_mismatch_) return std::nullopt;
+  Finding finding;
+  finding.cause = cause;
+  finding.text = hang->text;
+  for (const Recorded& recorded : hang->calls) {
+    finding.ranks.insert(recorded.rank);
+    finding.table.push_back(Column(recorded, ""));
+  }
+  return finding;
+}
+
+std::optional<Finding> CallChecker::FindMismatch() const {
+  // Of two mismatches, the first is the one that a rank in both met first.
+  const auto earlier = [](const Mismatch& a, const Mismatch& b) {
+    for (const Recorded& mine : a.calls) {
+      const auto theirs = std::ranges::find(b.calls, mine.rank, &Recorded::rank);
+      if (theirs != b.calls.end()) return mine.call->number < theirs->call->number;
+    }
+    return false;
+  };
+  std::vector<Mismatch> mismatches;
+  for (const auto& [key, ledger] : ledgers_) {
+    if (auto mismatch = ledger.FirstMismatch()) mismatches.push_back(std::move(*mismatch));
+  }
+  if (const auto& mismatch = meetings_.mismatch()) mismatches.push_back(*mismatch);
+  if (mismatches.empty()) return std::nullopt;
+  return AsFinding(std::move(*std::ranges::min_element(mismatches, earlier)));
+}
+
+std::optional<Finding> CallChecker::FindRefusedMismatch() const {
+  std::map<const GroupLedger*, std::vector<Recorded>> refused;
+  for (const RankState& state : ranks_) {
+    const Call* const call = state.last.call.get();
+    if (call != nullptr && call->number == state.ever_refused && !IsPointToPoint(call->kind))
+      refused[&LedgerOf(state.last)].push_back(state.last);
+  }
+  for (const auto& [ledger, calls] : refused) {
+    if (auto mismatch = has_mismatch_ ? std::nullopt : ledger->CompareRefused(calls)) {
+      Finding finding = AsFinding(std::move(*mismatch));
+      finding.refused = true;
+      return finding;
+    }
+  }
+  return std::nullopt;
+}
+
+Finding CallChecker::AsFinding(Mismatch mismatch) const {
+  Finding finding;
+  finding.cause = Cause::kMismatch;
+  finding.ranks = mismatch.disagreement.odd;
+  finding.text = mismatch.disagreement.text;
+  const auto follows_other_thread = [](const Recorded& r) {
+    return r.before[1] && r.before[1]->group == r.call->group &&
+           r.before[1]->thread != r.call->thread;
+  };
+  if (!IsMeeting(mismatch.calls.front().call->kind) &&
+      std::ranges::any_of(mismatch.calls, follows_other_thread)) {
+    finding.text +=
+        "\nSeveral threads, or callbacks of futures, make calls on this group, so their order may "
+        "differ between ranks. Give each a group of its own.";
+  }
+  std::ranges::sort(mismatch.calls, {},
+                    [](const Recorded& r) { return std::pair(r.rank, r.member); });
+  for (const Recorded& recorded : mismatch.calls) {
+    finding.table.push_back(Column(recorded, ""));
+    finding.failures_before[recorded.rank] = recorded.call->failures_before;
+  }
+  return finding;
+}
+
+const Recorded* CallChecker::UnmetMeeting(const RankState& state) const {
+  for (const std::uint64_t number : state.stuck.value_or(std::vector<std::uint64_t>())) {
+    if (const Recorded* const open = meetings_.FindOpen(state.last.rank, number)) return open;
+  }
+  return nullptr;
+}
+
+std::optional<Finding> CallChecker::FindDeadlock() const {
+  const bool at_rest = AtRest();
+  Finding finding;
+  finding.cause = Cause::kDeadlock;
+  finding.absence = true;
+  RankSet meeting;
+  std::vector<Wait> waits;
+  std::string among_members;
+  for (const RankState& state : ranks_) {
+    if (const Recorded* const unmet = at_rest ? UnmetMeeting(state) : nullptr) {
+      if (meeting.empty()) finding.text = meetings_.Explain(*unmet);
+      meeting.insert(unmet->rank);
+      finding.table.push_back(Column(*unmet, ""));
+      continue;
+    }
+    finding.ranks.insert(state.last.rank);
+    auto open =
+        std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
+    const auto awaited = state.stuck.value_or(std::vector<std::uint64_t>());
+    if (open == state.open.end() && at_rest && !awaited.empty()) {
+      open = state.open.find(std::ranges::min(awaited));
+    }
+    if (open == state.open.end()) {
+      finding.table.push_back(Column(state.last, state.finished ? "finished" : "running"));
+      continue;
+    }
+    const Recorded& recorded = open->second;
+    RankSet needs = LedgerOf(recorded).Needs(recorded);
+    if (!Hopeless(recorded))
+      std::erase_if(needs, [this](int rank) { return finished_.contains(rank); });
+    waits.push_back({recorded.rank, open->first, needs});
+    if (const GroupLedger& ledger = LedgerOf(recorded);
+        ledger.has_shared_rank() && among_members.empty()) {
+      among_members = "in a group, member " + std::to_string(recorded.member) + " waits for " +
+                      NameRanks(ledger.NeededMembers(recorded), "member") + ".";
+    }
+    finding.table.push_back(Column(recorded, ""));
+  }
+  if (!meeting.empty()) {
+    // Any of the others might have brought the missing members.
+    if (finding.ranks.empty()) finding.ranks = meeting;
+    return finding;
+  }
+  if (waits.empty()) return std::nullopt;
+
+  Deadlock deadlock = ExplainDeadlock(waits, finished_);
+  finding.ranks = std::move(deadlock.culprits);
+  const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
+  finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
+  if (!on_one_rank && !among_members.empty()) finding.text += "\nThat is, " + among_members;
+  return finding;
+}
+
+std::vector<Finding> CallChecker::PortabilityFindings() const {
+  // For each rule, each rank's first call that breaks it.
+  std::map<const NcclRule*, std::map<int, Recorded>> first;
+  for (const auto& [key, portability] : portability_) {
+    for (const Breach& breach : portability.Breaches()) {
+      // It has not worked on Gloo either.
+      if (std::ranges::any_of(breach.calls, [this](const Recorded& r) { return IsOpen(r); }))
+        continue;
+      for (const Recorded& recorded : breach.calls) {
+        Recorded& kept = first[breach.rule].try_emplace(recorded.rank, recorded).first->second;
+        if (recorded.call->number < kept.call->number) kept = recorded;
+      }
+    }
+  }
+  std::vector<Finding> findings;
+  for (const auto& [rule, calls] : first) {
+    Finding& finding = findings.emplace_back();
+    finding.cause = Cause::kPortability;
+    for (const auto& [rank, recorded] : calls) {
+      finding.ranks.insert(rank);
+      finding.table.push_back(Column(recorded, ""));
+    }
+    finding.text = "the marked call of " + NameRanks(finding.ranks) +
+                   " works on Gloo, and would not on NCCL.\n" + std::string(rule->rule) + "\n" +
+                   std::string(rule->way_out) +
+                   " If the test is for Gloo alone, say Backends(\"gloo\").";
+  }
+  if (auto hang = rules_ == Rules::kNccl ? FindHangOnNccl(Cause::kPortability) : std::nullopt)
+    findings.push_back(std::move(*hang));
+  return findings;
+}
+
+std::vector<RankCalls> CallChecker::Table(
+    const std::map<int, std::vector<std::uint64_t>>& awaited) const {
+  if (std::ranges::none_of(ranks_, [](const RankState& s) { return s.last.call != nullptr; }))
+    return {};
+  std::vector<RankCalls> table;
+  for (const RankState& state : ranks_) {
+    const auto waiting = awaited.find(state.last.rank);
+    if (waiting == awaited.end() || waiting->second.empty()) {
+      table.push_back(Column(state.last, state.finished ? "finished" : "in no call"));
+      continue;
+    }
+    const auto open = state.open.find(std::ranges::min(waiting->second));
+    table.push_back(Column(open != state.open.end() ? open->second : state.last, ""));
+  }
+  return table;
+}
+
+RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state) const {
+  const auto& groups = ranks_.at(static_cast<std::size_t>(recorded.rank)).groups;
+  RankCalls column{recorded.rank, {}, state};
+  // A rank's earlier calls are mostly those of its other members.
+  const auto own = recorded.call ? groups.find(recorded.call->group) : groups.end();
+  const bool alone = own != groups.end() && own->second.ledger->has_shared_rank();
+  for (const auto& call :
+       {state.empty() ? recorded.before[0] : nullptr, recorded.before[1], recorded.call}) {
+    if (!call || (alone && call != recorded.call)) continue;
+    const auto group = groups.find(call->group);
+    RankCalls::Row& row = column.rows.emplace_back(RankCalls::Row{*call, ""});
+    if (group == groups.end()) continue;
+    row.group = group->second.label;
+    if (const auto* twins = group->second.twins; twins != nullptr && twins->size() > 1)
+      row.twin =
+          1 + static_cast<int>(std::ranges::find(*twins, group->second.ledger) - twins->begin());
+  }
+  return column;
+}
+
+}  // namespace ranktest::internal
