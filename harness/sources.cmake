@@ -7,6 +7,7 @@ set(core_sources
   calls/call_log.cc
   calls/open_call.cc
   calls/stream_order.cc
+  calls/waits.cc
   check/call_checker.cc
   check/call_diagnosis.cc
   check/call_matching.cc
@@ -111,6 +112,7 @@ set(core_sources
   supervisor/live_line.cc
   supervisor/rank_output.cc
   supervisor/rank_progress.cc
+  supervisor/rest_watch.cc
   supervisor/scheduler.cc
   supervisor/supervisor.cc
   verdict/expected_failure.cc
@@ -123,6 +125,7 @@ set(torch_sources
   torch/c10d/public_functions.cc
   torch/c10d/recorded_work.cc
   torch/c10d/recording_backend.cc
+  torch/c10d/store_watch.cc
   torch/c10d/stores.cc
   torch/c10d/torch_runtime.cc
   torch/debug_support.cc

@@ -42,6 +42,8 @@ inline constexpr std::chrono::seconds kJitterPerRank{2};
 
 // How long a rank whose death or freeze is due waits for its peers to complete their earlier calls.
 inline constexpr std::chrono::milliseconds kFaultPatience{1000};
+// After this long, a cycle of calls that is no proven deadlock is shown.
+inline constexpr std::chrono::milliseconds kCyclePatience{1000};
 // How long a group's first call on an emulated GPU waits for members that are still running.
 inline constexpr std::chrono::milliseconds kClaimPatience{1000};
 // A backend's own timeout is a safety net if it is longer than this, and else may be what is

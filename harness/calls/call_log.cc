@@ -7,7 +7,6 @@
 
 #include "harness/base/limits.h"
 #include "harness/base/text.h"
-#include "harness/os/instrumentation.h"
 #include "harness/os/machine.h"
 #include "harness/stacks/frame.h"
 #include "harness/stacks/threads.h"
@@ -23,22 +22,13 @@ CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
       expects_failure_(!assignment.spec.expected_failure.empty()),
       clock_offset_us_(assignment.placement.clock_offset_us),
       time_allowed_(TimeAllowed(assignment.spec)),
-      deadline_(std::chrono::steady_clock::now() + time_allowed_),
+      on_cluster_(assignment.on_cluster),
       uplink_(uplink),
       failures_(failures),
-      cut_short_(cut_short) {}
+      cut_short_(cut_short),
+      waits_(uplink, std::chrono::steady_clock::now() + time_allowed_) {}
 
 std::int64_t CallLog::Now() const { return MonotonicMicroseconds() + clock_offset_us_; }
-
-void CallLog::ExemptSanitizerThread() {
-  if (!UnderThreadSanitizer()) return;
-  // Those of the rank's first case. By a later one, its tests may have left threads of their own.
-  static const auto* const first_threads = new std::vector<int>(ThreadIds());
-  const std::scoped_lock lock(mutex_);
-  for (const int id : *first_threads) {
-    if (id != CurrentThreadId()) foreign_threads_.insert(id);
-  }
-}
 
 int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members,
                        Transport transport, std::optional<int> as_member) {
@@ -81,8 +71,9 @@ int CallLog::SiteAt(const char* file, int line) {
 }
 
 void CallLog::Begin(Call& call) {
+  waits_.NoteActivity();
+  if (call.kind == CallKind::kRecvAnysource && on_cluster_) waits_.DistrustRest();
   const std::scoped_lock lock(mutex_);
-  NoteActivity();
   call.number = ++calls_;
   thread_local const int thread = CurrentThreadId();
   call.thread = thread;
@@ -135,26 +126,14 @@ void CallLog::ReportNeverAwaited(const Call& call) {
   Report({Misuse::kNeverAwaited, call});
 }
 
-void CallLog::BeginAwait(std::uint64_t number) {
-  const std::scoped_lock lock(mutex_);
-  NoteActivity();
-  awaited_.insert(number);
-}
-
-void CallLog::EndAwait(std::uint64_t number) {
-  const std::scoped_lock lock(mutex_);
-  NoteActivity();
-  awaited_.erase(awaited_.find(number));
-}
-
 CallLog::Waiting::Waiting(CallLog& log, std::uint64_t number)
     : log_(log), wait_{number, log.trace_ ? log.Now() : 0, 0} {
   if (log_.trace_) log_.uplink_.SendLater(wait_);
-  log_.BeginAwait(number);
+  log_.waits_.Begin(number);
 }
 
 CallLog::Waiting::~Waiting() {
-  log_.EndAwait(wait_.number);
+  log_.waits_.End(wait_.number);
   if (!log_.trace_) return;
   wait_.end_us = log_.Now();
   log_.uplink_.SendLater(wait_);
@@ -195,39 +174,6 @@ void CallLog::Proceed(const internal::Proceed& proceed) {
   const std::scoped_lock lock(mutex_);
   proceeded_[proceed.number] = proceed;
   proceed_.notify_all();
-}
-
-void CallLog::ExemptPollingThread(const void* device) {
-  const std::scoped_lock lock(mutex_);
-  polling_devices_.insert(device);
-}
-
-std::vector<std::uint64_t> CallLog::Awaited() {
-  const std::scoped_lock lock(mutex_);
-  return {awaited_.begin(), awaited_.end()};
-}
-
-void CallLog::NoteActivity() {
-  ++activity_;
-  if (std::exchange(stuck_, false)) uplink_.Send(Resumed{});
-}
-
-void CallLog::ReportIfStuck() {
-  std::unique_lock lock(mutex_);
-  if (std::exchange(activity_seen_, activity_) != activity_ || stuck_ || awaited_.empty()) return;
-  auto polling = std::ssize(polling_devices_);
-  lock.unlock();
-
-  const auto parked_for = AllThreadsParked(deadline_, [&](const ThreadState& thread) {
-    // A TCPStore's server wakes only threads that read a socket, and those are never parked.
-    return foreign_threads_.contains(thread.id) || thread.name == "pt_tcpstore_uv" ||
-           (thread.in_epoll && polling-- > 0);
-  });
-
-  lock.lock();
-  if (!parked_for || activity_ != activity_seen_) return;
-  stuck_ = true;
-  uplink_.Send(Stuck{{awaited_.begin(), awaited_.end()}, *parked_for});
 }
 
 }  // namespace ranktest::internal

@@ -1,5 +1,4 @@
-// A rank's side of the communication checks: it numbers and reports calls, knows which are being
-// waited for, and says when the rank is stuck.
+// A rank's side of the communication checks: it numbers and reports calls.
 #pragma once
 
 #include <atomic>
@@ -13,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/calls/waits.h"
 #include "harness/protocol/event.h"
 #include "harness/protocol/uplink.h"
 #include "harness/stacks/unwind.h"
@@ -64,10 +64,8 @@ class CallLog {
     return timeout.count() > 0 && timeout < time_allowed_;
   }
 
-  // Between these, completing the call could wake a thread or run a callback.
-  void BeginAwait(std::uint64_t number);
-  void EndAwait(std::uint64_t number);
-  // The same for a thread that blocks, which also shows in the trace.
+  Waits& waits() { return waits_; }
+  // While one exists, its thread blocks until the call completes.
   class Waiting {
    public:
     Waiting(CallLog& log, std::uint64_t number);
@@ -80,9 +78,6 @@ class CallLog {
     CallAwaited wait_;
   };
 
-  // How many threads are waiting for a key of the case's store.
-  std::atomic<int>& store_waits() { return store_waits_; }
-
   // Makes a call that the supervisor serves, waits until it is complete, and returns its number.
   // Throws std::runtime_error for a new group of which an injected fault has ended a member.
   std::uint64_t Serve(Call call);
@@ -90,20 +85,7 @@ class CallLog {
   internal::Proceed AwaitProceed(std::uint64_t number);
   void Proceed(const internal::Proceed& proceed);
 
-  // `device` has one thread that polls the network for recorded backends. That wakes no other
-  // thread unless a recorded call completes, so it does not keep the rank from being stuck.
-  void ExemptPollingThread(const void* device);
-
-  // ThreadSanitizer starts a thread of its own along with the program's first. Call this after.
-  void ExemptSanitizerThread();
-
-  std::vector<std::uint64_t> Awaited();
-  // Called at intervals by a thread that the test did not start.
-  void ReportIfStuck();
-
  private:
-  void NoteActivity();
-
   const int rank_;
   const bool check_;
   const bool trace_;
@@ -111,13 +93,12 @@ class CallLog {
   const bool expects_failure_;
   const std::int64_t clock_offset_us_;
   const std::chrono::milliseconds time_allowed_;
-  const std::chrono::steady_clock::time_point deadline_;
+  const bool on_cluster_;
   Uplink& uplink_;
   const std::atomic<std::uint64_t>& failures_;
   const std::atomic<bool>& cut_short_;
-  std::set<int> foreign_threads_;
+  Waits waits_;
   std::atomic<bool> any_failed_{false};
-  std::atomic<int> store_waits_{0};
 
   std::mutex mutex_;
   std::uint64_t calls_ = 0;
@@ -127,13 +108,9 @@ class CallLog {
   std::optional<CallerFinder> caller_finder_;
   std::map<std::vector<std::uintptr_t>, int> sites_;
   std::set<std::tuple<Misuse, int, int>> misuses_;
-  std::multiset<std::uint64_t> awaited_;
-  std::set<const void*> polling_devices_;
+
   std::map<std::uint64_t, internal::Proceed> proceeded_;
   std::condition_variable proceed_;
-  std::uint64_t activity_ = 0;
-  std::uint64_t activity_seen_ = 0;
-  bool stuck_ = false;
 };
 
 }  // namespace ranktest::internal

@@ -83,9 +83,9 @@ OpenCall::Ending OpenCall::End() {
 
 std::shared_ptr<OpenCall::Ending> OpenCall::EndInCallback() {
   Need();
-  all_.log_.BeginAwait(call_.number);
+  all_.log_.waits().Begin(call_.number);
   return {new Ending(End()), [](const Ending* ending) {
-            ending->all_->log_.EndAwait(ending->number_);
+            ending->all_->log_.waits().End(ending->number_);
             delete ending;
           }};
 }

@@ -48,7 +48,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     state.given_up.erase(needed->number);
     if (state.open.contains(needed->number)) state.needed.insert(needed->number);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
-    SetRest(state, state.finished, stuck->awaited);
+    SetRest(state, state.finished, *stuck);
   } else if (std::holds_alternative<Resumed>(event)) {
     SetRest(state, state.finished, std::nullopt);
   } else if (std::holds_alternative<Finished>(event) || std::holds_alternative<Exited>(event) ||
@@ -106,8 +106,9 @@ bool CallChecker::IsFinishedOrInACall(int rank) const {
   return state.finished || !state.open.empty();
 }
 
-void CallChecker::SetRest(RankState& state, bool finished,
-                          std::optional<std::vector<std::uint64_t>> stuck) {
+void CallChecker::SetRest(RankState& state, bool finished, std::optional<Stuck> stuck) {
+  ++rest_changes_;
+  is_rest_confirmed_ = false;
   if (state.finished || state.stuck) --resting_;
   state.finished = finished;
   state.stuck = std::move(stuck);
@@ -147,6 +148,10 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
     state.null_group = state.last.call;
     return {};
   }
+  constexpr std::int64_t kLarge = 1 << 20;
+  has_large_call_ = has_large_call_ || std::ranges::any_of(call.inputs, [](const TensorInfo& t) {
+                      return ElementCount(t.shape) > kLarge;
+                    });
   state.last.member = state.groups.at(call.group).member;
   state.unsettled[call.number] = state.last;
   return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
@@ -180,6 +185,10 @@ std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
   for (const Recorded& recorded : completed) {
     RankState& state = State(recorded.rank);
     state.open.erase(recorded.call->number);
+    if (ledger.IsNearWildcard(recorded)) state.near_wildcard[recorded.call->number] = recorded;
+    constexpr std::size_t kMostKept = 256;
+    if (state.near_wildcard.size() > kMostKept)
+      state.near_wildcard.erase(state.near_wildcard.begin());
     for (auto* calls : {&state.needed, &state.given_up, &state.suspects})
       calls->erase(recorded.call->number);
   }
@@ -217,18 +226,34 @@ bool CallChecker::Doomed() const {
   });
 }
 
-bool CallChecker::AtRest() const {
-  return AllFinishedOrStuck() && std::ranges::all_of(ranks_, [this](const RankState& state) {
-           const auto blocked = [&](std::uint64_t number) {
-             const auto open = state.open.find(number);
-             if (open == state.open.end())
-               return meetings_.FindOpen(state.last.rank, number) != nullptr;
-             const GroupLedger& ledger = LedgerOf(open->second);
-             return ledger.has_mismatch() || !ledger.Needs(open->second).empty();
-           };
-           return state.finished || (state.stuck && !state.stuck->empty() &&
-                                     std::ranges::all_of(*state.stuck, blocked));
-         });
+const Recorded* CallChecker::Doubtful(const RankState& state, std::uint64_t number) const {
+  for (const auto* calls : {&state.open, &state.near_wildcard}) {
+    const auto found = calls->find(number);
+    if (found != calls->end() && !has_large_call_ &&
+        LedgerOf(found->second).IsNearWildcard(found->second))
+      return &found->second;
+  }
+  return nullptr;
+}
+
+CallChecker::Rest CallChecker::rest() const {
+  if (!AllFinishedOrStuck()) return Rest::kNone;
+  Rest all = Rest::kProven;
+  for (const RankState& state : ranks_) {
+    if (state.finished || !state.stuck) continue;
+    if (state.stuck->awaited.empty() && state.stuck->keys.empty()) return Rest::kNone;
+    if (!state.stuck->keys.empty()) all = Rest::kLikely;
+    for (const std::uint64_t number : state.stuck->awaited) {
+      const auto open = state.open.find(number);
+      if (open == state.open.end() ? meetings_.FindOpen(state.last.rank, number) != nullptr
+                                   : LedgerOf(open->second).has_mismatch() ||
+                                         !LedgerOf(open->second).Needs(open->second).empty())
+        continue;
+      if (Doubtful(state, number) == nullptr) return Rest::kNone;
+      all = Rest::kLikely;
+    }
+  }
+  return all;
 }
 
 }  // namespace ranktest::internal

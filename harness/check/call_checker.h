@@ -45,7 +45,16 @@ class CallChecker {
   // Other ranks may still run.
   bool Doomed() const;
   // Whether no rank can make progress any more.
-  bool AtRest() const;
+  bool AtRest() const {
+    return rest() == Rest::kProven || (is_rest_confirmed_ && rest() == Rest::kLikely);
+  }
+  // The same, but for ranks that wait for a key or near a wildcard, which only they can judge.
+  bool SeemsAtRest() const { return rest() == Rest::kLikely; }
+  // It changes whenever a rank comes to rest or leaves it, and ends what ConfirmRest() has said.
+  std::uint64_t rest_changes() const { return rest_changes_; }
+  void ConfirmRest() { is_rest_confirmed_ = true; }
+  // Ranks that rely on calls for which they need each other, although some of their threads run.
+  std::optional<Finding> SuspectCycle() const;
   // Whether every rank has finished or is stuck, be it on a call that is about to complete.
   bool AllFinishedOrStuck() const { return resting_ == ranks_.size(); }
 
@@ -71,6 +80,7 @@ class CallChecker {
   std::vector<RankCalls> Table(const std::map<int, std::vector<std::uint64_t>>& awaited) const;
 
  private:
+  enum class Rest : std::uint8_t { kNone, kLikely, kProven };
   struct Membership {
     GroupLedger* ledger;
     int member;
@@ -91,12 +101,18 @@ class CallChecker {
     std::uint64_t last_refused = 0;
     std::uint64_t ever_refused = 0;  // The same, and it stays once its error has been heard.
     bool finished = false;
-    std::optional<std::vector<std::uint64_t>> stuck;
+    std::optional<Stuck> stuck;
+    std::map<std::uint64_t, Recorded> near_wildcard;  // The last few that are no longer open.
   };
 
   RankState& State(int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
   GroupLedger& LedgerOf(const Recorded& recorded) const;
-  void SetRest(RankState& state, bool finished, std::optional<std::vector<std::uint64_t>> stuck);
+  void SetRest(RankState& state, bool finished, std::optional<Stuck> stuck);
+  Rest rest() const;
+  // Null unless the call is a transfer that may lack its partner because of a wildcard.
+  const Recorded* Doubtful(const RankState& state, std::uint64_t number) const;
+  // The call for which a rank waits in vain, or null.
+  const Recorded* InVain(const RankState& state, bool at_rest) const;
   void Join(int rank, const GroupJoined& joined);
   std::vector<Recorded> Make(int rank, const Call& call);
   std::vector<Recorded> Settle(int rank, const CallSettled& settled);
@@ -129,6 +145,9 @@ class CallChecker {
   RankSet finished_;
   RankSet excused_;
   std::size_t resting_ = 0;
+  std::uint64_t rest_changes_ = 0;
+  bool is_rest_confirmed_ = false;
+  bool has_large_call_ = false;  // Its bytes may be on their way while all threads seem to rest.
   bool has_mismatch_ = false;
 };
 

@@ -91,10 +91,20 @@ Finding CallChecker::AsFinding(Mismatch mismatch) const {
 }
 
 const Recorded* CallChecker::UnmetMeeting(const RankState& state) const {
-  for (const std::uint64_t number : state.stuck.value_or(std::vector<std::uint64_t>())) {
+  for (const std::uint64_t number : state.stuck.value_or(Stuck()).awaited) {
     if (const Recorded* const open = meetings_.FindOpen(state.last.rank, number)) return open;
   }
   return nullptr;
+}
+
+const Recorded* CallChecker::InVain(const RankState& state, bool at_rest) const {
+  auto open =
+      std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
+  if (open != state.open.end()) return &open->second;
+  if (!at_rest || !state.stuck || state.stuck->awaited.empty()) return nullptr;
+  const std::uint64_t first = std::ranges::min(state.stuck->awaited);
+  open = state.open.find(first);
+  return open != state.open.end() ? &open->second : Doubtful(state, first);
 }
 
 std::optional<Finding> CallChecker::FindDeadlock() const {
@@ -105,6 +115,7 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
   RankSet meeting;
   std::vector<Wait> waits;
   std::string among_members;
+  std::string of_wildcard;
   for (const RankState& state : ranks_) {
     if (const Recorded* const unmet = at_rest ? UnmetMeeting(state) : nullptr) {
       if (meeting.empty()) finding.text = meetings_.Explain(*unmet);
@@ -113,21 +124,27 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
       continue;
     }
     finding.ranks.insert(state.last.rank);
-    auto open =
-        std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
-    const auto awaited = state.stuck.value_or(std::vector<std::uint64_t>());
-    if (open == state.open.end() && at_rest && !awaited.empty()) {
-      open = state.open.find(std::ranges::min(awaited));
-    }
-    if (open == state.open.end()) {
-      finding.table.push_back(Column(state.last, state.finished ? "finished" : "running"));
+    const Recorded* const in_vain = InVain(state, at_rest);
+    const bool on_store = at_rest && !state.finished && state.stuck && !state.stuck->keys.empty();
+    if (on_store) finding.keys[state.last.rank] = state.stuck->keys.front();
+    if (in_vain == nullptr) {
+      const char* const doing = on_store ? "waits for the store" : "running";
+      finding.table.push_back(Column(state.last, state.finished ? "finished" : doing));
       continue;
     }
-    const Recorded& recorded = open->second;
-    RankSet needs = LedgerOf(recorded).Needs(recorded);
-    if (!Hopeless(recorded))
-      std::erase_if(needs, [this](int rank) { return finished_.contains(rank); });
-    waits.push_back({recorded.rank, open->first, needs});
+    const Recorded& recorded = *in_vain;
+    RankSet needs = IsOpen(recorded) ? LedgerOf(recorded).Needs(recorded) : RankSet();
+    if (needs.empty() && LedgerOf(recorded).IsNearWildcard(recorded)) {
+      needs = LedgerOf(recorded).Partners(recorded);
+      of_wildcard =
+          "\nA recvAnysource has taken another message than the program counts on. It takes "
+          "whichever comes first.";
+    }
+    // A wildcard waits for those that could still send.
+    const auto is_gone = [this](int rank) { return finished_.contains(rank); };
+    if (!std::ranges::all_of(needs, is_gone) && !(IsOpen(recorded) && Hopeless(recorded)))
+      std::erase_if(needs, is_gone);
+    waits.push_back({recorded.rank, recorded.call->number, needs});
     if (const GroupLedger& ledger = LedgerOf(recorded);
         ledger.has_shared_rank() && among_members.empty()) {
       among_members = "in a group, member " + std::to_string(recorded.member) + " waits for " +
@@ -140,13 +157,54 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
     if (finding.ranks.empty()) finding.ranks = meeting;
     return finding;
   }
-  if (waits.empty()) return std::nullopt;
+  if (waits.empty() && finding.keys.empty()) return std::nullopt;
 
-  Deadlock deadlock = ExplainDeadlock(waits, finished_);
+  Deadlock deadlock = ExplainDeadlock(waits, finding.keys, finished_);
   finding.ranks = std::move(deadlock.culprits);
   const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
   finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
   if (!on_one_rank && !among_members.empty()) finding.text += "\nThat is, " + among_members;
+  finding.text += of_wildcard;
+  return finding;
+}
+
+std::optional<Finding> CallChecker::SuspectCycle() const {
+  std::map<int, const Recorded*> blocked;
+  for (const RankState& state : ranks_) {
+    const auto first =
+        state.needed.empty() ? state.open.end() : state.open.find(*state.needed.begin());
+    const bool in_barrier =
+        state.last.call && IsServedBySupervisor(state.last.call->kind) && IsOpen(state.last);
+    if (first != state.open.end() && !state.given_up.contains(first->first)) {
+      blocked[state.last.rank] = &first->second;
+    } else if (in_barrier) {
+      blocked[state.last.rank] = &state.last;
+    }
+  }
+  const auto is_out = [&](int rank) { return !blocked.contains(rank); };
+  const auto may_go_on = [&](const auto& entry) {
+    const RankSet needs = LedgerOf(*entry.second).Needs(*entry.second);
+    return std::ranges::all_of(needs, is_out) ||
+           (entry.second->call->kind == CallKind::kRecvAnysource &&
+            std::ranges::any_of(
+                needs, [&](int rank) { return is_out(rank) && !finished_.contains(rank); }));
+  };
+  while (std::erase_if(blocked, may_go_on) > 0) {
+  }
+  if (blocked.empty()) return std::nullopt;
+
+  Finding finding;
+  finding.cause = Cause::kDeadlock;
+  std::vector<Wait> waits;
+  for (const auto& [rank, recorded] : blocked) {
+    RankSet needs = LedgerOf(*recorded).Needs(*recorded);
+    std::erase_if(needs, is_out);
+    waits.push_back({rank, recorded->call->number, std::move(needs)});
+    finding.table.push_back(Column(*recorded, ""));
+  }
+  Deadlock deadlock = ExplainDeadlock(waits, {}, {});
+  finding.ranks = std::move(deadlock.culprits);
+  finding.text = std::move(deadlock.text);
   return finding;
 }
 

@@ -74,9 +74,7 @@ std::string DescribeCycle(const std::vector<int>& cycle) {
   return text + NameRanks({cycle.front()}) + ".";
 }
 
-}  // namespace
-
-Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const RankSet& finished) {
+Deadlock ExplainCalls(const std::vector<Wait>& waits, const RankSet& finished) {
   Queue abandoned;
   for (const Wait& wait : waits) {
     RankSet gone;
@@ -105,6 +103,39 @@ Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const RankSet& finished
     deadlock.text += "\n" + DescribeCycle(cycle);
   }
   return deadlock;
+}
+
+Deadlock ExplainKeys(const std::map<int, KeyWait>& keys) {
+  constexpr std::size_t kMostShown = 4;
+  Deadlock deadlock;
+  std::map<std::string, RankSet> by_key;
+  for (const auto& [rank, wait] : keys) {
+    by_key[wait.key].insert(rank);
+    deadlock.culprits.insert(rank);
+  }
+  std::vector<std::string> clauses;
+  for (const auto& [key, ranks] : by_key) {
+    if (clauses.size() < kMostShown)
+      clauses.push_back(RanksDo(ranks, "waits", "wait") + " for the store's key \"" +
+                        CutMiddle(key, 200) + "\"");
+  }
+  if (by_key.size() > kMostShown) clauses.emplace_back("and so on");
+  deadlock.text = Join(clauses, "; ") + ", which no rank can set any more.";
+  return deadlock;
+}
+
+}  // namespace
+
+Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const std::map<int, KeyWait>& keys,
+                         const RankSet& finished) {
+  if (keys.empty()) return ExplainCalls(waits, finished);
+  Deadlock on_store = ExplainKeys(keys);
+  if (waits.empty()) return on_store;
+  Deadlock in_calls = ExplainCalls(waits, finished);
+  // Ranks that only queue behind those at the store are no culprits.
+  if (std::ranges::includes(on_store.culprits, in_calls.culprits)) std::swap(on_store, in_calls);
+  in_calls.text += "\nMeanwhile " + on_store.text;
+  return in_calls;
 }
 
 }  // namespace ranktest::internal

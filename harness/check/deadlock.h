@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/base/text.h"
+#include "harness/protocol/event.h"
 
 namespace ranktest::internal {
 
@@ -21,6 +22,8 @@ struct Deadlock {
   std::string text;
 };
 
-Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const RankSet& finished);
+// `keys` has the ranks that wait for the store.
+Deadlock ExplainDeadlock(const std::vector<Wait>& waits, const std::map<int, KeyWait>& keys,
+                         const RankSet& finished);
 
 }  // namespace ranktest::internal

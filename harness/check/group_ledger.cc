@@ -21,6 +21,7 @@ std::vector<Recorded> GroupLedger::Add(const Recorded& recorded) {
   if (open_wildcards_.contains(inbox)) tangled_.insert(inbox);
   if (call.kind == CallKind::kRecv) return AddTransfer(recorded, {member, call.tag, call.peer});
   ++open_wildcards_[inbox];
+  with_wildcards_.insert(inbox);
   return {};
 }
 
@@ -118,6 +119,20 @@ RankSet GroupLedger::NeededMembers(const Recorded& recorded) const {
     }
   }
   return needed;
+}
+
+RankSet GroupLedger::Partners(const Recorded& recorded) const {
+  if (recorded.call->kind != CallKind::kRecvAnysource) return RanksOf({recorded.call->peer});
+  RankSet others(members_.begin(), members_.end());
+  if (others.size() > 1) others.erase(recorded.rank);
+  return others;
+}
+
+bool GroupLedger::IsNearWildcard(const Recorded& recorded) const {
+  const Call& call = *recorded.call;
+  return IsPointToPoint(call.kind) &&
+         with_wildcards_.contains(
+             {call.kind == CallKind::kSend ? call.peer : recorded.member, call.tag});
 }
 
 bool GroupLedger::HasUnmatchedSend(const Inbox& inbox) const {

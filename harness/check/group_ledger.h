@@ -53,6 +53,11 @@ class GroupLedger {
   // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
   RankSet Needs(const Recorded& recorded) const { return RanksOf(NeededMembers(recorded)); }
   RankSet NeededMembers(const Recorded& recorded) const;
+  // Of a transfer: the ranks that could be at its other end.
+  RankSet Partners(const Recorded& recorded) const;
+  // Whether it is a transfer that a recvAnysource may have come between, so that nobody knows if it
+  // has its partner.
+  bool IsNearWildcard(const Recorded& recorded) const;
   // Whether a rank holds several members. Messages then name members.
   bool has_shared_rank() const { return has_shared_rank_; }
 
@@ -94,6 +99,7 @@ class GroupLedger {
 
   std::map<Route, std::deque<Recorded>> unmatched_;  // On one route, all sends or all receives.
   std::map<Inbox, int> open_wildcards_;
+  std::set<Inbox> with_wildcards_;  // Now or before.
   // Where several receives were open beside a wildcard, nobody knows which got which message.
   std::set<Inbox> tangled_;
   std::optional<Mismatch> transfer_mismatch_;

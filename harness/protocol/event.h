@@ -104,11 +104,18 @@ struct ThreadStack {
   bool main = false;
   RawStack stack;
   std::string obstacle;  // Why there is no stack.
+  bool busy = false;     // It kept the rank from being stuck.
+};
+// A thread waits for this key of the case's store.
+struct KeyWait {
+  std::string key;
+  int site = 0;
 };
 struct StacksTaken {
   std::vector<ThreadStack> threads;
   std::vector<std::uint64_t> awaited;  // Calls that the rank is waiting for.
   bool waits_on_store = false;
+  std::vector<KeyWait> keys{};  // Those that the test itself waits for.
 };
 // Stopped by a signal such as SIGSTOP, or continued.
 struct Suspended {
@@ -176,11 +183,16 @@ struct CallAwaited {
   std::int64_t begin_us = 0;
   std::int64_t end_us = 0;
 };
-// No thread of the rank can run again unless one of these calls completes.
+// No thread of the rank can run again unless one of these calls completes, or a key is set.
 struct Stuck {
   std::vector<std::uint64_t> awaited;
   // Or until this much later, when a thread's own timeout ends.
   std::chrono::milliseconds first_timeout = std::chrono::milliseconds::max();
+  std::vector<KeyWait> keys{};
+};
+// The answer to LookAgain: since then its keys have been missing, and no thread could run.
+struct StillAtRest {
+  std::uint64_t round = 0;
 };
 struct Resumed {};
 
@@ -192,14 +204,17 @@ enum class Misuse : std::uint8_t {
   kOutputsOverlap,
   kMisplaced,  // As Call::misplaced, through NCCL's C interface.
   kLayout,
-  kCutsGraph,  // Only a warning.
-  kLast = kCutsGraph
+  kSharedKeys,  // Two groups meet under one key of the store. The rank cannot go on.
+  // The rest are only warnings.
+  kCutsGraph,
+  kStaleKeys,
+  kLast = kStaleKeys
 };
 inline bool IsWarning(Misuse misuse) { return misuse >= Misuse::kCutsGraph; }
 struct Misused {
   Misuse misuse = Misuse::kNeverAwaited;
   Call call;
-  std::string by{};  // The op or other call that touched its tensor, and the site of that.
+  std::string by{};  // The op or other call that touched its tensor, or the key; and its site.
   int by_site = 0;
 };
 struct MemoryUse {
@@ -269,7 +284,7 @@ using Event =
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
                  Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
-                 GpuClaimed, GpuMisused, Launched>;
+                 GpuClaimed, GpuMisused, Launched, StillAtRest>;
 
 // ---- From the supervisor ----
 
@@ -291,6 +306,10 @@ struct Proceed {
   int lost_member = -1;             // A rank without which the new group cannot be made.
   std::vector<Arrival> arrivals{};  // By member.
 };
+// All ranks seem to be at rest, and some wait for what the supervisor cannot see.
+struct LookAgain {
+  std::uint64_t round = 0;
+};
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};
 // All ranks have finished and may exit.
@@ -311,7 +330,7 @@ struct Prepare {
 };
 
 using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
-                             Farewell, SuspendRanks>;
+                             Farewell, SuspendRanks, LookAgain>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

@@ -74,7 +74,7 @@ void RankLife::Begin(Assignment assignment) {
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
     if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare(set_threads);
     StartControlThread();
-    context().calls().ExemptSanitizerThread();
+    context().calls().waits().ExemptSanitizerThread();
   } catch (const std::exception& error) {
     context().uplink().Send(SetupFailed{std::string("cannot prepare the rank: ") + error.what()});
     GiveUp();
@@ -109,7 +109,7 @@ void RankLife::ServeCommands() {
     } else {
       ReportRecovery();
       context().uplink().Flush();
-      context().calls().ReportIfStuck();
+      context().calls().waits().ReportIfStuck();
     }
   }
 }
@@ -117,14 +117,17 @@ void RankLife::ServeCommands() {
 bool RankLife::Obey(const Command& command) {
   if (const auto* proceed = std::get_if<Proceed>(&command)) {
     context().calls().Proceed(*proceed);
+  } else if (const auto* look = std::get_if<LookAgain>(&command)) {
+    context().calls().waits().LookAgain(look->round);
   } else if (std::holds_alternative<TakeStacks>(command)) {
     // Sampling cuts sleeps short, and aborted calls return at once with nonsense. What the test
     // does after that is the harness's doing.
     context().uplink().Mute();
-    StacksTaken stacks{{}, context().calls().Awaited(), context().calls().store_waits() > 0};
+    StacksTaken stacks = context().calls().waits().Describe();
+    const std::set<int> busy = context().calls().waits().BusyThreads();
     for (ThreadSample& thread : SampleThreads(std::chrono::seconds(1))) {
-      stacks.threads.push_back(
-          {thread.id == getpid(), std::move(thread.stack), std::move(thread.obstacle)});
+      stacks.threads.push_back({thread.id == getpid(), std::move(thread.stack),
+                                std::move(thread.obstacle), busy.contains(thread.id)});
     }
     if (Runtime* const runtime = InstalledRuntime()) runtime->AbortGpuWork();
     context().uplink().SendLast(std::move(stacks));

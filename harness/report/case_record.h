@@ -26,13 +26,14 @@ struct CaseRecord {
   History history;
   std::map<std::pair<int, int>, SiteSeen> sites;  // By rank and site.
   std::vector<RankCalls> last_calls;              // If it timed out.
-  std::map<int, std::string> output;              // Of the ranks whose output is to be shown.
-  std::map<int, std::string> death_hints;         // What may explain a rank's crash or bad status.
-  std::vector<Finding> warnings;     // Of nccl_rules=warn. All others are in the history.
-  std::optional<Platform> platform;  // That the ranks ran on.
-  std::string logs;                  // Where the whole output is, if anywhere.
-  std::vector<std::string> hosts;    // By rank, on a cluster.
-  std::string wrapper;               // The program that ran `wrapped_ranks`.
+  std::optional<Finding> suspected_cycle;
+  std::map<int, std::string> output;       // Of the ranks whose output is to be shown.
+  std::map<int, std::string> death_hints;  // What may explain a rank's crash or bad status.
+  std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.
+  std::optional<Platform> platform;        // That the ranks ran on.
+  std::string logs;                        // Where the whole output is, if anywhere.
+  std::vector<std::string> hosts;          // By rank, on a cluster.
+  std::string wrapper;                     // The program that ran `wrapped_ranks`.
   RankSet wrapped_ranks;
   Timeline timeline;
 };

@@ -4,6 +4,7 @@
 
 #include "harness/base/limits.h"
 #include "harness/report/alike_ranks.h"
+#include "harness/report/call_table.h"
 #include "harness/report/printable.h"
 #include "harness/report/stack_list.h"
 
@@ -135,7 +136,7 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
     if (misused == nullptr) return false;
     const auto place = [&](int site) { return places.OfSite(*failure.ranks.begin(), site); };
     const Place call = place(misused->call.site);
-    return call.line > 0 &&
+    return call.line + place(misused->by_site).line > 0 &&
            !misuses
                 .emplace(misused->misuse, failure.ranks, call.label, place(misused->by_site).label)
                 .second;
@@ -167,8 +168,20 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
 
 }  // namespace
 
-std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict) {
+std::set<RawStack> StacksOfSites(const CaseRecord& record) {
   std::set<RawStack> stacks;
+  for (const auto& [key, site] : record.sites) stacks.insert(site.stack);
+  return stacks;
+}
+
+std::string ReportSuspicion(const CaseRecord& record, const SymbolTable& symbols) {
+  const Finding cycle = record.suspected_cycle.value_or(Finding());
+  return Printable("ranktest: " + record.spec.name + " may be deadlocked: " + cycle.text +
+                   "\nOther threads still run and may yet make a call, so the case goes on.\n\n" +
+                   ShowCallTable(cycle.table, cycle.ranks, Places(record, symbols)) + "\n");
+}
+
+std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict) {
   const bool shows_calls =
       record.spec.trace || !record.warnings.empty() || !verdict.warnings.empty() ||
       (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
@@ -178,9 +191,7 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
                std::holds_alternative<GpuMisused>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
       });
-  if (shows_calls) {
-    for (const auto& [key, site] : record.sites) stacks.insert(site.stack);
-  }
+  std::set<RawStack> stacks = shows_calls ? StacksOfSites(record) : std::set<RawStack>();
   for (const Failure& failure : verdict.failures) {
     if (const auto* failed = std::get_if<Failed>(&failure.evidence))
       stacks.insert(failed->thrown_at);

@@ -29,6 +29,11 @@ struct CaseReport {
 // The stacks that the report of this case, or its trace, may show.
 std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict);
 
+std::set<RawStack> StacksOfSites(const CaseRecord& record);
+
+// For a case that is still running, and has a suspected cycle.
+std::string ReportSuspicion(const CaseRecord& record, const SymbolTable& symbols);
+
 // All text in the result is printable. Without `rerun` it suggests no command.
 CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const SymbolTable& symbols,
                       const std::optional<Rerun>& rerun);

@@ -98,6 +98,7 @@ class Describer {
   }
 
   Part operator()(const DeadlinePassed& /*passed*/) const {
+    if (record_.suspected_cycle) return OfSuspectedCycle(*record_.suspected_cycle);
     std::map<Phase, RankSet> by_phase;
     for (const int rank : failure_.ranks)
       by_phase[verdict_.fates.at(static_cast<std::size_t>(rank)).phase].insert(rank);
@@ -110,6 +111,7 @@ class Describer {
     }
     std::string text = "Timeout: after " + FormatDuration(record_.spec.timeout) + ", " +
                        (clauses.empty() ? "the case is not over" : Join(clauses, ", and ")) + ".";
+    text += ShowKeyWaits();
     text += "\nIf the test needs longer, raise its Timeout() or --ranktest_timeout_scale.";
     return At(failure_.ranks.empty() ? Place{} : LastPlace(Fate(), places_),
               text + Table(record_.last_calls));
@@ -148,25 +150,60 @@ class Describer {
   Part operator()(const Finding& finding) const {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');
-    // The line of a culprit, if one has a call in question.
-    Place place{finding.file, finding.line, ""};
-    bool of_culprit = false;
-    for (const RankCalls& calls : finding.table) {
-      const bool culprit = finding.ranks.contains(calls.rank);
-      if (!calls.state.empty() || of_culprit || (place.line > 0 && !culprit)) continue;
-      place = places_.OfSite(calls.rank, calls.rows.back().call.site);
-      of_culprit = culprit;
-    }
-    return At(place, title + ": " + finding.text + Table(finding.table));
+    return At(PlaceOf(finding), title + ": " + finding.text + Table(finding.table));
   }
 
  private:
+  // The line of a culprit, if one has a call or a key in question.
+  Place PlaceOf(const Finding& finding) const {
+    for (const auto& [rank, wait] : finding.keys) {
+      if (finding.ranks.contains(rank)) return places_.OfSite(rank, wait.site);
+    }
+    Place place{finding.file, finding.line, ""};
+    for (const RankCalls& calls : finding.table) {
+      const bool culprit = finding.ranks.contains(calls.rank);
+      if (!calls.state.empty() || (place.line > 0 && !culprit)) continue;
+      place = places_.OfSite(calls.rank, calls.rows.back().call.site);
+      if (culprit) break;
+    }
+    return place;
+  }
+
+  Part OfSuspectedCycle(const Finding& cycle) const {
+    RankSet all;
+    for (int rank = 0; rank < record_.spec.world_size; ++rank) all.insert(rank);
+    const std::string busy = ShowBusyThreads(verdict_.fates, all, places_);
+    return At(PlaceOf(cycle),
+              "Timeout: after " + FormatDuration(record_.spec.timeout) +
+                  ", the ranks seem to be deadlocked: " + cycle.text +
+                  "\nThat is not proven, since a thread that still runs might yet make a call" +
+                  (busy.empty() ? "." : ":\n" + busy.substr(0, busy.size() - 1)) +
+                  Table(record_.last_calls));
+  }
+
+  std::string ShowKeyWaits() const {
+    constexpr std::size_t kMostShown = 4;
+    std::map<std::string, RankSet> by_key;
+    for (int rank = 0; const RankFate& fate : verdict_.fates) {
+      if (fate.stacks && !fate.stacks->keys.empty() && by_key.size() < kMostShown)
+        by_key[fate.stacks->keys.front().key].insert(rank);
+      ++rank;
+    }
+    std::string text;
+    for (const auto& [key, ranks] : by_key)
+      text += "\nThe store's key \"" + CutMiddle(key, 200) + "\" is not set, and " +
+              RanksDo(ranks, "waits", "wait") + " for it.";
+    return text;
+  }
   int First() const { return *failure_.ranks.begin(); }
   const RankFate& Fate() const { return verdict_.fates.at(static_cast<std::size_t>(First())); }
   std::string When() const { return std::string(DescribePhase(failure_.phase)); }
 
   std::string Table(const std::vector<RankCalls>& table) const {
-    return table.empty() ? "" : "\n\n" + ShowCallTable(table, failure_.ranks, places_);
+    const auto has_calls = [](const RankCalls& calls) { return !calls.rows.empty(); };
+    return std::ranges::none_of(table, has_calls)
+               ? ""
+               : "\n\n" + ShowCallTable(table, failure_.ranks, places_);
   }
 
   Part At(const Place& place, std::string message) const {

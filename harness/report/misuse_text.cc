@@ -33,6 +33,16 @@ std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
       return "Misuse: on " + who + ", the buffers of " + call +
              " overlap.\nIn place, NCCL needs the smaller one at rank * count within the larger, "
              "and ncclAlltoAll does not work in place.";
+    case Misuse::kSharedKeys:
+      return "Misuse: two groups write the same keys of the store. The one that " + who + " made" +
+             at(by_place) + " writes \"" + misused.by +
+             "\", as another has, so its members may connect to the wrong peers.\n"
+             "Give each group a c10d::PrefixStore with a prefix of its own.";
+    case Misuse::kStaleKeys:
+      return "Stale keys: the group that " + who + " made" + at(by_place) +
+             " writes the same keys of the store as an earlier one. On NCCL a member may read the "
+             "earlier group's id.\n"
+             "Give each group a c10d::PrefixStore with a prefix of its own.";
     case Misuse::kCutsGraph:
       return "Cut graph: on " + who + ", backward() came to a result of " +
              DescribeCall(misused.call) + at(call_place) +

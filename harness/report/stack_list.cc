@@ -67,6 +67,26 @@ std::string ShowStacks(const std::vector<RankFate>& fates, const RankSet& first,
   return hidden.empty() ? text : text + "  Not shown: " + NameRanks(hidden) + ".\n";
 }
 
+std::string ShowBusyThreads(const std::vector<RankFate>& fates, const RankSet& ranks,
+                            const Places& places) {
+  std::map<std::string, RankSet> by_text;
+  for (const int rank : ranks) {
+    const auto& stacks = fates.at(static_cast<std::size_t>(rank)).stacks;
+    if (!stacks) continue;
+    for (const ThreadStack& thread : stacks->threads) {
+      if (!thread.busy) continue;
+      const std::string place = places.OfStack(thread.stack).label;
+      by_text[(thread.main ? "the main thread" : "a thread") +
+              (place.empty() ? " of a library" : " at " + place)]
+          .insert(rank);
+    }
+  }
+  std::string text;
+  for (const auto& [thread, owners] : by_text)
+    text += "  " + NameRanks(owners) + ": " + thread + "\n";
+  return text;
+}
+
 Place LastPlace(const RankFate& fate, const Places& places) {
   if (fate.dead || !fate.stacks) return places.OfStack(fate.last_stack);
   const auto main = std::ranges::find_if(fate.stacks->threads, &ThreadStack::main);

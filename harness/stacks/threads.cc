@@ -18,6 +18,7 @@
 #include <sstream>
 #include <thread>
 
+#include "harness/base/text.h"
 #include "harness/os/descriptor.h"
 #include "harness/os/process.h"
 #include "harness/stacks/unwind.h"
@@ -200,6 +201,19 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   return samples;
 }
 
+std::vector<ThreadState> LookAtOtherThreads() {
+  std::vector<ThreadState> threads;
+  for (const int id : OtherThreads()) {
+    const std::string call = ThreadFile(id, "syscall");
+    ThreadState& thread = threads.emplace_back(ThreadState{id, "", IsInEpoll(call)});
+    // With -1 it waits for a page.
+    if (!call.starts_with("running") && !call.starts_with("-1"))
+      thread.motion = ParkedFor(call) > std::chrono::days(2) ? Motion::kParked : Motion::kSleeping;
+    if (thread.motion != Motion::kParked) thread.name = Trim(ThreadFile(id, "comm"));
+  }
+  return threads;
+}
+
 std::optional<std::chrono::milliseconds> AllThreadsParked(
     Clock::time_point horizon, const std::function<bool(const ThreadState&)>& exempt) {
   Seconds shortest = kNever;
@@ -227,7 +241,7 @@ std::optional<std::chrono::milliseconds> AllThreadsParked(
     return is_parked(ThreadFile(thread.first, "syscall")) &&
            TimesSlept(thread.first) == thread.second;
   };
-  if (first_round.empty() || !AwaitTurns(pollers) || !std::ranges::all_of(first_round, slept_on) ||
+  if (ids.empty() || !AwaitTurns(pollers) || !std::ranges::all_of(first_round, slept_on) ||
       OtherThreads() != ids)
     return std::nullopt;
   return std::chrono::duration_cast<std::chrono::milliseconds>(shortest);

@@ -31,11 +31,19 @@ struct ThreadSample {
 // only for a case that is about to be stopped.
 std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience);
 
+enum class Motion : std::uint8_t {
+  kParked,    // On a lock or condition of this process, with no timeout within days.
+  kSleeping,  // In any other system call.
+  kRunning,
+};
 struct ThreadState {
   int id;
   std::string name;
   bool in_epoll;
+  Motion motion = Motion::kRunning;
 };
+// One after the other, so not as they were at one moment. Parked threads get no name.
+std::vector<ThreadState> LookAtOtherThreads();
 
 // Whether there was a moment in which every other thread, but those that `exempt` picks,
 // slept on a lock or condition that only a thread of this process can signal, with no

@@ -120,6 +120,8 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
     }
   } else if (const auto* claim = std::get_if<GpuClaimed>(&event)) {
     running.claims.Add(rank, *claim, After(kClaimPatience));
+  } else if (const auto* answer = std::get_if<StillAtRest>(&event)) {
+    running.second_look.OnAnswer(rank, *answer);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     // Time in which the run was suspended has put the deadline off, and the rank does not know.
     if (stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
@@ -204,11 +206,12 @@ void CaseRun::Advance(Running& running) {
     send_(rank, answer);
   bool timed_out = false;
   if (!All(&RankProgress::over)) {
+    WatchRest(running);
     const bool lost = IsLost(running);
     timed_out = now_ >= deadline_ && !lost && !Any(&RankProgress::in_sanitizer);
     running.end = EndOfGrace(running, lost);
     if (timed_out) {
-      recorder_.Note(kAllRanks, DeadlinePassed{});
+      NoteDeadline(running);
     } else if (now_ < running.end && !AtRest()) {
       HoldForDebugger(false);
       return;
@@ -217,6 +220,26 @@ void CaseRun::Advance(Running& running) {
   Diagnose();
   Enter(Diagnosed{});
   AdvanceDiagnosed(timed_out);
+}
+
+void CaseRun::WatchRest(Running& running) {
+  if (!spec().check) return;
+  if (calls_.SeemsAtRest()) {
+    RankSet living;
+    for (int rank = 0; rank < spec().world_size; ++rank) {
+      if (Progress(rank).alive() && !Progress(rank).excused()) living.insert(rank);
+    }
+    if (const auto look = running.second_look.Advance(calls_, living)) send_(kAllRanks, *look);
+  }
+  if (running.cycle.Advance(calls_, now_) && !debug_.patient()) {
+    suspicion_ = recorder_.record();
+    suspicion_->suspected_cycle = running.cycle.Lasting(calls_);
+  }
+}
+
+void CaseRun::NoteDeadline(const Running& running) {
+  const auto& cycle = recorder_.record().suspected_cycle = running.cycle.Lasting(calls_);
+  recorder_.Note(kAllRanks, DeadlinePassed{cycle ? cycle->ranks : RankSet()});
 }
 
 void CaseRun::AdvanceDiagnosed(bool timed_out) {

@@ -15,6 +15,7 @@
 #include "harness/supervisor/event_recorder.h"
 #include "harness/supervisor/gpu_claims.h"
 #include "harness/supervisor/rank_progress.h"
+#include "harness/supervisor/rest_watch.h"
 
 namespace ranktest::internal {
 
@@ -49,6 +50,8 @@ class CaseRun {
   // What the debugger's side has yet to hear.
   std::optional<DebugNews> TakeDebugNews() { return std::exchange(debug_news_, std::nullopt); }
   void OnDebuggerGone();
+  // The case so far, once it has a suspected cycle.
+  std::optional<CaseRecord> TakeSuspicion() { return std::exchange(suspicion_, std::nullopt); }
 
   bool done() const { return std::holds_alternative<Done>(state_); }
   // These two are for a run that is done.
@@ -67,6 +70,8 @@ class CaseRun {
     std::map<int, DueFault> due_faults;
     bool lost = false;  // For a reason that lies with no single rank.
     GpuClaims claims{};
+    SecondLook second_look{};
+    CycleWatch cycle{};
   };
   // The checks have had their say, and the ranks stay as they are while a debugger holds them.
   struct Diagnosed {};
@@ -97,6 +102,8 @@ class CaseRun {
   void AdvanceDiagnosed(bool timed_out);
   void AdvanceReleasing();
 
+  void WatchRest(Running& running);
+  void NoteDeadline(const Running& running);
   void FireDueFaults(Running& running);
   void Answer(const std::vector<Recorded>& completed);
   void HintAtNullWork(int rank);
@@ -122,6 +129,7 @@ class CaseRun {
   ValueChecker values_;
   DebugWatch debug_;
   std::optional<DebugNews> debug_news_;
+  std::optional<CaseRecord> suspicion_;
   std::vector<RankProgress> ranks_;
   Clock::time_point now_;
   Clock::time_point deadline_;

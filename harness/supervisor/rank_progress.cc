@@ -13,6 +13,9 @@ void RankProgress::OnEvent(const Event& event) {
                         [&](const Failed& failed) {
                           worsen(failed.fatal ? Result::kFatal : Result::kFailed);
                         },
+                        [&](const Misused& misused) {
+                          if (misused.misuse == Misuse::kSharedKeys) worsen(Result::kFatal);
+                        },
                         [&](const Skipped&) { worsen(Result::kSkipped); },
                         [&](const SetupFailed&) { worsen(Result::kFatal); },
                         [&](const Finished& finished) {

@@ -152,6 +152,10 @@ class Scheduler::Loop {
       const std::scoped_lock lock(mutex_);
       debug_news_.push_back(std::move(*news));
     }
+    if (std::optional<CaseRecord> suspicion = run.TakeSuspicion()) {
+      const std::scoped_lock lock(mutex_);
+      suspicions_.push_back(std::move(*suspicion));
+    }
     if (run.done()) End(id, run);
   }
 
@@ -190,6 +194,7 @@ class Scheduler::Loop {
   std::mutex mutex_;
   std::vector<std::string> names_;
   std::vector<DebugNews> debug_news_;
+  std::vector<CaseRecord> suspicions_;
 
   // The loop's.
   RunClock clock_;
@@ -245,6 +250,11 @@ std::vector<std::string> Scheduler::RunningCases() {
 std::vector<DebugNews> Scheduler::TakeDebugNews() {
   const std::scoped_lock lock(loop_->mutex_);
   return std::exchange(loop_->debug_news_, {});
+}
+
+std::vector<CaseRecord> Scheduler::TakeSuspicions() {
+  const std::scoped_lock lock(loop_->mutex_);
+  return std::exchange(loop_->suspicions_, {});
 }
 
 void Scheduler::OnDebuggerGone() {

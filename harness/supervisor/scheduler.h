@@ -53,6 +53,8 @@ class Scheduler {
   std::vector<std::string> RunningCases();
   std::vector<DebugNews> TakeDebugNews();
   void OnDebuggerGone();
+  // Running cases in which a cycle of calls is suspected.
+  std::vector<CaseRecord> TakeSuspicions();
 
   // Ends all kept ranks, and returns also how those ended that made room for others.
   std::vector<KeptRanksEnd> EndKeptRanks();

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "harness/config/pattern.h"
+#include "harness/report/github.h"
 #include "harness/report/printable.h"
 #include "harness/report/rerun.h"
 #include "harness/report/trace.h"
@@ -132,6 +133,12 @@ CaseRecord Supervisor::Await(const CaseSpec& spec, Ticket& ticket, const CasesAh
   LiveLine line;
   Debugger debugger;
   CaseRecord record = scheduler_.Collect(std::move(ticket.record), [&] {
+    for (const CaseRecord& suspect : scheduler_.TakeSuspicions()) {
+      line.Show("");
+      const std::string text = ReportSuspicion(suspect, NameStacks(StacksOfSites(suspect)));
+      std::cout << (settings_.github_workspace.empty() ? text : WithoutWorkflowCommands(text))
+                << std::flush;
+    }
     if (spec.debug != DebugMode::kOff) {
       ServeDebugger(spec, debugger);
     } else if (settings_.output != OutputMode::kAll) {

@@ -54,7 +54,9 @@ class Consequences {
 
   bool FollowsFromAnother(const Finding& deadlock) const {
     return std::ranges::any_of(deadlock.table, [&](const RankCalls& calls) {
-      return (calls.state.empty() || deadlock.ranks.contains(calls.rank)) &&
+      // Any rank might have set a key.
+      return (calls.state.empty() || deadlock.ranks.contains(calls.rank) ||
+              !deadlock.keys.empty()) &&
              LeftItsCourse(calls.rank);
     });
   }

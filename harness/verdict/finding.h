@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "harness/base/text.h"
-#include "harness/protocol/call.h"
+#include "harness/protocol/event.h"
 
 namespace ranktest::internal {
 
@@ -55,6 +55,7 @@ struct Finding {
   std::map<int, std::uint64_t> failures_before;
   // Whether it only says that a rank never got somewhere, which any early end explains.
   bool absence = false;
+  std::map<int, KeyWait> keys;  // By rank, in a deadlock on the store.
   // The backend threw at one of its calls. A test may expect that, so alone it fails no case.
   bool refused = false;
 };

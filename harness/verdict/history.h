@@ -10,7 +10,9 @@
 
 namespace ranktest::internal {
 
-struct DeadlinePassed {};
+struct DeadlinePassed {
+  RankSet suspects{};  // The culprits of a deadlock that could not be proven.
+};
 // The supervisor told all ranks to exit, or to be reset.
 struct Released {};
 // This entry of CaseSpec::faults has struck its rank.

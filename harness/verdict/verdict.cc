@@ -45,6 +45,8 @@ bool IsLostMachine(const Failure& failure) {
 bool EndsTheTest(const Failure& failure) {
   // The call in question was not made.
   if (std::holds_alternative<GpuMisused>(failure.evidence)) return true;
+  if (const auto* misused = std::get_if<Misused>(&failure.evidence))
+    return misused->misuse == Misuse::kSharedKeys;
   const auto* failed = std::get_if<Failed>(&failure.evidence);
   return failed != nullptr ? failed->fatal
                            : IsLocal(failure.cause) || failure.cause == Cause::kSetup;
@@ -202,6 +204,11 @@ void PutCauseFirst(Failures& failures) {
 void BlameTimeout(Failures& failures, const Verdict& verdict) {
   const auto timeout = std::ranges::find(failures, Cause::kTimeout, &Failure::cause);
   if (timeout == failures.end()) return;
+  if (const RankSet& suspects = std::get<DeadlinePassed>(timeout->evidence).suspects;
+      !suspects.empty()) {
+    timeout->ranks = suspects;
+    return;
+  }
   RankSet busy = timeout->ranks;
   std::erase_if(busy, [&](int rank) { return IsWaiting(FateOf(verdict, rank)); });
   if (!busy.empty()) timeout->ranks = busy;

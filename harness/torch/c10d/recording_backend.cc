@@ -71,7 +71,7 @@ class RecordingBackend : public BackendAdapter {
       stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
     if (gloo_ == nullptr) return;
     for (const auto& device : gloo_->getOptions()->devices)
-      ThisRank().calls().ExemptPollingThread(device.get());
+      ThisRank().calls().waits().ExemptPollingThread(device.get());
   }
 
   const Membership& membership() const { return membership_; }
@@ -121,6 +121,7 @@ class RecordingBackend : public BackendAdapter {
   BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                        const c10::intrusive_ptr<Options>& options) override {
     Membership membership = MeetToSplit(membership_, ranks, transport_);
+    const BackendAtWork backend;
     BackendPointer real = inner().split(store, ranks, options);
     return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
   }

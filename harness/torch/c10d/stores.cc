@@ -6,9 +6,9 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "harness/os/shared_wakeup.h"
-#include "harness/rank/context.h"
 #include "harness/torch/backend_adapter.h"
 #include "harness/torch/c10d/numeric_names.h"
+#include "harness/torch/c10d/watched_store.h"
 
 namespace ranktest::internal {
 namespace {
@@ -22,10 +22,10 @@ class WokenFileStore : public c10d::FileStore {
   WokenFileStore(const std::string& path, int workers)
       : FileStore(path, workers), wakeup_(path + ".wakeup") {}
 
-  c10::intrusive_ptr<Store> clone() override {
-    auto copy = c10::make_intrusive<WokenFileStore>(path_, numWorkers_);
-    copy->setTimeout(timeout_);
-    return copy;
+  // For a look at the store that is followed by Pause().
+  std::uint32_t Mark() const { return wakeup_.count(); }
+  void Pause(std::uint32_t mark, std::chrono::milliseconds at_most) const {
+    wakeup_.Wait(mark, at_most);
   }
 
   void set(const std::string& key, const Bytes& value) override {
@@ -61,34 +61,6 @@ class WokenFileStore : public c10d::FileStore {
   SharedWakeup wakeup_;
 };
 
-// So that a rank that waits for a key is not taken for the one that holds the others up.
-template <typename Base>
-class NotingWaits : public Base {
- public:
-  using Base::Base;
-
-  std::vector<std::uint8_t> get(const std::string& key) override {
-    const Waiting waiting;
-    return Base::get(key);
-  }
-  void wait(const std::vector<std::string>& keys) override {
-    const Waiting waiting;
-    Base::wait(keys);
-  }
-  void wait(const std::vector<std::string>& keys,
-            const std::chrono::milliseconds& timeout) override {
-    const Waiting waiting;
-    Base::wait(keys, timeout);
-  }
-
- private:
-  struct Waiting {
-    Waiting() { ++count; }
-    ~Waiting() { --count; }
-    std::atomic<int>& count = ThisRank().calls().store_waits();
-  };
-};
-
 c10d::TCPStoreOptions TcpOptions(int port, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
   options.port = static_cast<std::uint16_t>(port);
@@ -117,19 +89,22 @@ std::shared_ptr<void> ServeTcpStore(Port port, std::chrono::milliseconds timeout
 
 c10::intrusive_ptr<c10d::Store> ConnectStore(const Assignment& assignment,
                                              std::chrono::milliseconds timeout) {
+  const auto again = [assignment](std::chrono::milliseconds own) {
+    return ConnectStore(assignment, own);
+  };
   if (assignment.spec.store == StoreKind::kTcp) {
     const NumericNames numeric_names;
-    return c10::make_intrusive<NotingWaits<c10d::TCPStore>>(
-        assignment.placement.master_address, TcpOptions(assignment.store_port, timeout));
+    return c10::make_intrusive<WatchedStore<c10d::TCPStore>>(
+        again, assignment.placement.master_address, TcpOptions(assignment.store_port, timeout));
   }
   const std::string path = assignment.folder + "/store";
   const int workers = assignment.spec.world_size;
   // A network's file system need not let several machines map one file.
   c10::intrusive_ptr<c10d::Store> store;
   if (assignment.on_cluster) {
-    store = c10::make_intrusive<NotingWaits<c10d::FileStore>>(path, workers);
+    store = c10::make_intrusive<WatchedStore<c10d::FileStore>>(again, path, workers);
   } else {
-    store = c10::make_intrusive<NotingWaits<WokenFileStore>>(path, workers);
+    store = c10::make_intrusive<WatchedStore<WokenFileStore>>(again, path, workers);
   }
   store->setTimeout(timeout);
   return store;

@@ -19,6 +19,7 @@
 #include "harness/torch/gpu_emulator.h"
 #include "harness/torch/gradient_watch.h"
 #include "harness/torch/nccl/real_gpus.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {
@@ -89,7 +90,8 @@ class TorchRuntime : public Runtime, public Groups {
     } else {
       device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
     }
-    for (const auto& device : GlooDevices()) ThisRank().calls().ExemptPollingThread(device.get());
+    for (const auto& device : GlooDevices())
+      ThisRank().calls().waits().ExemptPollingThread(device.get());
     if (ThisRank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
@@ -229,6 +231,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   BackendPointer MakeGlooBackend(const BackendArguments& arguments) {
+    const BackendAtWork backend;
     const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
     options->group_name = arguments.name;
     options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());

@@ -11,6 +11,7 @@
 #include "harness/torch/c10d/torch_runtime.h"
 #include "harness/torch/device/stream_backend.h"
 #include "harness/torch/device/streams.h"
+#include "harness/torch/tensor_watch.h"
 
 namespace ranktest::internal {
 namespace {
@@ -31,12 +32,20 @@ class Unconnected : public c10d::Backend {
 };
 
 // Several groups may be made on one store, and each member's nth meets the others' nth.
-std::string AgreeOnKey(c10d::Store& store, int member) {
+std::string AgreeOnKey(c10d::Store& store, int member, int size) {
+  const BackendAtWork backend;
+  RankContext& rank = ThisRank();
   static std::atomic<int> proposals{0};
   const std::int64_t nth = store.add("ranktest/nccl/count/" + std::to_string(member), 1);
-  return store.compareSet(
-      "ranktest/nccl/key/" + std::to_string(nth), std::string(),
-      "nccl/" + std::to_string(ThisRank().assignment().rank) + "." + std::to_string(++proposals));
+  const std::string own = std::to_string(rank.assignment().rank);
+  const bool is_mine =
+      store.compareSet("ranktest/nccl/holder/" + std::to_string(member), std::string(), own) == own;
+  // libtorch would pass the id of each such group under the same key.
+  if ((nth > 1 || !is_mine) && size > 1 && rank.spec().check)
+    rank.calls().Report(
+        {is_mine ? Misuse::kStaleKeys : Misuse::kSharedKeys, {}, "0", rank.calls().SiteOfCall()});
+  return store.compareSet("ranktest/nccl/key/" + std::to_string(nth), std::string(),
+                          "nccl/" + own + "." + std::to_string(++proposals));
 }
 
 }  // namespace
@@ -61,7 +70,7 @@ ProcessGroupNCCL::ProcessGroupNCCL(const c10::intrusive_ptr<Store>& store, int r
                     "ProcessGroupNCCL is only supported with GPUs, no GPUs found!");
   TORCH_CHECK_VALUE(rank >= 0 && rank < size, "ProcessGroupNCCL: invalid rank ", rank,
                     " in a group of ", size);
-  const std::string key = AgreeOnKey(*store, rank);
+  const std::string key = AgreeOnKey(*store, rank, size);
   connection_->joining.emplace(
       CallKind::kProcessGroupNccl, Attendance{key, size, rank, {}},
       [backend = connection_->backend, key, rank](const std::vector<Arrival>& arrivals) {
