@@ -13,6 +13,7 @@ set(core_sources
   check/call_matching.cc
   check/call_order.cc
   check/deadlock.cc
+  check/encounters.cc
   check/group_ledger.cc
   check/meetings.cc
   check/nccl_rules.cc
@@ -98,6 +99,7 @@ set(core_sources
   report/stack_list.cc
   report/summary.cc
   report/trace.cc
+  report/ways.cc
   stacks/crash_handler.cc
   stacks/frame.cc
   stacks/symbol_table.cc

@@ -35,6 +35,8 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
     Join(rank, *joined);
+  } else if (const auto* site = std::get_if<SiteSeen>(&event)) {
+    encounters_.AddSite(rank, *site);
   } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
     for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
     if (std::exchange(state.last_refused, 0) != failed->number) order_.GiveUp();
@@ -182,6 +184,7 @@ std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) 
 std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
                                          std::vector<Recorded> completed) {
   has_mismatch_ = has_mismatch_ || ledger.has_mismatch();
+  encounters_.Add(ledger, completed);
   for (const Recorded& recorded : completed) {
     RankState& state = State(recorded.rank);
     state.open.erase(recorded.call->number);

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "harness/check/deadlock.h"
+#include "harness/check/encounters.h"
 #include "harness/check/group_ledger.h"
 #include "harness/check/meetings.h"
 #include "harness/check/order_rules.h"
@@ -66,6 +67,10 @@ class CallChecker {
   std::optional<Finding> FindRefusedMismatch() const;
   // After Diagnose(): one finding for each of NCCL's rules that was broken.
   std::vector<Finding> PortabilityFindings() const;
+  std::vector<Encounter> ListEncounters() const {
+    return encounters_.List([this](const Recorded& recorded) { return Column(recorded, ""); });
+  }
+
   // Null if the rank has made none.
   const Call* LastCall(int rank) const {
     return ranks_.at(static_cast<std::size_t>(rank)).last.call.get();
@@ -139,6 +144,7 @@ class CallChecker {
   std::map<RankSet, std::vector<const GroupLedger*>> by_members_;  // But for the world.
   Meetings meetings_;
   OrderRules order_;
+  Encounters encounters_;
   Rules rules_;
   bool calls_time_out_;
   std::vector<RankState> ranks_;

@@ -27,6 +27,7 @@ struct CaseRecord {
   std::map<std::pair<int, int>, SiteSeen> sites;  // By rank and site.
   std::vector<RankCalls> last_calls;              // If it timed out.
   std::optional<Finding> suspected_cycle;
+  std::vector<Encounter> encounters;
   std::map<int, std::string> output;       // Of the ranks whose output is to be shown.
   std::map<int, std::string> death_hints;  // What may explain a rank's crash or bad status.
   std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.

@@ -10,6 +10,7 @@
 #include "harness/report/misuse_text.h"
 #include "harness/report/race_text.h"
 #include "harness/report/stack_list.h"
+#include "harness/report/ways.h"
 
 namespace ranktest::internal {
 namespace {
@@ -150,7 +151,13 @@ class Describer {
   Part operator()(const Finding& finding) const {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');
-    return At(PlaceOf(finding), title + ": " + finding.text + Table(finding.table));
+    std::string text = title + ": " + finding.text + Table(finding.table);
+    if (finding.cause == Cause::kMismatch || finding.cause == Cause::kDeadlock) {
+      if (const std::string parting = ShowParting(record_, finding.ranks, places_);
+          !parting.empty())
+        text += "\n" + parting;
+    }
+    return At(PlaceOf(finding), text);
   }
 
  private:
@@ -163,7 +170,7 @@ class Describer {
     for (const RankCalls& calls : finding.table) {
       const bool culprit = finding.ranks.contains(calls.rank);
       if (!calls.state.empty() || (place.line > 0 && !culprit)) continue;
-      place = places_.OfSite(calls.rank, calls.rows.back().call.site);
+      place = FirstOwnPlace(calls, finding.table, places_);
       if (culprit) break;
     }
     return place;
@@ -201,9 +208,11 @@ class Describer {
 
   std::string Table(const std::vector<RankCalls>& table) const {
     const auto has_calls = [](const RankCalls& calls) { return !calls.rows.empty(); };
-    return std::ranges::none_of(table, has_calls)
-               ? ""
-               : "\n\n" + ShowCallTable(table, failure_.ranks, places_);
+    if (std::ranges::none_of(table, has_calls)) return "";
+    // A timeout is followed by whole stacks.
+    const std::string ways = failure_.cause == Cause::kTimeout ? "" : ShowWays(table, places_);
+    return "\n\n" + ShowCallTable(table, failure_.ranks, places_) +
+           (ways.empty() ? "" : "\n" + ways);
   }
 
   Part At(const Place& place, std::string message) const {

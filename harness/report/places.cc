@@ -26,7 +26,8 @@ Place PlaceAt(const std::string& file, int line) {
 std::string PublicName(const std::string& name) {
   constexpr auto kBases = std::to_array<std::pair<std::string_view, std::string_view>>(
       {{"ranktest::internal::RecordedWork::wait", "c10d::Work::wait"},
-       {"ranktest::internal::WokenFileStore::", "c10d::FileStore::"}});
+       {"ranktest::internal::WokenFileStore::", "c10d::FileStore::"},
+       {"ranktest::internal::WatchedStore::", "c10d::Store::"}});
   for (const auto& [own, base] : kBases) {
     if (name.starts_with(own)) return std::string(base) + name.substr(own.size());
   }
@@ -68,6 +69,20 @@ Place Places::OfSite(int rank, int site) const {
   if (found == record_.sites.end()) return {};
   const SiteSeen& seen = found->second;
   return seen.line > 0 ? PlaceAt(seen.file, seen.line) : OfStack(seen.stack);
+}
+
+std::vector<Place> Places::WayTo(int rank, int site) const {
+  const auto found = record_.sites.find({rank, site});
+  if (found == record_.sites.end()) return {};
+  if (found->second.line > 0) return {OfSite(rank, site)};
+  std::vector<Place> way;
+  for (const Frame& frame : Frames(found->second.stack)) {
+    if (IsLibraryFrame(frame)) continue;
+    Place place = frame.line > 0 ? PlaceAt(frame.file, frame.line) : Place{"", 0, NameOf(frame)};
+    if (frame.line > 0) place.function = NameOf(frame);
+    if (way.empty() || way.back() != place) way.push_back(std::move(place));
+  }
+  return way;
 }
 
 std::string Places::ShowStack(const RawStack& stack, bool even_if_library) const {

@@ -11,6 +11,9 @@ struct Place {
   std::string file;  // Empty without debug information.
   int line = 0;
   std::string label;  // "name.cc:41", or else a function or an address. Empty if nothing is known.
+  std::string function{};
+
+  bool operator==(const Place& other) const { return file == other.file && label == other.label; }
 };
 
 class Places {
@@ -21,6 +24,8 @@ class Places {
   // The innermost frame of the user's.
   Place OfStack(const RawStack& stack) const;
   Place OfSite(int rank, int site) const;
+  // All frames of the user's, innermost first.
+  std::vector<Place> WayTo(int rank, int site) const;
 
   // One line per frame of the user's, and one for each stretch of library frames within them.
   // Empty if the stack has none of the user's, unless `even_if_library`.

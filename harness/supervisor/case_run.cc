@@ -330,6 +330,7 @@ void CaseRun::OnDebuggerGone() {
 void CaseRun::Diagnose() {
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
+  if (spec().check) recorder_.record().encounters = calls_.ListEncounters();
   if (auto finding = spec().check ? calls_.FindRefusedMismatch() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
   for (Finding& finding : calls_.PortabilityFindings()) {

@@ -14,6 +14,7 @@
 #include "harness/report/printable.h"
 #include "harness/report/rerun.h"
 #include "harness/report/trace.h"
+#include "harness/report/ways.h"
 #include "harness/stacks/symbol_table.h"
 #include "harness/supervisor/live_line.h"
 #include "harness/verdict/expected_failure.h"
@@ -197,6 +198,11 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
     if (!IsWrapped(launcher_.surroundings(), rank)) continue;
     record.wrapper = settings_.wrapper.front();
     record.wrapped_ranks.insert(rank);
+  }
+  if (MayHaveCrossedLines(record)) {
+    const SymbolTable of_sites = NameStacks(StacksOfSites(record));
+    for (Finding& finding : FindCrossedLines(record, Places(record, of_sites)))
+      record.history.push_back({kAllRanks, std::move(finding)});
   }
   Verdict verdict = Judge(spec, record.history);
   const SymbolTable symbols = NameStacks(StacksToName(record, verdict));

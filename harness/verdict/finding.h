@@ -1,6 +1,7 @@
 // What the checks conclude from the calls and values of all ranks.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -41,6 +42,14 @@ struct RankCalls {
   int rank = 0;
   std::vector<Row> rows;  // Oldest first. The last is the one in question, unless there is a state.
   std::string state;      // Such as "finished", where the rank has no call in question.
+};
+
+// Two ranks came to one collective with different stacks. Each has that call as its one row.
+struct Encounter {
+  std::array<RankCalls, 2> sides;
+  // The same for those between the same two ranks in equal calls of one group. -1 for a barrier.
+  int likeness = -1;
+  bool lasting = false;  // The group's ranks have not been in step since.
 };
 
 struct Finding {
