@@ -7,6 +7,7 @@ set(core_sources
   calls/call_log.cc
   calls/open_call.cc
   calls/stream_order.cc
+  calls/turns.cc
   calls/waits.cc
   check/call_checker.cc
   check/call_diagnosis.cc
@@ -30,6 +31,7 @@ set(core_sources
   config/name_filter.cc
   config/pattern.cc
   config/platform.cc
+  config/schedule.cc
   config/settings.cc
   config/slot_identity.cc
   config/value_parsing.cc
@@ -96,6 +98,7 @@ set(core_sources
   report/printable.cc
   report/race_text.cc
   report/rerun.cc
+  report/schedule_text.cc
   report/stack_list.cc
   report/summary.cc
   report/trace.cc
@@ -116,7 +119,9 @@ set(core_sources
   supervisor/rank_progress.cc
   supervisor/rest_watch.cc
   supervisor/scheduler.cc
+  supervisor/series.cc
   supervisor/supervisor.cc
+  supervisor/turn_giver.cc
   verdict/expected_failure.cc
   verdict/finding.cc
   verdict/rank_history.cc

@@ -9,6 +9,9 @@ namespace ranktest::internal {
 
 inline constexpr int kMaxWorldSize = 1024;
 inline constexpr int kMaxEmulatedGpus = 127;  // On one node.
+inline constexpr int kMaxSchedules = 100'000;
+inline constexpr int kMaxSweptCalls = 200;
+inline constexpr int kMaxStages = 16;
 inline constexpr std::chrono::hours kMaxTimeout{24 * 30};
 
 // Of one assertion's message or one property, the first and last half of this are kept.
@@ -44,6 +47,8 @@ inline constexpr std::chrono::seconds kJitterPerRank{2};
 inline constexpr std::chrono::milliseconds kFaultPatience{1000};
 // After this long, a cycle of calls that is no proven deadlock is shown.
 inline constexpr std::chrono::milliseconds kCyclePatience{1000};
+// Under a schedule, held threads go on once the others have slept or polled for this long.
+inline constexpr std::chrono::milliseconds kTurnPatience{200};
 // How long a group's first call on an emulated GPU waits for members that are still running.
 inline constexpr std::chrono::milliseconds kClaimPatience{1000};
 // A backend's own timeout is a safety net if it is longer than this, and else may be what is

@@ -19,6 +19,7 @@ CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
       check_(assignment.spec.check),
       trace_(assignment.spec.trace),
       recovery_(TestsRecovery(assignment.spec)),
+      scheduled_(IsScheduled(assignment.spec)),
       expects_failure_(!assignment.spec.expected_failure.empty()),
       clock_offset_us_(assignment.placement.clock_offset_us),
       time_allowed_(TimeAllowed(assignment.spec)),
@@ -93,7 +94,7 @@ void CallLog::Settle(std::uint64_t number, bool refused) {
 }
 
 void CallLog::Complete(std::uint64_t number, int source) {
-  if (trace_ || (check_ && source >= 0)) {
+  if (trace_ || (reporting() && source >= 0)) {
     uplink_.SendLater(CallCompleted{number, source, Now()});
   }
 }
@@ -130,9 +131,11 @@ CallLog::Waiting::Waiting(CallLog& log, std::uint64_t number)
     : log_(log), wait_{number, log.trace_ ? log.Now() : 0, 0} {
   if (log_.trace_) log_.uplink_.SendLater(wait_);
   log_.waits_.Begin(number);
+  if (log_.scheduled_) log_.waits_.BeginBlocking();
 }
 
 CallLog::Waiting::~Waiting() {
+  if (log_.scheduled_) log_.waits_.EndBlocking();
   log_.waits_.End(wait_.number);
   if (!log_.trace_) return;
   wait_.end_us = log_.Now();

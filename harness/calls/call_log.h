@@ -25,7 +25,9 @@ class CallLog {
           const std::atomic<bool>& cut_short);
 
   // Whether the supervisor wants to hear of the backend's calls.
-  bool reporting() const { return check_ || trace_ || recovery_; }
+  bool reporting() const { return check_ || trace_ || recovery_ || scheduled_; }
+  // Of the calls so far.
+  std::uint64_t count() const { return calls_; }
 
   bool any_failed() const { return any_failed_; }
 
@@ -90,6 +92,7 @@ class CallLog {
   const bool check_;
   const bool trace_;
   const bool recovery_;
+  const bool scheduled_;
   const bool expects_failure_;
   const std::int64_t clock_offset_us_;
   const std::chrono::milliseconds time_allowed_;
@@ -101,7 +104,7 @@ class CallLog {
   std::atomic<bool> any_failed_{false};
 
   std::mutex mutex_;
-  std::uint64_t calls_ = 0;
+  std::atomic<std::uint64_t> calls_{0};
   std::map<std::pair<std::string, int>, int> groups_by_name_;  // And by member.
   std::map<int, std::string> keys_;
   int groups_ = kHarnessGroup;

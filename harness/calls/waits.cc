@@ -30,6 +30,16 @@ void Waits::End(std::uint64_t call) {
   awaited_.erase(awaited_.find(call));
 }
 
+void Waits::BeginBlocking() {
+  const std::scoped_lock lock(mutex_);
+  blocking_threads_.insert(CurrentThreadId());
+}
+
+void Waits::EndBlocking() {
+  const std::scoped_lock lock(mutex_);
+  blocking_threads_.erase(blocking_threads_.find(CurrentThreadId()));
+}
+
 Waits::OnStore::OnStore(Waits& waits, KeyWait key, bool endless)
     : waits_(waits), key_(std::move(key)), endless_(endless) {
   const std::scoped_lock lock(waits_.mutex_);
@@ -82,6 +92,24 @@ StacksTaken Waits::Describe() {
     if (!wait->key_.key.empty()) state.keys.push_back(wait->key_);
   }
   return state;
+}
+
+Waits::Glance Waits::Now() {
+  const std::scoped_lock lock(mutex_);
+  Glance glance{activity_, {awaited_.begin(), awaited_.end()}, foreign_threads_};
+  glance.threads.insert(blocking_threads_.begin(), blocking_threads_.end());
+  for (const auto& [thread, wait] : on_store_) {
+    if (wait->key_.key.empty()) continue;
+    glance.threads.insert(thread);
+    glance.on_store = true;
+    glance.have_looked = glance.have_looked && wait->last_look_ == requests_;
+  }
+  return glance;
+}
+
+void Waits::RequestLook() {
+  const std::scoped_lock lock(mutex_);
+  ++requests_;
 }
 
 Waits::Exempt Waits::Exemptions() const {

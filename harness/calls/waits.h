@@ -27,6 +27,9 @@ class Waits {
   // Between these, completing the call could wake a thread or run a callback.
   void Begin(std::uint64_t call);
   void End(std::uint64_t call);
+  // Between these, the calling thread blocks for a call.
+  void BeginBlocking();
+  void EndBlocking();
 
   // While one exists, the thread that made it waits for the store.
   class OnStore {
@@ -58,6 +61,15 @@ class Waits {
 
   // All but the stacks.
   StacksTaken Describe();
+  struct Glance {
+    std::uint64_t activity = 0;
+    std::vector<std::uint64_t> awaited;
+    std::set<int> threads;  // Those whose wait is known, and those that are not the program's.
+    bool on_store = false;
+    bool have_looked = true;  // At the store, since RequestLook().
+  };
+  Glance Now();
+  void RequestLook();
   // Those that keep the rank from being stuck.
   std::set<int> BusyThreads();
 
@@ -80,6 +92,7 @@ class Waits {
   std::mutex mutex_;
   std::multiset<std::uint64_t> awaited_;
   std::map<int, const OnStore*> on_store_;  // By thread.
+  std::multiset<int> blocking_threads_;
   std::set<int> foreign_threads_;
   std::set<const void*> polling_devices_;
   std::uint64_t requests_ = 0;  // For a fresh look at the store.

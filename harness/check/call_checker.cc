@@ -239,6 +239,19 @@ const Recorded* CallChecker::Doubtful(const RankState& state, std::uint64_t numb
   return nullptr;
 }
 
+bool CallChecker::LacksPartner(int rank, std::uint64_t number) const {
+  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  const auto open = state.open.find(number);
+  if (open == state.open.end()) return meetings_.FindOpen(rank, number) != nullptr;
+  const GroupLedger& ledger = LedgerOf(open->second);
+  return ledger.has_mismatch() || !ledger.Needs(open->second).empty();
+}
+
+std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) const {
+  const Membership& membership = ranks_.at(static_cast<std::size_t>(rank)).groups.at(group);
+  return membership.ledger->WaitingSenders(membership.member, tag);
+}
+
 CallChecker::Rest CallChecker::rest() const {
   if (!AllFinishedOrStuck()) return Rest::kNone;
   Rest all = Rest::kProven;
@@ -247,11 +260,7 @@ CallChecker::Rest CallChecker::rest() const {
     if (state.stuck->awaited.empty() && state.stuck->keys.empty()) return Rest::kNone;
     if (!state.stuck->keys.empty()) all = Rest::kLikely;
     for (const std::uint64_t number : state.stuck->awaited) {
-      const auto open = state.open.find(number);
-      if (open == state.open.end() ? meetings_.FindOpen(state.last.rank, number) != nullptr
-                                   : LedgerOf(open->second).has_mismatch() ||
-                                         !LedgerOf(open->second).Needs(open->second).empty())
-        continue;
+      if (LacksPartner(state.last.rank, number)) continue;
       if (Doubtful(state, number) == nullptr) return Rest::kNone;
       all = Rest::kLikely;
     }

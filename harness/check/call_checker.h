@@ -42,6 +42,11 @@ class CallChecker {
   // The same without being stuck, word of which may be out of date.
   bool IsFinishedOrInACall(int rank) const;
 
+  // Whether the call cannot complete until some rank makes another.
+  bool LacksPartner(int rank, std::uint64_t number) const;
+  // As GroupLedger's, for a recvAnysource that the rank is about to make.
+  std::map<int, int> WaitingSenders(int rank, int group, int tag) const;
+
   // Whether calls disagree, or a rank cannot do without a call that needs a rank that has finished.
   // Other ranks may still run.
   bool Doomed() const;

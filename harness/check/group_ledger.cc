@@ -121,6 +121,18 @@ RankSet GroupLedger::NeededMembers(const Recorded& recorded) const {
   return needed;
 }
 
+std::map<int, int> GroupLedger::WaitingSenders(int member, int tag) const {
+  std::map<int, int> senders;
+  if (open_wildcards_.contains({member, tag}) || tangled_.contains({member, tag})) return senders;
+  for (const auto& [route, queue] : unmatched_) {
+    const auto& [to, own_tag, from] = route;
+    if (to == member && own_tag == tag && from != member &&
+        queue.front().call->kind == CallKind::kSend)
+      senders[from] = queue.front().rank;
+  }
+  return senders;
+}
+
 RankSet GroupLedger::Partners(const Recorded& recorded) const {
   if (recorded.call->kind != CallKind::kRecvAnysource) return RanksOf({recorded.call->peer});
   RankSet others(members_.begin(), members_.end());

@@ -53,6 +53,9 @@ class GroupLedger {
   // if it is a recvAnysource, and otherwise all. Empty if it may have a partner already.
   RankSet Needs(const Recorded& recorded) const { return RanksOf(NeededMembers(recorded)); }
   RankSet NeededMembers(const Recorded& recorded) const;
+  // The members whose messages wait for `member`, each with its rank. None if a recvAnysource may
+  // have taken one.
+  std::map<int, int> WaitingSenders(int member, int tag) const;
   // Of a transfer: the ranks that could be at its other end.
   RankSet Partners(const Recorded& recorded) const;
   // Whether it is a transfer that a recvAnysource may have come between, so that nobody knows if it

@@ -73,6 +73,9 @@ std::vector<Placement> PlaceOnCluster(std::span<const Member> members) {
 std::string ClusterObstacle(const CaseSpec& spec, std::span<const Member> members,
                             bool has_shared_dir) {
   const auto size = static_cast<std::size_t>(spec.world_size);
+  if (!spec.stages.empty())
+    return "Stages() needs a SharedDir() that outlasts its ranks, and under --ranktest_cluster "
+           "each run has its own.";
   if (size > members.size()) {
     return "The case needs " + Count(size, "rank") + ", and the job has " +
            Count(members.size(), "slot") + ".";

@@ -60,6 +60,21 @@ std::chrono::milliseconds TimeAllowed(const CaseSpec& spec) {
   return spec.timeout + (spec.jitter ? spec.world_size : 0) * kJitterPerRank;
 }
 
+const InjectedFault* SweptFault(const CaseSpec& spec) {
+  const auto swept = std::ranges::find(spec.faults, 0U, &InjectedFault::call);
+  return swept == spec.faults.end() ? nullptr : &*swept;
+}
+
+std::int64_t MostRuns(const CaseSpec& spec) {
+  return (SweptFault(spec) != nullptr && spec.at_call == 0 ? kMaxSweptCalls + 1 : 1) *
+         std::max<std::int64_t>(1, std::ssize(spec.stages)) * std::max(1, spec.explore);
+}
+
+std::string SizeLabel(const CaseSpec& spec) {
+  return "ws" +
+         (spec.stages.empty() ? std::to_string(spec.world_size) : JoinNumbers(spec.stages, "to"));
+}
+
 bool IsWrapped(const Surroundings& surroundings, int rank) {
   return !surroundings.wrapper.empty() &&
          (surroundings.wrapper_ranks.empty() ||

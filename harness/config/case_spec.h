@@ -49,6 +49,12 @@ struct CaseSpec {
   bool jitter = false;
   std::uint64_t jitter_seed = 0;
 
+  int explore = 0;          // How many schedules are to be tried.
+  Schedule schedule;        // Of this run.
+  int at_call = 0;          // The one call that a sweep is to try.
+  std::vector<int> stages;  // Their sizes. The case's own is the largest.
+  int stage = 0;
+  std::string shared_dir;  // If it outlasts this run.
   DebugMode debug = DebugMode::kOff;
   std::vector<int> debug_ranks;  // Empty for all.
   std::string body_function;     // As a debugger knows it.
@@ -65,6 +71,25 @@ std::size_t MessageLimit(const CaseSpec& spec);
 
 // The case's timeout, and what jitter may add to it.
 std::chrono::milliseconds TimeAllowed(const CaseSpec& spec);
+
+inline bool IsScheduled(const CaseSpec& spec) {
+  return spec.schedule.kind != Schedule::Kind::kNone;
+}
+
+// The fault that says AtEachCall(), or null.
+const InjectedFault* SweptFault(const CaseSpec& spec);
+
+// How often its ranks may have to be started.
+std::int64_t MostRuns(const CaseSpec& spec);
+
+// As the name of the case has it: "ws4", or with stages "ws4to2".
+std::string SizeLabel(const CaseSpec& spec);
+
+// How far the time in which a schedule holds threads may put the deadline off: as if the ranks took
+// their whole time one after the other.
+inline std::chrono::milliseconds MostTimeHeld(const CaseSpec& spec) {
+  return (IsScheduled(spec) || spec.explore > 0 ? spec.world_size : 0) * spec.timeout;
+}
 
 // The process that ranks should find themselves in: the supervisor's, before any test ran.
 struct Surroundings {
@@ -112,7 +137,8 @@ inline int RanksOnMachine(const Assignment& assignment) {
 }
 
 inline std::string SharedDirOf(const Assignment& assignment) {
-  return assignment.folder + "/shared";
+  return assignment.spec.shared_dir.empty() ? assignment.folder + "/shared"
+                                            : assignment.spec.shared_dir;
 }
 
 // Set in every rank's environment, so that a program that a rank starts can tell.

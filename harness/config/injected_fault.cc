@@ -10,7 +10,7 @@ namespace ranktest::internal {
 std::string AsWritten(const InjectedFault& fault) {
   constexpr std::array kNames{"KillRank(", "FreezeRank(", "DelayRank("};
   return kNames.at(static_cast<std::size_t>(fault.kind)) + std::to_string(fault.rank) +
-         ", AtCall(" + std::to_string(fault.call) +
+         (fault.call == 0 ? ", AtEachCall(" : ", AtCall(" + std::to_string(fault.call)) +
          (IsLethal(fault) ? "))" : "), " + FormatDuration(fault.delay) + ")");
 }
 

@@ -12,7 +12,7 @@ enum class FaultKind : std::uint8_t { kKill, kFreeze, kDelay, kLast = kDelay };
 struct InjectedFault {
   FaultKind kind = FaultKind::kKill;
   int rank = 0;
-  std::uint64_t call = 1;
+  std::uint64_t call = 1;  // 0 for each in turn.
   std::chrono::milliseconds delay{};
 };
 

@@ -18,14 +18,14 @@ bool PatternMatches(std::string_view pattern, std::string_view name) {
          PatternMatches(pattern.substr(1), name.substr(1));
 }
 
-std::string WidenPatterns(std::string_view patterns, const std::set<int>& world_sizes) {
+std::string WidenPatterns(std::string_view patterns, const std::set<std::string>& size_labels) {
   std::vector<std::string> widened;
   for (const std::string& pattern : Split(patterns, ':')) {
     widened.push_back(pattern);
     if (pattern.empty()) continue;
     const std::size_t last_slash = pattern.rfind('/');
-    for (const int size : world_sizes) {
-      const std::string suffix = "/ws" + std::to_string(size);
+    for (const std::string& label : size_labels) {
+      const std::string suffix = "/" + label;
       if (!pattern.ends_with('*')) widened.push_back(pattern + suffix);
       // In a parameterised test the size stands before the parameter's name.
       if (last_slash != std::string::npos && pattern.find('.', last_slash) == std::string::npos) {
@@ -38,11 +38,11 @@ std::string WidenPatterns(std::string_view patterns, const std::set<int>& world_
 
 }  // namespace
 
-std::string WidenFilter(std::string_view filter, const std::set<int>& world_sizes) {
+std::string WidenFilter(std::string_view filter, const std::set<std::string>& size_labels) {
   const std::size_t dash = filter.find('-');
-  std::string widened = WidenPatterns(filter.substr(0, dash), world_sizes);
+  std::string widened = WidenPatterns(filter.substr(0, dash), size_labels);
   if (dash != std::string_view::npos) {
-    widened += "-" + WidenPatterns(filter.substr(dash + 1), world_sizes);
+    widened += "-" + WidenPatterns(filter.substr(dash + 1), size_labels);
   }
   return widened;
 }

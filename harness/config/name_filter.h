@@ -9,7 +9,7 @@
 namespace ranktest::internal {
 
 // A filter that also matches each name that `filter` would match if its /wsN were left out.
-std::string WidenFilter(std::string_view filter, const std::set<int>& world_sizes);
+std::string WidenFilter(std::string_view filter, const std::set<std::string>& size_labels);
 
 // Whether GoogleTest would select `name` by `filter`.
 bool FilterSelects(std::string_view filter, std::string_view name);

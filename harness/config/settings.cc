@@ -115,6 +115,18 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) { s.trace = v; }},
       {"jitter", "SEED|random|off", "off", "Delay calls and their completions, to shake out races.",
        ReadJitter, kNotInRerun},
+      {"explore", "N", "", "Run each case under up to N controlled schedules, whatever it states.",
+       [](Text v, Settings& s) {
+         if (!v.empty()) s.explore = static_cast<int>(ParseWhole(v, 0, kMaxSchedules));
+       },
+       kNotInRerun},
+      {"schedule", "TOKEN", "", "Replay the schedule that a rerun line names.",
+       [](Text v, Settings& s) { s.schedule = ParseSchedule(v); }, kNotInRerun},
+      {"at_call", "N", "", "Run a test with AtEachCall() for this call alone.",
+       [](Text v, Settings& s) {
+         s.at_call = v.empty() ? 0 : static_cast<int>(ParseWhole(v, 1, INT32_MAX));
+       },
+       kNotInRerun},
       {"debug", "N,N,...|all|off", "off", "Debug these ranks, with every deadline off.",
        [](Text v, Settings& s) { s.debug_ranks = Lower(v) == "off" ? RankSet() : ParseRanks(v); },
        kNotInRerun},

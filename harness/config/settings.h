@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "harness/base/text.h"
+#include "harness/config/schedule.h"
 #include "harness/config/slot_identity.h"
 
 namespace ranktest::internal {
@@ -55,6 +56,9 @@ struct Settings {
   std::string trace;
   JitterMode jitter{};
   std::uint64_t jitter_seed{};
+  std::optional<int> explore;  // Nothing leaves it to each test.
+  Schedule schedule;
+  int at_call{};  // 0 for each.
   DebugMode debug{};
   RankSet debug_ranks;  // Empty for all.
   std::vector<std::string> wrapper;

@@ -131,6 +131,7 @@ void OrderStarts(std::vector<Part>& parts) {
 
 void LaunchTogether(const std::vector<NcclRequest>& requests) {
   EmulatedGpus& gpus = TheGpus();
+  ThisRank().turns().BeforeCall();
   std::vector<Part> parts = SplitByCommunicator(requests);
   OrderStarts(parts);
   // No member's calls may be waited for before those of all have been made.

@@ -22,11 +22,11 @@ void Catalog::RegisterCases(const Settings& settings) {
         Split(test.suite, '/').front() + "_" + test.name + "_Test::TestBody";
     for (const int size : options.world_sizes) {
       options.spec.world_size = size;
-      const std::string sized_name = test.name + ("/ws" + std::to_string(size));
+      const std::string sized_name = test.name + ("/" + SizeLabel(options.spec));
       const Case& added =
           cases_.emplace_back(Case{options.spec, options.labels, test.has_suite_hooks});
       by_name_[test.suite + "." + sized_name] = &added;
-      world_sizes_.insert(size);
+      size_labels_.insert(SizeLabel(options.spec));
       test.add_case(test, sized_name);
     }
   }

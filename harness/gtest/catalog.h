@@ -38,13 +38,13 @@ class Catalog {
 
   // A pattern of `filter` that is the name of a test without its size, or nothing.
   std::string NamedWithoutSize(std::string filter) const;
-  const std::set<int>& world_sizes() const { return world_sizes_; }
+  const std::set<std::string>& size_labels() const { return size_labels_; }
 
  private:
   std::vector<detail::Definition> definitions_;
   std::deque<Case> cases_;
   std::map<std::string, const Case*> by_name_;  // "Suite.Name/ws2".
-  std::set<int> world_sizes_;
+  std::set<std::string> size_labels_;
   mutable std::vector<std::string> all_names_;  // Listed when first needed.
 };
 

@@ -59,10 +59,15 @@ void WriteManifest(const Catalog& catalog, const Settings& settings) {
          << (test->should_run() ? " FALSE" : " TRUE");
     if (const Case* which = catalog.Find(*test)) {
       const CaseSpec& spec = which->spec;
-      const auto timeout =
-          (1 + settings.retries) *
-          (TimeAllowed(spec) + Scale(kCtestMargin, std::max(1.0, spec.timeout_scale)));
-      std::vector<std::string> labels{"distributed", "ws" + std::to_string(spec.world_size)};
+      // ctest keeps it in an int.
+      constexpr double kLongest = 2e9;
+      const std::chrono::duration<double> one_run =
+          TimeAllowed(spec) + MostTimeHeld(spec) +
+          Scale(kCtestMargin, std::max(1.0, spec.timeout_scale));
+      const std::chrono::duration<double> timeout(
+          std::min(kLongest,
+                   one_run.count() * static_cast<double>((1 + settings.retries) * MostRuns(spec))));
+      std::vector<std::string> labels{"distributed", SizeLabel(spec)};
       labels.insert(labels.end(), which->labels.begin(), which->labels.end());
       file << " " << spec.world_size << " "
            << std::chrono::ceil<std::chrono::seconds>(timeout).count() << " "

@@ -167,7 +167,7 @@ class Program {
 
  private:
   std::string Widened(const std::string& filter) const {
-    return WidenFilter(filter, catalog_.world_sizes());
+    return WidenFilter(filter, catalog_.size_labels());
   }
 
   // The tests have been chosen. What GoogleTest prints as the filter should be the user's.

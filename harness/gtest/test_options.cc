@@ -21,6 +21,20 @@ void ReadWorldSizes(const Option& option, TestOptions& out) {
   }
   out.world_sizes = ParseNumberList(JoinNumbers(option.numbers, ","), 1, kMaxWorldSize);
   out.states_sizes = true;
+  out.spec.stages.clear();
+}
+
+void ReadStages(const Option& option, TestOptions& out) {
+  if (option.numbers.size() < 2 || option.numbers.size() > kMaxStages)
+    throw UsageError("It takes from 2 to " + std::to_string(kMaxStages) + " sizes.");
+  ReadWorldSizes(option, out);
+  out.spec.stages.assign(option.numbers.begin(), option.numbers.end());
+  out.world_sizes = {std::ranges::max(out.spec.stages)};
+}
+
+void ReadExplore(const Option& option, TestOptions& out) {
+  out.spec.explore =
+      static_cast<int>(ParseWhole(std::to_string(option.numbers.at(0)), 1, kMaxSchedules));
 }
 
 void ReadBackends(const Option& option, TestOptions& out) {
@@ -67,7 +81,11 @@ std::string MisplacedFault(const CaseSpec& spec) {
 }
 
 // Why the options do not fit the size, or nothing.
-std::string Misfit(const CaseSpec& spec) {
+std::string Misfit(CaseSpec spec) {
+  for (const int size : spec.stages) {
+    if (std::string uneven = UnevenNodes(size, spec.nodes); !uneven.empty()) return uneven;
+  }
+  if (!spec.stages.empty()) spec.world_size = spec.stages.front();
   const std::string uneven = UnevenNodes(spec.world_size, spec.nodes);
   return uneven.empty() ? MisplacedFault(spec) : uneven;
 }
@@ -83,9 +101,12 @@ std::chrono::milliseconds DurationOf(const Option& option) {
 template <FaultKind Kind>
 void ReadFault(const Option& option, TestOptions& out) {
   const std::int64_t rank = option.numbers.at(0);
-  const std::int64_t call = option.numbers.at(1);
-  if (rank < 0 || rank >= kMaxWorldSize || call < 1)
+  const bool is_swept = option.numbers.at(1) == AtEachCall().number;
+  const std::int64_t call = is_swept ? 0 : option.numbers.at(1);
+  if (rank < 0 || rank >= kMaxWorldSize || (call < 1 && !is_swept))
     throw UsageError("Ranks count from 0, and calls from 1.");
+  if (is_swept && SweptFault(out.spec) != nullptr)
+    throw UsageError("Only one fault of a test can say AtEachCall().");
   out.spec.faults.push_back(
       {Kind, static_cast<int>(rank), static_cast<std::uint64_t>(call),
        Kind == FaultKind::kDelay ? DurationOf(option) : std::chrono::milliseconds()});
@@ -114,7 +135,9 @@ void ReadRendezvous(const Option& option, TestOptions& out) {
 
 std::string AsWritten(const Option& option) {
   std::vector<std::string> arguments;
-  if (option.name.ends_with("Rank")) {
+  if (option.name.ends_with("Rank") && option.numbers.at(1) == AtEachCall().number) {
+    arguments.push_back(std::to_string(option.numbers.at(0)) + ", AtEachCall()");
+  } else if (option.name.ends_with("Rank")) {
     arguments.push_back(JoinNumbers(option.numbers, ", AtCall(") + ")");
   } else if (!option.numbers.empty()) {
     arguments.push_back(JoinNumbers(option.numbers, ", "));
@@ -128,6 +151,8 @@ std::string AsWritten(const Option& option) {
 void Apply(const Options& options, TestOptions& out) {
   static const std::map<std::string_view, void (*)(const Option&, TestOptions&)> readers{
       {"WorldSizes", ReadWorldSizes},
+      {"Stages", ReadStages},
+      {"Explore", ReadExplore},
       {"Backends", ReadBackends},
       {"Nodes", ReadNodes},
       {"Gpus", ReadGpus},
@@ -150,6 +175,8 @@ void Apply(const Options& options, TestOptions& out) {
       if (!seen.insert(option.name).second && option.name != "Labels" &&
           !option.name.ends_with("Rank"))
         throw UsageError("It is given twice.");
+      if (seen.contains("Stages") && seen.contains("WorldSizes"))
+        throw UsageError("Stages() and WorldSizes() both state the sizes. Give one of them.");
       readers.at(option.name)(option, out);
     } catch (const UsageError& error) {
       throw UsageError(AsWritten(option) + ". " + error.what());
@@ -188,8 +215,13 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.debug_ranks.assign(settings.debug_ranks.begin(), settings.debug_ranks.end());
   Apply(fixture, options);
   Apply(own, options);
-  spec.reuse = settings.reuse && !spec.exclusive && !TestsRecovery(spec) && spec.faults.empty() &&
-               !MayUseGpus(spec);
+  spec.schedule = settings.schedule;
+  spec.explore = IsScheduled(spec) ? 0 : settings.explore.value_or(spec.explore);
+  const bool is_ordered = IsScheduled(spec) || spec.explore > 0;
+  if (is_ordered) spec.jitter = false;
+  if (SweptFault(spec) != nullptr) spec.at_call = settings.at_call;
+  spec.reuse = settings.reuse && !is_ordered && spec.stages.empty() && !spec.exclusive &&
+               !TestsRecovery(spec) && spec.faults.empty() && !MayUseGpus(spec);
   spec.timeout = Scale(spec.timeout, settings.timeout_scale);
   if (spec.group_timeout.count() > 0)
     spec.group_timeout = Scale(spec.group_timeout, settings.timeout_scale);

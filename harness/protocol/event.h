@@ -264,6 +264,32 @@ struct GpuClaimed {
   std::vector<int> members;
   int gpu = 0;
 };
+// ---- Under a schedule ----
+
+enum class PointKind : std::uint8_t {
+  kStart,
+  kBeforeCall,
+  kAfterWait,
+  kStore,
+  kPoll,  // It asks again what it has asked before.
+  kLast = kPoll
+};
+// A thread is held until it gets a Turn.
+struct AtPoint {
+  std::uint64_t ticket = 0;
+  int thread = 0;  // 0 for the main thread, and for callbacks.
+  PointKind kind = PointKind::kStart;
+  std::uint64_t call = 0;         // That it is to make or has waited for, or else the rank's last.
+  int wildcard_group = kNoGroup;  // Before a recvAnysource.
+  int tag = 0;
+};
+// The answer to TellWhenQuiet: each thread is held, blocked, or not worth waiting for any longer.
+struct Quiet {
+  std::vector<std::uint64_t> awaited;
+  bool waits_on_store = false;
+  std::chrono::milliseconds slept{};  // Of the time until this answer.
+};
+
 // The value's slices follow, and then a ValueEnded.
 struct ValueShared {
   std::string file;
@@ -284,7 +310,7 @@ using Event =
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
                  Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
-                 GpuClaimed, GpuMisused, Launched, StillAtRest>;
+                 GpuClaimed, GpuMisused, Launched, StillAtRest, AtPoint, Quiet>;
 
 // ---- From the supervisor ----
 
@@ -310,6 +336,11 @@ struct Proceed {
 struct LookAgain {
   std::uint64_t round = 0;
 };
+struct Turn {
+  std::uint64_t ticket = 0;
+  int source = -1;  // The member whose message a recvAnysource is to take, if it has a choice.
+};
+struct TellWhenQuiet {};
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};
 // All ranks have finished and may exit.
@@ -330,7 +361,7 @@ struct Prepare {
 };
 
 using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
-                             Farewell, SuspendRanks, LookAgain>;
+                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

@@ -64,6 +64,7 @@ bool RankContext::HoldForDebugger() {
 }
 
 void RankContext::Serve(Call call) {
+  turns_.BeforeCall();
   fault_injector_.BeforeCall();
   fault_injector_.AtCompletion(calls_.Serve(std::move(call)));
 }
@@ -95,6 +96,7 @@ int Rank() { return RankContext::For("ranktest::Rank()").assignment().rank; }
 
 int WorldSize() { return RankContext::For("ranktest::WorldSize()").spec().world_size; }
 
+int Stage() { return RankContext::For("ranktest::Stage()").spec().stage; }
 int LocalRank() {
   return RankContext::For("ranktest::LocalRank()").assignment().placement.local_rank;
 }
@@ -115,6 +117,7 @@ void Barrier(detail::Here here) {
   call.kind = internal::CallKind::kHarnessBarrier;
   call.site = rank.calls().SiteAt(here.file, here.line);
   rank.Serve(std::move(call));
+  rank.turns().AfterWait();
 }
 
 }  // namespace ranktest

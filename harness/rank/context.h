@@ -8,6 +8,7 @@
 
 #include "harness/calls/call_log.h"
 #include "harness/calls/open_call.h"
+#include "harness/calls/turns.h"
 #include "harness/os/descriptor.h"
 #include "harness/protocol/event.h"
 #include "harness/protocol/uplink.h"
@@ -34,6 +35,7 @@ class RankContext {
   CallLog& calls() { return calls_; }
   OpenCalls& open_calls() { return open_calls_; }
   FaultInjector& fault_injector() { return fault_injector_; }
+  Turns& turns() { return turns_; }
   // Held while a value is sent, which takes several events.
   std::mutex& value_mutex() { return value_mutex_; }
   std::uint64_t failures() const { return failures_; }
@@ -58,6 +60,7 @@ class RankContext {
   CallLog calls_;
   OpenCalls open_calls_{calls_};
   FaultInjector fault_injector_;
+  Turns turns_{assignment_.spec, uplink_, calls_};
 };
 
 // For code that only ever runs in a rank.

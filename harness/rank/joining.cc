@@ -12,7 +12,8 @@ Joining::Joining(CallKind kind, Attendance attendance, Connect connect) {
   call.kind = kind;
   call.group = kNoGroup;
   call.attendance = std::move(attendance);
-  call.site = rank.calls().CallerSite();
+  call.site = rank.calls().SiteOfCall();
+  rank.turns().BeforeCall();
   rank.fault_injector().BeforeCall();
   rank.calls().Begin(call);
   number_ = call.number;
@@ -42,8 +43,11 @@ bool Joining::done() const {
 
 void Joining::Wait() {
   std::call_once(joined_, [this] {
-    const CallLog::Waiting waiting(ThisRank().calls(), number_);
-    thread_.join();
+    {
+      const CallLog::Waiting waiting(ThisRank().calls(), number_);
+      thread_.join();
+    }
+    ThisRank().turns().AfterWait(number_);
   });
   connected_.get();
 }

@@ -97,11 +97,13 @@ bool RankLife::ServesUntilExit() {
 }
 
 void RankLife::ServeCommands() {
-  NameCurrentThread("ranktest");
+  NameCurrentThread(kControlThreadName);
   // The more ranks share the machine, the less often each may look around.
   const auto interval = std::chrono::milliseconds(std::max(20, context().spec().world_size));
   while (true) {
-    if (commands_.HasBytes() || WaitReadable(channel_.get(), interval)) {
+    const bool is_asked = !commands_.HasBytes() && context().turns().AnswerIfQuiet();
+    if (commands_.HasBytes() ||
+        WaitReadable(channel_.get(), is_asked ? std::chrono::milliseconds(1) : interval)) {
       if (Obey(ReadCommand())) continue;
       const bool stays = ServesUntilExit();
       last_command_.release();
@@ -109,7 +111,7 @@ void RankLife::ServeCommands() {
     } else {
       ReportRecovery();
       context().uplink().Flush();
-      context().calls().waits().ReportIfStuck();
+      if (!is_asked && !context().turns().AnyHeld()) context().calls().waits().ReportIfStuck();
     }
   }
 }
@@ -117,6 +119,10 @@ void RankLife::ServeCommands() {
 bool RankLife::Obey(const Command& command) {
   if (const auto* proceed = std::get_if<Proceed>(&command)) {
     context().calls().Proceed(*proceed);
+  } else if (const auto* turn = std::get_if<Turn>(&command)) {
+    context().turns().Give(*turn);
+  } else if (std::holds_alternative<TellWhenQuiet>(command)) {
+    context().turns().Ask();
   } else if (const auto* look = std::get_if<LookAgain>(&command)) {
     context().calls().waits().LookAgain(look->round);
   } else if (std::holds_alternative<TakeStacks>(command)) {
@@ -156,6 +162,7 @@ void RankLife::Join() {
     GiveUp();
   }
   joined_ = true;
+  context().turns().Start();
 }
 
 Platform RankLife::ChoosePlatformOrGiveUp(Runtime* runtime) {

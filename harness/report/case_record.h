@@ -21,6 +21,15 @@ struct Timeline {
   std::int64_t end_us = 0;
 };
 
+// Under a schedule, a thread went on while others were held.
+struct Overtaking {
+  int rank = 0;
+  bool is_other_thread = false;  // Than the main one.
+  PointKind kind = PointKind::kStart;
+  std::uint64_t call = 0;
+  RankSet passed;  // With its own rank, if another thread of that was held.
+};
+
 struct CaseRecord {
   CaseSpec spec;
   History history;
@@ -28,6 +37,7 @@ struct CaseRecord {
   std::vector<RankCalls> last_calls;              // If it timed out.
   std::optional<Finding> suspected_cycle;
   std::vector<Encounter> encounters;
+  std::vector<Overtaking> overtakings;     // The last few before the first failure.
   std::map<int, std::string> output;       // Of the ranks whose output is to be shown.
   std::map<int, std::string> death_hints;  // What may explain a rank's crash or bad status.
   std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.

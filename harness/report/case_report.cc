@@ -6,6 +6,7 @@
 #include "harness/report/alike_ranks.h"
 #include "harness/report/call_table.h"
 #include "harness/report/printable.h"
+#include "harness/report/schedule_text.h"
 #include "harness/report/stack_list.h"
 
 namespace ranktest::internal {
@@ -161,6 +162,8 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
   }
   AppendParagraph(last, CountLeftOut(verdict));
   AppendParagraph(last, Aftermath(verdict));
+  if (verdict.expectation != Expectation::kNoFailure)
+    AppendParagraph(last, DescribeSchedule(record));
   AppendParagraph(last, ShowOutput(record, verdict.culprits));
 
   return parts;
@@ -215,6 +218,10 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   if (record.spec.jitter)
     report.properties["ranktest_jitter"] = std::to_string(record.spec.jitter_seed);
   report.outcome = verdict.outcome;
+  report.expectation = verdict.expectation;
+  for (const Entry& entry : record.history) {
+    if (const auto* fault = std::get_if<FaultFired>(&entry.fact)) report.fired.insert(fault->index);
+  }
   for (const auto& [key, value] : verdict.properties)
     report.properties[Printable(key)] = Printable(value);
   if (verdict.outcome == Outcome::kSkipped) {
@@ -225,6 +232,14 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   } else if (verdict.outcome == Outcome::kFailed) {
     report.parts = DescribeFailures(record, verdict, Places(record, symbols));
     AppendParagraph(report.parts.back().message, NextSteps(record, verdict, rerun));
+    if (IsScheduled(record.spec))
+      report.properties["ranktest_schedule"] = TokenOf(record.spec.schedule);
+    if (!record.spec.stages.empty() && verdict.expectation != Expectation::kNoFailure) {
+      const std::string stage = report.properties["ranktest_stage"] =
+          std::to_string(record.spec.stage);
+      report.parts.front().message.insert(
+          0, "In stage " + stage + ", on " + Count(verdict.fates.size(), "rank") + ":\n");
+    }
     report.cause = verdict.failures.front().cause;
     report.culprits = verdict.culprits;
     report.properties["ranktest_cause"] = CauseName(report.cause);

@@ -17,6 +17,8 @@ namespace ranktest::internal {
 struct CaseReport {
   Outcome outcome = Outcome::kFailed;
   std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
+  Expectation expectation = Expectation::kNone;
+  std::set<std::uint64_t> fired;  // Entries of CaseSpec::faults.
   // If it failed:
   Cause cause = Cause::kSetup;
   RankSet culprits;

@@ -29,6 +29,8 @@ Rerun::Rerun(const CaseSpec& spec, const Settings& settings, const Surroundings&
   if (Contains(spec.name, "DISABLED_")) words.emplace_back("--gtest_also_run_disabled_tests");
   words.insert(words.end(), settings.given.begin(), settings.given.end());
   if (spec.jitter) words.push_back("--ranktest_jitter=" + std::to_string(spec.jitter_seed));
+  if (IsScheduled(spec)) words.push_back("--ranktest_schedule=" + TokenOf(spec.schedule));
+  if (spec.at_call > 0) words.push_back("--ranktest_at_call=" + std::to_string(spec.at_call));
   for (std::string& word : words) word = ShellQuote(word);
   words_ = Join(words, " ");
   // Whoever pastes it is not in the folder that ctest chose.

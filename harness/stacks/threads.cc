@@ -201,6 +201,14 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   return samples;
 }
 
+ThreadTimes TimesOf(int id) {
+  const std::string stat = ThreadFile(id, "stat");
+  // From the third field on, since the name may have spaces.
+  const std::vector<std::string> fields = Split(stat.substr(stat.rfind(')') + 1), ' ');
+  if (fields.size() < 14) return {};
+  return {std::stoll(fields[12]), std::stoll(fields[13]), std::stoll(fields[8])};
+}
+
 std::vector<ThreadState> LookAtOtherThreads() {
   std::vector<ThreadState> threads;
   for (const int id : OtherThreads()) {

@@ -12,6 +12,7 @@ namespace ranktest::internal {
 std::vector<int> ThreadIds();
 int CurrentThreadId();
 
+inline constexpr const char* kControlThreadName = "ranktest";
 void NameCurrentThread(const char* name);
 
 // False for a thread that has ended.
@@ -44,6 +45,13 @@ struct ThreadState {
 };
 // One after the other, so not as they were at one moment. Parked threads get no name.
 std::vector<ThreadState> LookAtOtherThreads();
+
+struct ThreadTimes {
+  std::int64_t user = 0;  // These two are in hundredths of a second.
+  std::int64_t system = 0;
+  std::int64_t page_faults = 0;
+};
+ThreadTimes TimesOf(int id);
 
 // Whether there was a moment in which every other thread, but those that `exempt` picks,
 // slept on a lock or condition that only a thread of this process can signal, with no

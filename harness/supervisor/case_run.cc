@@ -29,6 +29,7 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
              spec.check && spec.nccl_rules != RulesMode::kOff ? RulesFor(spec) : Rules::kGloo,
              spec.group_timeout.count() > 0),
       values_(spec.world_size),
+      turns_(spec, send_),
       debug_(spec),
       ranks_(static_cast<std::size_t>(spec.world_size)),
       now_(now),
@@ -60,6 +61,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   if (progress.excused() && !std::holds_alternative<Exited>(event)) return;
   progress.OnEvent(event);
   debug_.OnEvent(rank, event);
+  turns_.OnEvent(rank, event);
   if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
   recorder_.Add(rank, event);
   if (const auto* crash = std::get_if<Crashed>(&event);
@@ -167,6 +169,7 @@ void CaseRun::HintAtNullWork(int rank) {
 
 // Each step may enter a later state, whose step then follows.
 void CaseRun::Advance(Clock::time_point now) {
+  if (turns_.holds_work()) PutDeadlineOff(now - now_);
   now_ = now;
   if (auto* const running = std::get_if<Running>(&state_)) {
     Advance(*running);
@@ -186,9 +189,9 @@ void CaseRun::Advance(Clock::time_point now) {
 }
 
 CaseRun::Clock::time_point CaseRun::wake_time() const {
-  return std::visit(Overloaded{[](const Running& running) {
-                                 Clock::time_point first =
-                                     std::min(running.end, running.claims.next_due());
+  return std::visit(Overloaded{[this](const Running& running) {
+                                 Clock::time_point first = std::min(
+                                     {running.end, running.claims.next_due(), turns_.wake_time()});
                                  for (const auto& [rank, due] : running.due_faults)
                                    first = std::min(first, due.latest.value_or(first));
                                  return first;
@@ -201,13 +204,16 @@ CaseRun::Clock::time_point CaseRun::wake_time() const {
 
 void CaseRun::Advance(Running& running) {
   FireDueFaults(running);
-  const auto is_elsewhere = [this](int rank) { return calls_.IsFinishedOrInACall(rank); };
+  const auto is_elsewhere = [this](int rank) {
+    return IsScheduled(spec()) || calls_.IsFinishedOrInACall(rank);
+  };
   for (const auto& [rank, answer] : running.claims.TakeAnswers(now_, is_elsewhere))
     send_(rank, answer);
   bool timed_out = false;
   if (!All(&RankProgress::over)) {
     WatchRest(running);
     const bool lost = IsLost(running);
+    GiveTurns(lost);
     timed_out = now_ >= deadline_ && !lost && !Any(&RankProgress::in_sanitizer);
     running.end = EndOfGrace(running, lost);
     if (timed_out) {
@@ -220,6 +226,25 @@ void CaseRun::Advance(Running& running) {
   Diagnose();
   Enter(Diagnosed{});
   AdvanceDiagnosed(timed_out);
+}
+
+void CaseRun::GiveTurns(bool lost) {
+  if (!IsScheduled(spec())) return;
+  for (int rank = 0; rank < spec().world_size; ++rank) {
+    if (Progress(rank).over()) turns_.Retire(rank);
+  }
+  lost ? turns_.LetGo() : turns_.Advance(calls_, now_);
+}
+
+void CaseRun::PutDeadlineOff(Clock::duration step) {
+  auto* const running = std::get_if<Running>(&state_);
+  if (running == nullptr) return;
+  // In milliseconds, since the bound may be many years.
+  if (std::chrono::duration_cast<std::chrono::milliseconds>(time_held_ += step) >
+      MostTimeHeld(spec()))
+    return;
+  deadline_ += step;
+  running->end += step;
 }
 
 void CaseRun::WatchRest(Running& running) {
@@ -318,6 +343,7 @@ bool CaseRun::AtRest() const {
 
 // Whether the ranks are to stay as they are.
 bool CaseRun::HoldForDebugger(bool failed) {
+  if (spec().debug != DebugMode::kOff) recorder_.record().overtakings = turns_.overtakings();
   if (auto news = debug_.Advance(failed, recorder_.record())) debug_news_ = std::move(news);
   return debug_.holds();
 }
@@ -328,6 +354,8 @@ void CaseRun::OnDebuggerGone() {
 }
 
 void CaseRun::Diagnose() {
+  turns_.LetGo();
+  recorder_.record().overtakings = turns_.overtakings();
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
   if (spec().check) recorder_.record().encounters = calls_.ListEncounters();

@@ -16,6 +16,7 @@
 #include "harness/supervisor/gpu_claims.h"
 #include "harness/supervisor/rank_progress.h"
 #include "harness/supervisor/rest_watch.h"
+#include "harness/supervisor/turn_giver.h"
 
 namespace ranktest::internal {
 
@@ -102,6 +103,8 @@ class CaseRun {
   void AdvanceDiagnosed(bool timed_out);
   void AdvanceReleasing();
 
+  void GiveTurns(bool lost);
+  void PutDeadlineOff(Clock::duration step);
   void WatchRest(Running& running);
   void NoteDeadline(const Running& running);
   void FireDueFaults(Running& running);
@@ -127,12 +130,14 @@ class CaseRun {
   EventRecorder recorder_;
   CallChecker calls_;
   ValueChecker values_;
+  TurnGiver turns_;
   DebugWatch debug_;
   std::optional<DebugNews> debug_news_;
   std::optional<CaseRecord> suspicion_;
   std::vector<RankProgress> ranks_;
   Clock::time_point now_;
   Clock::time_point deadline_;
+  Clock::duration time_held_{};
   State state_;
 };
 

@@ -17,6 +17,7 @@
 #include "harness/report/ways.h"
 #include "harness/stacks/symbol_table.h"
 #include "harness/supervisor/live_line.h"
+#include "harness/supervisor/series.h"
 #include "harness/verdict/expected_failure.h"
 
 namespace ranktest::internal {
@@ -95,34 +96,52 @@ void Supervisor::DropCasesAhead() {
     scheduler_.Collect(std::move(ticket.record), [] {});
 }
 
+bool Supervisor::MayForkAhead(int ranks) const {
+  return settings_.jobs == 1 && !settings_.reuse && settings_.launch == LaunchKind::kFork &&
+         settings_.wrapper.empty() && ranks <= kMostRanksForkedAhead;
+}
+
 Supervisor::Ticket Supervisor::TicketFor(const CaseSpec& spec, const CasesAhead& later_cases) {
   if (!ahead_.contains(spec.name)) {
-    const bool fork_ahead = settings_.jobs == 1 && !settings_.reuse &&
-                            settings_.launch == LaunchKind::kFork && settings_.wrapper.empty() &&
-                            !later_cases.cases.empty() &&
-                            later_cases.cases.front().world_size <= kMostRanksForkedAhead;
+    const bool fork_ahead =
+        !later_cases.cases.empty() && MayForkAhead(later_cases.cases.front().world_size);
     ahead_[spec.name] =
         Submit({spec, "", false, fork_ahead ? later_cases.cases.front().world_size : 0});
   }
   for (const CaseSpec& later :
        later_cases.cases.first(settings_.jobs == 1 ? 0 : later_cases.adjacent)) {
-    if (!ahead_.contains(later.name)) ahead_[later.name] = Submit({later, ""});
+    if (!ahead_.contains(later.name) && !IsSeries(later)) ahead_[later.name] = Submit({later, ""});
   }
   return std::move(ahead_.extract(spec.name).mapped());
 }
 
+CaseReport Supervisor::RunNow(const CaseSpec& spec, const CasesAhead& later_cases) {
+  const bool fork_ahead = IsSeries(spec) && spec.stages.empty() && MayForkAhead(spec.world_size);
+  CaseReport report = RunSeries(spec, [&](const CaseSpec& one) {
+    Job job{one, "", true, fork_ahead ? one.world_size : 0};
+    job.spec.reuse = false;
+    Ticket ticket = Submit(std::move(job));
+    return Report(Await(one, ticket, later_cases), ticket.file_stem);
+  });
+  if (settings_.jobs != 1)
+    report.properties["ranktest_time_ms"] = std::to_string(report.duration.count());
+  return report;
+}
+
 CaseReport Supervisor::Run(const CaseSpec& spec, const CasesAhead& later_cases) {
-  Ticket ticket = TicketFor(spec, later_cases);
-  CaseReport first = Report(Await(spec, ticket, later_cases), ticket.file_stem);
+  CaseReport first;
+  if (IsSeries(spec)) {
+    first = RunNow(spec, later_cases);
+  } else {
+    Ticket ticket = TicketFor(spec, later_cases);
+    first = Report(Await(spec, ticket, later_cases), ticket.file_stem);
+  }
   // What is left was started, and then skipped by a listener.
   if (later_cases.adjacent == 0) DropCasesAhead();
   for (int attempt = 2;
        first.outcome == Outcome::kFailed && attempt <= 1 + settings_.retries && !halted();
        ++attempt) {
-    Job again{spec, "", true};
-    again.spec.reuse = false;
-    ticket = Submit(std::move(again));
-    CaseReport report = Report(Await(spec, ticket, later_cases), ticket.file_stem);
+    CaseReport report = RunNow(spec, later_cases);
     // Only a pass takes the place of a failure.
     NoteRetries(first, attempt, report.outcome == Outcome::kPassed ? report : first);
     if (report.outcome == Outcome::kPassed) return report;

@@ -41,6 +41,9 @@ class Supervisor {
 
   Ticket Submit(Job job);
   Ticket TicketFor(const CaseSpec& spec, const CasesAhead& later_cases);
+  bool MayForkAhead(int ranks) const;
+  // All the runs of one attempt at a case. They go before those that wait.
+  CaseReport RunNow(const CaseSpec& spec, const CasesAhead& later_cases);
   CaseRecord Await(const CaseSpec& spec, Ticket& ticket, const CasesAhead& later_cases);
   void ServeDebugger(const CaseSpec& spec, Debugger& debugger);
   CaseReport Report(CaseRecord record, const std::string& file_stem,

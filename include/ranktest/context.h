@@ -27,8 +27,11 @@ int WorldSize();
 int LocalRank();
 int LocalWorldSize();
 int NodeRank();
+// From 0, in a test with Stages(). In any other it is 0.
+int Stage();
 
-// A folder that is empty when the case starts, common to its ranks, and removed after it.
+// A folder that is empty when the case starts, common to its ranks and stages, and removed after
+// it.
 std::filesystem::path SharedDir();
 
 // Returns once every rank has called it. It needs no group.

@@ -52,7 +52,20 @@ Options WorldSizes(Sizes... sizes) {
   return Options({.name = "WorldSizes", .numbers = {static_cast<std::int64_t>(sizes)...}});
 }
 
-// The deadline for the whole case, start-up included.
+// One case, named like Suite.Name/ws4to2, in which the test runs at each of these sizes in turn, on
+// fresh ranks and with the same SharedDir(). Stage() tells them apart. Faults apply to the first.
+template <std::integral... Sizes>
+Options Stages(Sizes... sizes) {
+  return Options({.name = "Stages", .numbers = {static_cast<std::int64_t>(sizes)...}});
+}
+
+// Runs the case under up to so many controlled schedules, and fails with the first that fails.
+inline Options Explore(int schedules) {
+  return Options({.name = "Explore", .numbers = {schedules}});
+}
+
+// The deadline for the whole case, start-up included; or for each of its schedules, stages and
+// swept calls.
 inline Options Timeout(std::chrono::duration<double> timeout) {
   return Options({.name = "Timeout", .duration = timeout});
 }
@@ -105,6 +118,9 @@ struct AtCall {
   explicit AtCall(std::int64_t number) : number(number) {}
   std::int64_t number;
 };
+
+// The case runs once for each call that the rank makes, with the fault before that call.
+inline AtCall AtEachCall() { return AtCall(INT64_MIN); }
 
 // The rank dies of SIGKILL there. The others run on, and the case passes if they all do. A fault
 // that never fires fails the case. A test may declare several.

@@ -54,7 +54,9 @@ c10::intrusive_ptr<c10d::ProcessGroup> NewGroup(std::vector<int> ranks, detail::
   const internal::Membership membership = internal::MeetMembers(
       "group", std::move(ranks), groups.transport(), log.SiteAt(here.file, here.line));
   if (membership.group == internal::kNoGroup) return {};
-  return groups.MakeGroup(membership, log.GroupKey(membership.group));
+  auto group = groups.MakeGroup(membership, log.GroupKey(membership.group));
+  internal::ThisRank().turns().AfterWait();
+  return group;
 }
 
 c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backend,
@@ -77,6 +79,7 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
       internal::AskMembers(*backend, gloo ? at::Device(at::kCPU) : device);
   const int group = log.JoinGroup("watched", members,
                                   gloo ? internal::Transport::kGloo : internal::Transport::kNccl);
+  internal::ThisRank().turns().AfterWait();
   return Groups::recordings().Record(std::move(backend), {group, members});
 }
 

@@ -42,9 +42,11 @@ void NoteCompletion(const IssuedCall& call) {
   if (!done) return false;
   NoteCompletion(call);
   ThisRank().fault_injector().AtCompletion(call.open->call().number);
+  ThisRank().turns().AfterWait(call.open->call().number);
   return true;
 } catch (const std::exception&) {
   SpreadFailure(call.gloo, call.open->call().kind);
+  ThisRank().turns().AfterWait(call.open->call().number);
   throw;
 }
 
@@ -68,6 +70,7 @@ void Fulfil(c10::ivalue::Future& done, const std::vector<Promised>& calls,
       SpreadFailure(call.gloo, call.kind);
     } else {
       ThisRank().fault_injector().AtCompletion(call.number);
+      ThisRank().turns().BeforeCallbacks(call.number);
       call.ending->Completed(SourceOf(call.wildcard, call.kind));
     }
   }
@@ -103,6 +106,8 @@ class RecordedWork : public c10d::Work {
     const BackendAtWork backend;
     const bool completed = inner_->isCompleted();
     for (const IssuedCall& call : calls_) completed ? NoteCompletion(call) : call.open->Poll();
+    completed && !calls_.empty() ? ThisRank().turns().AfterWait(calls_.back().open->call().number)
+                                 : ThisRank().turns().AtPoll();
     return completed;
   }
 

@@ -121,8 +121,13 @@ class RecordingBackend : public BackendAdapter {
   BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
                        const c10::intrusive_ptr<Options>& options) override {
     Membership membership = MeetToSplit(membership_, ranks, transport_);
-    const BackendAtWork backend;
-    BackendPointer real = inner().split(store, ranks, options);
+    BackendPointer real;
+    {
+      const BackendAtWork backend;
+      const Turns::Busy busy(ThisRank().turns());
+      real = inner().split(store, ranks, options);
+    }
+    ThisRank().turns().AfterWait();
     return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
   }
 
@@ -143,6 +148,7 @@ class RecordingBackend : public BackendAdapter {
     recordings_->Add(request);
     WatchGradients(request, call.site);
     const bool times_out = TimesOut(request);
+    TakeTurn(request);
     ThisRank().fault_injector().BeforeCall();
     // Held until the backend has the call, so that it sees calls in the order that is reported.
     std::unique_lock lock(mutex_);
@@ -171,6 +177,18 @@ class RecordingBackend : public BackendAdapter {
     if (call.async) return work;
     work->wait();
     return NoWork(std::move(work));
+  }
+
+  // The emulated GPU has taken it, before its own locks.
+  void TakeTurn(Request& request) const {
+    Turns& turns = ThisRank().turns();
+    if (request.kind != CallKind::kRecvAnysource) {
+      if (!request.on_emulated_gpu) turns.BeforeCall();
+    } else if (const int source = turns.BeforeWildcard(membership_.group, request.tag);
+               source >= 0) {
+      request.kind = CallKind::kRecv;
+      request.peer = source;
+    }
   }
 
   WorkPointer AddToBatch(Batch& batch, const Call& call, const IssuedCall& open, WorkPointer work) {
@@ -223,6 +241,7 @@ class RecordingBackend : public BackendAdapter {
     OpenCall open(ThisRank().open_calls(), call, nullptr, times_out);
     open.Wait(kNoTimeout, [&] { return !Forward(inner(), std::move(request)); });
     open.End().Completed();
+    ThisRank().turns().AfterWait(call.number);
     return {};
   }
 

@@ -1,5 +1,7 @@
 #include "harness/torch/c10d/store_watch.h"
 
+#include <set>
+
 #include "harness/rank/context.h"
 #include "harness/stacks/unwind.h"
 #include "harness/torch/tensor_watch.h"
@@ -23,11 +25,24 @@ struct Rendezvous {
 thread_local Rendezvous rendezvous;
 thread_local int open_operations = 0;
 
+// Whether the thread has read the key before, with no write or call since.
+bool IsRepeat(const std::string* read) {
+  thread_local std::set<std::string> keys;
+  thread_local std::uint64_t calls = 0;
+  if (std::exchange(calls, ThisRank().calls().count()) != ThisRank().calls().count() ||
+      read == nullptr)
+    keys.clear();
+  return read != nullptr && !keys.insert(*read).second;
+}
+
 }  // namespace
 
-StoreOperation::StoreOperation()
+StoreOperation::StoreOperation(const std::string* read)
     : is_outermost_(open_operations++ == 0 && !ThisRank().uplink().InForkedChild()),
-      is_the_tests_(is_outermost_ && !IsBackendThread()) {}
+      is_the_tests_(is_outermost_ && !IsBackendThread()) {
+  if (Turns& turns = ThisRank().turns(); is_the_tests_ && turns.active())
+    IsRepeat(read) ? turns.AtPoll() : turns.AtStore();
+}
 
 StoreOperation::~StoreOperation() { --open_operations; }
 
@@ -43,11 +58,20 @@ void StoreOperation::Wait(std::chrono::milliseconds timeout,
     return;
   }
   const bool endless = missing && rank.spec().check && !log.EndsInTime(timeout);
-  Waits::OnStore wait(log.waits(), missing ? KeyWait{*missing, log.SiteOfCall()} : KeyWait{},
-                      endless);
-  for (int looks = 0; endless && wait.IsMissing(look); ++looks)
-    pause(std::chrono::milliseconds(looks < 20 ? 1 : 10));
-  finish();
+  const bool is_scheduled = missing && rank.turns().active();
+  const auto end = std::chrono::steady_clock::now() + timeout;
+  {
+    Waits::OnStore wait(log.waits(), missing ? KeyWait{*missing, log.SiteOfCall()} : KeyWait{},
+                        endless);
+    for (int looks = 0; (endless || is_scheduled) && wait.IsMissing(look); ++looks) {
+      TORCH_CHECK_WITH(DistStoreError,
+                       !log.EndsInTime(timeout) || std::chrono::steady_clock::now() < end,
+                       "Wait timeout after ", timeout.count(), " ms, for the key: ", *missing);
+      pause(std::chrono::milliseconds(looks < 20 || is_scheduled ? 1 : 10));
+    }
+    finish();
+  }
+  if (is_scheduled) rank.turns().AtStore();
 }
 
 void StoreOperation::BeforeSet(c10d::Store& store, const std::string& key,

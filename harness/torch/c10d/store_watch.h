@@ -14,7 +14,8 @@ namespace ranktest::internal {
 // While one exists, further operations of its thread are the store's own, and are not watched.
 class StoreOperation {
  public:
-  StoreOperation();
+  // `read` is the key of an operation that changes nothing.
+  explicit StoreOperation(const std::string* read = nullptr);
   StoreOperation(const StoreOperation&) = delete;
   StoreOperation& operator=(const StoreOperation&) = delete;
   ~StoreOperation();

@@ -156,7 +156,7 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->store;
   }
 
-  BackendPointer Connect(const Membership& membership, int member) {
+  BackendPointer ConnectMember(const Membership& membership, int member) {
     const Assignment& mine = ThisRank().assignment();
     // A client of a TCPStore serves one thread at a time, and this one is going to wait.
     const auto store = c10::make_intrusive<c10d::PrefixStore>(
@@ -232,6 +232,7 @@ class TorchRuntime : public Runtime, public Groups {
 
   BackendPointer MakeGlooBackend(const BackendArguments& arguments) {
     const BackendAtWork backend;
+    const Turns::Busy busy(ThisRank().turns());
     const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
     options->group_name = arguments.name;
     options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
@@ -268,7 +269,7 @@ GpuEmulator*& InstalledEmulator() {
 Recordings& Groups::recordings() { return TorchRuntime::Get().case_recordings(); }
 
 BackendPointer Groups::Connect(const Membership& membership, int member) {
-  return TorchRuntime::Get().Connect(membership, member);
+  return TorchRuntime::Get().ConnectMember(membership, member);
 }
 
 Groups& Groups::For(const std::string& function) {

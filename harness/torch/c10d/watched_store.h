@@ -40,8 +40,26 @@ class WatchedStore : public Base {
     Flush(operation);
   }
 
-  Bytes get(const std::string& key) override {
+  std::int64_t add(const std::string& key, std::int64_t value) override {
+    const StoreOperation operation(value == 0 ? &key : nullptr);
+    return Base::add(key, value);
+  }
+  // A loop that retries it is polling too.
+  Bytes compareSet(const std::string& key, const Bytes& expected, const Bytes& desired) override {
+    const StoreOperation operation(&key);
+    return Base::compareSet(key, expected, desired);
+  }
+  bool deleteKey(const std::string& key) override {
     const StoreOperation operation;
+    return Base::deleteKey(key);
+  }
+  bool check(const Keys& keys) override {
+    const StoreOperation operation(keys.empty() ? nullptr : keys.data());
+    return Base::check(keys);
+  }
+
+  Bytes get(const std::string& key) override {
+    const StoreOperation operation(&key);
     Bytes value;
     Await(operation, {key}, this->timeout_, [&] { value = Base::get(key); });
     return value;

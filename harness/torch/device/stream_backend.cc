@@ -118,8 +118,10 @@ class StreamBackend : public BackendAdapter {
                        const c10::intrusive_ptr<Options>& /*options*/) override {
     const Membership membership = MeetToSplit(MembershipOf(inner()), ranks, Transport::kGloo);
     if (membership.group == kNoGroup) return {};
-    return MakeStreamBackend(Groups::Connect(
-        membership, static_cast<int>(std::ranges::find(ranks, getRank()) - ranks.begin())));
+    BackendPointer recording = Groups::Connect(
+        membership, static_cast<int>(std::ranges::find(ranks, getRank()) - ranks.begin()));
+    ThisRank().turns().AfterWait();
+    return MakeStreamBackend(std::move(recording));
   }
 
   ~StreamBackend() override {
@@ -144,6 +146,7 @@ class StreamBackend : public BackendAdapter {
  protected:
   WorkPointer Handle(Request request) override {
     const Operands operands = OperandsOf(request);
+    ThisRank().turns().BeforeCall();
     const Tensors& some = request.inputs.empty() ? request.outputs : request.inputs;
     if (!some.empty()) operands.AwaitPending(CurrentStream(some.front().device()));
     request.site = ThisRank().calls().SiteOfCall();

@@ -146,6 +146,9 @@ bool DefineTyped(const char* suite, const char* name, const char* file, int line
   static ::ranktest::Options RanktestOptions() { \
     using namespace ::std::chrono_literals;      \
     using ::ranktest::AtCall;                    \
+    using ::ranktest::AtEachCall;                \
+    using ::ranktest::Explore;                   \
+    using ::ranktest::Stages;                    \
     using ::ranktest::Backends;                  \
     using ::ranktest::DelayRank;                 \
     using ::ranktest::Exclusive;                 \
