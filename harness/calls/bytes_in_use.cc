@@ -159,8 +159,7 @@ std::optional<Call> BytesInUse::Read(const std::vector<ByteRegion>& regions, boo
         const auto covers = [&](const ByteRegion& input) { return input.Covers(source); };
         return (!some_elements || used.Covers(source)) && IsOutsider(accessor, entry.use) &&
                entry.use.order != Order::kOfEmulatedGpu && !IsReadable(entry) &&
-               !(entry.use.call.kind >= CallKind::kAllgather &&
-                 entry.use.call.kind <= CallKind::kGatherSingle &&
+               !(IsGather(entry.use.call.kind) &&
                  std::ranges::any_of(entry.use.footprint.read, covers));
       };
       if (index.written.AnyOverlapping(source, accuse)) return (removed = Remove(hit)).use.call;

@@ -41,6 +41,10 @@ class BoundCall {
   explicit BoundCall(const NcclRequest& request) : request_(&request), call_(request.call) {
     call_.input = Bind(request.input, "send buffer", false);
     call_.output = Bind(request.output, "receive buffer", true);
+    if (IsGather(call_.kind) && operands_.size() == 2) {
+      if (const std::optional<Operand> behind = SpareInput(operands_[0], operands_[1]))
+        operands_.push_back(*behind);
+    }
     factor_ = Bind(request.factor, "scalar", false);
   }
 

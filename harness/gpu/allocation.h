@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "harness/calls/footprint.h"
@@ -68,6 +69,22 @@ struct Operand {
   Extent extent = Extent::kAll;
   std::shared_ptr<const Runs> runs{};
 };
+
+// A gather in place leaves its input, which lies within its output, as it is. This takes the input
+// out of `output`, and returns the part that lies behind it. Both are without gaps.
+inline std::optional<Operand> SpareInput(const Operand& input, Operand& output) {
+  if (!output.region.Covers(input.region)) return std::nullopt;
+  const auto run = [](std::uintptr_t begin, std::uintptr_t end) {
+    return ByteRegion(begin, static_cast<std::int64_t>(end - begin), {}, {});
+  };
+  Operand behind = output;
+  behind.region = run(input.region.end(), output.region.end());
+  output.region = run(output.region.begin(), input.region.begin());
+  // An operand has some bytes.
+  if (output.region.begin() == output.region.end()) std::swap(output, behind);
+  if (output.region.begin() == output.region.end()) output = input;
+  return behind.region.begin() == behind.region.end() ? std::nullopt : std::optional(behind);
+}
 
 inline Footprint FootprintOf(std::span<const Operand> operands) {
   Footprint footprint;

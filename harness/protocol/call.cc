@@ -51,6 +51,10 @@ bool IsReduceScatter(CallKind kind) {
   return kind >= CallKind::kReduceScatter && kind <= CallKind::kReduceScatterSingleCoalesced;
 }
 
+bool IsGather(CallKind kind) {
+  return kind >= CallKind::kAllgather && kind <= CallKind::kGatherSingle;
+}
+
 bool IsReduction(CallKind kind) {
   return (kind <= CallKind::kReduce && kind != CallKind::kBroadcast) || IsReduceScatter(kind);
 }

@@ -49,6 +49,7 @@ bool IsPointToPoint(CallKind kind);
 bool IsServedBySupervisor(CallKind kind);
 bool IsMeeting(CallKind kind);
 bool IsReduceScatter(CallKind kind);
+bool IsGather(CallKind kind);
 bool IsReduction(CallKind kind);
 // Whether it has one set of tensors, which the model calls its inputs.
 bool IsInPlace(CallKind kind);

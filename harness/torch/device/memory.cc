@@ -184,6 +184,20 @@ void Operands::Add(const at::Tensor& tensor, bool write, bool partial) {
   tensors_.push_back(tensor);
 }
 
+void Operands::SpareInputs() {
+  const auto inputs =
+      static_cast<std::size_t>(std::ranges::count(operands_, false, &Operand::write));
+  for (std::size_t out = inputs, end = operands_.size(); out < end; ++out) {
+    for (std::size_t in = 0; in < inputs && tensors_[out].is_non_overlapping_and_dense(); ++in) {
+      if (!tensors_[in].is_non_overlapping_and_dense()) continue;
+      if (const std::optional<Operand> behind = SpareInput(operands_[in], operands_[out])) {
+        operands_.push_back(*behind);
+        tensors_.push_back(tensors_[out]);
+      }
+    }
+  }
+}
+
 void Operands::RecordStream(StreamId stream) const {
   for (const Operand& operand : operands_) TheGpus().RecordStream(*operand.allocation, stream);
 }

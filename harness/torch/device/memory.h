@@ -38,6 +38,8 @@ at::Tensor HostView(const at::Tensor& tensor);
 class Operands {
  public:
   void Add(const at::Tensor& tensor, bool write, bool partial = false);
+  // For a gather, once all are added.
+  void SpareInputs();
   bool empty() const { return operands_.empty(); }
   Footprint footprint() const { return FootprintOf(operands_); }
   void RecordStream(StreamId stream) const;

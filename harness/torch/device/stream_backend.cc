@@ -184,6 +184,7 @@ class StreamBackend : public BackendAdapter {
         operands.Add(tensor, side == &request.outputs || WritesInputs(request, getRank()));
       }
     }
+    if (IsGather(request.kind)) operands.SpareInputs();
     return operands;
   }
 
