@@ -217,7 +217,12 @@ std::vector<ThreadState> LookAtOtherThreads() {
     // With -1 it waits for a page.
     if (!call.starts_with("running") && !call.starts_with("-1"))
       thread.motion = ParkedFor(call) > std::chrono::days(2) ? Motion::kParked : Motion::kSleeping;
-    if (thread.motion != Motion::kParked) thread.name = Trim(ThreadFile(id, "comm"));
+    const std::string stat = ThreadFile(id, "stat");
+    const std::size_t name_end = stat.rfind(')');
+    if (name_end == std::string::npos) continue;
+    thread.name = stat.substr(0, name_end).substr(stat.find('(') + 1);
+    // One that is being woken from another core is still in its system call.
+    if (stat.compare(name_end, 3, ") R") == 0) thread.motion = Motion::kRunning;
   }
   return threads;
 }
@@ -247,6 +252,7 @@ std::optional<std::chrono::milliseconds> AllThreadsParked(
   for (auto& [id, slept] : pollers) slept = TimesSlept(id);
   const auto slept_on = [&](const auto& thread) {
     return is_parked(ThreadFile(thread.first, "syscall")) &&
+           StatusField(ThreadFile(thread.first, "status"), "State").starts_with('S') &&
            TimesSlept(thread.first) == thread.second;
   };
   if (ids.empty() || !AwaitTurns(pollers) || !std::ranges::all_of(first_round, slept_on) ||

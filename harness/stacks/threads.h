@@ -43,7 +43,7 @@ struct ThreadState {
   bool in_epoll;
   Motion motion = Motion::kRunning;
 };
-// One after the other, so not as they were at one moment. Parked threads get no name.
+// One after the other, so not as they were at one moment.
 std::vector<ThreadState> LookAtOtherThreads();
 
 struct ThreadTimes {
