@@ -131,16 +131,18 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
   std::vector<Part> parts;
   bool stacks_shown = false;
   // The compiler makes several sites of one line, as when it unrolls a loop.
-  std::set<std::tuple<Misuse, RankSet, std::string, std::string>> misuses;
+  std::set<std::tuple<Misuse, RankSet, std::vector<std::string>>> misuses;
   const auto is_repeat = [&](const Failure& failure) {
     const auto* const misused = std::get_if<Misused>(&failure.evidence);
     if (misused == nullptr) return false;
-    const auto place = [&](int site) { return places.OfSite(*failure.ranks.begin(), site); };
-    const Place call = place(misused->call.site);
-    return call.line + place(misused->by_site).line > 0 &&
-           !misuses
-                .emplace(misused->misuse, failure.ranks, call.label, place(misused->by_site).label)
-                .second;
+    std::vector<std::string> lines;
+    for (const int site : {misused->call.site, misused->by_site}) {
+      for (const Place& place : places.WayTo(*failure.ranks.begin(), site)) {
+        if (place.line == 0) return false;
+        lines.push_back(place.label);
+      }
+    }
+    return !lines.empty() && !misuses.emplace(misused->misuse, failure.ranks, lines).second;
   };
   for (const Failure& failure : verdict.failures) {
     if (parts.size() == kMostParts) break;

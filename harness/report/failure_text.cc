@@ -129,13 +129,18 @@ class Describer {
     const Place call = places_.OfSite(First(), misused.call.site);
     const Place by = places_.OfSite(First(), misused.by_site);
     return At(misused.by.empty() ? call : by,
-              DescribeMisuse(misused, failure_.ranks, call.label, by.label));
+              DescribeMisuse(misused, failure_.ranks, call.label, by.label) +
+                  Ways({{misused.call.site == 0 ? "the group's constructor" : misused.by,
+                         misused.by_site},
+                        {"the call", misused.call.site}}));
   }
 
   Part operator()(const BadAccess& access) const {
     const Place earlier = places_.OfSite(First(), access.earlier.site);
     const Place later = places_.OfSite(First(), access.later.site);
-    return At(later, DescribeBadAccess(access, failure_.ranks, earlier.label, later.label));
+    return At(later,
+              DescribeBadAccess(access, failure_.ranks, earlier.label, later.label) +
+                  Ways({{"the first", access.earlier.site}, {"the second", access.later.site}}));
   }
 
   Part operator()(const GpuMisused& misused) const {
@@ -145,13 +150,14 @@ class Describer {
                          (place.label.empty() ? "" : " at " + place.label) + " " + misused.did +
                          "." +
                          (origin.empty() ? "" : " " + misused.origin + " at " + origin + ".") +
-                         "\n" + misused.advice);
+                         "\n" + misused.advice + Ways({{"that line", misused.site}}));
   }
 
   Part operator()(const Finding& finding) const {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');
-    std::string text = title + ": " + finding.text + Table(finding.table);
+    std::string text = (finding.cause == Cause::kWarning ? "" : title + ": ") + finding.text +
+                       Table(finding.table);
     if (finding.cause == Cause::kMismatch || finding.cause == Cause::kDeadlock) {
       if (const std::string parting = ShowParting(record_, finding.ranks, places_);
           !parting.empty())
@@ -186,6 +192,11 @@ class Describer {
                   "\nThat is not proven, since a thread that still runs might yet make a call" +
                   (busy.empty() ? "." : ":\n" + busy.substr(0, busy.size() - 1)) +
                   Table(record_.last_calls));
+  }
+
+  std::string Ways(const std::vector<std::pair<std::string, int>>& sites) const {
+    const std::string ways = ShowWaysTo(First(), sites, places_);
+    return ways.empty() ? "" : "\n\n" + ways;
   }
 
   std::string ShowKeyWaits() const {

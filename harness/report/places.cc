@@ -23,11 +23,14 @@ Place PlaceAt(const std::string& file, int line) {
 }
 
 // A method of a class that the harness derives from one of c10d's is known by c10d's name.
-std::string PublicName(const std::string& name) {
+std::string PublicName(const std::string& function) {
+  std::string name = ShortFunctionName(function);
+  if (Contains(function, "WatchedStore<c10d::TCPStore>"))
+    name = ReplaceAll(name, "ranktest::internal::WatchedStore", "c10d::TCPStore");
   constexpr auto kBases = std::to_array<std::pair<std::string_view, std::string_view>>(
       {{"ranktest::internal::RecordedWork::wait", "c10d::Work::wait"},
        {"ranktest::internal::WokenFileStore::", "c10d::FileStore::"},
-       {"ranktest::internal::WatchedStore::", "c10d::Store::"}});
+       {"ranktest::internal::WatchedStore::", "c10d::FileStore::"}});
   for (const auto& [own, base] : kBases) {
     if (name.starts_with(own)) return std::string(base) + name.substr(own.size());
   }
@@ -38,8 +41,11 @@ std::string PublicName(const std::string& name) {
 // vary from moment to moment, and would keep equal stacks apart.
 std::string Fold(std::span<const Frame> frames) {
   for (std::size_t i = frames.size(); i-- > 0;) {
-    const std::string name = PublicName(ShortFunctionName(frames[i].function));
-    if (!name.empty() && !name.starts_with("ranktest::internal::") &&
+    const std::string name = PublicName(frames[i].function);
+    // A function that is local to its file may have lost its namespace.
+    const bool is_local = IsHarnessFrame(frames[i]) && !Contains(name, "::") &&
+                          !name.starts_with("cuda") && !name.starts_with("nccl");
+    if (!name.empty() && !is_local && !name.starts_with("ranktest::internal::") &&
         !name.starts_with("ranktest::detail::")) {
       return "(in " + name + ")";
     }

@@ -23,7 +23,17 @@ std::optional<std::pair<Place, Place>> Fork(const Way& a, const Way& b) {
   return std::pair(*mine, *theirs);
 }
 
-// How many of the outermost frames all have in common. None if they do not differ.
+std::string ShowFrames(Way way) {
+  constexpr std::size_t kMostFrames = 12;
+  way.resize(std::min(way.size(), kMostFrames));
+  std::string text;
+  for (const Place& place : way)
+    text += "    " + (place.function.empty() ? "" : place.function + "  ") + place.label + "\n";
+  return text;
+}
+
+// How many of the outermost frames all have in common, but for the one at which they part. None if
+// they do not differ.
 std::size_t CommonOuterFrames(const std::map<int, Way>& ways) {
   const Way& first = ways.begin()->second;
   std::size_t common = first.size();
@@ -33,7 +43,7 @@ std::size_t CommonOuterFrames(const std::map<int, Way>& ways) {
     common = std::min({common, static_cast<std::size_t>(end - first.rbegin()), way.size() - 1});
     differ = differ || way != first;
   }
-  return differ ? common : 0;
+  return differ && common > 0 ? common - 1 : 0;
 }
 
 bool EverComesBy(int rank, const Way& way, const CaseRecord& record, const Places& places) {
@@ -45,7 +55,6 @@ bool EverComesBy(int rank, const Way& way, const CaseRecord& record, const Place
 }  // namespace
 
 std::string ShowWays(const std::vector<RankCalls>& table, const Places& places) {
-  constexpr std::size_t kMostFrames = 12;
   constexpr std::size_t kMostWays = 4;
   std::map<int, Way> ways;
   for (const RankCalls& calls : table) {
@@ -56,11 +65,9 @@ std::string ShowWays(const std::vector<RankCalls>& table, const Places& places) 
   std::map<int, std::string> shown;
   bool says_more = false;
   for (auto& [rank, way] : ways) {
-    way.resize(std::min(way.size() - common, kMostFrames));
+    way.resize(way.size() - common);
     says_more = says_more || way.size() > 1;
-    for (const Place& place : way)
-      shown[rank] +=
-          "    " + (place.function.empty() ? "" : place.function + "  ") + place.label + "\n";
+    shown[rank] = ShowFrames(way);
   }
   if (!says_more) return "";
   std::vector<AlikeRanks> groups = GroupByText(shown);
@@ -68,6 +75,16 @@ std::string ShowWays(const std::vector<RankCalls>& table, const Places& places) 
   std::string text;
   for (const auto& [frames, ranks] : groups)
     text += "  " + NameRanks(ranks) + " made the marked call in:\n" + frames;
+  return text;
+}
+
+std::string ShowWaysTo(int rank, const std::vector<std::pair<std::string, int>>& sites,
+                       const Places& places) {
+  std::string text;
+  for (const auto& [title, site] : sites) {
+    if (const Way way = places.WayTo(rank, site); way.size() > 1)
+      text += "  " + title + " is in:\n" + ShowFrames(way);
+  }
   return text;
 }
 
@@ -128,7 +145,7 @@ std::vector<Finding> FindCrossedLines(const CaseRecord& record, const Places& pl
       finding.table.back().rows.push_back(encounter.sides.at(side).rows.back());
       finding.ranks.insert(finding.table.back().rank);
     }
-    finding.text = NameRanks({finding.table[0].rank}) + " passes ";
+    finding.text = "Crossed lines: " + NameRanks({finding.table[0].rank}) + " passes ";
     finding.text.append(theirs)
         .append(" and then ")
         .append(mine)

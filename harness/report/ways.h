@@ -16,6 +16,10 @@ std::string ShowWays(const std::vector<RankCalls>& table, const Places& places);
 Place FirstOwnPlace(const RankCalls& own, const std::vector<RankCalls>& table,
                     const Places& places);
 
+// For each of the rank's sites that has more than one frame: its title, and the frames.
+std::string ShowWaysTo(int rank, const std::vector<std::pair<std::string, int>>& sites,
+                       const Places& places);
+
 // An earlier call at which a culprit seems to have fallen out of step. Empty if there is none.
 std::string ShowParting(const CaseRecord& record, const RankSet& culprits, const Places& places);
 

@@ -21,6 +21,11 @@ bool IsLibraryModule(std::string_view path) {
   return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }
 
+bool IsHarnessFrame(const Frame& frame) {
+  constexpr std::string_view kThisFile = __FILE__;
+  return Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("stacks/")));
+}
+
 bool IsLibraryFrame(const Frame& frame) {
   if (IsLibraryModule(frame.module) || Contains(frame.function, kKernelStub)) return true;
   constexpr auto kFolders = std::to_array<std::string_view>(
@@ -29,8 +34,7 @@ bool IsLibraryFrame(const Frame& frame) {
        "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", ".cudafe1.stub.c"});
   // The file is the better witness: an inlined lambda may bear the name of the code around it.
   if (!frame.file.empty()) {
-    constexpr std::string_view kThisFile = __FILE__;
-    return Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("stacks/"))) ||
+    return IsHarnessFrame(frame) ||
            std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });
   }
   const std::string name = ShortFunctionName(frame.function);

@@ -25,6 +25,9 @@ using SymbolTable = std::map<RawStack, std::vector<Frame>>;
 // Whether the shared library is one that tests stand on: libc, libtorch, GoogleTest and the like.
 bool IsLibraryModule(std::string_view path);
 
+// Whether debug information puts it in one of the harness's own files.
+bool IsHarnessFrame(const Frame& frame);
+
 // Also true for a library's code that was compiled into the user's program.
 bool IsLibraryFrame(const Frame& frame);
 

@@ -11,10 +11,9 @@
 #include "harness/torch/c10d/watched_store.h"
 
 namespace ranktest::internal {
-namespace {
-
 // libtorch's FileStore looks at its file every 10 ms, which is most of the time of a small case.
 // This one does so too, for writers that wake nobody, but is also woken.
+// NOLINTNEXTLINE(misc-use-internal-linkage): in a stack, a local class's methods lose its name.
 class WokenFileStore : public c10d::FileStore {
  public:
   using Bytes = std::vector<std::uint8_t>;
@@ -60,6 +59,8 @@ class WokenFileStore : public c10d::FileStore {
  private:
   SharedWakeup wakeup_;
 };
+
+namespace {
 
 c10d::TCPStoreOptions TcpOptions(int port, std::chrono::milliseconds timeout) {
   c10d::TCPStoreOptions options;
