@@ -1,4 +1,4 @@
-// A race that plain runs all but never lose. Try --ranktest_jitter=random --gtest_repeat=50.
+// A race that plain runs all but never lose. Try --ranktest_explore=20.
 
 #include <chrono>
 #include <fstream>
@@ -20,7 +20,7 @@ DIST_TEST(Checkpoint, IsThereAfterEvaluation, WorldSizes(2)) {
     Evaluate();  // It takes longer than saving, so a barrier seems needless.
     int saved = 0;
     std::ifstream(checkpoint) >> saved;
-    EXPECT_EQ(saved, epoch);
+    ASSERT_EQ(saved, epoch);
   }
 }
 

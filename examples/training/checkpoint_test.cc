@@ -1,4 +1,4 @@
-// Every rank saves its shard of a tensor, and every rank can put the whole together again.
+// Four ranks each save their shard of a tensor, and after a restart two share it out anew.
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -24,16 +24,23 @@ at::Tensor Load(int rank) {
       .toTensor();
 }
 
-DIST_TEST(Checkpoint, ShardsLoadAsTheWhole, WorldSizes(2, 3)) {
-  at::manual_seed(7);  // The same whole model on every rank.
-  const at::Tensor whole = at::randn({7, 4}).to(ranktest::Device());
+at::Tensor OwnShard(const at::Tensor& whole) {
+  return whole.tensor_split(ranktest::WorldSize())[ranktest::Rank()];
+}
 
-  Save(whole.tensor_split(ranktest::WorldSize())[ranktest::Rank()], ranktest::Rank());
-  ranktest::Group()->barrier()->wait();
+at::Tensor LoadWhole() {
+  std::vector<at::Tensor> shards;
+  for (int rank = 0; std::filesystem::exists(ShardPath(rank)); ++rank) shards.push_back(Load(rank));
+  return at::cat(shards).to(ranktest::Device());
+}
 
-  std::vector<at::Tensor> shards(ranktest::WorldSize());
-  for (int rank = 0; rank < ranktest::WorldSize(); ++rank) shards[rank] = Load(rank);
-  EXPECT_THAT(at::cat(shards).to(ranktest::Device()), ranktest::TensorEq(whole));
+DIST_TEST(Checkpoint, SavesAtFourAndLoadsAtTwo, Stages(4, 2)) {
+  const at::Tensor weights = at::arange(28.0, ranktest::Device()).view({7, 4});
+  if (ranktest::Stage() == 0) {
+    Save(OwnShard(weights), ranktest::Rank());
+  } else {
+    EXPECT_THAT(OwnShard(LoadWhole()), ranktest::TensorEq(OwnShard(weights)));
+  }
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// A rank dies in mid-training. The survivors regroup, go back to the last checkpoint, and still
-// reach the weights that one process computes.
+// A rank dies, at each step in turn. The survivors regroup, go back to the last checkpoint, and
+// still reach the weights that one process computes.
 
 #include <fstream>
 #include <iterator>
@@ -29,15 +29,18 @@ void Step(State& state, const at::Tensor& gradient) {
   state = {state.step + 1, state.weights - 0.1 * gradient};
 }
 
-void Save(const State& state) {
+std::filesystem::path Checkpoint() { return ranktest::SharedDir() / "checkpoint.pt"; }
+
+void Save(const State& state, const std::filesystem::path& path = Checkpoint()) {
   const std::vector<char> bytes =
       torch::jit::pickle_save(c10::ivalue::Tuple::create(state.step, state.weights.cpu()));
-  std::ofstream(ranktest::SharedDir() / "checkpoint.pt", std::ios::binary)
-      .write(bytes.data(), std::ssize(bytes));
+  std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes));
 }
 
-State Load() {
-  std::ifstream file(ranktest::SharedDir() / "checkpoint.pt", std::ios::binary);
+// Before the first checkpoint, it is the start.
+State Load(const std::filesystem::path& path = Checkpoint()) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return {};
   const auto saved =
       torch::jit::pickle_load(std::vector<char>(std::istreambuf_iterator<char>(file), {}))
           .toTuple();
@@ -66,19 +69,27 @@ std::vector<int> Survivors() {
   return survivors;
 }
 
-DIST_TEST(Elastic, SurvivesALostRank, WorldSizes(4), KillRank(2, AtCall(5))) {
-  EXPECT_THROW(Train({}, *ranktest::Group()), std::exception);
-
-  const std::vector<int> survivors = Survivors();
-  const State checkpoint = Load();
-  const auto regrouped = ranktest::NewGroup(survivors);
-  const State trained = Train(checkpoint, *regrouped);
+DIST_TEST(Elastic, SurvivesALostRank, WorldSizes(4), KillRank(2, AtEachCall())) {
+  auto group = ranktest::Group();
+  State trained;
+  try {
+    trained = Train({}, *group);
+  } catch (const std::exception&) {
+    group = ranktest::NewGroup(Survivors());
+    trained = Train(Load(), *group);
+  }
 
   State alone;
   while (alone.step < kSteps) Step(alone, Gradient(alone, 0, 1));
-  EXPECT_EQ(regrouped->getSize(), 3);
-  EXPECT_EQ(checkpoint.step, 3);
+  EXPECT_EQ(group->getSize(), 3);
   EXPECT_THAT(trained.weights, ranktest::TensorNear(alone.weights));
+}
+
+DIST_TEST(Elastic, AnyNumberOfRanksLearnsTheSame, Stages(1, 2, 4)) {
+  const std::filesystem::path of_one_rank = ranktest::SharedDir() / "one_rank.pt";
+  const State trained = Train({}, *ranktest::Group());
+  if (ranktest::Stage() == 0) Save(trained, of_one_rank);
+  EXPECT_THAT(trained.weights, ranktest::TensorNear(Load(of_one_rank).weights));
 }
 
 }  // namespace
