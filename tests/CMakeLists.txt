@@ -29,6 +29,7 @@ add_executable(logic_tests
   cluster/members_test.cc
   config/platform_test.cc
   config/injected_fault_test.cc
+  config/schedule_test.cc
   config/settings_test.cc
   config/slot_identity_test.cc
   gpu/race_detector_test.cc
@@ -41,6 +42,8 @@ add_executable(logic_tests
   stacks/threads_test.cc
   supervisor/case_run_test.cc
   supervisor/job_queue_test.cc
+  supervisor/series_test.cc
+  supervisor/turn_giver_test.cc
   verdict/verdict_test.cc)
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 compile_quickly(logic_tests)
@@ -81,7 +84,8 @@ add_executable(own_main_subject subjects/own_main.cc)
 add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
 target_link_libraries(own_main_subject PRIVATE broken_filesystem ranktest::core GTest::gmock)
 add_executable(feature_subject
-  subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc)
+  subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc
+  subjects/series_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
 compile_quickly(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)
@@ -97,6 +101,7 @@ add_executable(outside_tests
   outside/fault_test.cc
   outside/googletest_test.cc
   outside/running_test.cc
+  outside/series_test.cc
   outside/surroundings_test.cc
   outside/suspension_test.cc
   outside/verdict_test.cc

@@ -81,6 +81,21 @@ TEST_P(Debugging, OnFailureThePromptComesWithAllRanksWhereTheyWere) {
   ExpectFailure(deadlock.End("quit").only(), "deadlock", "1");
 }
 
+TEST_P(Debugging, OnFailureAnExceptionStopsAtItsThrow) {
+  GdbSession gdb(Debug("Throws", {"--ranktest_debug_mode=failure"}));
+  ExpectInOrder(gdb.greeting(), {"too deep", "ranktest adds", Line("throw"), "(gdb rank 1)"});
+  EXPECT_THAT(gdb.Ask("print depth"), HasSubstr("= 7"));
+  const Case failed = gdb.End("quit").only();
+  ExpectFailure(failed, "assertion", "1");
+  EXPECT_EQ(failed.failures.size(), 1) << failed.text;
+}
+
+TEST_P(Debugging, AScheduleIsReplayed) {
+  GdbSession gdb(Debug("Races", {"--ranktest_debug=1", "--ranktest_schedule=v1-behind0"}));
+  gdb.Ask("next");
+  ExpectFailure(gdb.End("quit").only(), "assertion", "1");
+}
+
 TEST_P(Debugging, OnFailureAPassNeedsNoPrompt) {
   ExpectAllPassed(
       Process(Debug("Passes", {"--ranktest_debug_mode=failure"}), {}, Streams::kTerminal).Finish(),

@@ -76,6 +76,14 @@ TEST(WithAGroup, KeptRanksAreSeededAgainAndHaveAnEmptyStoreAndRecord) {
   }
 }
 
+TEST(WithAGroup, ExamplesPassUnderSchedules) {
+  for (const Words& program :
+       {kTraining, Words{NCCL_TESTS}, Words{GALLERY, "--gtest_filter=Mended.*"}}) {
+    const Result result = Execute(program + Words{"--ranktest_explore=2"});
+    EXPECT_EQ(result.status, 0) << result.output;
+  }
+}
+
 TEST(WithAGroup, JitterFindsTheRace) {
   // The seeds are tried in order, so the delays are the same each time.
   for (int seed = 0; seed < 50; ++seed) {
@@ -126,9 +134,10 @@ class Launchers : public WithTwoHosts {
       const Result there = across(
           program + Words{"--ranktest_shared_dir=" + shared.path().string(), "--ranktest_cluster"});
       auto expected = VerdictsOf(here);
-      // Those that need more slots.
+      // Those that need more slots, or have stages.
       for (const auto& [name, entry] : there.cases) {
-        if (entry.skipped && std::stoi(name.substr(name.rfind("/ws") + 3)) > 4)
+        const std::string size = name.substr(name.rfind("/ws") + 3);
+        if (entry.skipped && (std::stoi(size) > 4 || size.find("to") != std::string::npos))
           expected[name] = "skipped";
       }
       EXPECT_EQ(VerdictsOf(there), expected) << there.output;

@@ -77,10 +77,14 @@ TEST(Manual, ShowsTheRealReports) {
     std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
     if (name.starts_with("Overlap.")) program = OVERLAP_DEMO;
     if (name.starts_with("Raw.")) program = CUDA_SUBJECT;
+    if (name.starts_with("Checkpoint.")) program = RACE_DEMO;
+    const std::string explore = program == RACE_DEMO ? "20" : "0";
     // The scale gives a late rank the time to be heard, however busy the machine is.
     const std::string scale = name.ends_with("Timeout") ? "1" : "10";
     const std::string output =
-        Execute({program, "--gtest_filter=" + name, "--ranktest_timeout_scale=" + scale}).output;
+        Execute({program, "--gtest_filter=" + name, "--ranktest_timeout_scale=" + scale,
+                 "--ranktest_explore=" + explore})
+            .output;
     const std::size_t start = output.find("[ RUN");
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";

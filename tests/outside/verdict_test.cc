@@ -48,7 +48,9 @@ TEST_P(Verdicts, PeersOfAFailedRankAreStoppedAndFoldedToOneLine) {
          {"AssertsWhilePeersWait", "AssertsWhilePeerSleeps", "ExpectsAndReturnsWhilePeerWaits"}) {
       const Case failed = RunCase(std::string("Verdict.") + name, {check});
       ExpectFailure(failed, "assertion", "1");
-      EXPECT_EQ(failed.failures.size(), 1) << failed.text;
+      // A failed EXPECT need not be why the rank has left.
+      const bool shows_deadlock = *name == 'E' && std::string_view(check).ends_with("on");
+      EXPECT_EQ(failed.failures.size(), shows_deadlock ? 2 : 1) << failed.text;
       ExpectInOrder(failed.text, {"On rank 1", "After that, rank", "left waiting"});
     }
   }

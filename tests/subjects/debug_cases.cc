@@ -34,6 +34,22 @@ DIST_TEST(Debugged, Crashes) {
   Barrier();
 }
 
+void Throw(int depth) {
+  if (depth > 0) throw std::runtime_error("too deep");  // <throw>
+}
+
+DIST_TEST(Debugged, Throws) {
+  EXPECT_ANY_THROW(Throw(1));
+  Throw(7 * Rank());
+  Barrier();
+}
+
+DIST_TEST(Debugged, Races) {
+  const auto file = ranktest::SharedDir() / "file";
+  if (Rank() == 0) std::filesystem::create_directory(file);
+  ASSERT_TRUE(std::filesystem::exists(file));  // <race>
+}
+
 DIST_TEST(Debugged, Deadlocks) {
   if (Rank() == 0) Barrier();  // <deadlock>
 }

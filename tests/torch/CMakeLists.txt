@@ -19,10 +19,22 @@ add_executable(cuda_subject
 target_link_libraries(cuda_subject PRIVATE ranktest::emulated_gpu GTest::gtest_main)
 compile_quickly(cuda_subject)
 
+# The same cases on the CPU and on the emulated GPU.
+add_library(either_device_cases OBJECT ../subjects/explored_cases.cc ../subjects/reported_cases.cc)
+target_link_libraries(either_device_cases PRIVATE ranktest_c10d)
+compile_quickly(either_device_cases)
+foreach(device IN ITEMS "cpu;ranktest" "emulated;emulated_gpu")
+  list(POP_FRONT device name)
+  add_executable(${name}_subject)
+  target_link_libraries(${name}_subject PRIVATE either_device_cases ranktest::${device} GTest::gtest_main)
+endforeach()
+
 add_executable(outside_torch_tests
-  ../outside/calls_test.cc ../outside/communication_test.cc ../outside/cuda_test.cc)
+  ../outside/calls_test.cc ../outside/communication_test.cc ../outside/cuda_test.cc
+  ../outside/explore_test.cc ../outside/reported_test.cc)
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
-uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject)
+uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject cpu_subject
+              emulated_subject)
 compile_quickly(outside_torch_tests)
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
@@ -61,6 +73,10 @@ add_subdirectory(parallel)
 target_compile_definitions(outside_torch_tests PRIVATE
   "PARALLEL_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/parallel\"")
 add_dependencies(outside_torch_tests soak_subject)
+
+# InstalledPackage builds these. This tells clang-tidy how.
+add_library(package_sources OBJECT EXCLUDE_FROM_ALL ../package/gpu_library.cc ../package/gpu_library_test.cc)
+target_link_libraries(package_sources PRIVATE ranktest::emulated_gpu)
 
 if(RANKTEST_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "--coverage")
   add_test(NAME InstalledPackage
