@@ -1,6 +1,6 @@
 // Times whole programs against their baselines, in alternation, and prints the medians.
 //
-// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw]
+// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw] [explore]
 // With none of these, it runs all.
 
 #include <algorithm>
@@ -81,6 +81,14 @@ void CompareChecks() {
           5);
 }
 
+void CompareSchedules() {
+  const std::string one = "--gtest_filter=Hundred/*/0";
+  Compare(
+      {{"100 plain runs of one case", {SMALL_CASES, one, "--gtest_repeat=100"}},
+       {"  5 times 20 schedules", {SMALL_CASES, one, "--gtest_repeat=5", "--ranktest_explore=20"}}},
+      5);
+}
+
 void CompareCallsInFlight() {
   for (const std::string kind : {"Allreduces", "PolledReceives"}) {
     const auto seconds = [&](const std::string& calls) {
@@ -152,16 +160,18 @@ void CompareHeaders() {
 
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)()> parts{
-      {"loop", CompareWithPlainLoop},   {"ctest", CompareUnderCtest}, {"checks", CompareChecks},
-      {"flight", CompareCallsInFlight}, {"sizes", MeasureSizes},      {"compile", CompareHeaders},
-      {"gpu", CompareDevices},          {"raw", CompareFrontEnds}};
+      {"loop", CompareWithPlainLoop}, {"ctest", CompareUnderCtest},
+      {"checks", CompareChecks},      {"flight", CompareCallsInFlight},
+      {"sizes", MeasureSizes},        {"compile", CompareHeaders},
+      {"gpu", CompareDevices},        {"raw", CompareFrontEnds},
+      {"explore", CompareSchedules}};
   Words chosen(argv + 1, argv + argc);
   if (chosen.empty())
-    chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu", "raw"};
+    chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu", "raw", "explore"};
   for (const std::string& name : chosen) {
     if (!parts.contains(name))
       throw std::runtime_error(
-          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw]");
+          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw] [explore]");
     parts.at(name)();
     std::fflush(stdout);
   }
