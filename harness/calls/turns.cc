@@ -35,11 +35,19 @@ int Turns::Take(AtPoint point, bool is_callback) {
   point.ticket = ++tickets_;
   held_[point.ticket] = id;
   stretches_.erase(id);
+  servants_.erase(id);
+  if (is_callback) takers_.insert(id);
   uplink_.Send(point);
   TryToAnswer();
   given_.wait(lock, [&] { return sources_.contains(point.ticket); });
   calls_.waits().NoteActivity();
   return sources_.extract(point.ticket).mapped();
+}
+
+void Turns::AboutToBlock() {
+  if (!active_ || uplink_.InForkedChild()) return;
+  // If the control thread is looking, it will see this thread's wait soon enough.
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) TryToAnswer();
 }
 
 void Turns::Give(const Turn& turn) {
@@ -70,30 +78,37 @@ bool Turns::AnyHeld() {
 void Turns::TryToAnswer() {
   if (!slept_ || !sources_.empty() || busy_ > 0) return;
   Waits::Glance before = calls_.waits().Now();
-  // Twice, since a thread may wake one that has been looked at, and then park.
-  if (!before.have_looked || !AreThreadsQuiet(before.threads) || !AreThreadsQuiet(before.threads) ||
-      busy_ > 0 || calls_.waits().Now().activity != before.activity)
+  if (!before.have_looked || !AreThreadsQuiet(before.threads) || busy_ > 0 ||
+      calls_.waits().Now().activity != before.activity)
     return;
   uplink_.Send(Quiet{std::move(before.awaited), before.on_store,
                      std::chrono::duration_cast<std::chrono::milliseconds>(
                          std::exchange(slept_, std::nullopt).value_or(Clock::duration()))});
 }
 
-bool Turns::AreThreadsQuiet(const std::set<int>& waiting) {
+bool Turns::AreThreadsQuiet(std::set<int> waiting) {
+  waiting.insert(servants_.begin(), servants_.end());
+  for (const auto& [ticket, id] : held_) waiting.insert(id);
+  const std::vector<ThreadState> threads = LookAtOtherThreads(waiting);
+  // Twice, since a thread may wake one that has been looked at, and then park.
+  return AreQuiet(threads) && (threads.empty() || AreQuiet(LookAtOtherThreads(waiting)));
+}
+
+bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {
   // A longer gap is time in which the process was stopped, or got no core.
   constexpr Clock::duration kLongestStep = std::chrono::milliseconds(20);
   const Clock::time_point now = Clock::now();
   const Clock::duration step = std::min(now - std::exchange(last_look_, now), kLongestStep);
   bool quiet = true;
   bool one_sleeps = false;
-  for (const ThreadState& thread : LookAtOtherThreads()) {
-    const bool is_held =
-        std::ranges::any_of(held_, [&](const auto& h) { return h.second == thread.id; });
-    const bool is_known_wait =
-        thread.motion == Motion::kSleeping &&
-        (waiting.contains(thread.id) || thread.in_epoll || thread.name == "pt_gloo_runloop");
-    if (is_held || is_known_wait || thread.motion == Motion::kParked ||
-        thread.name == kControlThreadName) {
+  for (const ThreadState& thread : threads) {
+    if (thread.name == kControlThreadName || thread.name == "gloo_tcp_loop" ||
+        (thread.name == "pt_gloo_runloop" && thread.motion == Motion::kParked &&
+         !takers_.contains(thread.id))) {
+      servants_.insert(thread.id);
+    } else if (thread.motion == Motion::kParked || thread.in_epoll ||
+               (thread.name == "pt_gloo_runloop" && thread.motion == Motion::kSleeping &&
+                !takers_.contains(thread.id))) {
       stretches_.erase(thread.id);
     } else if (IsStillAwaited(thread, step)) {
       quiet = false;

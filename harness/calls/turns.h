@@ -35,6 +35,9 @@ class Turns {
   void AtStore() { Take({.kind = PointKind::kStore}); }
   void AtPoll() { Take({.kind = PointKind::kPoll}); }
 
+  // The thread is about to block for a call. That spares the control thread a look.
+  void AboutToBlock();
+
   // While one exists, the rank is not quiet. For a step that ends with no help from held threads.
   class Busy {
    public:
@@ -67,7 +70,8 @@ class Turns {
   int Take(AtPoint point, bool is_callback = false);
   // These need the mutex.
   void TryToAnswer();
-  bool AreThreadsQuiet(const std::set<int>& waiting);
+  bool AreThreadsQuiet(std::set<int> waiting);
+  bool AreQuiet(const std::vector<ThreadState>& threads);
   bool IsStillAwaited(const ThreadState& thread, Clock::duration step);
 
   const bool is_scheduled_;
@@ -84,6 +88,9 @@ class Turns {
   std::map<std::uint64_t, int> held_;     // Threads, by ticket.
   std::map<std::uint64_t, int> sources_;  // Of the turns that have been given.
   std::map<int, Stretch> stretches_;
+  // The harness's and Gloo's. What they do shows in the calls, unless one runs a callback.
+  std::set<int> servants_;
+  std::set<int> takers_;
   std::optional<Clock::duration> slept_;  // Since the question, while it is open.
   Clock::time_point last_look_;
 };

@@ -209,9 +209,10 @@ ThreadTimes TimesOf(int id) {
   return {std::stoll(fields[12]), std::stoll(fields[13]), std::stoll(fields[8])};
 }
 
-std::vector<ThreadState> LookAtOtherThreads() {
+std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except) {
   std::vector<ThreadState> threads;
   for (const int id : OtherThreads()) {
+    if (except.contains(id)) continue;
     const std::string call = ThreadFile(id, "syscall");
     ThreadState& thread = threads.emplace_back(ThreadState{id, "", IsInEpoll(call)});
     // With -1 it waits for a page.

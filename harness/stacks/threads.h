@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -44,7 +45,7 @@ struct ThreadState {
   Motion motion = Motion::kRunning;
 };
 // One after the other, so not as they were at one moment.
-std::vector<ThreadState> LookAtOtherThreads();
+std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except = {});
 
 struct ThreadTimes {
   std::int64_t user = 0;  // These two are in hundredths of a second.

@@ -122,6 +122,10 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
     }
   } else if (const auto* claim = std::get_if<GpuClaimed>(&event)) {
     running.claims.Add(rank, *claim, After(kClaimPatience));
+  } else if (const auto* misused = std::get_if<Misused>(&event)) {
+    // Its peers wait within Gloo's constructor, where no proof reaches.
+    if (misused->misuse == Misuse::kSharedKeys)
+      running.end = std::min(running.end, After(kFailureGrace / 5));
   } else if (const auto* answer = std::get_if<StillAtRest>(&event)) {
     running.second_look.OnAnswer(rank, *answer);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {

@@ -218,13 +218,16 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
     record.wrapper = settings_.wrapper.front();
     record.wrapped_ranks.insert(rank);
   }
+  SymbolTable symbols;
   if (MayHaveCrossedLines(record)) {
-    const SymbolTable of_sites = NameStacks(StacksOfSites(record));
-    for (Finding& finding : FindCrossedLines(record, Places(record, of_sites)))
+    symbols = NameStacks(StacksOfSites(record));
+    for (Finding& finding : FindCrossedLines(record, Places(record, symbols)))
       record.history.push_back({kAllRanks, std::move(finding)});
   }
   Verdict verdict = Judge(spec, record.history);
-  const SymbolTable symbols = NameStacks(StacksToName(record, verdict));
+  std::set<RawStack> unnamed = StacksToName(record, verdict);
+  std::erase_if(unnamed, [&](const RawStack& stack) { return symbols.contains(stack); });
+  symbols.merge(NameStacks(unnamed));
   if (spec.trace && !file_stem.empty()) {
     const std::string path = std::filesystem::path(settings_.trace) / (file_stem + ".json");
     std::ofstream file(path);

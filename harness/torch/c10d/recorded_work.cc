@@ -36,6 +36,7 @@ void NoteCompletion(const IssuedCall& call) {
     // Gloo's transfers keep the timeout with which it connected.
     const bool inherits =
         call.gloo != nullptr && IsPointToPoint(call.open->call().kind) && timeout == kNoTimeout;
+    ThisRank().turns().AboutToBlock();
     const BackendAtWork backend;
     return work.wait(inherits ? ThisRank().spec().group_timeout : timeout);
   });
