@@ -56,6 +56,7 @@ set(core_sources
   gtest/proxy_test.cc
   gtest/rank_run.cc
   gtest/session.cc
+  gtest/shelf.cc
   gtest/test_options.cc
   launch/launcher.cc
   launch/rank_host.cc

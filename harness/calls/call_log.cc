@@ -54,8 +54,7 @@ std::string CallLog::GroupKey(int group) {
 int CallLog::CallerSite(std::size_t frames) {
   if (!reporting()) return 0;
   const std::scoped_lock lock(mutex_);
-  if (!caller_finder_) caller_finder_.emplace(IsLibraryModule);
-  const Addresses stack = caller_finder_->Find(frames);
+  const Addresses stack = SharedCallerFinder().Find(frames);
   const auto [site, is_new] = sites_.try_emplace({stack.view().begin(), stack.view().end()},
                                                  static_cast<int>(sites_.size()) + 1);
   if (is_new) uplink_.SendLater(SiteSeen{site->second, "", 0, PortableStack(stack.view())});

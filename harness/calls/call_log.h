@@ -108,7 +108,7 @@ class CallLog {
   std::map<std::pair<std::string, int>, int> groups_by_name_;  // And by member.
   std::map<int, std::string> keys_;
   int groups_ = kHarnessGroup;
-  std::optional<CallerFinder> caller_finder_;
+
   std::map<std::vector<std::uintptr_t>, int> sites_;
   std::set<std::tuple<Misuse, int, int>> misuses_;
 

@@ -14,6 +14,7 @@
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/flags.h"
 #include "harness/gtest/parameters.h"
+#include "harness/gtest/shelf.h"
 #include "harness/rank/life.h"
 #include "harness/stacks/throws.h"
 #include "harness/stacks/unwind.h"
@@ -110,6 +111,7 @@ void ReplaceListeners() {
 }
 
 void SelectOnly(const CaseSpec& spec) {
+  UnshelveOnly(spec.name);
   DisableSharding();
   GTEST_FLAG_SET(filter, spec.filter);
   GTEST_FLAG_SET(also_run_disabled_tests, true);

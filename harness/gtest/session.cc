@@ -7,11 +7,14 @@
 #include <iostream>
 
 #include "harness/gtest/proxy_test.h"
+#include "harness/gtest/shelf.h"
 #include "harness/gtest/test_options.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
+#include "harness/os/tuning.h"
 #include "harness/rank/runtime.h"
 #include "harness/stacks/threads.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 
@@ -89,9 +92,18 @@ Session::Session(Settings& settings, const Catalog& catalog, const Surroundings&
 
 Descriptor Session::StartForkServer() {
   constexpr int kManyCases = 4;
-  return supervisor_.launcher().StartForkServer(
-      testing::UnitTest::GetInstance()->test_to_run_count() >= kManyCases ||
-      GTEST_FLAG_GET(repeat) != 1);
+  return supervisor_.launcher().StartForkServer([this] {
+    const bool forks_often =
+        !settings_.reuse && (testing::UnitTest::GetInstance()->test_to_run_count() >= kManyCases ||
+                             GTEST_FLAG_GET(repeat) != 1 ||
+                             std::ranges::any_of(CasesToRun(catalog_), [](const CaseSpec& spec) {
+                               return MostRuns(spec) >= kManyCases;
+                             }));
+    ShelveTests();
+    SharedCallerFinder();
+    if (Runtime* const runtime = InstalledRuntime()) runtime->BeforeForks();
+    if (forks_often) CollapseHeap();
+  });
 }
 
 std::optional<int> Session::JoinCluster() {

@@ -14,7 +14,6 @@
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
 #include "harness/os/socket.h"
-#include "harness/os/tuning.h"
 
 namespace ranktest::internal {
 
@@ -69,10 +68,10 @@ Launcher::~Launcher() {
   Reap(fork_server_pid_, std::chrono::seconds(10));
 }
 
-Descriptor Launcher::StartForkServer(bool for_many_cases) {
+Descriptor Launcher::StartForkServer(const std::function<void()>& prepare) {
   const bool forks = kind_ == LaunchKind::kFork;
   OpenMissingStandardStreams();
-  if (forks && for_many_cases) CollapseHeap();
+
   Ends ends;
   try {
     ends = MakeSocketPair();
@@ -86,6 +85,7 @@ Descriptor Launcher::StartForkServer(bool for_many_cases) {
     return {};
   }
   ends.ours = {};
+  prepare();
   return RunForkServer(std::move(ends.theirs), kind_);
 }
 

@@ -7,6 +7,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <string>
 
 #include "harness/config/case_spec.h"
@@ -27,7 +28,8 @@ class Launcher {
 
   // Like fork(), this returns more than once: with nothing in the supervisor, and later with its
   // channel in every forked rank. The launcher is of no use in a rank.
-  Descriptor StartForkServer(bool for_many_cases);
+  // A fork server that forks its ranks runs `prepare` first, once for all of them.
+  Descriptor StartForkServer(const std::function<void()>& prepare);
 
   // The channel to a new rank host. Throws std::runtime_error.
   Descriptor NewRankHost();

@@ -18,6 +18,9 @@ class Runtime {
   // In the supervisor: serves a TCPStore on `port` for as long as the result lives.
   virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
 
+  // In the fork server: what all ranks would otherwise do for themselves. It starts no thread.
+  virtual void BeforeForks() = 0;
+
   // On a rank, in this order. Before any of the user's code:
   virtual void Prepare(bool set_threads) = 0;
   // Before the fixture's constructor:

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "harness/base/text.h"
+#include "harness/stacks/unwind.h"
 
 namespace ranktest::internal {
 
@@ -19,6 +20,11 @@ bool IsLibraryModule(std::string_view path) {
        "libubsan", "liblsan",    "libclang_rt", "libuv.",     "libdnnl",    "libopenblas"});
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+const CallerFinder& SharedCallerFinder() {
+  static const auto* const finder = new CallerFinder(IsLibraryModule);
+  return *finder;
 }
 
 bool IsHarnessFrame(const Frame& frame) {

@@ -49,4 +49,8 @@ class CallerFinder {
   std::vector<std::pair<std::uintptr_t, std::uintptr_t>> skipped_;
 };
 
+// Making one touches a page of every library, so forked ranks inherit it. It skips the libraries
+// that tests stand on, as far as they were loaded at the first call.
+const CallerFinder& SharedCallerFinder();
+
 }  // namespace ranktest::internal

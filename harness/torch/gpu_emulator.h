@@ -11,6 +11,8 @@ class GpuEmulator {
  public:
   virtual ~GpuEmulator() = default;
 
+  // The slow part of BeginCase(), which may be done before the fork.
+  virtual void RegisterOps() = 0;
   // On a rank, before any of the user's code. It seeds the CPU's generator too.
   virtual void BeginCase(std::uint64_t seed) = 0;
   // The rank's own GPU. It becomes the current one if the case has a group.

@@ -71,6 +71,10 @@ class TorchRuntime : public Runtime, public Groups {
     return ServeTcpStore(std::move(port), timeout);
   }
 
+  void BeforeForks() override {
+    if (HasEmulatedGpu()) InstalledEmulator()->RegisterOps();
+  }
+
   void Prepare(bool set_threads) override {
     const Assignment& mine = ThisRank().assignment();
     if (set_threads) at::set_num_threads(mine.spec.threads);

@@ -17,6 +17,10 @@ namespace {
 
 class Emulator final : public GpuEmulator {
  public:
+  void RegisterOps() override {
+    if (!std::exchange(has_ops_, true)) RegisterKernels();
+  }
+
   void BeginCase(std::uint64_t seed) override {
     const Assignment& mine = ThisRank().assignment();
     const PlatformChoice choice = ChoosePlatform(mine.spec, 0, RanksOnMachine(mine));
@@ -31,7 +35,7 @@ class Emulator final : public GpuEmulator {
     if (!with_gpus) return;
     // Not before the fork: a backward after this would break backwards in later forks.
     if (!std::exchange(registered_, true)) {
-      RegisterKernels();
+      RegisterOps();
       RegisterDeviceGuard();
       c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
     }
@@ -60,6 +64,7 @@ class Emulator final : public GpuEmulator {
   }
 
  private:
+  bool has_ops_ = false;
   bool registered_ = false;
 };
 
