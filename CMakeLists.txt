@@ -30,6 +30,7 @@ endif()
 include(harness/cmake/ranktestDependencies.cmake)
 include(harness/cmake/ranktestDiscoverTests.cmake)
 include(harness/cmake/ranktestLinkTests.cmake)
+include(harness/cmake/ranktestPrecompile.cmake)
 
 # Most of a file's time goes to its headers, so a folder at once is several times as quick.
 function(ranktest_compile_by_folder target)

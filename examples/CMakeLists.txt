@@ -6,7 +6,7 @@ if(NOT RANKTEST_WITH_TORCH)
   return()
 endif()
 
-add_torch_program(first_tests allreduce_test.cc broadcast_test.cc)
+add_executable(first_tests allreduce_test.cc broadcast_test.cc)
 ranktest_discover_tests(first_tests)
 
 add_library(trainer training/overlapped_ddp.cc)
@@ -39,10 +39,17 @@ add_executable(gpu_debug_demo)
 target_link_libraries(gpu_debug_demo PRIVATE debug_demo_code ranktest::emulated_gpu GTest::gtest_main)
 
 # These fail on purpose, so ctest gets only the gallery's mended twins.
-add_torch_program(failing_demo failing_demo.cc)
-add_torch_program(race_demo race_demo.cc)
-add_torch_program(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
+add_executable(failing_demo failing_demo.cc)
+add_executable(race_demo race_demo.cc)
+add_executable(gallery gallery/communication_bugs.cc gallery/rank_failures.cc)
 ranktest_discover_tests(gallery TEST_FILTER "Mended.*")
+
+set(on_the_cpu first_tests failing_demo race_demo gallery)
+foreach(program IN LISTS on_the_cpu)
+  target_link_libraries(${program} PRIVATE ranktest::ranktest GTest::gtest_main)
+  ranktest_compile_by_folder(${program})
+endforeach()
+ranktest_precompile(${on_the_cpu})
 
 add_gpu_program(overlap_demo overlap_demo.cc)
 ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")

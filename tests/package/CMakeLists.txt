@@ -7,6 +7,7 @@ find_package(ranktest REQUIRED)
 add_executable(my_tests allreduce_test.cc)
 target_link_libraries(my_tests PRIVATE ranktest::ranktest GTest::gtest_main)
 target_compile_options(my_tests PRIVATE -g1)  # So that reports have files and lines.
+ranktest_precompile(my_tests)
 ranktest_discover_tests(my_tests)
 
 add_executable(my_workers workers_test.cc)

@@ -1,0 +1,47 @@
+# ranktest_precompile(<target>...)
+#
+# Precompiles ranktest's headers for these targets, with libtorch's where they link it. Targets that
+# are compiled alike share one header; a compiler would refuse it to the others, so they get their own.
+include_guard(GLOBAL)
+
+function(ranktest_precompile)
+  if(ARGC EQUAL 0)
+    message(FATAL_ERROR "ranktest_precompile needs one or more targets.")
+  endif()
+  foreach(target IN LISTS ARGN)
+    if(NOT TARGET ${target})
+      message(FATAL_ERROR "ranktest_precompile: there is no target '${target}'.")
+    endif()
+  endforeach()
+  # At the end of the folder, when their options are known.
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL _ranktest_precompile_now [[${ARGN}]])")
+endfunction()
+
+function(_ranktest_precompile_now targets)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    return()
+  endif()
+  foreach(target IN LISTS targets)
+    set(settings "")
+    foreach(property IN ITEMS SOURCE_DIR TYPE COMPILE_DEFINITIONS COMPILE_FEATURES COMPILE_FLAGS
+                              COMPILE_OPTIONS CXX_EXTENSIONS CXX_STANDARD CXX_VISIBILITY_PRESET
+                              ENABLE_EXPORTS INCLUDE_DIRECTORIES LINK_LIBRARIES POSITION_INDEPENDENT_CODE)
+      get_target_property(value ${target} ${property})
+      string(APPEND settings "|${value}")
+    endforeach()
+    get_target_property(type ${target} TYPE)
+    get_target_property(own_headers ${target} PRECOMPILE_HEADERS)
+    # CMake gives each shared library a definition of its own.
+    if(own_headers OR type MATCHES "SHARED|MODULE")
+      string(APPEND settings "${target}")
+    endif()
+    string(SHA1 key "${settings}")
+    if(DEFINED owner_${key})
+      target_precompile_headers(${target} REUSE_FROM ${owner_${key}})
+    else()
+      set(owner_${key} ${target})
+      target_precompile_headers(${target} PRIVATE
+        "$<$<COMPILE_LANGUAGE:CXX>:<ranktest/detail/precompiled.h$<ANGLE-R>>")
+    endif()
+  endforeach()
+endfunction()
