@@ -112,6 +112,7 @@ set(core_sources
   stacks/throws.cc
   stacks/unwind.cc
   supervisor/case_run.cc
+  supervisor/cell_server.cc
   supervisor/event_recorder.cc
   supervisor/gpu_claims.cc
   supervisor/job_queue.cc

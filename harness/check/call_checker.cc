@@ -51,6 +51,9 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     if (state.open.contains(needed->number)) state.needed.insert(needed->number);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     SetRest(state, state.finished, *stuck);
+  } else if (std::holds_alternative<CellEnded>(event)) {
+    idle_.insert(rank);
+    SetRest(state, true, std::nullopt);
   } else if (std::holds_alternative<Resumed>(event)) {
     SetRest(state, state.finished, std::nullopt);
   } else if (std::holds_alternative<Finished>(event) || std::holds_alternative<Exited>(event) ||
@@ -58,6 +61,11 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     MarkFinished(rank);
   }
   return {};
+}
+
+void CallChecker::Wake(int rank) {
+  idle_.erase(rank);
+  SetRest(State(rank), false, std::nullopt);
 }
 
 void CallChecker::GiveUp(int rank, std::uint64_t number) {
@@ -253,8 +261,9 @@ std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) con
 }
 
 CallChecker::Rest CallChecker::rest() const {
-  if (!AllFinishedOrStuck()) return Rest::kNone;
-  Rest all = Rest::kProven;
+  if (!AllFinishedOrStuck() || idle_.size() == ranks_.size()) return Rest::kNone;
+  // An idle rank's other threads may still make calls.
+  Rest all = idle_.empty() ? Rest::kProven : Rest::kLikely;
   for (const RankState& state : ranks_) {
     if (state.finished || !state.stuck) continue;
     if (state.stuck->awaited.empty() && state.stuck->keys.empty()) return Rest::kNone;

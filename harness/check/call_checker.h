@@ -37,6 +37,10 @@ class CallChecker {
   // An injected fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
   // are checked no more. Returns the calls that this completes.
   std::vector<Recorded> Excuse(int rank);
+  // A rank of the shell is idle from a CellEnded until this. Unlike one that has finished, it may
+  // make further calls, but not before the others have ended their cell.
+  void Wake(int rank);
+
   // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.
   bool WaitsForOthers(int rank) const;
   // The same without being stuck, word of which may be out of date.
@@ -74,6 +78,11 @@ class CallChecker {
   std::vector<Finding> PortabilityFindings() const;
   std::vector<Encounter> ListEncounters() const {
     return encounters_.List([this](const Recorded& recorded) { return Column(recorded, ""); });
+  }
+
+  // The rank must have made a call.
+  RankCalls::Row LastRow(int rank) const {
+    return Column(ranks_.at(static_cast<std::size_t>(rank)).last, "").rows.back();
   }
 
   // Null if the rank has made none.
@@ -154,6 +163,7 @@ class CallChecker {
   bool calls_time_out_;
   std::vector<RankState> ranks_;
   RankSet finished_;
+  RankSet idle_;
   RankSet excused_;
   std::size_t resting_ = 0;
   std::uint64_t rest_changes_ = 0;

@@ -101,7 +101,7 @@ const Recorded* CallChecker::InVain(const RankState& state, bool at_rest) const 
   auto open =
       std::ranges::find_if(state.open, [this](const auto& o) { return Hopeless(o.second); });
   if (open != state.open.end()) return &open->second;
-  if (!at_rest || !state.stuck || state.stuck->awaited.empty()) return nullptr;
+  if (!at_rest || state.finished || !state.stuck || state.stuck->awaited.empty()) return nullptr;
   const std::uint64_t first = std::ranges::min(state.stuck->awaited);
   open = state.open.find(first);
   return open != state.open.end() ? &open->second : Doubtful(state, first);
@@ -159,7 +159,9 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
   }
   if (waits.empty() && finding.keys.empty()) return std::nullopt;
 
-  Deadlock deadlock = ExplainDeadlock(waits, finding.keys, finished_);
+  RankSet gone = finished_;
+  gone.insert(idle_.begin(), idle_.end());
+  Deadlock deadlock = ExplainDeadlock(waits, finding.keys, gone);
   finding.ranks = std::move(deadlock.culprits);
   const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
   finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
@@ -171,6 +173,7 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
 std::optional<Finding> CallChecker::SuspectCycle() const {
   std::map<int, const Recorded*> blocked;
   for (const RankState& state : ranks_) {
+    if (idle_.contains(state.last.rank)) continue;
     const auto first =
         state.needed.empty() ? state.open.end() : state.open.find(*state.needed.begin());
     const bool in_barrier =

@@ -40,6 +40,7 @@ struct CaseSpec {
   std::uint64_t seed = 0;
   int threads = 1;
   int gtest_seed = 0;
+  bool takes_cells = false;  // It is the shell's.
   bool exclusive = false;
   bool reuse = false;  // Its ranks may come from a case before it, and go on to one after it.
 

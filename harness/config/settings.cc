@@ -154,6 +154,7 @@ const std::vector<Flag>& Flags() {
       {"shared_dir", "FOLDER", "", "A folder that every machine of the cluster sees.",
        [](Text v, Settings& s) { s.shared_dir = v; }, kNotInRerun},
       {"help", "", "off", "Print this text.", [](Text v, Settings& s) { s.help = ParseBool(v); }},
+      {"cells", "", "off", "", [](Text v, Settings& s) { s.cells = ParseBool(v); }},
       {"ctest_manifest", "FILE", "", "", [](Text v, Settings& s) { s.ctest_manifest = v; }},
       {"ctest_parameter", "DIGEST", "", "", [](Text v, Settings& s) { s.ctest_parameter = v; }},
       {"ctest_gpus", "N", "", "",

@@ -206,6 +206,7 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.warnings = settings.warnings;
   spec.store = settings.store;
   spec.check = settings.check;
+  spec.takes_cells = settings.cells;
   spec.trace = !settings.trace.empty();
   spec.seed = settings.seed;
   spec.threads = settings.threads;

@@ -290,6 +290,14 @@ struct Quiet {
   std::chrono::milliseconds slept{};  // Of the time until this answer.
 };
 
+// ---- In the shell ----
+
+// The rank is idle until the next RunCell. It says so once at the start too.
+struct CellEnded {
+  int variables = 0;  // How many of the cell's it has constructed.
+  std::string value;  // Of the last expression, if it has one.
+};
+
 // The value's slices follow, and then a ValueEnded.
 struct ValueShared {
   std::string file;
@@ -310,7 +318,7 @@ using Event =
                  GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
                  Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
-                 GpuClaimed, GpuMisused, Launched, StillAtRest, AtPoint, Quiet>;
+                 GpuClaimed, GpuMisused, Launched, StillAtRest, AtPoint, Quiet, CellEnded>;
 
 // ---- From the supervisor ----
 
@@ -341,6 +349,11 @@ struct Turn {
   int source = -1;  // The member whose message a recvAnysource is to take, if it has a choice.
 };
 struct TellWhenQuiet {};
+// Loads a shared object, and calls the function `entry` unless that is empty.
+struct RunCell {
+  std::string library;
+  std::string entry;
+};
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};
 // All ranks have finished and may exit.
@@ -361,7 +374,7 @@ struct Prepare {
 };
 
 using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
-                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet>;
+                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet, RunCell>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

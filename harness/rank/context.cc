@@ -63,6 +63,20 @@ bool RankContext::HoldForDebugger() {
   return true;
 }
 
+void RankContext::GiveCell(RunCell cell) {
+  const std::scoped_lock lock(cell_mutex_);
+  cell_ = std::move(cell);
+  cell_given_.notify_one();
+}
+
+RunCell RankContext::AwaitCell() {
+  std::unique_lock lock(cell_mutex_);
+  cell_given_.wait(lock, [this] { return cell_.has_value(); });
+  cut_short_ = false;
+  calls_.waits().NoteActivity();
+  return std::exchange(cell_, std::nullopt).value_or(RunCell());
+}
+
 void RankContext::Serve(Call call) {
   turns_.BeforeCall();
   fault_injector_.BeforeCall();

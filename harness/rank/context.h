@@ -48,6 +48,10 @@ class RankContext {
   void Report(Failed failed);
   void Report(Skipped skipped);
 
+  // For the shell: the control thread gives a cell, and the test's thread waits for it.
+  void GiveCell(RunCell cell);
+  RunCell AwaitCell();
+
   // Waits until a debugger has attached. False if ranktest's own has gone instead.
   bool HoldForDebugger();
 
@@ -57,6 +61,9 @@ class RankContext {
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};
   std::mutex value_mutex_;
+  std::mutex cell_mutex_;
+  std::condition_variable cell_given_;
+  std::optional<RunCell> cell_;
   CallLog calls_;
   OpenCalls open_calls_{calls_};
   FaultInjector fault_injector_;

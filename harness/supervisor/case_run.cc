@@ -30,6 +30,7 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
              spec.group_timeout.count() > 0),
       values_(spec.world_size),
       turns_(spec, send_),
+      cells_(spec.world_size),
       debug_(spec),
       ranks_(static_cast<std::size_t>(spec.world_size)),
       now_(now),
@@ -59,7 +60,9 @@ void CaseRun::OnEvent(int rank, Event event) {
   RankProgress& progress = Progress(rank);
   // What its other threads still do is no part of the test.
   if (progress.excused() && !std::holds_alternative<Exited>(event)) return;
-  progress.OnEvent(event);
+  // A failure ends a cell, and not its rank.
+  if (spec().takes_cells && std::holds_alternative<Skipped>(event)) return;
+  if (!spec().takes_cells || !std::holds_alternative<Failed>(event)) progress.OnEvent(event);
   debug_.OnEvent(rank, event);
   turns_.OnEvent(rank, event);
   if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
@@ -135,6 +138,16 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
   }
   if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
+  if (spec().takes_cells) cells_.OnEvent(rank, event, calls_);
+}
+
+void CaseRun::BeginCell(const RunCell& cell, const RankSet& ranks) {
+  if (!std::holds_alternative<Running>(state_)) return;
+  cells_.Begin(ranks);
+  for (const int rank : ranks) {
+    calls_.Wake(rank);
+    send_(rank, cell);
+  }
 }
 
 void CaseRun::Answer(const std::vector<Recorded>& completed) {
@@ -218,6 +231,10 @@ void CaseRun::Advance(Running& running) {
     WatchRest(running);
     const bool lost = IsLost(running);
     GiveTurns(lost);
+    if (cells_.has_ended() && !lost) {
+      NotePortability();
+      cell_news_ = cells_.End(recorder_.TakePart());
+    }
     timed_out = now_ >= deadline_ && !lost && !Any(&RankProgress::in_sanitizer);
     running.end = EndOfGrace(running, lost);
     if (timed_out) {
@@ -357,6 +374,17 @@ void CaseRun::OnDebuggerGone() {
   send_(kAllRanks, Proceed{kDebuggerIsGone});
 }
 
+void CaseRun::NotePortability() {
+  for (Finding& finding : calls_.PortabilityFindings()) {
+    if (!cells_.IsNews(finding)) continue;
+    if (spec().nccl_rules == RulesMode::kWarn) {
+      recorder_.record().warnings.push_back(std::move(finding));
+    } else {
+      recorder_.Note(kAllRanks, std::move(finding));
+    }
+  }
+}
+
 void CaseRun::Diagnose() {
   turns_.LetGo();
   recorder_.record().overtakings = turns_.overtakings();
@@ -365,13 +393,7 @@ void CaseRun::Diagnose() {
   if (spec().check) recorder_.record().encounters = calls_.ListEncounters();
   if (auto finding = spec().check ? calls_.FindRefusedMismatch() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
-  for (Finding& finding : calls_.PortabilityFindings()) {
-    if (spec().nccl_rules == RulesMode::kWarn) {
-      recorder_.record().warnings.push_back(std::move(finding));
-    } else {
-      recorder_.Note(kAllRanks, std::move(finding));
-    }
-  }
+  NotePortability();
   if (!All([](const RankProgress& r) { return r.finished() || r.excused(); })) return;
   for (Finding& finding : values_.Unreached()) recorder_.Note(kAllRanks, std::move(finding));
 }

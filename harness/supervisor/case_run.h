@@ -12,6 +12,7 @@
 #include "harness/check/call_checker.h"
 #include "harness/check/value_checker.h"
 #include "harness/debug/debug_watch.h"
+#include "harness/supervisor/cell_watch.h"
 #include "harness/supervisor/event_recorder.h"
 #include "harness/supervisor/gpu_claims.h"
 #include "harness/supervisor/rank_progress.h"
@@ -53,6 +54,10 @@ class CaseRun {
   void OnDebuggerGone();
   // The case so far, once it has a suspected cycle.
   std::optional<CaseRecord> TakeSuspicion() { return std::exchange(suspicion_, std::nullopt); }
+
+  // For the shell's case. There is news once those ranks have ended the cell, unless the case ends.
+  void BeginCell(const RunCell& cell, const RankSet& ranks);
+  std::optional<CellNews> TakeCellNews() { return std::exchange(cell_news_, std::nullopt); }
 
   bool done() const { return std::holds_alternative<Done>(state_); }
   // These two are for a run that is done.
@@ -103,6 +108,7 @@ class CaseRun {
   void AdvanceDiagnosed(bool timed_out);
   void AdvanceReleasing();
 
+  void NotePortability();
   void GiveTurns(bool lost);
   void PutDeadlineOff(Clock::duration step);
   void WatchRest(Running& running);
@@ -131,6 +137,8 @@ class CaseRun {
   CallChecker calls_;
   ValueChecker values_;
   TurnGiver turns_;
+  CellWatch cells_;
+  std::optional<CellNews> cell_news_;
   DebugWatch debug_;
   std::optional<DebugNews> debug_news_;
   std::optional<CaseRecord> suspicion_;

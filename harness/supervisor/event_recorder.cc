@@ -138,6 +138,22 @@ void EventRecorder::Trace(int rank, Counts& counts, const Event& event) {
   if (keep) record_.timeline.events.emplace_back(rank, event);
 }
 
+CaseRecord EventRecorder::TakePart() {
+  CaseRecord part = record_;
+  std::erase_if(record_.history, [](const Entry& entry) {
+    return !std::holds_alternative<PhaseEntered>(entry.fact);
+  });
+  record_.warnings.clear();
+  for (int rank = 0; Counts& counts : counts_) {
+    if (counts.left_out > 0) part.history.push_back({rank, FailuresLeftOut{counts.left_out}});
+    counts = {};
+    for (Fact fact : {Fact(Finished{true}), Fact(Released{}), Fact(Exited{})})
+      part.history.push_back({rank, std::move(fact)});
+    ++rank;
+  }
+  return part;
+}
+
 CaseRecord EventRecorder::Close() && {
   for (int rank = 0; const Counts& counts : counts_) {
     if (counts.left_out > 0) Note(rank, FailuresLeftOut{counts.left_out});

@@ -26,6 +26,9 @@ class EventRecorder {
   CaseRecord& record() { return record_; }
   const CaseRecord& record() const { return record_; }
   CaseRecord Close() &&;
+  // For a case that goes on: a record of what has happened since the last one, as if the ranks had
+  // now finished.
+  CaseRecord TakePart();
 
  private:
   struct Counts {

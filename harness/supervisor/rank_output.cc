@@ -45,6 +45,9 @@ void RankOutput::Add(int rank, const Event& event) {
     Keep(stream, printed->bytes);
     if (settings_.output == OutputMode::kAll && Shown(rank)) ShowLive(rank, stream, printed->bytes);
     Log(rank, printed->bytes);
+  } else if (std::holds_alternative<CellEnded>(event)) {
+    if (Stream& stream = streams_.at(static_cast<std::size_t>(rank)); !stream.line.empty())
+      ShowLive(rank, stream, "\n");
   } else if (const auto* failed = std::get_if<Failed>(&event);
              failed != nullptr && !log_stem_.empty()) {
     Log(rank,

@@ -156,6 +156,10 @@ class Scheduler::Loop {
       const std::scoped_lock lock(mutex_);
       suspicions_.push_back(std::move(*suspicion));
     }
+    if (std::optional<CellNews> news = run.TakeCellNews()) {
+      const std::scoped_lock lock(mutex_);
+      cell_news_ = std::move(news);
+    }
     if (run.done()) End(id, run);
   }
 
@@ -195,6 +199,7 @@ class Scheduler::Loop {
   std::vector<std::string> names_;
   std::vector<DebugNews> debug_news_;
   std::vector<CaseRecord> suspicions_;
+  std::optional<CellNews> cell_news_;
 
   // The loop's.
   RunClock clock_;
@@ -232,8 +237,9 @@ std::future<CaseRecord> Scheduler::Submit(Job job) {
 }
 
 CaseRecord Scheduler::Collect(std::future<CaseRecord> ticket,
-                              const std::function<void()>& meanwhile) {
-  while (ticket.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) meanwhile();
+                              const std::function<void()>& meanwhile,
+                              std::chrono::milliseconds interval) {
+  while (ticket.wait_for(interval) != std::future_status::ready) meanwhile();
   if (--loop_->uncollected_ == 0) loop_->Rest();
   return ticket.get();
 }
@@ -250,6 +256,17 @@ std::vector<std::string> Scheduler::RunningCases() {
 std::vector<DebugNews> Scheduler::TakeDebugNews() {
   const std::scoped_lock lock(loop_->mutex_);
   return std::exchange(loop_->debug_news_, {});
+}
+
+void Scheduler::BeginCell(RunCell cell, RankSet ranks) {
+  loop_->Post([this, cell = std::move(cell), ranks = std::move(ranks)] {
+    loop_->ForEach(Loop::Which::kJobs, [&](CaseRun& run) { run.BeginCell(cell, ranks); });
+  });
+}
+
+std::optional<CellNews> Scheduler::TakeCellNews() {
+  const std::scoped_lock lock(loop_->mutex_);
+  return std::exchange(loop_->cell_news_, std::nullopt);
 }
 
 std::vector<CaseRecord> Scheduler::TakeSuspicions() {

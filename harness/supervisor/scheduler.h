@@ -13,6 +13,7 @@
 #include "harness/launch/launcher.h"
 #include "harness/os/network.h"
 #include "harness/report/case_record.h"
+#include "harness/supervisor/cell_watch.h"
 
 namespace ranktest::internal {
 
@@ -46,13 +47,17 @@ class Scheduler {
   // Cases start in the order of submission.
   std::future<CaseRecord> Submit(Job job);
   // Calls `meanwhile` now and then while it waits.
-  CaseRecord Collect(std::future<CaseRecord> ticket, const std::function<void()>& meanwhile);
+  CaseRecord Collect(std::future<CaseRecord> ticket, const std::function<void()>& meanwhile,
+                     std::chrono::milliseconds interval = std::chrono::milliseconds(100));
   // Cuts all uncollected cases short.
   void Cancel();
 
   std::vector<std::string> RunningCases();
   std::vector<DebugNews> TakeDebugNews();
   void OnDebuggerGone();
+  // For the shell's case.
+  void BeginCell(RunCell cell, RankSet ranks);
+  std::optional<CellNews> TakeCellNews();
   // Running cases in which a cycle of calls is suspected.
   std::vector<CaseRecord> TakeSuspicions();
 

@@ -16,6 +16,7 @@
 #include "harness/report/trace.h"
 #include "harness/report/ways.h"
 #include "harness/stacks/symbol_table.h"
+#include "harness/supervisor/cell_server.h"
 #include "harness/supervisor/live_line.h"
 #include "harness/supervisor/series.h"
 #include "harness/verdict/expected_failure.h"
@@ -129,6 +130,11 @@ CaseReport Supervisor::RunNow(const CaseSpec& spec, const CasesAhead& later_case
 }
 
 CaseReport Supervisor::Run(const CaseSpec& spec, const CasesAhead& later_cases) {
+  if (spec.takes_cells) {
+    return ServeCells(scheduler_, Submit({spec, ""}).record, [this](CaseRecord record) {
+      return Report(std::move(record), "", /*with_commands=*/false);
+    });
+  }
   CaseReport first;
   if (IsSeries(spec)) {
     first = RunNow(spec, later_cases);
