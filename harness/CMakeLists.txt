@@ -107,6 +107,11 @@ if(RANKTEST_WITH_TORCH)
   target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")
   ranktest_compile_by_folder(ranktest_emulated_gpu)
   list(APPEND exported_targets ranktest_emulated_gpu)
+
+  option(RANKTEST_WITH_SHELL "Build ranktest-shell, if clang is there" ${PROJECT_IS_TOP_LEVEL})
+  if(RANKTEST_WITH_SHELL)
+    add_subdirectory(shell)
+  endif()
 endif()
 
 if(RANKTEST_INSTALL)
