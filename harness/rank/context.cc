@@ -55,6 +55,10 @@ void RankContext::EnterPhase(Phase phase) {
 }
 
 bool RankContext::HoldForDebugger() {
+  // Under a schedule this is no sleep of the test's. But gdb waits for all the chosen ranks, so of
+  // several, each must get its turn.
+  std::optional<Turns::Busy> busy;
+  if (spec().debug_ranks.size() == 1 || spec().debug == DebugMode::kFailure) busy.emplace(turns_);
   uplink_.Send(Held{});
   while (!IsTraced()) {
     if (calls_.HasProceeded(kDebuggerIsGone)) return false;

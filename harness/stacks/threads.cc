@@ -222,8 +222,10 @@ std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except) {
     const std::size_t name_end = stat.rfind(')');
     if (name_end == std::string::npos) continue;
     thread.name = stat.substr(0, name_end).substr(stat.find('(') + 1);
-    // One that is being woken from another core is still in its system call.
-    if (stat.compare(name_end, 3, ") R") == 0) thread.motion = Motion::kRunning;
+    // One that is being woken from another core, or that a debugger has stopped, may still be in
+    // its system call.
+    if (stat.compare(name_end, 3, ") R") == 0 || stat.compare(name_end, 3, ") t") == 0)
+      thread.motion = Motion::kRunning;
   }
   return threads;
 }

@@ -270,7 +270,9 @@ void CaseRun::PutDeadlineOff(Clock::duration step) {
 
 void CaseRun::WatchRest(Running& running) {
   if (!spec().check) return;
-  if (calls_.SeemsAtRest()) {
+  // A rank that waits for the supervisor's own answer looks parked too.
+  if (calls_.SeemsAtRest() && running.due_faults.empty() &&
+      running.claims.next_due() == Clock::time_point::max()) {
     RankSet living;
     for (int rank = 0; rank < spec().world_size; ++rank) {
       if (Progress(rank).alive() && !Progress(rank).excused()) living.insert(rank);
