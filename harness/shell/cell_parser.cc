@@ -18,6 +18,7 @@ struct Span {
   std::vector<std::string> names{};
   std::string prefix{};  // A specifier that it needs in its new place.
   CXCursorKind what = CXCursor_UnexposedDecl;
+  std::set<std::string> inner_names{};  // Of its parameters, local variables and fields.
 };
 
 bool IsConstant(CXCursor variable) {
@@ -27,6 +28,15 @@ bool IsConstant(CXCursor variable) {
   const bool is_whole = clang_EvalResult_getKind(value) == CXEval_Int;
   clang_EvalResult_dispose(value);
   return is_whole;
+}
+
+void AddInnerNames(CXCursor parent, std::set<std::string>& names) {
+  for (const CXCursor& child : ChildrenOf(parent)) {
+    if (child.kind == CXCursor_ParmDecl || child.kind == CXCursor_VarDecl ||
+        child.kind == CXCursor_FieldDecl)
+      names.insert(NameOf(child));
+    AddInnerNames(child, names);
+  }
 }
 
 class Splitter {
@@ -49,7 +59,10 @@ class Splitter {
     if (is_binding)
       span.names =
           Split(ReplaceAll(span.names[0].substr(1, span.names[0].size() - 2), " ", ""), ',');
-    if (cursor.kind == CXCursor_VarDecl || is_binding) {
+    if (cursor.kind == CXCursor_VarDecl &&
+        IsLastConversion(span, OffsetOf(clang_getCursorLocation(cursor)) - start)) {
+      span = {span.begin, cell_.size(), Kind::kStatements, {}, "(void)0,"};
+    } else if (cursor.kind == CXCursor_VarDecl || is_binding) {
       // A declaration with an error may seem to end early.
       span.end = SemicolonFrom(span.end);
       if (!IsConstant(cursor) && !Has(span, "constexpr") && !Has(span, "extern"))
@@ -66,6 +79,7 @@ class Splitter {
       span.prefix = "inline";
     if (cursor.kind == CXCursor_UsingDirective || clang_Cursor_isAnonymous(cursor) != 0)
       span.names.clear();
+    AddInnerNames(cursor, span.inner_names);
     Merge(std::move(span));
   }
 
@@ -101,6 +115,13 @@ class Splitter {
       return t.begin >= offset && t.depth == 0 && t.text == ";";
     });
     return found == tokens_.end() ? cell_.size() : found->end;
+  }
+
+  // To C++, `Type(name)` declares the name. At the end of a cell, with no semicolon, it is a value.
+  bool IsLastConversion(const Span& span, std::size_t name) const {
+    const Token* const token = TokenFrom(name);
+    return token != nullptr && token != tokens_.data() && token[-1].text == "(" &&
+           !Has({span.begin, cell_.size()}, ";");
   }
 
   bool Has(const Span& span, std::string_view word) const {
@@ -180,6 +201,7 @@ class Splitter {
       if (token.is_name && !is_member && token.begin >= span.begin && token.end <= span.end)
         part.mentions.insert(token.text);
     }
+    for (const std::string& name : span.inner_names) part.mentions.erase(name);
     part.is_namespace = span.what == CXCursor_Namespace || span.what == CXCursor_NamespaceAlias;
     part.is_using_directive = span.what == CXCursor_UsingDirective;
     return part;

@@ -12,6 +12,12 @@ bool IsOneOf(const std::string& word, std::string_view words) {
   return Contains(words, " " + word + " ");
 }
 
+// Within a comment or a raw string, which would swallow what follows.
+bool EndsInQuotes(const std::string& text) {
+  const std::vector<Token> tokens = Tokenize(text + "\n\n;");
+  return tokens.empty() || tokens.back().begin != text.size() + 2;
+}
+
 // A brace that ends it may be followed by more, as in `do {} while` or `struct A {} a`.
 bool NeedsSemicolon(const std::vector<Token>& tokens) {
   return IsOneOf(tokens.front().text, " do struct class union enum ") &&
@@ -29,7 +35,7 @@ bool ContinuesIt(const Token& last, const std::string& next_line) {
 
 }  // namespace
 
-bool HasCode(const std::string& text) { return !Tokenize(text).empty(); }
+bool HasCode(const std::string& text) { return !Tokenize(text).empty() || EndsInQuotes(text); }
 
 bool IsWholeCell(const std::string& text, const std::optional<std::string>& next_line) {
   std::string_view code = Trim(text);
@@ -40,6 +46,7 @@ bool IsWholeCell(const std::string& text, const std::optional<std::string>& next
     return after == 0 || (after != std::string_view::npos &&
                           IsWholeCell(std::string(code.substr(after)), next_line));
   }
+  if (EndsInQuotes(text)) return false;
   const std::vector<Token> tokens = Tokenize(text);
   if (tokens.empty()) return true;
   const Token& last = tokens.back();
@@ -51,9 +58,7 @@ bool IsWholeCell(const std::string& text, const std::optional<std::string>& next
     return last.depth == 0 && !code.ends_with('\\') &&
            count(" if ifdef ifndef ") <= count(" endif ");
   }
-  const bool is_unfinished =
-      last.text.starts_with("/*") || (last.text.starts_with("R\"") && !last.text.ends_with('"'));
-  if (is_unfinished || last.depth > 0 || IsOneOf(last.text, " ( [ { ")) return false;
+  if (last.depth > 0 || IsOneOf(last.text, " ( [ { ")) return false;
   if (last.depth < 0) return true;
   if (next_line && ContinuesIt(last, *next_line)) return false;
   if (last.text == ";") return true;

@@ -18,7 +18,7 @@ struct Token {
   bool in_directive = false;
 };
 
-// Without comments. A comment that does not end is a token that starts with its two characters.
+// Without comments.
 std::vector<Token> Tokenize(const std::string& text);
 
 class ClangUnit {

@@ -1,5 +1,6 @@
 // ranktest-kernel: cells from Jupyter.
 
+#include <csignal>
 #include <fstream>
 #include <iostream>
 #include <xeus-zmq/xserver_zmq.hpp>
@@ -28,11 +29,20 @@ Makes the kernel "ranktest" known to this user's Jupyter. Its notebooks start wi
 2 by default, and with emulated GPUs if --gpu is given. %restart changes both.
 )";
 
+// xeus's threads do not survive a signal, so only a running cell gets SIGINT.
+void MaskInterrupts(int how) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(how, &signals, nullptr);
+}
+
 class Interpreter : public xeus::xinterpreter {
  public:
   explicit Interpreter(const ShellOptions& options)
-      : shell_(options,
-               [this](const std::string& text) { publish_stream("stdout", Printable(text)); }) {}
+      : shell_(std::make_unique<Shell>(options, [this](const std::string& text) {
+          publish_stream("stdout", Printable(text));
+        })) {}
 
  private:
   void configure_impl() override {}
@@ -40,7 +50,9 @@ class Interpreter : public xeus::xinterpreter {
   void execute_request_impl(send_reply_callback reply, int number, const std::string& code,
                             xeus::execute_request_config /*config*/,
                             json /*user_expressions*/) override {
-    const Shell::Result result = shell_.Run(code, number);
+    MaskInterrupts(SIG_UNBLOCK);
+    const Shell::Result result = shell_ ? shell_->Run(code, number) : Shell::Result{true};
+    MaskInterrupts(SIG_BLOCK);
     const std::string report = Printable(result.report);
     if (!result.value.empty())
       publish_execution_result(number, {{"text/plain", std::string(Trim(result.value))}},
@@ -70,11 +82,15 @@ class Interpreter : public xeus::xinterpreter {
                                    ".cc", "cpp", std::string("text/x-c++src"), "",
                                    "Each cell runs on all ranks. %help lists the commands.");
   }
-  json shutdown_request_impl(bool restart) override { return xeus::create_shutdown_reply(restart); }
+  json shutdown_request_impl(bool restart) override {
+    // Now, since Jupyter may kill this process as soon as it has the reply.
+    shell_.reset();
+    return xeus::create_shutdown_reply(restart);
+  }
   // Jupyter sends SIGINT instead, as the kernel's file asks.
   json interrupt_request_impl() override { return xeus::create_interrupt_reply(); }
 
-  Shell shell_;
+  std::unique_ptr<Shell> shell_;
 };
 
 void Install(const ShellOptions& options) {
@@ -108,6 +124,7 @@ int Main(std::vector<std::string> arguments) {
     std::cout << kUsage;
     return arguments == std::vector<std::string>{"--help"} ? 0 : 2;
   }
+  MaskInterrupts(SIG_BLOCK);
   xeus::xkernel(xeus::load_configuration(arguments[1]), xeus::get_user_name(),
                 xeus::make_zmq_context(), std::make_unique<Interpreter>(options),
                 xeus::make_xserver_default)

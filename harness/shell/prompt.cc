@@ -91,6 +91,8 @@ class Terminal {
       if (!HasCode(cell)) cell.clear();
       prompt_ = "cell " + std::to_string(number) + "> ";
       if (!cell.empty()) prompt_ = std::string(prompt_.size() - 4, ' ') + "... ";
+      // Before the prompt shows, so that keys typed at once are not lost.
+      el_set(editor_, EL_PREP_TERM, 1);
       int count = 0;
       errno = 0;
       const char* const line = el_gets(editor_, &count);

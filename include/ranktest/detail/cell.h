@@ -10,6 +10,12 @@
 #include <ranktest/torch.h>
 #include <torch/torch.h>
 
+// NOLINTBEGIN(misc-unused-using-decls): they spare typing.
+using ranktest::Barrier, ranktest::Device, ranktest::Group, ranktest::NewGroup, ranktest::Rank,
+    ranktest::SharedDir, ranktest::Store, ranktest::TensorEq, ranktest::TensorNear,
+    ranktest::WorldSize;
+// NOLINTEND(misc-unused-using-decls)
+
 namespace ranktest::detail {
 
 // Variables are numbered over all cells. The address is null on a rank that has not made that one.
