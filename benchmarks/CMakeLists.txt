@@ -20,11 +20,16 @@ foreach(name IN ITEMS diagnosis_time speed)
 endforeach()
 uses_programs(diagnosis_time torch_subject)
 add_gpu_program(mlp_steps mlp_steps.cc raw_allreduces.cc)
-uses_programs(speed plain_loop small_cases mlp_steps)
+add_gpu_program(small_gpu_cases small_cases.cc)
+uses_programs(speed plain_loop small_cases small_gpu_cases mlp_steps)
+if(TARGET ranktest_shell)
+  uses_programs(speed ranktest_shell)
+endif()
 target_compile_definitions(speed PRIVATE
-  "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
+  "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "CMAKE=\"${CMAKE_COMMAND}\""
+  "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 
-set_target_properties(plain_loop small_cases mlp_steps diagnosis_time speed
+set_target_properties(plain_loop small_cases small_gpu_cases mlp_steps diagnosis_time speed
                       PROPERTIES EXCLUDE_FROM_ALL ON)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks diagnosis_time speed)

@@ -8,9 +8,9 @@
 namespace {
 
 void ReduceOnes() {
-  std::vector<at::Tensor> values{at::ones({8})};
+  std::vector<at::Tensor> values{at::ones({8}, ranktest::Device())};
   ranktest::Group()->allreduce(values)->wait();
-  EXPECT_EQ(values[0].const_data_ptr<float>()[0], ranktest::WorldSize());
+  EXPECT_EQ(values[0].cpu().const_data_ptr<float>()[0], ranktest::WorldSize());
 }
 
 class Small : public testing::TestWithParam<int> {};
@@ -18,6 +18,15 @@ class Small : public testing::TestWithParam<int> {};
 DIST_TEST_P(Small, Allreduce, WorldSizes(4)) { ReduceOnes(); }
 
 INSTANTIATE_TEST_SUITE_P(Hundred, Small, testing::Range(0, 100));
+
+// As many as the variable says, of which speed.cc runs the first hundred.
+class Crowd : public testing::TestWithParam<int> {};
+DIST_TEST_P(Crowd, Allreduce, WorldSizes(4)) { ReduceOnes(); }
+int CrowdSize() {
+  const char* const size = std::getenv("CROWD");
+  return size == nullptr ? 1 : std::stoi(size);
+}
+INSTANTIATE_TEST_SUITE_P(, Crowd, testing::Range(0, CrowdSize()));
 
 DIST_TEST(Long, Allreduces, WorldSizes(4)) {
   for (int i = 0; i < 2000; ++i) ReduceOnes();

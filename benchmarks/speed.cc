@@ -1,12 +1,12 @@
 // Times whole programs against their baselines, in alternation, and prints the medians.
 //
-// Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw] [explore]
-// With none of these, it runs all.
+// Usage: speed [PART...]      With no part it runs all, and `speed help` lists them.
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
+#include <numeric>
 
 #include "harness/base/text.h"
 #include "tests/support/subject.h"
@@ -38,6 +38,14 @@ struct Contender {
   Words command;
 };
 
+// With the least and the greatest ratio of a round.
+void Show(const char* name, const std::vector<double>& times, const std::vector<double>& baseline) {
+  std::vector<double> ratios(times.size());
+  std::ranges::transform(times, baseline, ratios.begin(), std::divides());
+  std::printf("%-48s %7.3f s  ratio %.2f (%.2f to %.2f)\n", name, Median(times),
+              Median(times) / Median(baseline), std::ranges::min(ratios), std::ranges::max(ratios));
+}
+
 // The first is the baseline.
 void Compare(const std::vector<Contender>& contenders, int rounds) {
   std::vector<std::vector<double>> times(contenders.size());
@@ -45,10 +53,7 @@ void Compare(const std::vector<Contender>& contenders, int rounds) {
     for (std::size_t i = 0; i < contenders.size(); ++i)
       times[i].push_back(Seconds(contenders[i].command));
   }
-  for (std::size_t i = 0; i < contenders.size(); ++i) {
-    std::printf("%-48s %7.2f s  ratio %.2f\n", contenders[i].name, Median(times[i]),
-                Median(times[i]) / Median(times[0]));
-  }
+  for (std::size_t i = 0; i < contenders.size(); ++i) Show(contenders[i].name, times[i], times[0]);
 }
 
 void CompareWithPlainLoop() {
@@ -79,6 +84,48 @@ void CompareChecks() {
   Compare({{"2,000 allreduces with check=off", {SMALL_CASES, filter, "--ranktest_check=off"}},
            {"  with the checks", {SMALL_CASES, filter}}},
           5);
+}
+
+// Without start-up, which GoogleTest spends on registering them.
+void CompareCrowds() {
+  const std::string filter = "--gtest_filter=Crowd.Allreduce/ws4/?:Crowd.Allreduce/ws4/??";
+  std::map<int, std::vector<double>> times;
+  for (int round = 0; round < 5; ++round) {
+    for (const int crowd : {500, 50'000}) {
+      std::vector<double> seconds;
+      const outside::Result result = Run({SMALL_CASES, filter}, {"CROWD=" + std::to_string(crowd)});
+      for (const auto& [name, one] : result.cases) {
+        if (!name.ends_with("/0")) seconds.push_back(one.seconds);
+      }
+      times[crowd].push_back(std::reduce(seconds.begin(), seconds.end()) /
+                             static_cast<double>(seconds.size()));
+    }
+  }
+  Show("a case among 500", times[500], times[500]);
+  Show("  among 50,000", times[50'000], times[500]);
+}
+
+void CompareWithEmulatedGpu() {
+  const std::string hundred = "--gtest_filter=Hundred/*";
+  Compare({{"100 cases on the CPU", {SMALL_CASES, hundred}},
+           {"  on the emulated GPU", {SMALL_GPU_CASES, hundred}}},
+          5);
+}
+
+void MeasureShell() {
+#ifdef RANKTEST_SHELL
+  const ScratchDir folder;
+  const auto shell = [&](int cells) {
+    const auto file = folder.path() / std::to_string(cells);
+    std::ofstream out(file);
+    for (int cell = 0; cell < cells; ++cell)
+      out << "auto t" << cell << " = torch::ones({4}) * ranktest::Rank();\n";
+    return Words{RANKTEST_SHELL, "-n", "4", file};
+  };
+  Run(shell(0));
+  Compare({{"a second start of the shell", shell(0)}, {"  and 20 cells with tensors", shell(20)}},
+          5);
+#endif
 }
 
 void CompareSchedules() {
@@ -156,22 +203,58 @@ void CompareHeaders() {
           1);
 }
 
+// A project of one test, which is built, and then edited and built again.
+void ComparePrecompiled() {
+  const ScratchDir folder;
+  const auto source = folder.path() / "one_test.cc";
+  std::filesystem::copy_file(SOURCE_DIR "/examples/allreduce_test.cc", source);
+  std::ofstream(folder.path() / "CMakeLists.txt") << R"(cmake_minimum_required(VERSION 3.25)
+project(edit CXX)
+find_package(ranktest REQUIRED)
+foreach(name IN ITEMS plain precompiled)
+  add_library(${name} OBJECT one_test.cc)
+  target_link_libraries(${name} PRIVATE ranktest::ranktest)
+  target_compile_options(${name} PRIVATE -g1)
+endforeach()
+ranktest_precompile(precompiled)
+)";
+  const std::string build = folder.path() / "build";
+  Run({CMAKE, "--install", BENCHMARK_DIR "/..", "--prefix", folder.path() / "prefix"});
+  Run({CMAKE, "-S", folder.path(), "-B", build, "-DCMAKE_CXX_COMPILER=" COMPILER,
+       "-DCMAKE_CXX_COMPILER_LAUNCHER=",
+       "-DCMAKE_PREFIX_PATH=" + (folder.path() / "prefix").string()});
+  Run({CMAKE, "--build", build, "--target", "precompiled"});
+  std::map<std::string, std::vector<double>> times;
+  for (int round = 0; round < 5; ++round) {
+    std::ofstream(source, std::ios::app) << "// An edit.\n";
+    for (const std::string name : {"plain", "precompiled"})
+      times[name].push_back(Seconds({CMAKE, "--build", build, "--target", name}));
+  }
+  Show("recompiling one test", times["plain"], times["plain"]);
+  Show("  with ranktest_precompile", times["precompiled"], times["plain"]);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)()> parts{
-      {"loop", CompareWithPlainLoop}, {"ctest", CompareUnderCtest},
-      {"checks", CompareChecks},      {"flight", CompareCallsInFlight},
-      {"sizes", MeasureSizes},        {"compile", CompareHeaders},
-      {"gpu", CompareDevices},        {"raw", CompareFrontEnds},
-      {"explore", CompareSchedules}};
-  Words chosen(argv + 1, argv + argc);
-  if (chosen.empty())
-    chosen = {"loop", "ctest", "checks", "flight", "sizes", "compile", "gpu", "raw", "explore"};
-  for (const std::string& name : chosen) {
+  const std::map<std::string, void (*)()> parts{{"loop", CompareWithPlainLoop},
+                                                {"ctest", CompareUnderCtest},
+                                                {"checks", CompareChecks},
+                                                {"flight", CompareCallsInFlight},
+                                                {"sizes", MeasureSizes},
+                                                {"compile", CompareHeaders},
+                                                {"precompile", ComparePrecompiled},
+                                                {"gpu", CompareDevices},
+                                                {"gpu_cases", CompareWithEmulatedGpu},
+                                                {"raw", CompareFrontEnds},
+                                                {"explore", CompareSchedules},
+                                                {"crowd", CompareCrowds},
+                                                {"shell", MeasureShell}};
+  Words all;
+  for (const auto& [name, part] : parts) all.push_back(name);
+  for (const std::string& name : argc > 1 ? Words(argv + 1, argv + argc) : all) {
     if (!parts.contains(name))
-      throw std::runtime_error(
-          "Usage: speed [loop] [ctest] [checks] [flight] [sizes] [compile] [gpu] [raw] [explore]");
+      throw std::runtime_error("Usage: speed [" + ranktest::internal::Join(all, "] [") + "]");
     parts.at(name)();
     std::fflush(stdout);
   }
