@@ -219,8 +219,9 @@ endforeach()
 ranktest_precompile(precompiled)
 )";
   const std::string build = folder.path() / "build";
-  Run({CMAKE, "--install", BENCHMARK_DIR "/..", "--prefix", folder.path() / "prefix"});
-  Run({CMAKE, "-S", folder.path(), "-B", build, "-DCMAKE_CXX_COMPILER=" COMPILER,
+  Run({CMAKE, "--install", std::string(BENCHMARK_DIR) + "/..", "--prefix",
+       folder.path() / "prefix"});
+  Run({CMAKE, "-S", folder.path(), "-B", build, std::string("-DCMAKE_CXX_COMPILER=") + COMPILER,
        "-DCMAKE_CXX_COMPILER_LAUNCHER=",
        "-DCMAKE_PREFIX_PATH=" + (folder.path() / "prefix").string()});
   Run({CMAKE, "--build", build, "--target", "precompiled"});

@@ -122,7 +122,9 @@ bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {
 bool Turns::IsStillAwaited(const ThreadState& thread, Clock::duration step) {
   Stretch& stretch = stretches_[thread.id];
   if (thread.motion == Motion::kSleeping) return (stretch.slept += step) < kTurnPatience;
-  if (stretch.polls || (stretch.ran += step) >= longest_work_) return false;
+  if (stretch.polls) return false;
+  stretch.ran += step;
+  if (stretch.ran >= longest_work_) return false;
   if (stretch.ran < kTurnPatience / 10) return true;
   // One that polls without a pause spends its time in the kernel, and not on new pages.
   const ThreadTimes now = TimesOf(thread.id);

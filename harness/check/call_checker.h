@@ -142,6 +142,10 @@ class CallChecker {
   void MarkFinished(int rank);
   void ListSuspects();
   bool LacksFinishedRank(const Recorded& recorded) const;
+  // The ranks for which a call waits in vain.
+  RankSet NeededBy(const Recorded& recorded) const;
+  // It has its partners, unless a recvAnysource has taken its message.
+  bool IsBehindWildcard(const Recorded& recorded) const;
   bool Hopeless(const Recorded& recorded) const;
   bool IsOpen(const Recorded& recorded) const;
   std::optional<Finding> FindMismatch() const;

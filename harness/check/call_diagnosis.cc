@@ -107,6 +107,23 @@ const Recorded* CallChecker::InVain(const RankState& state, bool at_rest) const 
   return open != state.open.end() ? &open->second : Doubtful(state, first);
 }
 
+RankSet CallChecker::NeededBy(const Recorded& recorded) const {
+  const GroupLedger& ledger = LedgerOf(recorded);
+  RankSet needs = IsBehindWildcard(recorded) ? ledger.Partners(recorded)
+                  : IsOpen(recorded)         ? ledger.Needs(recorded)
+                                             : RankSet();
+  // A wildcard waits for those that could still send.
+  const auto is_gone = [this](int rank) { return finished_.contains(rank); };
+  if (!std::ranges::all_of(needs, is_gone) && !(IsOpen(recorded) && Hopeless(recorded)))
+    std::erase_if(needs, is_gone);
+  return needs;
+}
+
+bool CallChecker::IsBehindWildcard(const Recorded& recorded) const {
+  const GroupLedger& ledger = LedgerOf(recorded);
+  return (!IsOpen(recorded) || ledger.Needs(recorded).empty()) && ledger.IsNearWildcard(recorded);
+}
+
 std::optional<Finding> CallChecker::FindDeadlock() const {
   const bool at_rest = AtRest();
   Finding finding;
@@ -133,18 +150,12 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
       continue;
     }
     const Recorded& recorded = *in_vain;
-    RankSet needs = IsOpen(recorded) ? LedgerOf(recorded).Needs(recorded) : RankSet();
-    if (needs.empty() && LedgerOf(recorded).IsNearWildcard(recorded)) {
-      needs = LedgerOf(recorded).Partners(recorded);
+    if (IsBehindWildcard(recorded)) {
       of_wildcard =
           "\nA recvAnysource has taken another message than the program counts on. It takes "
           "whichever comes first.";
     }
-    // A wildcard waits for those that could still send.
-    const auto is_gone = [this](int rank) { return finished_.contains(rank); };
-    if (!std::ranges::all_of(needs, is_gone) && !(IsOpen(recorded) && Hopeless(recorded)))
-      std::erase_if(needs, is_gone);
-    waits.push_back({recorded.rank, recorded.call->number, needs});
+    waits.push_back({recorded.rank, recorded.call->number, NeededBy(recorded)});
     if (const GroupLedger& ledger = LedgerOf(recorded);
         ledger.has_shared_rank() && among_members.empty()) {
       among_members = "in a group, member " + std::to_string(recorded.member) + " waits for " +

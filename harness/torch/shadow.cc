@@ -37,7 +37,8 @@ Shadow::Shadow(const Request& request, int member, bool outputs_too) : request_(
   for (const ByteRegion& region : footprint.written) written.Insert(0, region);
   for (at::Tensor& input : request_.inputs) {
     const std::optional<ByteRegion> region = RegionOf(input);
-    if (region && (outputs_too || !written.AnyOverlapping(*region, [](auto...) { return true; })))
+    if (region &&
+        (outputs_too || !written.AnyOverlapping(*region, [](const auto&...) { return true; })))
       Cover(input, in_place);
   }
   for (at::Tensor& output : request_.outputs) {

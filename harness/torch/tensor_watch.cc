@@ -109,7 +109,7 @@ std::unique_ptr<at::ObserverContext> OnOp(const at::RecordFunction& op) {
 bool OverlapEachOther(const std::vector<ByteRegion>& regions) {
   RegionIndex earlier;
   return regions.size() > 1 && std::ranges::any_of(regions, [&](const ByteRegion& region) {
-           if (earlier.AnyOverlapping(region, [](auto...) { return true; })) return true;
+           if (earlier.AnyOverlapping(region, [](const auto&...) { return true; })) return true;
            earlier.Insert(0, region);
            return false;
          });
