@@ -43,6 +43,9 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     const auto open = state.open.find(failed->number);
     if (!failed->seen || open == state.open.end()) return {};
     calls_time_out_ ? Break(LedgerOf(open->second)) : GiveUp(rank, failed->number);
+  } else if (const auto* asked = std::get_if<WorkAsked>(&event)) {
+    if (PortabilityChecker* const portability = state.groups.at(asked->call.group).portability)
+      portability->Add(rank, *asked);
   } else if (const auto* aborted = std::get_if<CallAborted>(&event)) {
     order_.GiveUp();
     GiveUp(rank, aborted->number);

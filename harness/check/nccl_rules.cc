@@ -37,24 +37,44 @@ bool HasOddLayout(const Call& call, int /*rank*/) {
   const auto odd = [&](const TensorInfo& t) {
     return has_gaps(t) || t.layout.starts_with(kPermutedLayout);
   };
-  // NCCL copies the lists of these two.
-  if (call.kind == kAllgather) return std::ranges::any_of(call.inputs, odd);
-  if (call.kind == kReduceScatter) return std::ranges::any_of(call.outputs, odd);
+  const bool nccl2 = HasNccl2(call.torch_version);
+  if (call.kind == kAllgather || call.kind == kReduceScatter) {
+    const std::vector<TensorInfo>& list = call.kind == kAllgather ? call.outputs : call.inputs;
+    // libtorch copies a list whose tensors have one shape, and takes any other as it lies.
+    const bool is_copied =
+        !(nccl2 && call.kind == kAllgather) &&
+        std::ranges::adjacent_find(list, std::not_equal_to(), &TensorInfo::shape) == list.end();
+    if (is_copied)
+      return std::ranges::any_of(call.kind == kAllgather ? call.inputs : call.outputs, odd);
+  }
+  if (nccl2 && IsPointToPoint(call.kind)) return AnyTensor(call, odd);
   if (IsOneOf(call.kind, {kAllreduceCoalesced, kSend, kRecv, kScatter}))
     return AnyTensor(call, has_gaps);
   return AnyTensor(call, odd);
+}
+
+bool HasOtherFactor(const Call& call, int /*rank*/) {
+  return !call.factor_dtype.empty() && AnyTensor(call, [&](const TensorInfo& t) {
+    return t.dtype != call.factor_dtype && !t.dtype.starts_with("complex");
+  });
+}
+
+bool PremultipliesBfloat16(const Call& call, int /*rank*/) {
+  return call.torch_version < 214 && call.reduce_op == "PREMUL_SUM" &&
+         AnyTensor(call, [](const TensorInfo& t) { return t.dtype == "bfloat16"; });
 }
 
 // "libtorch" is its class ProcessGroupNCCL. The 2.14.1 headers were read as released, and the
 // bodies in a fork whose declarations match them.
 constexpr auto kRules = std::to_array<NcclRule>({
     {"missing-call",
-     "NCCL has no recvAnysource, allgather_coalesced, allreduce_sparse or monitoredBarrier.",
+     "NCCL has no recvAnysource, allreduce_sparse or monitoredBarrier, and before libtorch 2.16 no "
+     "allgather_coalesced.",
      "Use recv from a known rank, all_gather_single_coalesced, a dense allreduce or barrier.",
      "libtorch 2.14: each of these methods throws",
      [](const Call& c, int) {
-       return IsOneOf(c.kind,
-                      {kRecvAnysource, kAllgatherCoalesced, kAllreduceSparse, kMonitoredBarrier});
+       return IsOneOf(c.kind, {kRecvAnysource, kAllreduceSparse, kMonitoredBarrier}) ||
+              (c.kind == kAllgatherCoalesced && !HasNccl2(c.torch_version));
      }},
     {"sparse", "NCCL takes no sparse tensors.", "Pass tensor.to_dense().",
      "libtorch 2.14: check_gpu_single_tensor",
@@ -78,6 +98,25 @@ constexpr auto kRules = std::to_array<NcclRule>({
      "libtorch 2.14: ncclDataType, and the methods that call view_as_real", HasComplex},
     {"layout", "NCCL needs a contiguous or channels_last tensor here.", "Pass tensor.contiguous().",
      "libtorch 2.14: check_gpu_single_tensor", HasOddLayout},
+    {"premul-bfloat16",
+     "Before libtorch 2.14, NCCL gets a wrong factor for PREMUL_SUM of bfloat16.",
+     "Multiply first and use SUM.", "pytorch 190745", PremultipliesBfloat16},
+    {"premul-factor", "On NCCL, the factor of PREMUL_SUM must have the dtype of the tensors.",
+     "Pass factor.to(tensor.dtype()), or a plain number.", "libtorch 2.14: unpackPreMulSum",
+     HasOtherFactor},
+    {"batched-list",
+     "On NCCL, an allgather into a list does not work within a batch: the list is filled before "
+     "the batch runs.",
+     "Use all_gather_single, or make the call outside the batch.",
+     "libtorch 2.14: allgather copies its outputs at once",
+     [](const Call& c, int) {
+       return c.kind == kAllgather && c.batch != 0 && !HasNccl2(c.torch_version);
+     }},
+    {"is-success", "On NCCL, isSuccess() of its Work throws.",
+     "Use exception(), or let wait() throw.", "libtorch 2.14: WorkNCCL::isSuccess", nullptr},
+    {"source-rank", "On NCCL, sourceRank() of its Work throws.",
+     "Remember the rank that was given to recv.", "libtorch 2.14: WorkNCCL keeps Work::sourceRank",
+     nullptr},
     {"in-place",
      "NCCL lets a call's input and output overlap only where the smaller is the rank's own part of "
      "the larger, and never in all_to_all_single.",

@@ -13,7 +13,7 @@ struct NcclRule {
   std::string_view rule;
   std::string_view way_out;
   std::string_view source;
-  // Null for a rule about several calls, which TransferOrder applies. `rank` is in the group.
+  // Null for a rule about more than one call's arguments. `rank` is in the group.
   bool (*broken_by)(const Call& call, int rank);
 };
 

@@ -5,8 +5,17 @@ namespace ranktest::internal {
 void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
   const Call& call = *recorded.call;
   const bool transfer = IsPointToPoint(call.kind);
-  // libtorch gives transfers communicators and streams of their own, with rules of their own.
-  if (!orders_ || IsServedBySupervisor(call.kind) || (transfer && call.nccl_group == 0)) return;
+  const bool on_nccl2 = call.nccl_group == 0 && HasNccl2(call.torch_version);
+  // Otherwise libtorch gives transfers communicators and streams of their own, with rules of their
+  // own.
+  if (!orders_ || IsServedBySupervisor(call.kind) ||
+      (transfer && call.nccl_group == 0 && !on_nccl2))
+    return;
+  // It is refused anyway, and nobody knows how the other transfers would pair up.
+  if (call.kind == CallKind::kRecvAnysource) {
+    GiveUp();
+    return;
+  }
   CallOrder::Match match{&group, -1, -1, 0, transfer ? 2 : group.size()};
   match.nth = ++made_[{&group, recorded.member, transfer ? call.kind : CallKind::kBarrier,
                        transfer ? call.peer : -1}];
@@ -22,6 +31,7 @@ void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
     orders_->of_communicators.Add({recorded.rank, call.group}, step, match, recorded);
     orders_->of_streams.Add({recorded.rank, call.stream}, step, match, recorded);
   }
+  if (on_nccl2) orders_->of_nccl2_groups.Add({recorded.rank, call.group}, step, match, recorded);
   if (!transfer) orders_->of_threads.Add({recorded.rank, call.thread}, step, match, recorded);
 }
 
@@ -37,6 +47,15 @@ std::optional<OrderRules::Hang> OrderRules::FindHang() const {
                   "between ncclGroupStart() and ncclGroupEnd(), or change their order.",
                   std::move(calls)};
     }
+  }
+  if (std::vector<Recorded> calls = orders_->of_nccl2_groups.Circle(); !calls.empty()) {
+    return Hang{
+        Cause::kPortability,
+        "the marked calls work on Gloo. On NCCL, from libtorch 2.16 on, all calls of a group "
+        "run one after the other, so these wait for each other.\nPut them between "
+        "startCoalescing() and endCoalescing(), or change their order. If the test is for "
+        "Gloo alone, say Backends(\"gloo\").",
+        std::move(calls)};
   }
   std::vector<Recorded> calls = orders_->of_threads.Circle();
   if (calls.empty()) return std::nullopt;

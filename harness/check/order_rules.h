@@ -35,6 +35,7 @@ class OrderRules {
     CallOrder of_communicators;
     CallOrder of_streams;
     CallOrder of_threads;
+    CallOrder of_nccl2_groups;
   };
 
   std::optional<Orders> orders_{std::in_place};

@@ -23,6 +23,13 @@ void PortabilityChecker::Add(const Recorded& recorded) {
     AddTransfer(recorded, member);
 }
 
+void PortabilityChecker::Add(int rank, const WorkAsked& asked) {
+  const bool of_source = asked.method == WorkAsked::Method::kSourceRank;
+  if (!of_source && HasNccl2(asked.call.torch_version)) return;
+  Note(NcclRuleNamed(of_source ? "source-rank" : "is-success"),
+       {{rank, std::make_shared<const Call>(asked.call), {}}});
+}
+
 void PortabilityChecker::Note(const NcclRule& rule, std::vector<Recorded> calls) {
   constexpr std::size_t kMostKept = 64;
   std::vector<Breach>& kept = breaches_[{&rule, calls.front().rank}];
@@ -43,7 +50,10 @@ void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
   const Progress& progress = progress_[member];
   const Transfer mine{recorded, batched ? 0 : turns_[{member, call.peer}]++, progress.collectives,
                       progress.blocking};
-  if (!batched && mine.turn == 0) contacts_[{member, call.thread}].push_back({recorded, call.peer});
+  // With one stream for all calls, OrderRules finds every hang.
+  const bool one_stream = HasNccl2(call.torch_version);
+  if (!one_stream && !batched && mine.turn == 0)
+    contacts_[{member, call.thread}].push_back({recorded, call.peer});
 
   const bool sends = call.kind == CallKind::kSend;
   std::deque<Transfer>& queue =
@@ -57,6 +67,7 @@ void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
   const Call& other = *theirs.recorded.call;
   const std::vector<Recorded> pair =
       sends ? std::vector{recorded, theirs.recorded} : std::vector{theirs.recorded, recorded};
+  if (one_stream && call.tag == other.tag) return;
   if (call.tag != other.tag) {
     Note(NcclRuleNamed("tags"), pair);
   } else if (batched != (other.batch != 0)) {

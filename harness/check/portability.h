@@ -10,6 +10,7 @@
 
 #include "harness/check/group_ledger.h"
 #include "harness/check/nccl_rules.h"
+#include "harness/protocol/event.h"
 
 namespace ranktest::internal {
 
@@ -22,6 +23,7 @@ class PortabilityChecker {
  public:
   // Takes each member's calls in order.
   void Add(const Recorded& recorded);
+  void Add(int rank, const WorkAsked& asked);
   // Gloo failed the call too, so a test that goes on has expected that.
   void Withdraw(int rank, std::uint64_t number);
 

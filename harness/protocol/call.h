@@ -98,7 +98,8 @@ struct Call {
   std::vector<TensorInfo> inputs;  // Also the tensors of a call that works in place, and of recv.
   std::vector<TensorInfo> outputs;
   std::string reduce_op;
-  int peer = -1;  // The root, destination or source, as a rank of the group.
+  std::string factor_dtype;  // Of a PREMUL_SUM whose factor is a tensor.
+  int peer = -1;             // The root, destination or source, as a rank of the group.
   int tag = 0;
   std::vector<std::int64_t> input_splits;
   std::vector<std::int64_t> output_splits;
@@ -111,10 +112,14 @@ struct Call {
   // which outside a group is the call itself. And the number of its stream.
   int nccl_group = 0;
   int stream = 0;
+  int torch_version = 0;  // Such as 214. NCCL's rules are in part libtorch's.
   int thread = 0;
   int site = 0;  // Which SiteSeen of the rank made the call.
   std::uint64_t failures_before = 0;
   std::int64_t time_us = 0;
 };
+
+// From 2.16 on, libtorch's backend for NCCL is a rewrite, c10d::nccl2.
+constexpr bool HasNccl2(int torch_version) { return torch_version >= 216; }
 
 }  // namespace ranktest::internal

@@ -175,6 +175,12 @@ struct CallFailed {
 struct CallNeeded {
   std::uint64_t number = 0;
 };
+// The test has called a method of the call's Work that NCCL's may lack.
+struct WorkAsked {
+  enum class Method : std::uint8_t { kIsSuccess, kSourceRank, kLast = kSourceRank };
+  Method method = Method::kIsSuccess;
+  Call call;
+};
 struct CallAborted {
   std::uint64_t number = 0;
 };
@@ -312,13 +318,13 @@ struct ValueShared {
 };
 struct ValueEnded {};
 
-using Event =
-    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
-                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
-                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
-                 Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
-                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
-                 GpuClaimed, GpuMisused, Launched, StillAtRest, AtPoint, Quiet, CellEnded>;
+using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
+                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
+                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
+                           CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
+                           WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
+                           ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed, GpuMisused,
+                           Launched, StillAtRest, AtPoint, Quiet, CellEnded, WorkAsked>;
 
 // ---- From the supervisor ----
 

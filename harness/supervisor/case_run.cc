@@ -178,6 +178,7 @@ void CaseRun::HintAtNullWork(int rank) {
   const Call* const call = calls_.LastCall(rank);
   if (call == nullptr || RulesFor(spec()) != Rules::kNccl || spec().nccl_rules != RulesMode::kError)
     return;
+  if (HasNccl2(call->torch_version)) return;
   if (call->async && (call->batch == 0 || !IsPointToPoint(call->kind))) return;
   recorder_.record().death_hints[rank] = "Its last call, " + std::string(CallName(call->kind)) +
                                          ", returned a null Work, as NCCL does " +

@@ -86,6 +86,11 @@ at::Scalar PremulFactor(const c10d::ReduceOp& op) {
                                              : supplement->double_factor;
 }
 
+at::Tensor PremulTensor(const c10d::ReduceOp& op) {
+  const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
+  return supplement != nullptr ? supplement->tensor_factor : at::Tensor();
+}
+
 WorkPointer Forward(c10d::Backend& backend, Request request) {
   if (auto* const adapter = dynamic_cast<BackendAdapter*>(&backend))
     return adapter->Handle(std::move(request));

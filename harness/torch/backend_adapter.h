@@ -8,19 +8,19 @@
 
 #include "harness/torch/request.h"
 
-// 2.16 has only the rewritten backend, which makes its communicator when it is bound to a device.
+// 2.16 has only the rewritten backend.
 #if RANKTEST_WITH_NCCL
 #if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 namespace ranktest::internal {
 using NcclBackend = c10d::ProcessGroupNCCL;
-inline constexpr bool kNcclNeedsItsDevice = false;
+
 }  // namespace ranktest::internal
 #else
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
 namespace ranktest::internal {
 using NcclBackend = c10d::nccl2::ProcessGroupNCCL;
-inline constexpr bool kNcclNeedsItsDevice = true;
+
 }  // namespace ranktest::internal
 #endif
 #endif
@@ -30,11 +30,15 @@ namespace ranktest::internal {
 // Whether a TCPStore can be served without libuv. Later versions warn if they are asked to.
 inline constexpr bool kLibuvIsOptional = RANKTEST_TORCH_VERSION < 216;
 
+// The rewritten backend has one stream for all calls of a group, and always returns a Work.
+inline constexpr bool kNccl2 = HasNccl2(RANKTEST_TORCH_VERSION);
+
 // Calls the method of `backend` that the request stands for.
 WorkPointer Forward(c10d::Backend& backend, Request request);
 
-// The factor of a PREMUL_SUM.
+// The factor of a PREMUL_SUM, and the tensor that holds it, which is undefined for a plain number.
 at::Scalar PremulFactor(const c10d::ReduceOp& op);
+at::Tensor PremulTensor(const c10d::ReduceOp& op);
 
 // Whether something is to run when the future completes.
 bool HasCallbacks(c10::ivalue::Future& future);

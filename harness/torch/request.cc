@@ -65,6 +65,7 @@ Call Describe(const Request& request) {
   call.site = request.site;
   call.nccl_group = request.nccl_group;
   call.stream = request.stream;
+  call.torch_version = RANKTEST_TORCH_VERSION;
   return call;
 }
 

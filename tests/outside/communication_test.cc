@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/base/text.h"
+#include "harness/protocol/call.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -190,7 +191,10 @@ TEST(Trace, HasATrackPerRankAlsoForACaseThatHung) {
   EXPECT_EQ(states["rank 2"], (Words{"completed", "completed"}));
 }
 
-TEST(NcclTable, WhatNcclDoesWorksOnGloo) { ExpectAllPassed(Execute({NCCL_TABLE}), 40); }
+TEST(NcclTable, WhatNcclDoesWorksOnGloo) { ExpectAllPassed(Execute({NCCL_TABLE}), 42); }
+
+constexpr bool kNccl2 = ranktest::internal::HasNccl2(TORCH_VERSION);
+constexpr int kRefusals = kNccl2 ? 18 : 21;
 
 Result RunNcclsRefusals(const std::string& rules) {
   return Execute({NCCL_TABLE, "--gtest_filter=Refused.*:Hangs.*", "--gtest_also_run_disabled_tests",
@@ -198,24 +202,33 @@ Result RunNcclsRefusals(const std::string& rules) {
 }
 
 TEST(NcclTable, WhatNcclRefusesFailsOnGloo) {
-  const std::map<std::string, std::string> rules{{"Bitwise", "no BAND"},
-                                                 {"Sparse", "no sparse"},
-                                                 {"SeveralTensors", "one tensor per call"},
-                                                 {"Transposed", "contiguous"},
-                                                 {"Int16", "no int16"},
-                                                 {"Complex", "view_as_real"},
-                                                 {"RecvAnysource", "no recvAnysource"},
-                                                 {"AllgatherCoalesced", "no recvAnysource"},
-                                                 {"MonitoredBarrier", "no recvAnysource"},
-                                                 {"Tags", "ignores tags"},
-                                                 {"Crossing", "one after the other"},
-                                                 {"Ring", "form a cycle"},
-                                                 {"Self", "to itself"},
-                                                 {"EarlyContact", "held up before that"},
-                                                 {"BatchOrder", "share one stream"},
-                                                 {"HalfBatched", "Batch both"}};
+  std::map<std::string, std::string> rules{{"Bitwise", "no BAND"},
+                                           {"OtherFactor", "the dtype of the tensors"},
+                                           {"SourceRank", "sourceRank()"},
+                                           {"IsSuccess", "isSuccess()"},
+                                           {"UnevenStrided", "contiguous"},
+                                           {"TransposedSend", "contiguous"},
+                                           {"BatchedList", "within a batch"},
+                                           {"Sparse", "no sparse"},
+                                           {"SeveralTensors", "one tensor per call"},
+                                           {"Transposed", "contiguous"},
+                                           {"Int16", "no int16"},
+                                           {"Complex", "view_as_real"},
+                                           {"RecvAnysource", "no recvAnysource"},
+                                           {"AllgatherCoalesced", "no recvAnysource"},
+                                           {"MonitoredBarrier", "no recvAnysource"},
+                                           {"Tags", "ignores tags"},
+                                           {"Crossing", "one after the other"},
+                                           {"Ring", "form a cycle"},
+                                           {"Self", "to itself"},
+                                           {"EarlyContact", "held up before that"},
+                                           {"BatchOrder", "share one stream"},
+                                           {"HalfBatched", "Batch both"}};
+  for (const char* hang : {"Ring", "EarlyContact", "BatchOrder"}) {
+    if (kNccl2) rules[hang] = "one after the other";
+  }
   const Result result = RunNcclsRefusals("error");
-  EXPECT_EQ(result.cases.size(), rules.size());
+  EXPECT_EQ(result.cases.size(), kRefusals);
   for (const auto& [name, failed] : result.cases) {
     const std::size_t start = name.find('_') + 1;
     EXPECT_EQ(failed.cause, "portability") << name << failed.text;
@@ -227,10 +240,10 @@ TEST(NcclTable, WhatNcclRefusesFailsOnGloo) {
 
 TEST(NcclTable, TheRulesCanWarnOrBeOff) {
   const Result warned = RunNcclsRefusals("warn");
-  ExpectAllPassed(warned, 16);
-  EXPECT_EQ(Occurrences(warned.output, ": Warning\nPortability: "), 16);
+  ExpectAllPassed(warned, kRefusals);
+  EXPECT_EQ(Occurrences(warned.output, ": Warning\nPortability: "), kRefusals);
   const Result silent = RunNcclsRefusals("off");
-  ExpectAllPassed(silent, 16);
+  ExpectAllPassed(silent, kRefusals);
   EXPECT_THAT(silent.output, Not(HasSubstr("Portability")));
 }
 

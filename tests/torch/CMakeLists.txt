@@ -36,6 +36,9 @@ target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_ma
 uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject cpu_subject
               emulated_subject)
 compile_quickly(outside_torch_tests)
+get_directory_property(torch_version DIRECTORY ../../harness DEFINITION RANKTEST_TORCH_VERSION)
+string(REGEX REPLACE "^([0-9]+)\\.([0-9]+).*" "\\1\\2" torch_version "${torch_version}")
+target_compile_definitions(outside_torch_tests PRIVATE TORCH_VERSION=${torch_version})
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
   # would add only sizes and surroundings.

@@ -1,8 +1,5 @@
-// Every way in which Gloo and NCCL differ, as one suite for either backend. On GPUs,
-//
-//   nccl_table --ranktest_backend=nccl
-//
-// checks the emulation against the real thing.
+// Every way in which Gloo and NCCL differ, as one suite for either backend. ci/compare-gpus runs it
+// on real and on emulated GPUs.
 
 #include <unistd.h>
 
@@ -20,6 +17,24 @@ using ranktest::TensorEq;
 using ranktest::WorldSize;
 using Tensors = std::vector<at::Tensor>;
 using Lists = std::vector<Tensors>;
+
+constexpr bool kNccl2 = TORCH_VERSION_MINOR >= 16;
+
+bool OnNccl() {
+#ifdef ON_EMULATED_GPUS
+  return false;
+#else
+  return Device().is_cuda();
+#endif
+}
+
+template <typename Factor>
+Op PremulSum(const Factor& factor) {
+  Op op;
+  op.op_ = Op::PREMUL_SUM;
+  op.supplement_ = c10::make_intrusive<c10d::NCCLPreMulSumSupplement>(factor);
+  return op;
+}
 
 c10d::Backend& Backend() { return *ranktest::Group()->getDefaultBackend(); }
 
@@ -87,16 +102,11 @@ void ExpectReduction(const Op& op, at::ScalarType type,
 }
 
 DIST_TEST_F(Emulated, PremulSum) {
-  const auto premul = [](const auto& factor) {
-    Op op;
-    op.op_ = Op::PREMUL_SUM;
-    op.supplement_ = c10::make_intrusive<c10d::NCCLPreMulSumSupplement>(factor);
-    return op;
-  };
   for (const auto type : kFloats) {
-    ExpectReduction(premul(0.5), type, [](const at::Tensor& all) { return all.sum(0) / 2; });
+    if (type == at::kBFloat16 && TORCH_VERSION_MINOR < 14) continue;
+    ExpectReduction(PremulSum(0.5), type, [](const at::Tensor& all) { return all.sum(0) / 2; });
     const at::Tensor factor = at::full({1}, 2, type).to(Device());
-    ExpectReduction(premul(factor), type, [](const at::Tensor& all) { return all.sum(0) * 2; });
+    ExpectReduction(PremulSum(factor), type, [](const at::Tensor& all) { return all.sum(0) * 2; });
   }
 }
 
@@ -174,7 +184,7 @@ DIST_TEST_F(Emulated, ABatchSendsBothWaysAndHoldsCollectives) {
     Tensors mine{Share(Rank(), type)};
     Tensors theirs{at::empty_like(mine[0])};
     Backend().startCoalescing();
-    EXPECT_FALSE(Backend().send(mine, (Rank() + 1) % WorldSize(), 0));
+    EXPECT_EQ(Backend().send(mine, (Rank() + 1) % WorldSize(), 0).defined(), kNccl2);
     Backend().recv(theirs, previous, 0);
     Backend().endCoalescing()->wait();
     EXPECT_THAT(theirs[0], TensorEq(Share(previous, type)));
@@ -199,6 +209,7 @@ DIST_TEST_F(Emulated, EveryWorkHasAFutureAndMayBeWaitedForTwice) {
   for (const bool by_future : {true, false}) {
     // Dense, though not contiguous.
     Tensors values{Share(Rank(), at::kFloat).view({2, 3}).t()};
+    if (kNccl2) values[0] = values[0].contiguous();
     const auto work = Rank() == 0 ? Backend().send(values, 1, 0) : Backend().recv(values, 0, 0);
     by_future ? work->getFuture()->wait() : static_cast<void>(work->wait());
     work->wait();
@@ -219,21 +230,36 @@ DIST_TEST_F(Emulated, AsyncCallsOnOneTensorRunInOrder) {
 
 DIST_TEST_F(Emulated, ASynchronousCallReturnsNoWork) {
   Tensors values{Share(Rank(), at::kFloat)};
-  EXPECT_FALSE(Backend().allreduce(values, {.asyncOp = false}));
+  EXPECT_EQ(Backend().allreduce(values, {.asyncOp = false}).defined(), kNccl2);
   EXPECT_THAT(values[0], TensorEq(Total(at::kFloat)));
+}
+
+DIST_TEST(Allowed, ListsOfOneShapeMayBeStrided, WorldSizes(2)) {
+  Lists parts{AllShares(at::kFloat).t().contiguous().unbind(1)};
+  Tensors mine{at::empty({6}, Device())};
+  Backend().reduce_scatter(mine, parts)->wait();
+  EXPECT_THAT(mine[0], TensorEq(Share(Rank(), at::kFloat) * 2));
+}
+
+DIST_TEST(Allowed, ASplitMayBeTheFirstCall, WorldSizes(3)) {
+  const auto pair = ranktest::Group()->splitGroup({0, 2}, {}, {}, "pair", {});
+  if (Rank() == 1) return;
+  Tensors values{at::ones({1}, Device())};
+  pair->allreduce(values)->wait();
+  EXPECT_EQ(values[0].item<float>(), 2);
 }
 
 // ---- What NCCL refuses. On Gloo these fail as `portability`, so they are disabled there ----
 
 void Refused(const std::function<c10::intrusive_ptr<c10d::Work>()>& call) {
-  if (Device().is_cuda()) {
+  if (OnNccl()) {
     EXPECT_ANY_THROW(call());
   } else if (const auto work = call()) {
     work->wait();
   }
 }
 
-void RefusedAllreduce(Tensors values, Op::RedOpType op = Op::SUM) {
+void RefusedAllreduce(Tensors values, const Op& op = Op::SUM) {
   Refused([&] { return Backend().allreduce(values, {.reduceOp = op}); });  // <allreduce>
 }
 
@@ -253,10 +279,57 @@ DIST_TEST(Refused, DISABLED_Transposed) {
 DIST_TEST(Refused, DISABLED_Int16) { RefusedTransfer({Share(0, at::kShort)}); }
 DIST_TEST(Refused, DISABLED_Complex) { RefusedTransfer({Share(0, at::kComplexFloat)}); }
 
+DIST_TEST(Refused, DISABLED_OtherFactor) {
+  RefusedAllreduce({Share(0, at::kHalf)}, PremulSum(at::ones({1}, Device())));
+}
+
+// The call works, and a method of its Work throws.
+void RefusedQuestion(const std::function<void(c10d::Work&)>& ask) {
+  Tensors values{Share(0, at::kFloat)};
+  const auto work = Rank() == 0 ? Backend().send(values, 1, 0) : Backend().recv(values, 0, 0);
+  work->wait();
+  Refused([&] {
+    ask(*work);
+    return nullptr;
+  });
+}
+
+DIST_TEST(Refused, DISABLED_SourceRank) { RefusedQuestion(&c10d::Work::sourceRank); }
+
+DIST_TEST(Refused, DISABLED_UnevenStrided) {
+  Tensors mine{Share(Rank(), at::kFloat, Rank() + 2)};
+  const at::Tensor all = at::zeros({3, 2}, Device());
+  Lists lists{{all.select(1, 0).narrow(0, 0, 2), all.select(1, 1)}};
+  // NCCL throws, or takes the memory as it lies.
+  try {
+    Backend().allgather(lists, mine)->wait();
+    EXPECT_NE(lists[0][1].equal(Share(1, at::kFloat, 3)), OnNccl());
+  } catch (const std::exception&) {
+    EXPECT_TRUE(OnNccl());
+  }
+}
+
 DIST_TEST(Refused, DISABLED_RecvAnysource) {
   Tensors values{Share(0, at::kFloat)};
   if (Rank() == 0) Refused([&] { return Backend().recvAnysource(values, 0); });
-  if (Rank() == 1 && Device().is_cpu()) Backend().send(values, 0, 0)->wait();
+  if (Rank() == 1 && !OnNccl()) Backend().send(values, 0, 0)->wait();
+}
+
+#if TORCH_VERSION_MINOR >= 16
+DIST_TEST(Refused, DISABLED_TransposedSend) {
+  RefusedTransfer({Share(0, at::kFloat).view({2, 3}).t()});
+}
+#else
+DIST_TEST(Refused, DISABLED_IsSuccess) { RefusedQuestion(&c10d::Work::isSuccess); }
+
+DIST_TEST(Refused, DISABLED_BatchedList) {
+  Tensors mine{Share(Rank(), at::kFloat)};
+  const at::Tensor all = at::zeros({2, 6}, Device());
+  Lists lists{all.unbind()};
+  Backend().startCoalescing();
+  Backend().allgather(lists, mine);
+  Backend().endCoalescing()->wait();
+  EXPECT_NE(all.equal(AllShares(at::kFloat)), OnNccl());
 }
 
 DIST_TEST(Refused, DISABLED_AllgatherCoalesced) {
@@ -264,6 +337,7 @@ DIST_TEST(Refused, DISABLED_AllgatherCoalesced) {
   Lists all{{Share(0, at::kFloat)}, {Share(0, at::kFloat)}};
   Refused([&] { return Backend().allgather_coalesced(all, mine); });
 }
+#endif
 
 DIST_TEST(Refused, DISABLED_MonitoredBarrier) {
   Refused([] {
@@ -280,7 +354,7 @@ DIST_TEST(Refused, DISABLED_Tags) {
                          : std::vector{Backend().recv(second, 0, 2), Backend().recv(first, 0, 1)};
   for (const auto& work : works) work->wait();
   if (Rank() == 1) {
-    EXPECT_THAT(first[0], TensorEq(Share(Device().is_cuda() ? 1 : 0, at::kFloat)));
+    EXPECT_THAT(first[0], TensorEq(Share(OnNccl() ? 1 : 0, at::kFloat)));
   }
 }
 
@@ -311,6 +385,8 @@ DIST_TEST(Hangs, DISABLED_BatchOrder, WorldSizes(2)) { TransferAcrossBarrier(tru
 DIST_TEST(Hangs, DISABLED_Crossing, WorldSizes(2)) { Exchange(false); }
 DIST_TEST(Hangs, DISABLED_Ring, WorldSizes(3)) { Exchange(false); }
 DIST_TEST(Hangs, DISABLED_Self, WorldSizes(1)) { Exchange(false); }
+#if TORCH_VERSION_MINOR < 16
 DIST_TEST(Hangs, DISABLED_HalfBatched, WorldSizes(2)) { Exchange(Rank() == 0); }
+#endif
 
 }  // namespace

@@ -136,6 +136,7 @@ class RecordedWork : public c10d::Work {
   bool isSuccess() const override {
     const bool success = inner_->isSuccess();
     if (!success) NoteError(inner_->exception());
+    NoteQuestion(WorkAsked::Method::kIsSuccess);
     return success;
   }
 
@@ -144,13 +145,22 @@ class RecordedWork : public c10d::Work {
   // On NCCL these order the stream as wait() does. Gloo's do nothing.
   void synchronize() override { wait(kNoTimeout); }
   void blockCurrentStream() override { wait(kNoTimeout); }
-  int sourceRank() const override { return inner_->sourceRank(); }
+  int sourceRank() const override {
+    const int source = inner_->sourceRank();
+    NoteQuestion(WorkAsked::Method::kSourceRank);
+    return source;
+  }
   Tensors result() override { return inner_->result(); }
   FuturePointer getFutureResult() override { return inner_->getFutureResult(); }
   float getDuration() const override { return inner_->getDuration(); }
   std::uint64_t getSequencenumber() const override { return inner_->getSequencenumber(); }
 
  private:
+  void NoteQuestion(WorkAsked::Method method) const {
+    if (!calls_.empty() && ThisRank().spec().check)
+      ThisRank().uplink().SendLater(WorkAsked{method, calls_.front().open->call()});
+  }
+
   std::exception_ptr NoteError(std::exception_ptr error) const {
     try {
       if (error) std::rethrow_exception(error);

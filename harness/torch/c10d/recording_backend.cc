@@ -125,6 +125,8 @@ class RecordingBackend : public BackendAdapter {
     {
       const BackendAtWork backend;
       const Turns::Busy busy(ThisRank().turns());
+      // The first collective makes the communicator, and a rank that is left out crashes without.
+      if (carrier() == Carrier::kNccl && !kNccl2) inner().barrier()->wait();
       real = inner().split(store, ranks, options);
     }
     ThisRank().turns().AfterWait();
@@ -142,6 +144,8 @@ class RecordingBackend : public BackendAdapter {
     CallLog& log = ThisRank().calls();
     Call call = Describe(request);
     call.group = membership_.group;
+    if (const at::Tensor factor = PremulTensor(request.reduce_op); factor.defined())
+      call.factor_dtype = DtypeName(factor.scalar_type());
     // A group of one moves nothing.
     call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
     if (call.site == 0) call.site = log.SiteOfCall();
@@ -254,7 +258,7 @@ class RecordingBackend : public BackendAdapter {
 
   // Where NCCL returns null, so does a Gloo that is held to its rules.
   WorkPointer NoWork(WorkPointer work) const {
-    if (stream_ && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
+    if (stream_ && !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
     return work;
   }
 

@@ -66,6 +66,10 @@ class QueuedWork : public c10d::Work {
   void synchronize() override { wait(kNoTimeout); }
   void blockCurrentStream() override { wait(kNoTimeout); }
   bool isCompleted() override { return TheGpus().Query(end_); }
+  bool isSuccess() const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(kNccl2, "On NCCL, Work::isSuccess() is deprecated and throws.");
+    return Work::isSuccess();
+  }
   Tensors result() override { return results_; }
   FuturePointer getFuture() override {
     TORCH_CHECK(future_, "A call of a batch has no future before endCoalescing().");
@@ -168,7 +172,7 @@ class StreamBackend : public BackendAdapter {
       batch_is_async_ = request.async;
       return is_transfer || !request.async ? NoWork(work) : WorkPointer(work);
     }
-    work->Queue(device_, StreamFor(is_transfer ? request.peer : kCollectives), carrier);
+    work->Queue(device_, StreamFor(is_transfer && !kNccl2 ? request.peer : kCollectives), carrier);
     return Answer(work, request.async);
   }
 
@@ -246,7 +250,7 @@ class StreamBackend : public BackendAdapter {
   }
 
   static WorkPointer NoWork(const WorkPointer& work) {
-    return ThisRank().spec().nccl_rules == RulesMode::kError ? WorkPointer() : work;
+    return !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError ? WorkPointer() : work;
   }
 
   std::mutex mutex_;
