@@ -71,11 +71,14 @@ jobs:
       - uses: actions/checkout@v4
       - name: Build
         run: |
-          cmake -B build -D CMAKE_CXX_FLAGS=-g1 -D RANKTEST_WITH_NCCL=ON
+          cmake -B build -D CMAKE_CXX_FLAGS=-g1 -D RANKTEST_WITH_NCCL=ON -D EMULATE_GPUS=OFF
           cmake --build build
       - name: Test
         env:
           RANKTEST_BACKEND: nccl
+          # Without a GPU the job fails, and one is enough for a case of any size.
+          RANKTEST_REQUIRE_GPUS: 1
+          RANKTEST_SHARE_GPUS: 1
         run: >
           ctest --test-dir build -L distributed --no-tests=error
           --output-on-failure --output-junit junit.xml

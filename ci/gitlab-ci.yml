@@ -44,5 +44,8 @@ nccl:
     - if: $GPU_RUNNER
   tags: [$GPU_RUNNER]
   variables:
-    CMAKE_OPTIONS: -D RANKTEST_WITH_NCCL=ON
+    CMAKE_OPTIONS: -D RANKTEST_WITH_NCCL=ON -D EMULATE_GPUS=OFF
     RANKTEST_BACKEND: nccl
+    # Without a GPU the job fails, and one is enough for a case of any size.
+    RANKTEST_REQUIRE_GPUS: "1"
+    RANKTEST_SHARE_GPUS: "1"

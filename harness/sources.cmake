@@ -27,6 +27,7 @@ set(core_sources
   cluster/members.cc
   cluster/slot.cc
   config/case_spec.cc
+  config/gpu_allotment.cc
   config/injected_fault.cc
   config/name_filter.cc
   config/pattern.cc

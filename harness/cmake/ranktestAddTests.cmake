@@ -76,7 +76,7 @@ function(_ranktest_add_failing_test suffix reason)
 endfunction()
 
 macro(_ranktest_manifest version status)
-  if(NOT ${version} EQUAL 3)
+  if(NOT ${version} EQUAL 4)
     _ranktest_add_failing_test(NOT_LISTED
       "${_ranktest_PROGRAM} was built with another ranktest. Build it again.")
     return()
@@ -84,9 +84,9 @@ macro(_ranktest_manifest version status)
   set(skip_status ${status})
 endmacro()
 
-# `world_size` is 0 for a plain test.
-function(_ranktest_add_test case filter parameter disabled world_size timeout labels uses_gpus
-         exclusive)
+# `world_size` is 0 for a plain test, and `fewest_gpus` for any that uses none.
+function(_ranktest_add_test case filter parameter disabled world_size timeout labels fewest_gpus
+         most_gpus exclusive)
   set(name "${_ranktest_TEST_PREFIX}${case}")
   set(xml "")
   if(NOT _ranktest_XML_OUTPUT_DIR STREQUAL "")
@@ -94,13 +94,16 @@ function(_ranktest_add_test case filter parameter disabled world_size timeout la
     set(xml "--gtest_output=xml:${_ranktest_XML_OUTPUT_DIR}/${file_name}.xml")
   endif()
   set(gpu_limit "")
-  if(uses_gpus AND NOT DEFINED gpu_count)
+  if(fewest_gpus AND NOT DEFINED gpu_count)
     list(APPEND user_properties RESOURCE_LOCK)
     list(APPEND user_RESOURCE_LOCK ranktest_gpus)
-  elseif(uses_gpus AND world_size LESS_EQUAL gpu_count)
+  elseif(fewest_gpus AND fewest_gpus LESS_EQUAL gpu_count)
+    if(most_gpus GREATER gpu_count)
+      set(most_gpus ${gpu_count})
+    endif()
     list(APPEND user_properties RESOURCE_GROUPS)
-    list(PREPEND user_RESOURCE_GROUPS "${world_size},gpus:${gpu_slots}")
-  elseif(uses_gpus)
+    list(PREPEND user_RESOURCE_GROUPS "${most_gpus},gpus:${gpu_slots}")
+  elseif(fewest_gpus)
     # CTest would call it "Not Run". The binary skips it with the reason, or runs it on Gloo.
     set(gpu_limit "--ranktest_ctest_gpus=${gpu_count}")
   endif()

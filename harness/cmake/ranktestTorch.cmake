@@ -68,9 +68,10 @@ function(_ranktest_has_cuda_toolkit result)
 endfunction()
 
 function(_ranktest_find_nccl_header torch_includes)
-  # PyTorch's wheel has NCCL in a package beside its own.
+  # PyTorch's wheel has NCCL in a package beside its own. Another version's header would not fit.
   list(TRANSFORM torch_includes APPEND "/../../nvidia/nccl/include" OUTPUT_VARIABLE in_wheel)
-  find_path(RANKTEST_NCCL_INCLUDE_DIR nccl.h HINTS ${torch_includes} ${in_wheel})
+  find_path(RANKTEST_NCCL_INCLUDE_DIR nccl.h PATHS ${in_wheel} ${torch_includes} NO_DEFAULT_PATH)
+  find_path(RANKTEST_NCCL_INCLUDE_DIR nccl.h)
 endfunction()
 
 # Sets `result` to why the CUDA libtorch in `root` is not to be used for NCCL, or to nothing.
@@ -171,6 +172,7 @@ function(ranktest_find_torch gloo_declarations)
   endif()
   add_library(ranktest::libtorch INTERFACE IMPORTED GLOBAL)
   add_library(ranktest::libtorch_cpu INTERFACE IMPORTED GLOBAL)
+  target_compile_features(ranktest::libtorch_cpu INTERFACE cxx_std_20)
 
   set(no_nccl "")
   set(found_here FALSE)
@@ -276,5 +278,6 @@ function(ranktest_use_nccl)
       "Put nvcc on PATH and the others on CMAKE_PREFIX_PATH, or build ranktest with "
       "-DRANKTEST_WITH_NCCL=OFF.")
   endif()
-  target_include_directories(ranktest::libtorch INTERFACE "${RANKTEST_NCCL_INCLUDE_DIR}")
+  # First, since the toolkit's folder may have an nccl.h too.
+  target_include_directories(ranktest::libtorch BEFORE INTERFACE "${RANKTEST_NCCL_INCLUDE_DIR}")
 endfunction()

@@ -96,6 +96,13 @@ bool UserSetsThreads(const Surroundings& surroundings) {
   });
 }
 
+Variables PlacementVariables(const Placement& place) {
+  return {{"LOCAL_RANK", std::to_string(place.local_rank)},
+          {"LOCAL_WORLD_SIZE", std::to_string(place.local_size)},
+          {"GROUP_RANK", std::to_string(place.node)},
+          {"GROUP_WORLD_SIZE", std::to_string(place.nodes)}};
+}
+
 std::vector<std::string> RankEnvironment(const Assignment& assignment) {
   Variables variables = ByName(assignment.surroundings.environment);
   // These concern the run as a whole. Sharding would take a rank's only test away from it.
@@ -110,10 +117,7 @@ std::vector<std::string> RankEnvironment(const Assignment& assignment) {
   const Placement& place = assignment.placement;
   variables["RANK"] = variables["ROLE_RANK"] = rank;
   variables["WORLD_SIZE"] = variables["ROLE_WORLD_SIZE"] = size;
-  variables["LOCAL_RANK"] = std::to_string(place.local_rank);
-  variables["LOCAL_WORLD_SIZE"] = std::to_string(place.local_size);
-  variables["GROUP_RANK"] = std::to_string(place.node);
-  variables["GROUP_WORLD_SIZE"] = std::to_string(place.nodes);
+  for (const auto& [name, value] : PlacementVariables(place)) variables[name] = value;
   UseGpusFromCtest(variables);
   variables["MASTER_ADDR"] = place.master_address;
   // torchrun's agent serves no store on this MASTER_PORT.

@@ -21,14 +21,15 @@ struct CaseSpec {
   int world_size = 1;
   int nodes = 1;
   bool states_nodes = false;
-  // What was asked for. config/platform.h turns these five into what the case runs on.
+  // What was asked for. config/platform.h turns these into what the case runs on.
   BackendKind backend = BackendKind::kGloo;
   bool allows_gloo = true;
   bool allows_nccl = true;
   bool require_gpus = false;
+  bool share_gpus = false;
   int gpu_limit = -1;
-  int gpus_per_rank = 1;         // These two are for emulated GPUs.
-  std::uint64_t gpu_memory = 0;  // In bytes, or 0 for no limit.
+  int gpus_per_rank = 1;
+  std::uint64_t gpu_memory = 0;  // Of an emulated GPU, in bytes, or 0 for no limit.
   RulesMode nccl_rules = RulesMode::kError;
   WarningsMode warnings = WarningsMode::kShow;
   std::chrono::milliseconds timeout{};  // Scaled.
@@ -41,6 +42,7 @@ struct CaseSpec {
   int threads = 1;
   int gtest_seed = 0;
   bool takes_cells = false;  // It is the shell's.
+  bool was_plain = false;    // ranktest_distribute() made it, so its Environments may make a group.
   bool exclusive = false;
   bool reuse = false;  // Its ranks may come from a case before it, and go on to one after it.
 
@@ -144,6 +146,9 @@ inline std::string SharedDirOf(const Assignment& assignment) {
 
 // Set in every rank's environment, so that a program that a rank starts can tell.
 inline constexpr const char* kInRankVariable = "RANKTEST_INTERNAL_IN_RANK";
+
+// The variables that say where a rank is among the nodes.
+Variables PlacementVariables(const Placement& place);
 
 // The rank's whole environment, as "NAME=value".
 std::vector<std::string> RankEnvironment(const Assignment& assignment);

@@ -1,7 +1,5 @@
 #include "harness/config/platform.h"
 
-#include <algorithm>
-
 #include "harness/base/limits.h"
 
 namespace ranktest::internal {
@@ -22,8 +20,10 @@ void SettleBackend(Settings& settings, bool has_nccl, bool has_emulated_gpu) {
         "backend=nccl needs a ranktest that was built with NCCL, and this program's was not. "
         "Link ranktest::ranktest, built against a CUDA libtorch with -DRANKTEST_WITH_NCCL=ON.");
   }
-  if (settings.require_gpus && (backend == kGloo || backend == kEmulated)) {
-    throw UsageError("require_gpus needs --ranktest_backend=nccl or auto; on " +
+  if ((settings.require_gpus || settings.share_gpus) &&
+      (backend == kGloo || backend == kEmulated)) {
+    throw UsageError(std::string(settings.require_gpus ? "require_gpus" : "share_gpus") +
+                     " needs --ranktest_backend=nccl or auto; on " +
                      std::string(backend == kGloo ? "gloo" : "the emulated GPU") +
                      " no case uses a GPU.");
   }
@@ -36,10 +36,10 @@ bool MayUseGpus(const CaseSpec& spec) {
 
 Rules RulesFor(const CaseSpec& spec) { return spec.allows_nccl ? Rules::kNccl : Rules::kGloo; }
 
-PlatformChoice ChoosePlatform(const CaseSpec& spec, int gpus, int ranks) {
+PlatformChoice ChoosePlatform(const CaseSpec& spec, int ranks, const std::string& shortage) {
   const Platform cpu{DeviceKind::kCpu, Transport::kGloo, RulesFor(spec)};
   const Platform gpu{DeviceKind::kGpu, Transport::kNccl, Rules::kNccl};
-  if (spec.gpu_limit >= 0) gpus = std::min(gpus, spec.gpu_limit);
+
   if (spec.backend == BackendKind::kEmulated && spec.allows_nccl) {
     const Platform emulated{DeviceKind::kEmulatedGpu, Transport::kGloo, Rules::kNccl};
     if (ranks / spec.nodes * spec.gpus_per_rank <= kMaxEmulatedGpus) return {emulated, ""};
@@ -56,13 +56,11 @@ PlatformChoice ChoosePlatform(const CaseSpec& spec, int gpus, int ranks) {
             "The test says Backends(\"nccl\"), and this run is on gloo. Choose with "
             "--ranktest_backend."};
   }
-  if (gpus >= ranks) return {gpu, ""};
+  if (shortage.empty()) return {gpu, ""};
   if (spec.backend == BackendKind::kAuto && spec.allows_gloo && !spec.require_gpus)
     return {cpu, ""};
   return {gpu,
-          "The case needs " + Count(static_cast<std::uint64_t>(ranks), "GPU") +
-              ", one per rank, and found " + std::to_string(gpus) + "." +
-              (spec.require_gpus ? " That is a failure under --ranktest_require_gpus." : ""),
+          shortage + (spec.require_gpus ? " That is a failure under --ranktest_require_gpus." : ""),
           spec.require_gpus};
 }
 

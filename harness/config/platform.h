@@ -37,8 +37,9 @@ bool MayUseGpus(const CaseSpec& spec);
 // These do not depend on the GPUs.
 Rules RulesFor(const CaseSpec& spec);
 
-// For a machine that has `gpus`, and `ranks` of the case's ranks.
-PlatformChoice ChoosePlatform(const CaseSpec& spec, int gpus, int ranks);
+// For a machine that has `ranks` of the case's ranks. `shortage` is as in GpuAllotment, and counts
+// only if the case may use GPUs.
+PlatformChoice ChoosePlatform(const CaseSpec& spec, int ranks, const std::string& shortage = "");
 
 inline bool GlooImitatesNccl(Rules rules, Transport transport) {
   return rules == Rules::kNccl && transport == Transport::kGloo;

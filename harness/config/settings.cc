@@ -100,6 +100,8 @@ const std::vector<Flag>& Flags() {
        }},
       {"require_gpus", "", "off", "Too few GPUs fails a case instead of skipping it.",
        [](Text v, Settings& s) { s.require_gpus = ParseBool(v); }},
+      {"share_gpus", "", "off", "Where there are too few real GPUs, several ranks use one.",
+       [](Text v, Settings& s) { s.share_gpus = ParseBool(v); }},
       {"jobs", "N|auto", "1", "Cases side by side. auto counts their ranks against the cores.",
        ReadJobs, kNotInRerun},
       {"reuse", "", "off", "Keep ranks and their group from one passing case to the next.",

@@ -48,6 +48,7 @@ struct Settings {
   RulesMode nccl_rules{};
   WarningsMode warnings{};
   bool require_gpus{};
+  bool share_gpus{};
   int jobs{};  // 0 for auto.
   bool reuse{};
   int retries{};

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "harness/config/gpu_allotment.h"
 #include "harness/config/platform.h"
 #include "harness/gtest/parameters.h"
 #include "harness/os/instrumentation.h"
@@ -14,7 +15,7 @@
 namespace ranktest::internal {
 namespace {
 
-constexpr int kManifestVersion = 3;
+constexpr int kManifestVersion = 4;
 constexpr int kSkipStatus = 113;
 
 // Room for loading the program, stacks and the report, so that the harness always speaks first.
@@ -71,10 +72,10 @@ void WriteManifest(const Catalog& catalog, const Settings& settings) {
       labels.insert(labels.end(), which->labels.begin(), which->labels.end());
       file << " " << spec.world_size << " "
            << std::chrono::ceil<std::chrono::seconds>(timeout).count() << " "
-           << Quote(Join(labels, ";")) << (MayUseGpus(spec) ? " TRUE" : " FALSE")
-           << (spec.exclusive ? " TRUE)\n" : " FALSE)\n");
+           << Quote(Join(labels, ";")) << " " << (MayUseGpus(spec) ? FewestGpus(spec) : 0) << " "
+           << MostGpus(spec) << (spec.exclusive ? " TRUE)\n" : " FALSE)\n");
     } else {
-      file << " 0 0 \"\" FALSE FALSE)\n";
+      file << " 0 0 \"\" 0 0 FALSE)\n";
     }
   }
   if (!file.flush()) throw UsageError("cannot write the list of tests to " + path + ".");

@@ -6,6 +6,7 @@
 #include <functional>
 #include <iostream>
 
+#include "harness/config/platform.h"
 #include "harness/gtest/proxy_test.h"
 #include "harness/gtest/shelf.h"
 #include "harness/gtest/test_options.h"
@@ -72,6 +73,16 @@ Surroundings PrepareRun(Settings& settings, const Catalog& catalog, Surroundings
   return surroundings;
 }
 
+// Under ctest, and in a shard, this process has only a part of the job.
+bool MustUseGpus(const Settings& settings) {
+  const char* const shards = std::getenv("GTEST_TOTAL_SHARDS");
+  return settings.require_gpus && !settings.ctest_case &&
+         (shards == nullptr || Trim(shards) == "1");
+}
+
+constexpr const char* kNothingOnGpus =
+    "no case has run on a GPU. That is a failure under --ranktest_require_gpus.";
+
 StoreServer StoreServerOfRuntime() {
   Runtime* const runtime = InstalledRuntime();
   return runtime != nullptr ? std::bind_front(&Runtime::ServeStore, runtime) : StoreServer();
@@ -80,9 +91,10 @@ StoreServer StoreServerOfRuntime() {
 }  // namespace
 
 bool Session::IsNeeded(const Settings& settings, const Catalog& catalog) {
-  return settings.cluster || std::ranges::any_of(TestsToRun(), [&](const auto* test) {
-           return catalog.Find(*test) != nullptr;
-         });
+  const auto is_case = [&](const auto* test) { return catalog.Find(*test) != nullptr; };
+  if (settings.cluster || std::ranges::any_of(TestsToRun(), is_case)) return true;
+  if (MustUseGpus(settings)) throw UsageError(kNothingOnGpus);
+  return false;
 }
 
 Session::Session(Settings& settings, const Catalog& catalog, const Surroundings& surroundings)
@@ -147,6 +159,7 @@ void Session::RunCase(const testing::TestInfo& test) {
     report.outcome = Outcome::kSkipped;
     report.parts = {{spec.file, spec.line, reason}};
   }
+  tried_gpus_ = tried_gpus_ || (MayUseGpus(spec) && report.outcome != Outcome::kSkipped);
   const bool is_last = report.outcome == Outcome::kFailed &&
                        (GTEST_FLAG_GET(fail_fast) || GTEST_FLAG_GET(throw_on_failure));
   const int signal = supervisor_.scheduler().interruption();
@@ -166,6 +179,8 @@ void Session::EndRanks() {
   const std::string reason = ReasonToHalt();
   if (!reason.empty() && testing::UnitTest::GetInstance()->Passed())
     Replay(Outcome::kFailed, {"ranktest", -1, "Not all tests were run: " + reason});
+  if (MustUseGpus(settings_) && !tried_gpus_ && testing::UnitTest::GetInstance()->Passed())
+    Replay(Outcome::kFailed, {"ranktest", -1, std::string("In this run, ") + kNothingOnGpus});
 }
 
 void Session::EndIteration(const testing::UnitTest& unit) {

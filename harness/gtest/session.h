@@ -17,6 +17,7 @@ namespace ranktest::internal {
 
 class Session {
  public:
+  // Throws UsageError if it is not, and the run should have used GPUs.
   static bool IsNeeded(const Settings& settings, const Catalog& catalog);
 
   // These three throw UsageError. The second returns as Launcher::StartForkServer() does. The third
@@ -48,6 +49,7 @@ class Session {
                         [this](const CaseSpec& spec) { return WhySkipped(spec).empty(); }};
   Summary summary_;
   bool failed_ = false;
+  bool tried_gpus_ = false;  // A case that may use GPUs has passed or failed.
 };
 
 }  // namespace ranktest::internal

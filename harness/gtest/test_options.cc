@@ -189,7 +189,7 @@ void Apply(const Options& options, TestOptions& out) {
 std::string ReasonToSkip(const CaseSpec& spec) {
   if (std::string misfit = Misfit(spec); !misfit.empty()) return misfit;
   if (MayUseGpus(spec)) return "";
-  const PlatformChoice choice = ChoosePlatform(spec, 0, spec.world_size);
+  const PlatformChoice choice = ChoosePlatform(spec, spec.world_size);
   return choice.fails ? "" : choice.obstacle;
 }
 
@@ -201,6 +201,7 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.timeout_scale = settings.timeout_scale;
   spec.backend = settings.backend;
   spec.require_gpus = settings.require_gpus;
+  spec.share_gpus = settings.share_gpus;
   spec.gpu_limit = settings.ctest_gpus;
   spec.nccl_rules = settings.nccl_rules;
   spec.warnings = settings.warnings;

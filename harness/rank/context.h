@@ -42,6 +42,8 @@ class RankContext {
   // Whether a fatal failure or a skip has made the test leave its course.
   bool cut_short() const { return cut_short_; }
 
+  // Before the test begins.
+  void MoveTo(Placement placement) { assignment_.placement = std::move(placement); }
   void EnterPhase(Phase phase);
   // Makes a call that the supervisor serves.
   void Serve(Call call);

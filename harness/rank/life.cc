@@ -152,11 +152,14 @@ void RankLife::Join() {
   context().calls().AwaitProceed(kAllHaveJoined);
   try {
     Runtime* const runtime = InstalledRuntime();
-    const Platform platform = ChoosePlatformOrGiveUp(runtime);
+    const GpuAllotment gpus = AllotGpusOf(runtime);
+    const Platform platform = ChoosePlatformOrGiveUp(gpus);
+    if (gpus.shared) ShareGpus(gpus);
     if (runtime != nullptr) {
       context().uplink().SendLater(PlatformChosen{platform});
       SurviveBackendsBrokenPipes();
-      runtime->JoinGroup(platform);
+      const auto rank = static_cast<std::size_t>(context().assignment().rank);
+      runtime->JoinGroup(platform, gpus.first.empty() ? 0 : gpus.first[rank]);
     }
   } catch (const std::exception& error) {
     context().uplink().Send(
@@ -167,12 +170,26 @@ void RankLife::Join() {
   context().turns().Start();
 }
 
-Platform RankLife::ChoosePlatformOrGiveUp(Runtime* runtime) {
+GpuAllotment RankLife::AllotGpusOf(Runtime* runtime) {
+  const CaseSpec& spec = context().spec();
+  if (!MayUseGpus(spec)) return {};
+  if (runtime != nullptr && runtime->HasNccl()) return AllotGpus(spec, runtime->GpusOfRanks());
+  return AllotGpus(spec, std::vector<VisibleGpus>(static_cast<std::size_t>(spec.world_size)));
+}
+
+void RankLife::ShareGpus(const GpuAllotment& gpus) {
+  const Assignment& mine = context().assignment();
+  context().MoveTo(PlaceOnSharedGpus(mine, gpus));
+  for (const auto& [name, value] : PlacementVariables(mine.placement))
+    setenv(name.c_str(), value.c_str(), /*replace=*/1);
+  for (const auto& [name, value] : SharingVariables(mine))
+    setenv(name.c_str(), value.c_str(), name == "NCCL_HOSTID" ? 1 : 0);
+}
+
+Platform RankLife::ChoosePlatformOrGiveUp(const GpuAllotment& gpus) {
   const Assignment& mine = context().assignment();
   const CaseSpec& spec = mine.spec;
-  const PlatformChoice choice =
-      ChoosePlatform(spec, runtime != nullptr && MayUseGpus(spec) ? runtime->CountGpus() : 0,
-                     RanksOnMachine(mine));
+  const PlatformChoice choice = ChoosePlatform(spec, RanksOnMachine(mine), gpus.shortage);
   if (choice.obstacle.empty()) return choice.platform;
   context().uplink().Send(choice.fails ? Event(SetupFailed{choice.obstacle})
                                        : Event(Skipped{spec.file, spec.line, choice.obstacle}));

@@ -37,7 +37,9 @@ class RankLife {
   // Makes the process what the assignment describes. From then on a thread of the harness serves
   // the supervisor's commands.
   void Begin(Assignment assignment);
-  Platform ChoosePlatformOrGiveUp(Runtime* runtime);
+  GpuAllotment AllotGpusOf(Runtime* runtime);
+  Platform ChoosePlatformOrGiveUp(const GpuAllotment& gpus);
+  void ShareGpus(const GpuAllotment& gpus);
   Command ReadCommand();
   void StartControlThread();
   void ServeCommands();

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <memory>
 
+#include "harness/config/gpu_allotment.h"
 #include "harness/config/platform.h"
 #include "harness/os/network.h"
 
@@ -23,9 +24,10 @@ class Runtime {
 
   // On a rank, in this order. Before any of the user's code:
   virtual void Prepare(bool set_threads) = 0;
-  // Before the fixture's constructor:
-  virtual int CountGpus() = 0;
-  virtual void JoinGroup(const Platform& platform) = 0;
+  // Before the fixture's constructor. The first is called on all ranks or on none, and has an entry
+  // for each. `gpu` counts only on real GPUs.
+  virtual std::vector<VisibleGpus> GpusOfRanks() = 0;
+  virtual void JoinGroup(const Platform& platform, int gpu) = 0;
   // After its destructor, these two. Connections stay open, since peers may still be using them.
   virtual void FinishEmulatedCalls() = 0;
   virtual void LeaveGroup() = 0;

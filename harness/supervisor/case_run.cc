@@ -65,7 +65,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   if (!spec().takes_cells || !std::holds_alternative<Failed>(event)) progress.OnEvent(event);
   debug_.OnEvent(rank, event);
   turns_.OnEvent(rank, event);
-  if (const auto* chosen = std::get_if<PlatformChosen>(&event)) OnPlatform(chosen->platform);
+
   recorder_.Add(rank, event);
   if (const auto* crash = std::get_if<Crashed>(&event);
       crash != nullptr && crash->signal == SIGSEGV) {
@@ -86,17 +86,6 @@ void CaseRun::OnEvent(int rank, Event event) {
                         },
                         [](const auto&) {}},
              state_);
-}
-
-// Under backend=auto each machine of a cluster counts its own GPUs.
-void CaseRun::OnPlatform(const Platform& platform) {
-  auto* const running = std::get_if<Running>(&state_);
-  if (recorder_.record().platform.value_or(platform) == platform || running == nullptr ||
-      std::exchange(running->lost, true))
-    return;
-  recorder_.Note(kAllRanks,
-                 SetupFailed{"only some of the machines have enough GPUs, so the ranks chose "
-                             "different backends. Give --ranktest_backend=gloo or nccl."});
 }
 
 void CaseRun::OnHostEvent(Event event) {

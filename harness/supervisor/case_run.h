@@ -101,7 +101,6 @@ class CaseRun {
 
   // The only way to change the state, which never goes back.
   void Enter(State next);
-  void OnPlatform(const Platform& platform);
   void OnHostEvent(Event event);
   void OnRankEvent(Running& running, int rank, const Event& event);
   void Advance(Running& running);

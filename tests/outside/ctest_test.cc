@@ -152,6 +152,9 @@ TEST_F(Ctest, CasesThatMayUseGpusDoNotShareThem) {
   json tests = List("core_subject_ranktest_1", {"--resource-spec-file", spec}, on_gpus);
   EXPECT_EQ(tests["Names.Default/ws2"]["RESOURCE_GROUPS"].size(), 2);
   EXPECT_FALSE(tests["Names.Sized/ws3"].contains("RESOURCE_GROUPS"));
+  tests = List("core_subject_ranktest_1", {"--resource-spec-file", spec},
+               {on_gpus[0], "RANKTEST_SHARE_GPUS=1"});
+  EXPECT_EQ(tests["Names.Sized/ws3"]["RESOURCE_GROUPS"].size(), 2);
   const Result result =
       RunCtest("core_subject_ranktest_1",
                {"--resource-spec-file", spec, "-V", "-R", "ShowsEnvironment|Sized/ws3"},

@@ -10,6 +10,7 @@ add_torch_program(torch_subject
   ../subjects/communication_cases.cc
   ../subjects/giving_up_cases.cc
   ../subjects/holding_cases.cc
+  ../subjects/stub_gpu_cases.cc
   ../subjects/tensor_value_cases.cc
   ../subjects/torch_cases.cc)
 
@@ -57,7 +58,8 @@ add_test(NAME Scripts.ToolkitHeaders
 set_tests_properties(Scripts.ToolkitHeaders PROPERTIES SKIP_RETURN_CODE 77)
 
 add_executable(silent_dns ../subjects/silent_dns.cc)
-target_sources(outside_torch_tests PRIVATE ../outside/manual_test.cc ../outside/torch_test.cc)
+target_sources(outside_torch_tests PRIVATE ../outside/manual_test.cc ../outside/real_gpus_test.cc
+               ../outside/torch_test.cc)
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>")
 uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)

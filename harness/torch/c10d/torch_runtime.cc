@@ -5,6 +5,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
@@ -33,6 +34,10 @@ class QuietCout {
  private:
   std::ios::iostate state_ = std::cout.rdstate();
 };
+
+std::uint64_t SeedOf(const Assignment& assignment) {
+  return assignment.spec.seed + static_cast<std::uint64_t>(assignment.rank);
+}
 
 // What libtorch holds for one case. The groups go before the backends, and those before the store.
 struct CaseObjects {
@@ -78,19 +83,34 @@ class TorchRuntime : public Runtime, public Groups {
   void Prepare(bool set_threads) override {
     const Assignment& mine = ThisRank().assignment();
     if (set_threads) at::set_num_threads(mine.spec.threads);
-    const std::uint64_t seed = mine.spec.seed + static_cast<std::uint64_t>(mine.rank);
-    HasEmulatedGpu() ? InstalledEmulator()->BeginCase(seed) : at::manual_seed(seed);
+    // at::manual_seed() would start CUDA, whose driver has a thread that hides deadlocks.
+    at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(SeedOf(mine));
+    if (HasEmulatedGpu()) InstalledEmulator()->BeginCase(SeedOf(mine));
   }
 
-  int CountGpus() override { return HasNccl() ? InstalledGpus()->Count() : 0; }
+  std::vector<VisibleGpus> GpusOfRanks() override {
+    const Assignment& mine = ThisRank().assignment();
+    const int count = InstalledGpus()->Count();
+    std::vector seen(static_cast<std::size_t>(mine.spec.world_size), NumberedGpus(count));
+    if (!mine.on_cluster) return seen;
+    // A launcher may show each slot only its own GPU, which is then number 0 for all of them.
+    c10d::PrefixStore store("ranktest/gpus", ConnectStore(mine, kBackendTimeout));
+    const BackendAtWork backend;
+    VisibleGpus own = NumberedGpus(count);
+    for (int gpu = 0; std::string& name : own) name = InstalledGpus()->NameOf(gpu++);
+    store.set(std::to_string(mine.rank), Join(own, " "));
+    for (std::size_t rank = 0; rank < seen.size(); ++rank) {
+      const std::string names = store.get_to_str(std::to_string(rank));
+      seen[rank] = names.empty() ? VisibleGpus() : Split(names, ' ');
+    }
+    return seen;
+  }
 
-  void JoinGroup(const Platform& platform) override {
+  void JoinGroup(const Platform& platform, int gpu) override {
     platform_ = platform;
     if (on_gpu()) {
-      const Assignment& mine = ThisRank().assignment();
-      device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(
-                                          mine.on_cluster ? mine.placement.local_rank : mine.rank));
-      InstalledGpus()->Use(device_);
+      device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu));
+      InstalledGpus()->Use(device_, SeedOf(ThisRank().assignment()));
     } else {
       device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
     }
@@ -212,8 +232,9 @@ class TorchRuntime : public Runtime, public Groups {
 
   BackendPointer Record(BackendPointer real, const Membership& membership) {
     // Only now, since connecting may take longer.
-    if (const auto own_timeout = ThisRank().spec().group_timeout; own_timeout.count() > 0)
-      real->setTimeout(own_timeout);
+    const CaseSpec& spec = ThisRank().spec();
+    const auto timeout = on_gpu() ? NcclTimeout(spec, membership.members) : spec.group_timeout;
+    if (timeout.count() > 0) real->setTimeout(timeout);
     return case_->recordings->Record(std::move(real), membership);
   }
 

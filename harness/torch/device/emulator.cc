@@ -23,14 +23,13 @@ class Emulator final : public GpuEmulator {
 
   void BeginCase(std::uint64_t seed) override {
     const Assignment& mine = ThisRank().assignment();
-    const PlatformChoice choice = ChoosePlatform(mine.spec, 0, RanksOnMachine(mine));
+    const PlatformChoice choice = ChoosePlatform(mine.spec, RanksOnMachine(mine));
     const bool with_gpus =
         choice.platform.device == DeviceKind::kEmulatedGpu && choice.obstacle.empty();
     const int count = with_gpus ? mine.placement.local_size * mine.spec.gpus_per_rank : 0;
     BeginGpuCase(count);
     ResetCurrentStreams();
-    // at::manual_seed() would count as the case's first use of CUDA.
-    at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(seed);
+
     SeedGpus(count, seed);
     if (!with_gpus) return;
     // Not before the fork: a backward after this would break backwards in later forks.

@@ -22,9 +22,11 @@ class RealGpus {
  public:
   virtual ~RealGpus() = default;
 
-  // Honours CUDA_VISIBLE_DEVICES.
+  // These two honour CUDA_VISIBLE_DEVICES. A GPU's name is one word, the same in every process.
   virtual int Count() = 0;
-  virtual void Use(at::Device device) = 0;
+  virtual std::string NameOf(int gpu) = 0;
+  // Makes it the current device, and seeds all. Throws if NCCL cannot work in this build.
+  virtual void Use(at::Device device, std::uint64_t seed) = 0;
   // Until all work that this process has queued on the GPU is done.
   virtual void Wait() = 0;
   // That libtorch's allocator has been asked for.
