@@ -29,6 +29,7 @@ if(RANKTEST_INSTALL)
 endif()
 include(harness/cmake/ranktestDependencies.cmake)
 include(harness/cmake/ranktestDiscoverTests.cmake)
+include(harness/cmake/ranktestDistribute.cmake)
 include(harness/cmake/ranktestLinkTests.cmake)
 include(harness/cmake/ranktestPrecompile.cmake)
 

@@ -54,6 +54,8 @@ set(core_sources
   gtest/hook.cc
   gtest/last_failed.cc
   gtest/parameters.cc
+  gtest/plain_tests.cc
+  gtest/private_members.cc
   gtest/proxy_test.cc
   gtest/rank_run.cc
   gtest/session.cc

@@ -91,12 +91,17 @@ compile_quickly(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)
 target_link_libraries(debug_subject PRIVATE ranktest::core GTest::gtest_main)
 target_compile_options(debug_subject PRIVATE -O0 -g2)
+add_executable(plain_suite subjects/plain_suite.cc)
+target_link_libraries(plain_suite GTest::gtest)
+target_compile_options(plain_suite PRIVATE -O0 -g2)
+ranktest_distribute(plain_suite WORLD_SIZES 2 3)
 add_subdirectory(discovery)
 
 add_executable(outside_tests
   outside/cluster_test.cc
   outside/ctest_test.cc
   outside/debug_test.cc
+  outside/distribute_test.cc
   outside/ending_test.cc
   outside/fault_test.cc
   outside/googletest_test.cc
@@ -109,7 +114,7 @@ add_executable(outside_tests
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
-              ranktest_client)
+              plain_suite ranktest_client)
 compile_quickly(outside_tests)
 ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
 
@@ -155,6 +160,8 @@ if(RANKTEST_WITH_TORCH)
 endif()
 
 add_test(NAME Scripts.Env COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/env_test")
+add_test(NAME Scripts.CompareReports
+         COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/scripts/compare_reports_test.py")
 add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
 
 if(RANKTEST_WITH_TORCH)

@@ -42,7 +42,7 @@ struct CaseSpec {
   int threads = 1;
   int gtest_seed = 0;
   bool takes_cells = false;  // It is the shell's.
-  bool was_plain = false;    // ranktest_distribute() made it, so its Environments may make a group.
+  bool joins_first = false;  // Before its Environments, which may make a group.
   bool exclusive = false;
   bool reuse = false;  // Its ranks may come from a case before it, and go on to one after it.
 

@@ -16,6 +16,7 @@ void Catalog::RegisterCases(const Settings& settings) {
       throw UsageError(std::string(test.file) + ":" + std::to_string(test.line) +
                        ": bad option for " + test.suite + "." + test.name + ": " + error.what());
     }
+    unsized_names_.insert(test.suite + "." + test.name);
     options.spec.file = test.file;
     options.spec.line = test.line;
     options.spec.body_function =
@@ -32,7 +33,21 @@ void Catalog::RegisterCases(const Settings& settings) {
   }
 }
 
+void Catalog::Add(const testing::TestInfo& test, std::string plain_name, Case which) {
+  by_test_[&test] = &cases_.emplace_back(std::move(which));
+  unsized_names_.insert(std::move(plain_name));
+}
+
+void Catalog::ExpectPlainTests(const std::vector<int>& world_sizes) {
+  is_distributed_ = true;
+  for (CaseSpec spec; const int size : world_sizes) {
+    spec.world_size = size;
+    size_labels_.insert(SizeLabel(spec));
+  }
+}
+
 const Case* Catalog::Find(const testing::TestInfo& test) const {
+  if (const auto added = by_test_.find(&test); added != by_test_.end()) return added->second;
   std::string suite = test.test_suite_name();
   std::string name = test.name();
   if (test.value_param() != nullptr) {
@@ -46,6 +61,7 @@ const Case* Catalog::Find(const testing::TestInfo& test) const {
 CaseSpec Catalog::SpecOf(const testing::TestInfo& test) const {
   CaseSpec spec = Find(test)->spec;
   spec.name = FullName(test);
+  spec.joins_first = is_distributed_;
   spec.filter = FilterOf(test);
   spec.parameter = test.value_param() != nullptr ? test.value_param() : "";
   spec.gtest_seed = testing::UnitTest::GetInstance()->random_seed();
@@ -63,10 +79,7 @@ std::string Catalog::FilterOf(const testing::TestInfo& test) const {
 std::string Catalog::NamedWithoutSize(std::string filter) const {
   std::ranges::replace(filter, '-', ':');
   for (const std::string& pattern : Split(filter, ':')) {
-    const auto has_name = [&](const detail::Definition& t) {
-      return t.suite + "." + t.name == pattern;
-    };
-    if (std::ranges::any_of(definitions_, has_name)) return pattern;
+    if (unsized_names_.contains(pattern)) return pattern;
   }
   return "";
 }

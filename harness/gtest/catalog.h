@@ -28,6 +28,11 @@ class Catalog {
   // Registers each test with GoogleTest once per world size. Throws UsageError for a bad option.
   void RegisterCases(const Settings& settings);
 
+  // For a test that ranktest_distribute() has made of the one named `plain_name`.
+  void Add(const testing::TestInfo& test, std::string plain_name, Case which);
+  // Says that the plain tests are going to be added, at these sizes.
+  void ExpectPlainTests(const std::vector<int>& world_sizes);
+
   // Null for a plain test.
   const Case* Find(const testing::TestInfo& test) const;
   // The whole specification of a distributed test's case.
@@ -44,6 +49,9 @@ class Catalog {
   std::vector<detail::Definition> definitions_;
   std::deque<Case> cases_;
   std::map<std::string, const Case*> by_name_;  // "Suite.Name/ws2".
+  std::map<const testing::TestInfo*, const Case*> by_test_;
+  bool is_distributed_ = false;
+  std::set<std::string> unsized_names_;
   std::set<std::string> size_labels_;
   mutable std::vector<std::string> all_names_;  // Listed when first needed.
 };

@@ -15,12 +15,16 @@
 #include <span>
 #include <utility>
 
+#include <ranktest/detail/distribute.h>
+
 #include "harness/config/name_filter.h"
 #include "harness/ctest/warm_process.h"
 #include "harness/gtest/catalog.h"
 #include "harness/gtest/ctest_manifest.h"
 #include "harness/gtest/flags.h"
 #include "harness/gtest/last_failed.h"
+#include "harness/gtest/plain_tests.h"
+#include "harness/gtest/private_members.h"
 #include "harness/gtest/proxy_test.h"
 #include "harness/gtest/rank_run.h"
 #include "harness/gtest/session.h"
@@ -65,6 +69,12 @@ class Program {
 
   Catalog& catalog() { return catalog_; }
 
+  // `last_suite` calls OnAllRegistered().
+  void Distribute(Options options, const void* last_suite) {
+    plain_options_ = std::move(options);
+    last_suite_ = last_suite;
+  }
+
   [[noreturn]] void Refuse(const UsageError& error) {
     std::cerr << "ranktest: " + std::string(error.what()) +
                      (session_ ? "\n" : "\n--ranktest_help lists the flags.\n");
@@ -98,6 +108,12 @@ class Program {
     SettleBackend(settings_, runtime != nullptr && runtime->HasNccl(),
                   runtime != nullptr && runtime->HasEmulatedGpu());
     catalog_.RegisterCases(settings_);
+    if (plain_options_) {
+      catalog_.ExpectPlainTests(ReadOptions(settings_, {}, *plain_options_).world_sizes);
+      // GoogleTest is walking this list, and has come only as far as the hook.
+      std::ranges::stable_partition(ParameterizedSuites(),
+                                    [this](const void* suite) { return suite != last_suite_; });
+    }
     if (!GTEST_FLAG_GET(internal_run_death_test).empty()) return;
     if (spawned_channel_ || !settings_.ctest_manifest.empty()) {
       GTEST_FLAG_SET(output, "");
@@ -117,6 +133,10 @@ class Program {
     GTEST_FLAG_SET(filter, Widened(given_filter_));
   }
 
+  void OnAllRegistered() {
+    if (plain_options_) DistributeTests(catalog_, ReadOptions(settings_, {}, *plain_options_));
+  }
+
   void OnStart() {
     if (spawned_channel_) RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
     RestoreFilter();
@@ -129,16 +149,8 @@ class Program {
     surroundings_.environment = CurrentEnvironment();
     surroundings_.working_dir = CurrentDir();
     surroundings_.openmp_is_fresh = OpenMpIsFresh();
-    if (!Session::IsNeeded(settings_, catalog_)) return;
-    if (Descriptor channel =
-            session_.emplace(settings_, catalog_, surroundings_).StartForkServer()) {
-      SetRankApart();
-      RunRank(std::move(channel), LaunchKind::kFork);
-    }
-    if (const std::optional<int> status = session_->JoinCluster()) {
-      session_.reset();
-      EndProgram(*status);
-    }
+    if (Session::IsNeeded(settings_, catalog_)) StartSession();
+    if (plain_options_) LeaveStartUpToRanks(catalog_);
   }
 
   // Null unless this process supervises cases.
@@ -166,6 +178,18 @@ class Program {
   }
 
  private:
+  void StartSession() {
+    if (Descriptor channel =
+            session_.emplace(settings_, catalog_, surroundings_).StartForkServer()) {
+      SetRankApart();
+      RunRank(std::move(channel), LaunchKind::kFork);
+    }
+    if (const std::optional<int> status = session_->JoinCluster()) {
+      session_.reset();
+      EndProgram(*status);
+    }
+  }
+
   std::string Widened(const std::string& filter) const {
     return WidenFilter(filter, catalog_.size_labels());
   }
@@ -182,6 +206,8 @@ class Program {
   }
 
   Catalog catalog_;
+  std::optional<Options> plain_options_;  // Under ranktest_distribute().
+  const void* last_suite_ = nullptr;
   Settings settings_;
   Surroundings surroundings_;
   std::string given_filter_;
@@ -219,26 +245,26 @@ class ProgramListener : public testing::EmptyTestEventListener {
 };
 
 // A parameterised suite with no parameters, whose generator GoogleTest calls at the right moment.
+template <void (Program::*Step)()>
 class InitHook : public testing::TestWithParam<int> {
  public:
-  // It must be the first such suite, since it adds tests to the others.
-  static void Install() {
+  static const testing::internal::ParameterizedTestSuiteInfoBase* Install(const char* name) {
     namespace gtest = testing::internal;
-    constexpr const char* kName = "RanktestInitHook";
     auto* const suite = testing::UnitTest::GetInstance()
                             ->parameterized_test_registry()
-                            .GetTestSuitePatternHolder<InitHook>(kName, {__FILE__, __LINE__});
-    suite->AddTestPattern(kName, "Unused", new gtest::TestMetaFactory<InitHook>,
+                            .GetTestSuitePatternHolder<InitHook>(name, {__FILE__, __LINE__});
+    suite->AddTestPattern(name, "Unused", new gtest::TestMetaFactory<InitHook>,
                           {__FILE__, __LINE__});
     suite->AddTestSuiteInstantiation("", Generate, gtest::DefaultParamName<int>, __FILE__,
                                      __LINE__);
-    const gtest::MarkAsIgnored may_be_empty(kName);
+    const gtest::MarkAsIgnored may_be_empty(name);
+    return suite;
   }
 
  private:
   static testing::internal::ParamGenerator<int> Generate() {
     try {
-      Program::Get().OnInit();
+      (Program::Get().*Step)();
     } catch (const UsageError& error) {
       Program::Get().Refuse(error);
     }
@@ -267,7 +293,8 @@ extern "C" [[gnu::constructor(101)]] void RanktestLoadCore(int argc, char** argv
   if (std::exchange(loaded, true)) return;
   const std::ios_base::Init streams;
   Program::Get().OnLoad({argv, static_cast<std::size_t>(argc)});
-  InitHook::Install();
+  // It must be the first such suite, since it adds tests to the others.
+  InitHook<&Program::OnInit>::Install("RanktestInitHook");
   testing::UnitTest::GetInstance()->listeners().Append(new ProgramListener);
 }
 
@@ -277,6 +304,14 @@ namespace ranktest::detail {
 
 void Define(Definition definition) {
   internal::Program::Get().catalog().Define(std::move(definition));
+}
+
+bool DistributePlainTests(const std::vector<int>& world_sizes) {
+  using internal::Program;
+  Program::Get().Distribute(
+      internal::OptionsOfPlainTests(world_sizes),
+      internal::InitHook<&Program::OnAllRegistered>::Install("RanktestLastHook"));
+  return true;
 }
 
 testing::internal::TestFactoryBase* WrapFactory(testing::internal::TestFactoryBase* real) {

@@ -49,6 +49,7 @@ class RankListener : public testing::EmptyTestEventListener {
     life->GiveUp();
   }
   void OnEnvironmentsSetUpStart(const testing::UnitTest& /*unit*/) override {
+    if (rank().spec().joins_first) life->Join();
     rank().EnterPhase(Phase::kEnvironmentSetUp);
   }
   void OnTestSuiteStart(const testing::TestSuite& /*suite*/) override {
@@ -73,7 +74,7 @@ class RankListener : public testing::EmptyTestEventListener {
 
   // Properties have no event of their own.
   void OnTestEnd(const testing::TestInfo& test) override {
-    life->Leave();
+    if (!rank().spec().joins_first) life->Leave();
     for (int i = 0; i < test.result()->test_property_count(); ++i) {
       const testing::TestProperty& property = test.result()->GetTestProperty(i);
       rank().uplink().SendLater(
@@ -84,6 +85,10 @@ class RankListener : public testing::EmptyTestEventListener {
 
   void OnEnvironmentsTearDownStart(const testing::UnitTest& /*unit*/) override {
     rank().EnterPhase(Phase::kEnvironmentTearDown);
+  }
+
+  void OnEnvironmentsTearDownEnd(const testing::UnitTest& /*unit*/) override {
+    if (rank().spec().joins_first) life->Leave();
   }
 
   void OnTestProgramEnd(const testing::UnitTest& unit) override {
@@ -163,7 +168,7 @@ void RunRank(Descriptor channel, LaunchKind launch) noexcept {
 testing::Test* CreateTestOnRank(testing::internal::TestFactoryBase& factory) {
   RankContext& rank = life->context();
   CheckParameter(rank);
-  life->Join();
+  if (!rank.spec().joins_first) life->Join();
   rank.EnterPhase(Phase::kConstructor);
   testing::Test* const test = factory.CreateTest();
   rank.EnterPhase(Phase::kSetUp);

@@ -12,6 +12,7 @@
 #include "harness/gtest/test_options.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
+#include "harness/os/tracing.h"
 #include "harness/os/tuning.h"
 #include "harness/rank/runtime.h"
 #include "harness/stacks/threads.h"
@@ -38,11 +39,23 @@ std::vector<CaseSpec> CasesToRun(const Catalog& catalog) {
   return cases;
 }
 
+// A user of strace or ltrace sets no breakpoint.
+void TellDebuggerOfRanks() {
+  const std::string tracer = TracerName();
+  if (tracer.empty() || tracer.ends_with("trace")) return;
+  std::cout << "ranktest: " << tracer
+            << " is attached to this process, but distributed tests run in other processes, so it "
+               "will not stop in them.\nTo stop there, run the program by itself with "
+               "--ranktest_debug=0. To use your own debugger, also add --ranktest_debug_mode=wait, "
+               "and attach it to the process that is named.\n";
+}
+
 // Checks and completes the settings, now that there is something to run.
 Surroundings PrepareRun(Settings& settings, const Catalog& catalog, Surroundings surroundings) {
   PrepareFolders(settings, surroundings.start_dir);
   if (settings.debug != DebugMode::kOff)
     std::ranges::for_each(CasesToRun(catalog), CheckDebuggable);
+  if (settings.debug == DebugMode::kOff) TellDebuggerOfRanks();
   if (!settings.wrapper.empty()) {
     surroundings.wrapper = settings.wrapper;
     surroundings.wrapper.front() = FindProgram(settings.wrapper.front());

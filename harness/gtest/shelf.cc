@@ -6,24 +6,9 @@
 #include <gtest/gtest.h>
 
 #include "harness/gtest/catalog.h"
+#include "harness/gtest/private_members.h"
 
 namespace ranktest::internal {
-
-// An explicit instantiation may name private members, and GoogleTest has no other way to them.
-// NOLINTBEGIN(misc-use-internal-linkage)
-std::vector<testing::TestInfo*>& TestListOf(testing::TestSuite& suite);
-std::vector<int>& TestOrderOf(testing::TestSuite& suite);
-template <auto List, auto Order>
-struct SuiteAccess {
-  friend std::vector<testing::TestInfo*>& TestListOf(testing::TestSuite& suite) {
-    return suite.*List;
-  }
-  friend std::vector<int>& TestOrderOf(testing::TestSuite& suite) { return suite.*Order; }
-};
-// NOLINTEND(misc-use-internal-linkage)
-template struct SuiteAccess<&testing::TestSuite::test_info_list_,
-                            &testing::TestSuite::test_indices_>;
-
 namespace {
 
 struct Shelf {

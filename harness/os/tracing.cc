@@ -2,7 +2,7 @@
 
 #include <sys/prctl.h>
 
-#include <string>
+#include <sstream>
 
 #include "harness/os/descriptor.h"
 
@@ -12,6 +12,16 @@ void AllowAnyTracer() { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }
 
 bool IsTraced() {
   return ReadFile("/proc/self/status").value_or("").find("\nTracerPid:\t0\n") == std::string::npos;
+}
+
+std::string TracerName() {
+  std::istringstream status(ReadFile("/proc/self/status").value_or(""));
+  std::string word;
+  while (status >> word && word != "TracerPid:") {
+  }
+  if (!(status >> word)) return "";
+  const std::string name = ReadFile("/proc/" + word + "/comm").value_or("");
+  return name.substr(0, name.find('\n'));
 }
 
 }  // namespace ranktest::internal

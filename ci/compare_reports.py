@@ -1,0 +1,70 @@
+"""Lists the cases in which real and emulated GPUs differ, from GoogleTest's JSON reports."""
+
+import argparse
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: str  # "passed", "skipped", "missing", or the cause of its failure.
+    detail: str = ""
+
+
+def read_outcomes(reports: list[Path]) -> dict[str, Outcome]:
+    outcomes = {}
+    for report in reports:
+        for suite in json.loads(report.read_text())["testsuites"]:
+            for case in suite["testsuite"]:
+                outcome = Outcome("skipped" if case["result"] == "SKIPPED" else "passed")
+                if "failures" in case:
+                    cause = case.get("ranktest_cause", "failed")
+                    outcome = Outcome(cause, case["failures"][0]["failure"])
+                outcomes[f"{suite['name']}.{case['name']}"] = outcome
+    return outcomes
+
+
+def agree(name: str, real: str, emulated: str) -> bool:
+    """On a real GPU, a case of Refused passes by seeing the refusal, and one of Hangs hangs."""
+    if name.startswith("Refused."):
+        return real == "passed" and emulated in ("portability", "assertion")
+    if name.startswith("Hangs."):
+        return real in ("timeout", "deadlock") and emulated in ("portability", "deadlock")
+    return real == emulated == "passed"
+
+
+def compare(real: dict[str, Outcome], emulated: dict[str, Outcome]) -> int:
+    names = sorted(real.keys() | emulated.keys())
+    skipped = [name for name in names if name in real and real[name].verdict == "skipped"]
+    differences = 0
+    for name in (name for name in names if name not in skipped):
+        there, here = (side.get(name, Outcome("missing")) for side in (real, emulated))
+        if not agree(name, there.verdict, here.verdict):
+            differences += 1
+            print(f"{name}\n  on real GPUs: {there.verdict}\n  on emulated GPUs: {here.verdict}")
+            for line in (there.detail or here.detail).splitlines()[:6]:
+                print(f"    {line}")
+    if len(skipped) == len(names):
+        print(f"All {len(names)} cases were skipped on real GPUs, so nothing was compared.")
+        return 1
+    for name in skipped:
+        print(f"{name} was skipped on real GPUs.")
+    print(f"Of {len(names) - len(skipped)} cases that were compared, {differences} differ or fail.")
+    return 1 if differences > 0 else 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--real", type=Path, nargs="+", required=True)
+    parser.add_argument("--emulated", type=Path, nargs="+", required=True)
+    arguments = parser.parse_args()
+    for report in arguments.real + arguments.emulated:
+        if not report.exists():
+            parser.error(f"a run has left no {report}. Its log says why.")
+    return compare(read_outcomes(arguments.real), read_outcomes(arguments.emulated))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""Tests ci/compare_reports.py on reports of the form that GoogleTest writes."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+SCRIPT = Path(__file__).parents[2] / "ci" / "compare_reports.py"
+
+
+def write_report(path, verdicts):
+    suites = []
+    for name, verdict in verdicts.items():
+        suite, test = name.split(".")
+        case = {"name": test, "result": "SKIPPED" if verdict == "skipped" else "COMPLETED"}
+        if verdict not in ("passed", "skipped"):
+            case |= {"ranktest_cause": verdict, "failures": [{"failure": "the reason"}]}
+        suites.append({"name": suite, "testsuite": [case]})
+    path.write_text(json.dumps({"testsuites": suites}))
+    return path
+
+
+def compare(real, emulated):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, SCRIPT]
+        command += ["--real", write_report(Path(folder, "real"), real)]
+        command += ["--emulated", write_report(Path(folder, "emulated"), emulated)]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+class CompareReports(unittest.TestCase):
+    def test_refusals_and_hangs_agree_with_findings(self):
+        result = compare(
+            {"A.a": "passed", "Refused.a": "passed", "Hangs.a": "timeout", "A.b": "skipped"},
+            {"A.a": "passed", "Refused.a": "portability", "Hangs.a": "deadlock", "A.b": "passed"},
+        )
+        self.assertEqual(result.returncode, 0)
+        self.assertIn("A.b was skipped", result.stdout)
+        self.assertIn("Of 3 cases that were compared, 0 differ", result.stdout)
+
+    def test_each_difference_is_listed(self):
+        result = compare(
+            {"A.a": "crash", "Refused.a": "assertion", "Hangs.a": "passed"},
+            {"A.a": "passed", "Refused.a": "portability", "Hangs.a": "deadlock", "A.b": "passed"},
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("A.a\n  on real GPUs: crash\n  on emulated GPUs: passed", result.stdout)
+        self.assertIn("the reason", result.stdout)
+        self.assertIn("4 differ", result.stdout)
+
+    def test_a_machine_without_gpus_does_not_pass(self):
+        result = compare({"A.a": "skipped"}, {"A.a": "passed"})
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("nothing was compared", result.stdout)
+
+
+if __name__ == "__main__":
+    unittest.main()
