@@ -6,7 +6,10 @@ if(NOT RANKTEST_WITH_TORCH)
   return()
 endif()
 
-add_executable(first_tests allreduce_test.cc broadcast_test.cc)
+add_library(own_group own_group.cc)
+target_link_libraries(own_group PUBLIC ranktest::libtorch)
+
+add_executable(first_tests allreduce_test.cc broadcast_test.cc own_group_test.cc)
 ranktest_discover_tests(first_tests)
 
 add_library(trainer training/overlapped_ddp.cc)
@@ -46,7 +49,7 @@ ranktest_discover_tests(gallery TEST_FILTER "Mended.*")
 
 set(on_the_cpu first_tests failing_demo race_demo gallery)
 foreach(program IN LISTS on_the_cpu)
-  target_link_libraries(${program} PRIVATE ranktest::ranktest GTest::gtest_main)
+  target_link_libraries(${program} PRIVATE own_group ranktest::ranktest GTest::gtest_main)
   ranktest_compile_by_folder(${program})
 endforeach()
 ranktest_precompile(${on_the_cpu})
@@ -57,3 +60,9 @@ add_gpu_program(gpu_gallery gallery/gpu_bugs.cc)
 ranktest_discover_tests(gpu_gallery TEST_FILTER "Mended.*")
 
 add_subdirectory(nccl)
+
+# A project of its own, which finds this build as if it were installed. One of its tests fails on
+# purpose, so ctest gets none of them.
+file(TOUCH "${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/ranktest-config.cmake")
+add_subdirectory(tutorial)
+set_property(DIRECTORY tutorial PROPERTY TEST_INCLUDE_FILES "")

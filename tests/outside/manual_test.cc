@@ -69,6 +69,15 @@ TEST(Manual, ListsExactlyTheFlagsOfTheHelp) {
 }
 
 #ifdef GALLERY
+TEST(Manual, TheTutorialsTestsPassButForItsBug) {
+  EXPECT_THAT(VerdictsOf(Execute({AVERAGING_TESTS})),
+              testing::ElementsAre(
+                  testing::Pair("Team.Averages/ws2", "passed"),
+                  testing::Pair("Team.Averages/ws4", "passed"),
+                  testing::Pair("Team.AveragesInAHurry/ws2", testing::StartsWith("race"))));
+  for (const char* way : {"--ranktest_launch=fork", "--ranktest_launch=spawn", "--ranktest_reuse"})
+    ExpectAllPassed(Execute({TORCHRUN_TESTS, way, "--gtest_repeat=2"}), 2);
+}
 TEST(Manual, ShowsTheRealReports) {
 #ifdef __clang__
   GTEST_SKIP() << "The manual's stacks are those of g++, which inlines and names otherwise.";
@@ -76,6 +85,7 @@ TEST(Manual, ShowsTheRealReports) {
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
     std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
     if (name.starts_with("Overlap.")) program = OVERLAP_DEMO;
+    if (name.starts_with("Team.")) program = AVERAGING_TESTS;
     if (name.starts_with("Raw.")) program = CUDA_SUBJECT;
     if (name.starts_with("Checkpoint.")) program = RACE_DEMO;
     const std::string explore = program == RACE_DEMO ? "20" : "0";
@@ -89,11 +99,11 @@ TEST(Manual, ShowsTheRealReports) {
     std::string report =
         output.substr(start, output.find(" (", output.find("[  FAILED  ]", start)) - start) + "\n";
     report = std::regex_replace(
-        report, std::regex("(Rerun|Debug): .*/(gallery|[a-z]+_demo|[a-z]+_subject)'? "),
+        report, std::regex("(Rerun|Debug): .*/(gallery|[a-z]+_(demo|subject|tests))'? "),
         "$1: ./$2 ");
     report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
-    report =
-        std::regex_replace(report, std::regex("[^ \n]*(examples/(gallery/)?|tests/subjects/)"), "");
+    report = std::regex_replace(
+        report, std::regex("[^ \n]*(examples/(gallery/|tutorial/)?|tests/subjects/)"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
     EXPECT_EQ(body, report);

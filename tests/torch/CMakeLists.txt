@@ -65,7 +65,11 @@ uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
   target_sources(outside_torch_tests PRIVATE ../outside/gpu_test.cc ../outside/launchers_test.cc)
   uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo
-                gpu_debug_demo gpu_gallery gpu_subject nccl_tests overlap_demo)
+                gpu_debug_demo gpu_gallery gpu_subject nccl_tests overlap_demo averaging_tests
+                torchrun_tests)
+  if(RANKTEST_WITH_NCCL)
+    add_subdirectory(compared)
+  endif()
 endif()
 ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
 
