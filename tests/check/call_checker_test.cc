@@ -179,6 +179,49 @@ TEST(CallChecker, ABreachOfNcclsRulesThatGlooRefusesTooIsNotReported) {
   EXPECT_TRUE(world->PortabilityFindings().empty());
 }
 
+// The other tests see only the libtorch that they are built with.
+TEST(NcclRules, FollowTheVersionOfLibtorch) {
+  const auto refused_by = [](Call call) {
+    std::vector<int> versions;
+    for (const int version : {213, 214, 216}) {
+      World world(2);
+      call.torch_version = version;
+      world.Make(0, call);
+      Call answer = call;
+      if (call.kind == kSend) std::tie(answer.kind, answer.peer) = std::pair(kRecv, 0);
+      world.Make(1, answer);
+      if (!world->PortabilityFindings().empty()) versions.push_back(version);
+    }
+    return versions;
+  };
+  Call premultiplied = CallOf(kAllreduce);
+  premultiplied.reduce_op = "PREMUL_SUM";
+  EXPECT_THAT(refused_by(premultiplied), testing::IsEmpty());
+  premultiplied.inputs[0].dtype = "bfloat16";
+  EXPECT_THAT(refused_by(premultiplied), testing::ElementsAre(213));
+
+  EXPECT_THAT(refused_by(CallOf(kAllgatherCoalesced)), testing::ElementsAre(213, 214));
+
+  Call transposed = CallOf(kSend, 4, 1);
+  transposed.inputs = {{"float32", {2, 2}, std::string(kPermutedLayout), {1, 0}}};
+  EXPECT_THAT(refused_by(transposed), testing::ElementsAre(216));
+}
+
+TEST(NcclRules, ASendThatPassesACollectiveHangsOnlyWhereTheyShareAStream) {
+  for (const int version : {214, 216}) {
+    World world(2);
+    const auto make = [&](int rank, Call call) {
+      call.torch_version = version;
+      world.Make(rank, call);
+    };
+    for (const int rank : {0, 1}) make(rank, CallOf(kAllreduce));
+    make(0, CallOf(kSend, 4, 1));
+    for (const int rank : {0, 1}) make(rank, CallOf(kAllreduce));
+    make(1, CallOf(kRecv, 4, 0));
+    EXPECT_EQ(world->PortabilityFindings().size(), version == 216 ? 1 : 0) << version;
+  }
+}
+
 TEST(NcclRules, EachHasASourceWithAVersionAndAWayOut) {
   for (const NcclRule& rule : NcclRules()) {
     EXPECT_THAT(std::string(rule.source), testing::ContainsRegex("^(libtorch|NCCL) [0-9]"))
