@@ -1,5 +1,5 @@
 // A suite that was written for torchrun, and knows nothing of ranktest.
-#include <optional>
+#include <memory>
 
 #include <gtest/gtest.h>
 
@@ -7,10 +7,10 @@
 
 namespace {
 
-std::optional<Team> team;
+std::unique_ptr<Team> team;
 
 class StartUp : public testing::Environment {
-  void SetUp() override { team.emplace(); }
+  void SetUp() override { team = std::make_unique<Team>(); }
   void TearDown() override { team.reset(); }
 };
 const testing::Environment* const kStartUp = testing::AddGlobalTestEnvironment(new StartUp);

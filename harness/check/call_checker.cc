@@ -23,15 +23,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   RankState& state = State(rank);
   if (const auto* made = std::get_if<CallMade>(&event)) return Make(rank, made->call);
   if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
-  if (const auto* completed = std::get_if<CallCompleted>(&event)) {
-    const auto open = state.open.find(completed->number);
-    if (open == state.open.end() || open->second.call->kind != CallKind::kRecvAnysource) return {};
-    GroupLedger& ledger = LedgerOf(open->second);
-    std::vector<Recorded> closed = Close(ledger, ledger.Resolve(open->second, completed->source));
-    // A send that the wildcard might have taken may now have no partner.
-    if (!finished_.empty()) ListSuspects();
-    return closed;
-  }
+  if (const auto* completed = std::get_if<CallCompleted>(&event)) return Complete(rank, *completed);
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
     Join(rank, *joined);
@@ -64,6 +56,17 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     MarkFinished(rank);
   }
   return {};
+}
+
+std::vector<Recorded> CallChecker::Complete(int rank, const CallCompleted& completed) {
+  RankState& state = State(rank);
+  const auto open = state.open.find(completed.number);
+  if (open == state.open.end() || open->second.call->kind != CallKind::kRecvAnysource) return {};
+  GroupLedger& ledger = LedgerOf(open->second);
+  std::vector<Recorded> closed = Close(ledger, ledger.Resolve(open->second, completed.source));
+  // A send that the wildcard might have taken may now have no partner.
+  if (!finished_.empty()) ListSuspects();
+  return closed;
 }
 
 void CallChecker::Wake(int rank) {

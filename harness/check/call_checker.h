@@ -135,6 +135,7 @@ class CallChecker {
   void Join(int rank, const GroupJoined& joined);
   std::vector<Recorded> Make(int rank, const Call& call);
   std::vector<Recorded> Settle(int rank, const CallSettled& settled);
+  std::vector<Recorded> Complete(int rank, const CallCompleted& completed);
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
 
   void Break(GroupLedger& ledger);

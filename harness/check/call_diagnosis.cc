@@ -109,9 +109,8 @@ const Recorded* CallChecker::InVain(const RankState& state, bool at_rest) const 
 
 RankSet CallChecker::NeededBy(const Recorded& recorded) const {
   const GroupLedger& ledger = LedgerOf(recorded);
-  RankSet needs = IsBehindWildcard(recorded) ? ledger.Partners(recorded)
-                  : IsOpen(recorded)         ? ledger.Needs(recorded)
-                                             : RankSet();
+  RankSet needs = IsOpen(recorded) ? ledger.Needs(recorded) : RankSet();
+  if (IsBehindWildcard(recorded)) needs = ledger.Partners(recorded);
   // A wildcard waits for those that could still send.
   const auto is_gone = [this](int rank) { return finished_.contains(rank); };
   if (!std::ranges::all_of(needs, is_gone) && !(IsOpen(recorded) && Hopeless(recorded)))
@@ -142,11 +141,13 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
     }
     finding.ranks.insert(state.last.rank);
     const Recorded* const in_vain = InVain(state, at_rest);
-    const bool on_store = at_rest && !state.finished && state.stuck && !state.stuck->keys.empty();
-    if (on_store) finding.keys[state.last.rank] = state.stuck->keys.front();
+    const char* doing = state.finished ? "finished" : "running";
+    if (at_rest && !state.finished && state.stuck && !state.stuck->keys.empty()) {
+      finding.keys[state.last.rank] = state.stuck->keys.front();
+      doing = "waits for the store";
+    }
     if (in_vain == nullptr) {
-      const char* const doing = on_store ? "waits for the store" : "running";
-      finding.table.push_back(Column(state.last, state.finished ? "finished" : doing));
+      finding.table.push_back(Column(state.last, doing));
       continue;
     }
     const Recorded& recorded = *in_vain;

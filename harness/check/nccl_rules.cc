@@ -42,7 +42,7 @@ bool HasOddLayout(const Call& call, int /*rank*/) {
     const std::vector<TensorInfo>& list = call.kind == kAllgather ? call.outputs : call.inputs;
     // libtorch copies a list whose tensors have one shape, and takes any other as it lies.
     const bool is_copied =
-        !(nccl2 && call.kind == kAllgather) &&
+        (!nccl2 || call.kind != kAllgather) &&
         std::ranges::adjacent_find(list, std::not_equal_to(), &TensorInfo::shape) == list.end();
     if (is_copied)
       return std::ranges::any_of(call.kind == kAllgather ? call.inputs : call.outputs, odd);

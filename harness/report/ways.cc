@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "harness/report/alike_ranks.h"
@@ -39,7 +40,8 @@ std::size_t CommonOuterFrames(const std::map<int, Way>& ways) {
   std::size_t common = first.size();
   bool differ = false;
   for (const auto& [rank, way] : ways) {
-    const auto end = std::mismatch(first.rbegin(), first.rend(), way.rbegin(), way.rend()).first;
+    const auto end =
+        std::ranges::mismatch(std::views::reverse(first), std::views::reverse(way)).in1;
     common = std::min({common, static_cast<std::size_t>(end - first.rbegin()), way.size() - 1});
     differ = differ || way != first;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "harness/base/text.h"
 #include "harness/shell/clang_unit.h"
@@ -175,8 +176,9 @@ class Splitter {
                  }).base();
     // A brace after a type's name ends an initialiser, and one after anything else a block.
     if (tokens_.back().text == "}") {
-      const auto open = std::find_if(tokens_.rbegin(), tokens_.rend(),
-                                     [](const Token& t) { return t.depth == 0 && t.text == "{"; });
+      const auto open = std::ranges::find_if(std::views::reverse(tokens_), [](const Token& t) {
+        return t.depth == 0 && t.text == "{";
+      });
       if (open + 1 >= tokens_.rend() || !(open[1].is_name || open[1].text == ">")) return false;
     }
     return !Contains(" if else for while do return throw ", " " + first->text + " ");

@@ -23,7 +23,7 @@ namespace ranktest::internal {
 
 using Destructor = void (*)(void*);
 
-struct Throws {
+struct Throws {  // NOLINT(misc-use-internal-linkage): LivingThrows() is not local either.
   struct Throw {
     Addresses stack;
     Destructor destructor;
@@ -115,6 +115,7 @@ void StopAtUncaughtThrows(const void* frame, void (*stop)(const char*, const Raw
 
 // Every throw of the program and of its libraries comes here. It is weak, so that a static
 // libstdc++ wins, and then there are no stacks.
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 [[gnu::weak]] void Throw(void* object, std::type_info* type,
                          Destructor destructor) __asm__("__cxa_throw");
 void Throw(void* object, std::type_info* type, Destructor destructor) {

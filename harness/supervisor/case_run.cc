@@ -250,9 +250,9 @@ void CaseRun::GiveTurns(bool lost) {
 void CaseRun::PutDeadlineOff(Clock::duration step) {
   auto* const running = std::get_if<Running>(&state_);
   if (running == nullptr) return;
+  time_held_ += step;
   // In milliseconds, since the bound may be many years.
-  if (std::chrono::duration_cast<std::chrono::milliseconds>(time_held_ += step) >
-      MostTimeHeld(spec()))
+  if (std::chrono::duration_cast<std::chrono::milliseconds>(time_held_) > MostTimeHeld(spec()))
     return;
   deadline_ += step;
   running->end += step;

@@ -41,7 +41,8 @@ class CellServer {
     const std::string_view bytes = ReadSome(STDIN_FILENO, buffer);
     has_left_ = bytes.empty();
     if (has_left_) scheduler_.Cancel();
-    if ((request_ += bytes).ends_with('\n')) Obey(json::parse(std::exchange(request_, "")));
+    request_ += bytes;
+    if (request_.ends_with('\n')) Obey(json::parse(std::exchange(request_, "")));
   }
 
  private:

@@ -149,9 +149,10 @@ class Jupyter : public testing::Test {
 };
 
 TEST_F(Jupyter, RunsTheExampleNotebook) {
-  const Result result = Execute({"jupyter-nbconvert", "--execute", "--to=notebook", "--output-dir",
-                                 folder.path(), SOURCE_DIR "/examples/shell/ddp.ipynb"},
-                                variables);
+  const std::string example = SOURCE_DIR "/examples/shell/ddp.ipynb";
+  const Result result = Execute(
+      {"jupyter-nbconvert", "--execute", "--to=notebook", "--output-dir", folder.path(), example},
+      variables);
   ASSERT_EQ(result.status, 0) << result.output;
   const auto notebook = nlohmann::json::parse(Contents(folder.path() / "ddp.ipynb"));
   std::string outputs;
