@@ -8,6 +8,7 @@
 #else
 
 #include <stddef.h>
+#include <vector_types.h>
 
 #define CUDART_VERSION 13000
 #define CUDARTAPI
