@@ -104,7 +104,8 @@ if(RANKTEST_WITH_TORCH)
   target_compile_definitions(ranktest_emulated_gpu PUBLIC USE_C10D_NCCL PRIVATE NDEBUG)
   # GCC says so wrongly of libtorch's Future.
   target_compile_options(ranktest_emulated_gpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")
+  # The second brings cuda/file_calls.cc.
+  target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu,-u,writev")
   ranktest_compile_by_folder(ranktest_emulated_gpu)
   list(APPEND exported_targets ranktest_emulated_gpu)
 

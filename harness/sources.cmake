@@ -155,6 +155,7 @@ set(emulated_gpu_sources
   cuda/copies.cc
   cuda/devices.cc
   cuda/errors.cc
+  cuda/file_calls.cc
   cuda/kernel_memory.cc
   cuda/kernels.cc
   cuda/memory.cc

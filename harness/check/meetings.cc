@@ -69,7 +69,17 @@ std::string Meetings::Explain(const Recorded& recorded) const {
   }
   std::string text = RanksDo(waiting, "waits", "wait") + " in " + std::string(CallName(call.kind)) +
                      " for " + NameRanks(missing, "member") + " of " +
-                     std::to_string(call.attendance.size) + ", which no rank brings.\n";
+                     std::to_string(call.attendance.size) + ".\n";
+  const auto is_elsewhere = [&](const auto& other) {
+    const auto found = other.second.find(*missing.begin());
+    return found != other.second.end() && found->second.call->kind == call.kind &&
+           found->second.call->attendance.size == call.attendance.size;
+  };
+  if (const auto other = std::ranges::find_if(open_, is_elsewhere);
+      other != open_.end() && call.kind == CallKind::kCommInit) {
+    text += "On " + NameRanks({other->second.at(*missing.begin()).rank}) + ", " +
+            NameRanks({*missing.begin()}, "member") + " waits with another unique id.\n";
+  }
   if (call.kind == CallKind::kProcessGroupNccl)
     return text + "Every member must construct it, on the same store.";
   return text + "Every member must call it" +

@@ -83,6 +83,7 @@ void LaunchHostFunction(StreamId stream, std::function<void()> function) {
       std::async(std::launch::async, [&gpus, before, function = std::move(function)] {
         const std::shared_ptr<void> resume(nullptr, [&](void*) { gpus.PauseGuards(false); });
         gpus.pending().FinishKnownTo(before);
+        gpus.HostFunctionBegins(before);
         InHostFunction() = true;
         function();
       }).share();

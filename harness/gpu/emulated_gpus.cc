@@ -4,6 +4,8 @@
 #include <cassert>
 #include <utility>
 
+#include "harness/base/text.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -12,11 +14,11 @@ void Raise(MemoryUsage::Amount& amount, std::uint64_t bytes) {
   amount.peak = std::max(amount.peak, amount.now);
 }
 
-BadAccess::Kind KindOf(const Race& race) {
-  if (race.only_possible()) return BadAccess::Kind::kPossible;
-  if (race.through_reuse) return BadAccess::Kind::kReuse;
-  return race.later.launch.stream == kHost ? BadAccess::Kind::kRaceWithHost
-                                           : BadAccess::Kind::kRace;
+constexpr std::string_view kThroughPointer = "through a pointer";
+
+std::string NameForHost(const Allocation& allocation) {
+  return std::string(allocation.gpu == kPinned ? "a pinned" : "a managed") + " allocation of " +
+         Count(allocation.bytes, "byte");
 }
 
 }  // namespace
@@ -174,6 +176,10 @@ Launch EmulatedGpus::Run(StreamId stream, const Work& work) {
     const Operand& operand = work.operands[i];
     detector_.Touch(operand.allocation->log,
                     {launch, operand.region, operand.write, operand.extent, operand.runs}, races);
+    if (stream == kHost) {
+      std::erase_if(
+          races, [this](const Race& race) { return detector_.HostMayKnow(race.earlier.launch); });
+    }
     for (const Race& race : races) Report(race, [&] { return work.describe(i); });
     if (stream != kHost) {
       guards_.Guard(*operand.allocation);
@@ -200,14 +206,26 @@ bool EmulatedGpus::ExplainFault(const void* pointer, bool write, int site) {
   if (allocation == nullptr || allocation->pages == nullptr || !allocation->host_may_use())
     return false;
   const Operand byte{allocation, {AddressOf(pointer), 1, {}, {}}, write};
-  Run(kHost, {"through a pointer", site, {&byte, 1}, [&](std::size_t) {
-                return std::to_string(allocation->bytes) + " bytes of " +
-                       (allocation->gpu == kPinned ? "pinned" : "managed") + " memory";
-              }});
+  HostUses(byte, kThroughPointer, site);
+  // The host may be polling these bytes, and work that is pending runs only when it is needed.
+  bool was_pending = true;
+  try {
+    was_pending = pending_.FinishNeeded(FootprintOf({&byte, 1}), {});
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): this is a signal's handler.
+  }
   // Another thread may have waited meanwhile, so that there was no race to find.
   const std::scoped_lock lock(mutex_);
-  guards_.Release(*allocation, true);
+  guards_.Release(*allocation, !was_pending);
   return true;
+}
+
+void EmulatedGpus::HostUses(const Operand& bytes, std::string_view op, int site) {
+  Run(kHost, {op, site, {&bytes, 1}, [&](std::size_t) { return NameForHost(*bytes.allocation); }});
+}
+
+void EmulatedGpus::HostFunctionBegins(const VectorClock& before) {
+  const std::scoped_lock lock(mutex_);
+  detector_.HostMayLearn(before);
 }
 
 void EmulatedGpus::PauseGuards(bool pause) {
@@ -215,12 +233,20 @@ void EmulatedGpus::PauseGuards(bool pause) {
   guards_.Pause(pause);
 }
 
+BadAccess::Kind EmulatedGpus::KindOf(const Race& race) const {
+  if (race.only_possible()) return BadAccess::Kind::kPossible;
+  if (detector_.HostMayKnow(race.earlier.launch)) return BadAccess::Kind::kUnlessTold;
+  if (race.through_reuse) return BadAccess::Kind::kReuse;
+  return race.later.launch.stream == kHost ? BadAccess::Kind::kRaceWithHost
+                                           : BadAccess::Kind::kRace;
+}
+
 void EmulatedGpus::Report(const Race& race, const std::function<std::string()>& describe) {
   const auto [low, high] = std::minmax(race.earlier.launch.site, race.later.launch.site);
   const BadAccess::Kind kind = KindOf(race);
-  const bool is_known = race.only_possible() &&
-                        (case_.reported.contains({low, high, BadAccess::Kind::kRace}) ||
-                         case_.reported.contains({low, high, BadAccess::Kind::kRaceWithHost}));
+  const bool is_known =
+      IsWarning(kind) && (case_.reported.contains({low, high, BadAccess::Kind::kRace}) ||
+                          case_.reported.contains({low, high, BadAccess::Kind::kRaceWithHost}));
   if (!case_.observers.race || is_known || !case_.reported.emplace(low, high, kind).second) return;
   const StreamInfo& first = streams_[race.earlier.launch.stream];
   const StreamInfo& second = streams_[race.later.launch.stream];
@@ -249,7 +275,12 @@ void EmulatedGpus::StreamWaits(StreamId stream, const VectorClock& event) {
   const std::scoped_lock lock(mutex_);
   streams_.ImposeOrder(stream);
   detector_.Wait(stream, event);
-  if (stream == kHost) guards_.Refresh();
+  if (stream != kHost) return;
+  for (const auto& changed : guards_.TakeChanged()) {
+    const Access write{{kHost, 0, kThroughPointer, 0}, changed.second.region, true};
+    Report({changed.second, write, false}, [&] { return NameForHost(*changed.first); });
+  }
+  guards_.Refresh();
 }
 
 void EmulatedGpus::AllStreamsWait(int gpu, const VectorClock& event) {

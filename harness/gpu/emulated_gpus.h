@@ -91,6 +91,11 @@ class EmulatedGpus {
   // Host code has been kept from the pointer. False if that was not for a race.
   bool ExplainFault(const void* pointer, bool write, int site);
   void PauseGuards(bool pause);
+  // It takes no lock, and is true at least for all memory that the host is kept from.
+  bool MayBeGuarded(const void* pointer) const { return guards_.MayHold(AddressOf(pointer)); }
+  // The host has used these bytes of pinned or managed memory. `op` must outlast the rank.
+  void HostUses(const Operand& bytes, std::string_view op, int site);
+  void HostFunctionBegins(const VectorClock& before);
 
   VectorClock Record(StreamId stream);
   VectorClock RecordAllStreams(std::optional<int> gpu);
@@ -110,6 +115,7 @@ class EmulatedGpus {
   };
 
   void CheckRoom(int gpu, std::size_t bytes);
+  BadAccess::Kind KindOf(const Race& race) const;
   void Report(const Race& race, const std::function<std::string()>& describe);
 
   std::mutex mutex_;

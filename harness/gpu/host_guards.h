@@ -1,20 +1,28 @@
 // Keeps the host from pinned and managed memory that a stream may still use. Host code that follows
-// a pointer there gets a SIGSEGV, by which the race is found.
+// a pointer there gets a SIGSEGV, by which the race is found. Only whole pages can be closed, so
+// where a stream reads part of one, a write shows by the bytes that it changes.
 #pragma once
 
+#include <atomic>
+#include <deque>
+#include <map>
 #include <set>
+#include <string>
+#include <thread>
 
 #include "harness/gpu/allocation.h"
 
 namespace ranktest::internal {
 
-// Not thread-safe.
+// Not thread-safe, but for MayHold().
 class HostGuards {
  public:
   explicit HostGuards(const RaceDetector& detector) : detector_(detector) {}
 
   // The last access in its log is new.
   void Guard(Allocation& allocation);
+  // The reads whose bytes the host has changed. Call it before Refresh().
+  std::vector<std::pair<const Allocation*, Access>> TakeChanged();
   // Call it when the host has waited.
   void Refresh();
   // For an allocation that is freed, or with `for_good`, one on which a race has been reported.
@@ -22,13 +30,27 @@ class HostGuards {
   // A host function may use what the host may not, and nobody knows what it will. Calls nest.
   void Pause(bool pause);
 
+  bool MayHold(std::uintptr_t address) const { return address >= lowest_ && address < highest_; }
+
  private:
-  static void Restrict(Allocation& allocation, const Access& access);
+  // What a read found on a page that it uses in part.
+  struct Sample {
+    Access read;
+    std::uintptr_t begin;
+    std::string bytes;
+    // Only it compares. Another thread might look between an op's write and its entry in the log.
+    std::thread::id thread = std::this_thread::get_id();
+  };
+
+  void Restrict(Allocation& allocation, const Access& access) const;
+  static void TakeSamples(const Allocation& allocation, std::deque<Sample>& samples);
 
   const RaceDetector& detector_;
-  std::set<Allocation*> guarded_;
+  std::map<Allocation*, std::deque<Sample>> guarded_;
   std::set<Allocation*> given_up_;
   int pauses_ = 0;
+  std::atomic<std::uintptr_t> lowest_{0};
+  std::atomic<std::uintptr_t> highest_{0};
 };
 
 }  // namespace ranktest::internal

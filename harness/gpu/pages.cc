@@ -16,8 +16,6 @@ namespace {
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
-std::size_t PageSize() { return static_cast<std::size_t>(getpagesize()); }
-
 // The page after them stays out of reach, so that their end is never another's beginning.
 char* MapPages(std::size_t bytes, int file) {
   void* const all =
@@ -45,6 +43,8 @@ void RetirePages(std::span<char> pages) {
 }
 
 }  // namespace
+
+std::size_t PageSize() { return static_cast<std::size_t>(getpagesize()); }
 
 Pages::Pages(std::size_t bytes, bool guardable)
     : bytes_(bytes), capacity_((bytes + PageSize() - 1) / PageSize() * PageSize()) {

@@ -8,6 +8,8 @@
 
 namespace ranktest::internal {
 
+std::size_t PageSize();
+
 class Pages {
  public:
   // What the program may do through address().

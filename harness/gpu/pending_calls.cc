@@ -41,8 +41,10 @@ PendingCalls::Entries PendingCalls::Needed(const Footprint& footprint, const Vec
   return needed;
 }
 
-void PendingCalls::FinishNeeded(const Footprint& footprint, const VectorClock& clock) {
-  Finish(Needed(footprint, clock));
+bool PendingCalls::FinishNeeded(const Footprint& footprint, const VectorClock& clock) {
+  const Entries needed = Needed(footprint, clock);
+  Finish(needed);
+  return !needed.empty();
 }
 
 void PendingCalls::FinishJoins(const VectorClock& clock) {

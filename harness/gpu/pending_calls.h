@@ -32,8 +32,8 @@ class PendingCalls {
   void Add(Call call);
   bool empty() const { return count_ == 0; }
 
-  // Those that work on these bytes needs, if it follows `clock`.
-  void FinishNeeded(const Footprint& footprint, const VectorClock& clock);
+  // Those that work on these bytes needs, if it follows `clock`. False if there were none.
+  bool FinishNeeded(const Footprint& footprint, const VectorClock& clock);
   // Those of them that join threads.
   void FinishJoins(const VectorClock& clock);
   // Runs `work` after those that it needs, and unless that is at once,

@@ -92,6 +92,9 @@ class RaceDetector {
   const VectorClock& Now(StreamId stream);
   void Wait(StreamId stream, const VectorClock& event) { streams_.at(stream).clock.Join(event); }
   bool HasEnded(const Launch& launch) const { return streams_[kHost].clock.Knows(launch); }
+  // A host function has begun after `before`. It may tell the host so, by means that nobody sees.
+  void HostMayLearn(const VectorClock& before) { hearsay_.Join(before); }
+  bool HostMayKnow(const Launch& launch) const { return hearsay_.Knows(launch); }
 
   AccessLog Allocate(StreamId home);
   void Free(const AccessLog& log);
@@ -104,6 +107,7 @@ class RaceDetector {
   };
 
   std::vector<Stream> streams_{1};
+  VectorClock hearsay_;
 };
 
 }  // namespace ranktest::internal

@@ -235,13 +235,22 @@ struct MemoryUse {
 // A race on the emulated GPU.
 struct BadAccess {
   // In kPossible, one of the two is a kernel that was given the memory and may not have read it.
-  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kPossible, kLast = kPossible };
+  // In kUnlessTold, a host function ran between the two, and may have told the host to go on.
+  enum class Kind : std::uint8_t {
+    kRace,
+    kRaceWithHost,
+    kReuse,
+    kPossible,
+    kUnlessTold,
+    kLast = kUnlessTold
+  };
   Kind kind = Kind::kRace;
   std::string memory;
   MemoryUse earlier;
   MemoryUse later;
   std::uint64_t failures_before = 0;
 };
+constexpr bool IsWarning(BadAccess::Kind kind) { return kind >= BadAccess::Kind::kPossible; }
 // Something was done that the emulated GPU cannot carry out. It reads "<who> at <site> <did>."
 struct GpuMisused {
   std::string who;

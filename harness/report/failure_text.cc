@@ -138,7 +138,7 @@ class Describer {
   Part operator()(const BadAccess& access) const {
     const Place earlier = places_.OfSite(First(), access.earlier.site);
     const Place later = places_.OfSite(First(), access.later.site);
-    return At(later,
+    return At(later.label.empty() ? earlier : later,
               DescribeBadAccess(access, failure_.ranks, earlier.label, later.label) +
                   Ways({{"the first", access.earlier.site}, {"the second", access.later.site}}));
   }

@@ -51,6 +51,10 @@ bool IsLibraryFrame(const Frame& frame) {
        "c10d::Backend::", "at::", "gloo::", "__sanitizer", "__interceptor", "__cuda", "__cxa_"});
   // The C interfaces of CUDA and NCCL. A function of the user's has its parameters in its name.
   if (frame.function == name && (name.starts_with("cuda") || name.starts_with("nccl"))) return true;
+  // The emulated GPU's stand-ins for the C library.
+  constexpr auto kFileCalls = std::to_array<std::string_view>(
+      {"read", "write", "pread", "pwrite", "pread64", "pwrite64", "writev", "fread", "fwrite"});
+  if (std::ranges::count(kFileCalls, frame.function) > 0) return true;
   return std::ranges::any_of(kNamespaces, [&](auto prefix) { return name.starts_with(prefix); });
 }
 

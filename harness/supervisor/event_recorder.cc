@@ -62,9 +62,7 @@ void EventRecorder::Add(int rank, const Event& event) {
             if (!std::exchange(counts.skipped, true)) Note(rank, skipped);
           },
           [&](const BadAccess& access) {
-            AddMisuse(rank,
-                      access.kind == BadAccess::Kind::kPossible ? counts.warnings : counts.misuses,
-                      access);
+            AddMisuse(rank, IsWarning(access.kind) ? counts.warnings : counts.misuses, access);
           },
           [&](const Misused& misused) {
             AddMisuse(rank, IsWarning(misused.misuse) ? counts.warnings : counts.misuses, misused);

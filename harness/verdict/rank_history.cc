@@ -125,8 +125,7 @@ class HistoryReader {
   void OfRank(const Suspended& event) { fate().suspended = event.suspended; }
   void OfRank(const CallFailed& failed) { NoteError(failed.message); }
   void OfRank(const BadAccess& access) {
-    ClaimForRank(access.kind == BadAccess::Kind::kPossible ? Cause::kWarning : Cause::kRace,
-                 access);
+    ClaimForRank(IsWarning(access.kind) ? Cause::kWarning : Cause::kRace, access);
   }
   void OfRank(const GpuMisused& misused) {
     notes().death_explained = misused.ends_rank;

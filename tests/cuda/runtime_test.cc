@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include <future>
 #include <mutex>
 #include <thread>
 
@@ -183,6 +184,57 @@ DIST_TEST_F(Runtime, AHostFunctionRunsInOrderAndOnItsOwnThread) {
   OK(cudaStreamSynchronize(stream));
   EXPECT_THAT(OnHost(memory), ElementsAre(42));
   EXPECT_EQ(shared.within, cudaErrorNotPermitted);
+}
+
+DIST_TEST_F(Runtime, AHostFunctionMayTellTheHostThatACopyIsDone) {
+  int* const pinned = Pinned(2048);
+  cudaStream_t stream = NewStream();
+  OK(cudaMemcpyAsync(pinned, Ints(2048, 7), 8192, cudaMemcpyDeviceToHost, stream));
+  std::promise<void> done;
+  OK(cudaLaunchHostFunc(
+      stream, [](void* data) { static_cast<std::promise<void>*>(data)->set_value(); }, &done));
+  done.get_future().wait();
+
+  EXPECT_EQ(pinned[0], 7);
+  EXPECT_EQ(std::fwrite(pinned, 1, 8192, TemporaryFile().get()), 8192);
+  OK(cudaStreamSynchronize(stream));
+}
+
+DIST_TEST_F(Runtime, FilesMayUseThePinnedBytesThatNoStreamWrites) {
+  int* const pinned = Pinned(3072);
+  int* const memory = Ints(2048, 7);
+  std::fill_n(pinned, 3072, 3);
+  cudaStream_t stream = NewStream();
+  OK(cudaMemcpyAsync(memory, pinned, 4096, cudaMemcpyHostToDevice, stream));
+  OK(cudaMemcpyAsync(pinned + 2048, memory + 1024, 4096, cudaMemcpyDeviceToHost, stream));
+  const auto file = TemporaryFile();
+  EXPECT_EQ(write(fileno(file.get()), pinned, 4096), 4096);
+  // The file ends before the bytes in use.
+  EXPECT_EQ(pread(fileno(file.get()), pinned + 1024, 8192, 0), 4096);
+  OK(cudaStreamSynchronize(stream));
+  EXPECT_EQ(pread(fileno(file.get()), pinned + 2048, 4096, 0), 4096);
+  EXPECT_EQ(pinned[2048], 3);
+}
+
+DIST_TEST_F(Runtime, SmallStagingBuffersMayShareAPage) {
+  int* const pinned = Pinned(64);
+  int* const memory = Ints(64);
+  cudaStream_t stream = NewStream();
+  std::array<cudaEvent_t, 2> uploaded{};
+  for (cudaEvent_t& event : uploaded) OK(cudaEventCreate(&event));
+  for (std::size_t step = 0; step < 6; ++step) {
+    int* const half = pinned + step % 2 * 16;
+    OK(cudaEventSynchronize(uploaded.at(step % 2)));
+    std::fill_n(half, 16, static_cast<int>(step));
+    OK(cudaMemcpyAsync(memory, half, 64, cudaMemcpyHostToDevice, stream));
+    OK(cudaEventRecord(uploaded.at(step % 2), stream));
+  }
+  // The stream itself may change what it has read.
+  OK(cudaMemcpyAsync(pinned, memory, 64, cudaMemcpyDeviceToHost, stream));
+  OK(Launch(AddKernel, stream, pinned + 16, 16, 1, 1));
+  OK(cudaStreamSynchronize(stream));
+  EXPECT_EQ(pinned[0], 5);
+  EXPECT_EQ(pinned[16], 6);
 }
 
 TEST(PlainTest, SeesNoCudaDevice) {

@@ -46,6 +46,10 @@ inline int* Pinned(std::size_t count) {
   return memory;
 }
 
+inline std::shared_ptr<FILE> TemporaryFile() {
+  return {std::tmpfile(), [](FILE* file) { std::ignore = std::fclose(file); }};
+}
+
 inline cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking) {
   cudaStream_t stream = nullptr;
   OK(cudaStreamCreateWithFlags(&stream, flags));

@@ -41,7 +41,9 @@ TEST(CInterface, EachBugIsNamed) {
       {"OneRankStaysAway", {"deadlock", "1", {"has finished", CudaLine("sum")}}},
       {"BothSendFirst", {"deadlock", "0,1", {"ncclGroupStart()", CudaLine("sent first")}}},
       {"EachRankMakesItsOwnId",
-       {"deadlock", "0,1", {"member 1 of 2", "same unique id", CudaLine("own id")}}},
+       {"deadlock",
+        "0,1",
+        {"member 1 of 2", "On rank 1, member 1 waits with another unique id", CudaLine("own id")}}},
       {"AllAreRankZero", {"mismatch", "0,1", {"member 0 joins twice"}}},
       {"NoWaitAfterACollective",
        {"race", "0,1", {"ncclAllReduce", CudaLine("sum"), CudaLine("fetched")}}},
@@ -49,20 +51,31 @@ TEST(CInterface, EachBugIsNamed) {
       {"TwoBlockingStreams", {"race", "0,1", {CudaLine("first set"), CudaLine("second set")}}},
       {"TheHostReadsBeforeItSynchronizes",
        {"race", "0,1", {CudaLine("download"), "reads", CudaLine("read early")}}},
+      {"TheHostPollsAFlag", {"race", "0,1", {"reads", CudaLine("polled")}}},
+      {"LoadedOverAnUpload", {"race", "0,1", {"writes  pread", CudaLine("loaded")}}},
+      {"ASmallStagingBufferIsFilledTooEarly",
+       {"race", "0,1", {CudaLine("staged"), "the host  writes"}}},
       {"TheHostReadsManagedMemoryAfterAKernel", {"race", "0,1", {"managed", CudaLine("managed")}}},
       {"FreedOnAnotherStream", {"race", "0,1", {CudaLine("still set"), CudaLine("freed early")}}},
       {"AKernelWritesWhatIsBeingReduced", {"race", "0,1", {"writes", CudaLine("sum")}}},
       {"AKernelWritesPastTheEnd", {"misuse", "0,1", {"past the end", CudaLine("allocated")}}},
       {"AKernelGetsPageableMemory", {"misuse", "0,1", {"argument 1", "pageable"}}},
       {"AFailureIsNeverAskedFor", {"assertion", "0", {"ncclCommGetAsyncError"}}}};
-  const Result result =
-      Execute({CUDA_SUBJECT, "--gtest_filter=Raw*:-*Interleave*", "--ranktest_timeout_scale=3"});
+  const Result result = Execute(
+      {CUDA_SUBJECT, "--gtest_filter=Raw*:-*Interleave*:*Signals*", "--ranktest_timeout_scale=3"});
   for (const auto& [name, expected] : bugs) {
     const Case& failed = result["Raw." + name + "/ws2"];
     SCOPED_TRACE(name);
     ExpectFailure(failed, expected.cause, expected.ranks);
     ExpectInOrder(failed.text, expected.words);
   }
+  const Case& saved = result["Raw.SavedBeforeItIsDownloaded/ws2"];
+  EXPECT_EQ(saved.properties.at("ranktest_cause"), "race");
+  EXPECT_THAT(saved.text, testing::AllOf(testing::HasSubstr(CudaLine("saved")),
+                                         testing::HasSubstr(CudaLine("streamed")),
+                                         testing::Not(testing::HasSubstr("Expected"))));
+  EXPECT_THAT(result["Raw.TheHostPollsAFlag/ws2"].text,
+              testing::Not(testing::HasSubstr("Timeout")));
   const auto expect_in_one_thread = [&](const std::string& name, const std::string& cause,
                                         const std::string& text) {
     ExpectFailure(result["RawThread." + name + "/ws1"], cause, "0");
@@ -85,6 +98,12 @@ TEST(CInterface, APossibleRaceIsAWarning) {
   const Result silent = run("off");
   ExpectAllPassed(silent, 1);
   EXPECT_FALSE(silent.only().properties.contains("ranktest_warning"));
+}
+
+TEST(CInterface, AnOrderThatOnlyAHostFunctionGivesIsAWarning) {
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=*Signals*"});
+  ExpectAllPassed(result, 1);
+  ExpectInOrder(result.output, {"Possible race", "only a host function lies between them"});
 }
 
 TEST(CInterface, ATraceHasATrackForEachStream) {

@@ -1,5 +1,7 @@
 // Bugs in code that calls the CUDA runtime and NCCL. All of these fail, or get a warning.
 
+#include <future>
+
 #include "tests/cuda/support.h"
 
 namespace cuda_tests {
@@ -103,6 +105,50 @@ DIST_TEST_F(Raw, TheHostReadsBeforeItSynchronizes) {
   EXPECT_EQ(last, 0);
 }
 
+DIST_TEST_F(Raw, TheHostPollsAFlag) {
+  volatile int* const flag = Pinned(1);
+  for (int step = 1; step <= 2; ++step) {
+    *flag = 0;
+    cudaMemsetAsync(data, step, 4, stream);
+    Sum(data, 1, stream);
+    cudaMemcpyAsync(const_cast<int*>(flag), data, 4, cudaMemcpyDeviceToHost, stream);
+    while (*flag == 0) std::this_thread::yield();  // <polled>
+    cudaStreamSynchronize(stream);
+  }
+}
+
+DIST_TEST_F(Raw, SavedBeforeItIsDownloaded) {
+  int* const pinned = Pinned(3072);
+  const auto download = [&](int page) {
+    cudaMemcpyAsync(pinned + std::ptrdiff_t{page} * 1024, data, 4096, cudaMemcpyDeviceToHost,
+                    stream);
+  };
+  for (int page = 0; page < 3; ++page) download(page);
+  if (Rank() == 0) {
+    EXPECT_EQ(std::fwrite(pinned, 1, 12288, TemporaryFile().get()), 12288);  // <saved>
+  } else {
+    std::ofstream file(ranktest::SharedDir() / "saved");
+    EXPECT_TRUE(file.write(reinterpret_cast<char*>(pinned), 12288));  // <streamed>
+  }
+}
+
+DIST_TEST_F(Raw, LoadedOverAnUpload) {
+  int* const pinned = Pinned(1024);
+  const auto file = TemporaryFile();
+  EXPECT_EQ(write(fileno(file.get()), pinned, 4096), 4096);
+  cudaMemcpyAsync(data, pinned, 4096, cudaMemcpyHostToDevice, stream);
+  EXPECT_EQ(pread(fileno(file.get()), pinned, 4096, 0), 4096);  // <loaded>
+}
+
+DIST_TEST_F(Raw, ASmallStagingBufferIsFilledTooEarly) {
+  int* const pinned = Pinned(64);
+  for (int step = 0; step < 3; ++step) {
+    std::fill_n(pinned, 16, step);
+    cudaMemcpyAsync(data, pinned, 64, cudaMemcpyHostToDevice, stream);  // <staged>
+  }
+  cudaStreamSynchronize(stream);
+}
+
 DIST_TEST_F(Raw, TheHostReadsManagedMemoryAfterAKernel) {
   int* managed = nullptr;
   cudaMallocManaged(&managed, 16);
@@ -137,6 +183,17 @@ DIST_TEST_F(Raw, AFailureIsNeverAskedFor, KillRank(1, AtCall(4))) {
 DIST_TEST_F(Raw, TwoKernelsInterleave) {
   Launch(AddKernel, nullptr, data, 1000, 2, 1);
   Launch(AddKernel, stream, data + 1, 1000, 2, 1);
+}
+
+// It is right, which nobody can see.
+DIST_TEST_F(Raw, AHostFunctionSignals) {
+  std::promise<void> done;
+  cudaMemsetAsync(data, 1, 8, stream);
+  cudaLaunchHostFunc(
+      stream, [](void* promise) { static_cast<std::promise<void>*>(promise)->set_value(); }, &done);
+  done.get_future().wait();
+  cudaMemsetAsync(data, 2, 8, NewStream());
+  cudaDeviceSynchronize();
 }
 
 class RawThread : public OneRank {
