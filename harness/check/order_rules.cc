@@ -11,6 +11,8 @@ void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
   if (!orders_ || IsServedBySupervisor(call.kind) ||
       (transfer && call.nccl_group == 0 && !on_nccl2))
     return;
+  // It has a rule of its own too.
+  if (on_nccl2 && transfer && call.peer == recorded.member && call.batch == 0) return;
   // It is refused anyway, and nobody knows how the other transfers would pair up.
   if (call.kind == CallKind::kRecvAnysource) {
     GiveUp();
