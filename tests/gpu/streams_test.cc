@@ -10,6 +10,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 #include <torch/torch.h>
+#include <torch/version.h>
 
 namespace streams {
 namespace {
@@ -116,7 +117,8 @@ DIST_TEST(Collectives, EachCarriesItsValues, WorldSizes(3)) {
   EXPECT_EQ(First(own[0]), 3);
   c10d::AllreduceOptions at_once;
   at_once.asyncOp = false;
-  EXPECT_FALSE(Group()->getBackend(torch::kCUDA)->allreduce(own, at_once));
+  EXPECT_EQ(Group()->getBackend(torch::kCUDA)->allreduce(own, at_once).defined(),
+            TORCH_VERSION_MINOR >= 16);
   EXPECT_EQ(First(own[0]), 9);
   Group()->barrier()->wait();
 }

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness/base/text.h"
-#include "harness/protocol/call.h"
+#include "tests/support/libtorch_version.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -193,7 +193,6 @@ TEST(Trace, HasATrackPerRankAlsoForACaseThatHung) {
 
 TEST(NcclTable, WhatNcclDoesWorksOnGloo) { ExpectAllPassed(Execute({NCCL_TABLE}), 42); }
 
-constexpr bool kNccl2 = ranktest::internal::HasNccl2(TORCH_VERSION);
 constexpr int kRefusals = kNccl2 ? 18 : 21;
 
 Result RunNcclsRefusals(const std::string& rules) {

@@ -63,7 +63,8 @@ TEST(RealGpus, AGroupThatLosesARankGetsATimeout) {
 
 TEST(RealGpus, ARunThatRequiresThemDoesNotPassWithNothingRun) {
   for (const char* filter : {"StubGpusOnly.SkipsItself", "None.*"}) {
-    const Result result = Execute(OnNccl(filter), {"STUB_GPUS=a,b"});
+    // GoogleTest 1.12 would write a broken JSON report.
+    const Result result = Execute(OnNccl(filter), {"STUB_GPUS=a,b", "GTEST_OUTPUT="});
     EXPECT_GT(result.status, 0);
     EXPECT_THAT(result.output, testing::HasSubstr("no case has run on a GPU"));
   }

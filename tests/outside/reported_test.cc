@@ -1,5 +1,6 @@
 // The kinds of bug that users report: each is named, and its report leads to its line.
 
+#include "tests/support/libtorch_version.h"
 #include "tests/support/subject.h"
 
 namespace outside::reported {
@@ -79,6 +80,11 @@ TEST_P(Reported, EachBugIsNamedWithItsLine) {
     SCOPED_TRACE(bug.name);
     const Case& failed = result.cases.lower_bound("Bug." + bug.name + "/")->second;
     const bool differs = OnGpu() && !bug.cause_on_gpu.empty();
+    // The group's one stream orders the two.
+    if (kNccl2 && OnGpu() && bug.name == "SharedReceives") {
+      EXPECT_EQ(failed.text, "");
+      continue;
+    }
     // A sanitizer takes the signal, and has its own words for it.
     if (UNDER_SANITIZER && bug.cause == "crash") continue;
     ExpectFailure(failed, differs ? bug.cause_on_gpu : bug.cause,

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "tests/support/libtorch_version.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -100,6 +101,7 @@ TEST_P(WithGroup, AFullOrReadOnlyTmpdirIsASetupFailure) {
 }
 
 TEST(Torch, ACrashOnANullWorkIsExplained) {
+  if (kNccl2) GTEST_SKIP() << "From libtorch 2.16 on, every call returns a Work.";
   const Case failed = Execute({TORCH_SUBJECT, "--gtest_filter=Peers.WaitOnANullWork"}).only();
   EXPECT_THAT(failed.text, HasSubstr("returned a null Work, as NCCL does for asyncOp = false"));
 }

@@ -5,6 +5,7 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/version.h>
 
 #include "tests/subjects/wrappers.h"
 
@@ -104,7 +105,8 @@ BUG_AND_MENDED(InPlace) {
 }
 
 BUG_AND_MENDED(Transposed) {
-  const at::Tensor sent = Filled({4, 4}).t();
+  // From libtorch 2.16 on, NCCL refuses any transposed send.
+  const at::Tensor sent = bug || TORCH_VERSION_MINOR < 16 ? Filled({4, 4}).t() : Filled({4, 4});
   const at::Tensor buffer = bug ? Filled({4, 4}) : Filled({16});
   (Rank() == 0 ? Send(sent, 1) : Recv(buffer, 0))->wait();  // <Transposed>
   (Rank() == 0 ? Send(sent, 1) : Recv(sent, 0))->wait();
