@@ -17,8 +17,7 @@ namespace {
 
 std::string FindAddr2line() {
   // The build's own understands the debug information of the build's compiler.
-  if (access(RANKTEST_ADDR2LINE, X_OK) == 0) return RANKTEST_ADDR2LINE;
-  for (const char* name : {"addr2line", "llvm-addr2line"}) {
+  for (const char* name : {RANKTEST_ADDR2LINE, "addr2line", "llvm-addr2line"}) {
     if (std::string path = FindProgram(name); !path.empty()) return path;
   }
   return "";
@@ -65,7 +64,7 @@ std::map<std::uintptr_t, std::vector<Symbol>> ReadDebugInfo(
       address << "0x" << std::hex << offset;
       arguments.push_back(address.str());
     }
-    output = OutputOf(FindAddr2line(), arguments, std::chrono::seconds(10));
+    output = OutputOf(FindAddr2line(), arguments, std::chrono::seconds(30));
   } catch (const std::runtime_error&) {
     return {};  // The report does with names and addresses.
   }
