@@ -86,7 +86,10 @@ TEST_P(Reported, EachBugIsNamedWithItsLine) {
       continue;
     }
     // A sanitizer takes the signal, and has its own words for it.
-    if (UNDER_SANITIZER && bug.cause == "crash") continue;
+    if (UNDER_SANITIZER && (bug.cause == "crash" || (OnGpu() && bug.name == "RawWrite"))) {
+      EXPECT_EQ(failed.cause, "crash");
+      continue;
+    }
     ExpectFailure(failed, differs ? bug.cause_on_gpu : bug.cause,
                   bug.ranks.empty() ? failed.ranks : bug.ranks);
     if (differs) continue;

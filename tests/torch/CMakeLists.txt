@@ -43,8 +43,14 @@ target_compile_definitions(outside_torch_tests PRIVATE TORCH_VERSION=${torch_ver
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
   # would add only sizes and surroundings.
-  ranktest_discover_tests(outside_torch_tests TEST_FILTER "-*/fork3:*/fork8:*/spawn2"
+  set(left_out "*/fork3:*/fork8:*/spawn2")
+  # A search for leaks in libtorch's heap takes four times as long as a small case, so only the
+  # correct programs get one.
+  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.*/fork:Growth.*")
+  ranktest_discover_tests(outside_torch_tests TEST_FILTER "${correct}-${left_out}"
                           PROPERTIES LABELS outside)
+  ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${correct}:${left_out}"
+                          PROPERTIES LABELS outside ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
   return()
 endif()
 
