@@ -120,9 +120,10 @@ std::string CellCompiler::Compile(const std::string& source, const fs::path& lib
   if (!(std::ofstream(file) << source << std::flush))
     throw std::runtime_error("cannot write " + file.string() + ".");
   std::vector<std::string> arguments = flags();
-  // The ranks have all the libraries already.
+  // The ranks have all the libraries already. After -g1, -gdwarf-4 would turn on full debug
+  // information, which doubles a cell's time.
   arguments.insert(arguments.end(),
-                   {"-g1", "-gdwarf-4", "-fdebug-compilation-dir=.", "-ferror-limit=5", "-shared",
+                   {"-gdwarf-4", "-g1", "-fdebug-compilation-dir=.", "-ferror-limit=5", "-shared",
                     "-nodefaultlibs", file, "-o", library});
   return RunClang(clang_, arguments, [] {});
 }
