@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import gdb
 
@@ -75,6 +75,16 @@ def prompt(_before: str) -> str:
     current = gdb.selected_inferior().num
     ranks = [rank for rank, number in inferiors.items() if number == current]
     return f"(gdb rank {ranks[0]}) " if ranks else "(gdb) "
+
+
+def read_vector_registers(event: object) -> None:
+    """After a call, gdb writes back each register unless it has read it and found it unchanged.
+
+    On a processor with AMX, gdb before 14 cannot write these. RanktestShowTensor keeps them.
+    """
+    if isinstance(event, gdb.InferiorCallPostEvent):
+        with suppress(gdb.error, ValueError):  # The rank has ended, or this is no x86.
+            gdb.newest_frame().read_register("xmm0").fetch_lazy()
 
 
 def show_tensor(expression: str) -> str:
@@ -164,6 +174,7 @@ def start() -> None:
     Each("each", gdb.COMMAND_USER, gdb.COMPLETE_EXPRESSION)
     Tensor("tensor", gdb.COMMAND_USER, gdb.COMPLETE_EXPRESSION)
     gdb.prompt_hook = prompt
+    gdb.events.inferior_call.connect(read_vector_registers)
     # A rank that exits with a status has been released, and the case is over.
     gdb.events.exited.connect(
         lambda event: hasattr(event, "exit_code") and gdb.post_event(lambda: gdb.execute("quit"))

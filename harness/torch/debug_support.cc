@@ -100,11 +100,28 @@ class TensorText {
   std::size_t size_ = 0;
 };
 
+// Not inlined, so that its caller uses no vector register.
+[[gnu::noinline]] const char* Show(const at::Tensor& tensor) {
+  static constinit TensorText text;
+  return text.Show(tensor);
+}
+
 }  // namespace
 
 extern "C" [[gnu::used]] const char* RanktestShowTensor(const at::Tensor* tensor) {
-  static constinit TensorText text;
-  return text.Show(*tensor);
+#ifdef __x86_64__
+  // After a call, gdb puts back the registers that have changed. On a processor with AMX, gdb
+  // before 14 cannot write the floating-point and vector registers, so they are put back here.
+  if (__builtin_cpu_supports("avx")) {
+    constexpr unsigned kX87ToAvx512 = 0xE7;
+    alignas(64) static constinit std::array<char, 4096> registers{};
+    asm volatile("xsave64 %0" : "+m"(registers) : "a"(kX87ToAvx512), "d"(0) : "memory");
+    const char* const text = Show(*tensor);
+    asm volatile("xrstor64 %0" : : "m"(registers), "a"(kX87ToAvx512), "d"(0) : "memory");
+    return text;
+  }
+#endif
+  return Show(*tensor);
 }
 
 }  // namespace ranktest::internal
