@@ -32,8 +32,12 @@ target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
 if(RANKTEST_CXX_ABI MATCHES "^libstdc")
   target_link_options(ranktest_core INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
 endif()
+# LLVM's reads a large program several times faster. One from elsewhere may be too old for this compiler.
+cmake_path(GET CMAKE_ADDR2LINE PARENT_PATH toolchain_programs)
+find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
+             PATHS "${toolchain_programs}" NO_DEFAULT_PATH DOC "What finds the lines of stacks")
 set_source_files_properties(stacks/symbols.cc PROPERTIES
-  COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${CMAKE_ADDR2LINE}\"")
+  COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${RANKTEST_ADDR2LINE}\"")
 # Apart, so that the client needs none of Boost's libraries.
 set_source_files_properties(os/program.cc ctest/warm_match.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
