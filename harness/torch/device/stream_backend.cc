@@ -219,6 +219,8 @@ class StreamBackend : public BackendAdapter {
     // Ranks stand for members there, so one that holds several cannot take part.
     if (RankSet(membership.members.begin(), membership.members.end()).size() ==
         membership.members.size()) {
+      // Under a schedule the answer comes at once.
+      const Turns::Busy busy(rank.turns());
       rank.uplink().Send(GpuClaimed{ticket, key, membership.members, GpuIdentity(device_.index())});
       const std::string duplicate = FindDuplicateGpu(rank.calls().AwaitProceed(ticket).arrivals);
       TORCH_CHECK_WITH(DistBackendError, duplicate.empty(),
