@@ -61,6 +61,7 @@ void Turns::Ask() {
   calls_.waits().RequestLook();
   const std::scoped_lock lock(mutex_);
   slept_.emplace();
+  doubts_ = 0;
   last_look_ = Clock::now();
 }
 
@@ -90,8 +91,26 @@ bool Turns::AreThreadsQuiet(std::set<int> waiting) {
   waiting.insert(servants_.begin(), servants_.end());
   for (const auto& [ticket, id] : held_) waiting.insert(id);
   const std::vector<ThreadState> threads = LookAtOtherThreads(waiting);
+  if (!AreQuiet(threads) || MayWaitForALock(threads)) return false;
   // Twice, since a thread may wake one that has been looked at, and then park.
-  return AreQuiet(threads) && (threads.empty() || AreQuiet(LookAtOtherThreads(waiting)));
+  return threads.empty() || AreQuiet(LookAtOtherThreads(waiting));
+}
+
+// A parked thread is about to go on if it wants a lock that a running thread holds, also one whose
+// work is otherwise of no interest.
+bool Turns::MayWaitForALock(const std::vector<ThreadState>& threads) {
+  constexpr int kMostDoubts = 200;  // A millisecond or more apart. Some threads spin as they wait.
+  const auto is_parked = [this](const ThreadState& thread) {
+    return thread.motion == Motion::kParked && !servants_.contains(thread.id);
+  };
+  const auto runs = [this](const ThreadState& thread) {
+    const auto stretch = stretches_.find(thread.id);
+    const bool is_given_up = stretch != stretches_.end() &&
+                             (stretch->second.polls || stretch->second.ran >= longest_work_);
+    return thread.motion == Motion::kRunning && !is_given_up;
+  };
+  return std::ranges::any_of(threads, is_parked) &&
+         std::ranges::any_of(LookAtOtherThreads(), runs) && ++doubts_ <= kMostDoubts;
 }
 
 bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {

@@ -72,6 +72,7 @@ class Turns {
   void TryToAnswer();
   bool AreThreadsQuiet(std::set<int> waiting);
   bool AreQuiet(const std::vector<ThreadState>& threads);
+  bool MayWaitForALock(const std::vector<ThreadState>& threads);
   bool IsStillAwaited(const ThreadState& thread, Clock::duration step);
 
   const bool is_scheduled_;
@@ -92,6 +93,7 @@ class Turns {
   std::set<int> servants_;
   std::set<int> takers_;
   std::optional<Clock::duration> slept_;  // Since the question, while it is open.
+  int doubts_ = 0;                        // Since the question too.
   Clock::time_point last_look_;
 };
 
