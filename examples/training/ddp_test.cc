@@ -5,6 +5,7 @@
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
+#include <torch/version.h>
 
 #include "overlapped_ddp.h"
 
@@ -48,8 +49,7 @@ DIST_TEST(Ddp, OverlapsAndTrainsLikeOneProcess, WorldSizes(2, 4), Backends("nccl
 c10d::Reducer MakeReducer(const Tensors& weights) {
   constexpr std::int64_t kBucketBytes = 1 << 20;
   const std::vector<std::vector<std::size_t>> one_bucket{{0, 1}};
-#if __has_include( \
-    <torch/csrc/distributed/c10d/Window.hpp>)  // Later versions take a list of sizes.
+#if TORCH_VERSION_MINOR >= 11  // It takes a list of sizes too.
   return c10d::Reducer(weights, one_bucket, ranktest::Group(), {}, kBucketBytes, false, false, {},
                        kBucketBytes, false, false, {});
 #else
