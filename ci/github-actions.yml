@@ -41,7 +41,7 @@ jobs:
         run: |
           sudo apt-get update
           sudo apt-get install --yes ccache ninja-build libgtest-dev libgmock-dev \
-            libboost-filesystem-dev nlohmann-json3-dev
+            libboost-dev nlohmann-json3-dev
           pip install torch
       - name: Build
         run: |

@@ -32,7 +32,7 @@ gloo:
   before_script:
     - apt-get update
     - apt-get install --yes g++ cmake ninja-build ccache git python3-venv libgtest-dev libgmock-dev
-      libboost1.81-dev libboost-filesystem1.81-dev nlohmann-json3-dev
+      libboost1.81-dev nlohmann-json3-dev
     - python3 -m venv /opt/venv
     - . /opt/venv/bin/activate
     - pip install torch

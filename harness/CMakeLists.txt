@@ -20,7 +20,7 @@ target_include_directories(ranktest_core
   PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(ranktest_core
   PUBLIC GTest::gtest
-  PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${RANKTEST_BOOST_LIBRARIES})
+  PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ranktest::boost)
 ranktest_compile_by_folder(ranktest_core)
 # Header-only, so users of the installed package do not need it.
 target_include_directories(ranktest_core SYSTEM PRIVATE
@@ -38,16 +38,11 @@ find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
              PATHS "${toolchain_programs}" NO_DEFAULT_PATH DOC "What finds the lines of stacks")
 set_source_files_properties(stacks/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${RANKTEST_ADDR2LINE}\"")
-# Apart, so that the client needs none of Boost's libraries.
-set_source_files_properties(os/program.cc ctest/warm_match.cc PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart, so that the client needs no GoogleTest.
+set_source_files_properties(ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
 set_source_files_properties(stacks/throws.cc stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(NOT TARGET Boost::process)
-  set_source_files_properties(os/program.cc PROPERTIES
-    COMPILE_DEFINITIONS BOOST_PROCESS_V2_SEPARATE_COMPILATION)
-endif()
 # gdb's script, as a string in the library.
 file(READ debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)

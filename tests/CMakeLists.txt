@@ -35,6 +35,7 @@ add_executable(logic_tests
   gpu/race_detector_test.cc
   gtest/test_options_test.cc
   os/machine_test.cc
+  os/program_test.cc
   os/socket_test.cc
   protocol/codec_test.cc
   report/report_test.cc

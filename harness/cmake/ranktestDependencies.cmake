@@ -128,47 +128,25 @@ function(_ranktest_find_gtest)
   endif()
 endfunction()
 
-# Sets RANKTEST_BOOST_LIBRARIES and RANKTEST_BOOST_VERSION.
+# Sets RANKTEST_BOOST_VERSION. Only headers are used, but their inline functions meet the user's.
 function(_ranktest_find_boost)
-  if(TARGET Boost::process AND TARGET Boost::headers AND NOT _ranktest_built_with_Boost)
-    set(component process)
+  set(targets Boost::headers)
+  if(TARGET boost_asio AND TARGET Boost::headers AND NOT _ranktest_built_with_Boost)
+    # The project builds Boost itself, and each library has its own folder of headers.
+    list(APPEND targets boost_asio)
   else()
-    set(debian "libboost1.81-dev libboost-filesystem1.81-dev")
-    _ranktest_choose(Boost Boost 1.81 "${debian}" libboost-devel)
+    _ranktest_choose(Boost Boost 1.81 libboost1.81-dev libboost-devel)
     find_package(Boost CONFIG REQUIRED)
-    # Boost.Process became a compiled library in 1.86.
-    if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
-      set(component process)
-    else()
-      set(component filesystem)
-    endif()
-    find_package(Boost CONFIG QUIET OPTIONAL_COMPONENTS ${component})
-    if(NOT TARGET Boost::${component})
-      message(FATAL_ERROR
-        "ranktest needs Boost's compiled library '${component}'.\n"
-        " Found: Boost ${Boost_VERSION} without it, in ${Boost_DIR}\n"
-        "Install it:\n"
-        " Debian:  apt-get install libboost-${component}${Boost_VERSION_MAJOR}.${Boost_VERSION_MINOR}-dev\n"
-        " conda:   conda install --channel conda-forge libboost-devel")
-    endif()
   endif()
-  # Boost.Process's target brings libraries that ranktest does not use, and each slows every fork.
-  _ranktest_built_file(process Boost::process)
-  _ranktest_built_file(filesystem Boost::filesystem)
   if(NOT TARGET ranktest::boost)
     add_library(ranktest::boost INTERFACE IMPORTED GLOBAL)
-    if(process MATCHES "\\.so" AND filesystem)
-      target_link_libraries(ranktest::boost INTERFACE Boost::headers "${process}" "${filesystem}")
-    else()
-      target_link_libraries(ranktest::boost INTERFACE Boost::headers Boost::${component})
-    endif()
+    target_link_libraries(ranktest::boost INTERFACE ${targets})
   endif()
-  set(RANKTEST_BOOST_LIBRARIES ranktest::boost PARENT_SCOPE)
   set(RANKTEST_BOOST_VERSION "${Boost_VERSION}" PARENT_SCOPE)
 endfunction()
 
-# Sets RANKTEST_BOOST_LIBRARIES, and what the installed package must remember: RANKTEST_CXX_ABI,
-# RANKTEST_GTEST_VERSION and RANKTEST_BOOST_VERSION.
+# Sets what the installed package must remember: RANKTEST_CXX_ABI, RANKTEST_GTEST_VERSION and
+# RANKTEST_BOOST_VERSION.
 function(ranktest_find_core_dependencies)
   # So that the targets reach the user's folders too.
   set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL TRUE)
@@ -176,8 +154,7 @@ function(ranktest_find_core_dependencies)
   find_package(Threads REQUIRED)
   _ranktest_find_gtest()
   _ranktest_find_boost()
-  return(PROPAGATE RANKTEST_BOOST_LIBRARIES RANKTEST_CXX_ABI RANKTEST_GTEST_VERSION
-                   RANKTEST_BOOST_VERSION)
+  return(PROPAGATE RANKTEST_CXX_ABI RANKTEST_GTEST_VERSION RANKTEST_BOOST_VERSION)
 endfunction()
 
 # It is header-only, so only ranktest's own build needs it.

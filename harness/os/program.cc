@@ -3,38 +3,53 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 
-#include <boost/asio/io_context.hpp>
-#include <boost/process/v2/environment.hpp>
-#include <boost/process/v2/process.hpp>
-#include <boost/process/v2/start_dir.hpp>
-#include <boost/process/v2/stdio.hpp>
-#ifdef BOOST_PROCESS_V2_SEPARATE_COMPILATION
-#include <boost/process/v2/src.hpp>
-#endif
-
+#include "harness/base/text.h"
 #include "harness/os/descriptor.h"
 #include "harness/os/process.h"
 
 namespace ranktest::internal {
+namespace {
 
-namespace process = boost::process::v2;
+std::vector<char*> Pointers(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
 
+}  // namespace
+
+// Boost.Process would bring eight shared libraries, which each fork of a rank pays for. And
+// posix_spawn cannot change the folder before glibc 2.29, which many clusters lack.
 pid_t StartProgram(const ProgramStart& start) {
-  try {
-    boost::asio::io_context context;
-    process::process child(context, start.program, start.arguments,
-                           process::process_stdio{start.input, start.output, start.output},
-                           process::process_environment(start.environment),
-                           process::process_start_dir(start.working_dir));
-    const pid_t pid = child.id();
-    child.detach();
-    return pid;
-  } catch (const boost::system::system_error& error) {
-    throw std::runtime_error("cannot start " + start.program + ": " + error.code().message());
+  std::vector<std::string> command = start.arguments;
+  command.insert(command.begin(), start.program);
+  std::vector<std::string> environment = start.environment;
+  const std::vector<char*> argv = Pointers(command);
+  const std::vector<char*> envp = Pointers(environment);
+  Ends failure = MakePipe();
+  const std::vector<int> inherited = NumberedEntries("/proc/self/fd");
+  const pid_t pid = fork();
+  if (pid < 0) ThrowErrno("start " + start.program);
+  if (pid == 0) {
+    for (const int fd : inherited) fcntl(fd, F_SETFD, fd > STDERR_FILENO ? FD_CLOEXEC : 0);
+    if (dup2(start.input, STDIN_FILENO) >= 0 && dup2(start.output, STDOUT_FILENO) >= 0 &&
+        dup2(start.output, STDERR_FILENO) >= 0 && chdir(start.working_dir.c_str()) == 0)
+      execve(argv[0], argv.data(), envp.data());
+    const auto error = static_cast<char>(errno);
+    _exit(write(failure.theirs.get(), &error, 1) == 1 ? EXIT_FAILURE : 127);
   }
+  failure.theirs = {};
+  std::array<char, 1> error{};
+  if (ReadSome(failure.ours.get(), error).empty()) return pid;
+  Reap(pid, {});
+  errno = static_cast<unsigned char>(error[0]);
+  ThrowErrno("start " + start.program);
 }
 
 std::string OutputOf(const std::string& program, const std::vector<std::string>& arguments,
@@ -63,9 +78,16 @@ std::string OutputOf(const std::string& program, const std::vector<std::string>&
 }
 
 std::string FindProgram(const std::string& name) {
-  if (name.find('/') == std::string::npos)
-    return process::environment::find_executable(name).string();
-  return access(name.c_str(), X_OK) == 0 ? std::filesystem::absolute(name).string() : "";
+  const auto is_program = [](const std::filesystem::path& file) {
+    return access(file.c_str(), X_OK) == 0 && !is_directory(file);
+  };
+  if (name.find('/') != std::string::npos)
+    return is_program(name) ? std::filesystem::absolute(name).string() : "";
+  const char* const path = std::getenv("PATH");
+  for (const std::filesystem::path folder : Split(path == nullptr ? "/usr/bin" : path, ':')) {
+    if (is_program(folder / name)) return std::filesystem::absolute(folder / name);
+  }
+  return "";
 }
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-// Starts other programs, with Boost.Process.
+// Starts other programs.
 #pragma once
 
 #include <sys/types.h>

@@ -86,7 +86,7 @@ target_compile_definitions(ranktest_cells PRIVATE "RANKTEST_SHELL_HOME=\"${to_ho
 target_include_directories(ranktest_cells PUBLIC "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_include_directories(ranktest_cells SYSTEM PUBLIC "${RANKTEST_LIBCLANG_INCLUDE_DIR}")
 # It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
-target_link_libraries(ranktest_cells PUBLIC "$<TARGET_FILE:ranktest_core>" ${RANKTEST_BOOST_LIBRARIES}
+target_link_libraries(ranktest_cells PUBLIC "$<TARGET_FILE:ranktest_core>" ranktest::boost
                       "${RANKTEST_LIBCLANG}" nlohmann_json::nlohmann_json)
 ranktest_compile_by_folder(ranktest_cells)
 
