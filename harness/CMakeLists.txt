@@ -27,6 +27,8 @@ target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
+# Otherwise each rank searches a hundred libraries for the functions that only ranks call.
+target_link_options(ranktest_core INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:-z,now>")
 # Some of PyTorch's wheels export their own copy of std::filesystem, in which remove_all() calls
 # address 0 (pytorch 133437). The library that the program names first is the one that it gets.
 if(RANKTEST_CXX_ABI MATCHES "^libstdc")
