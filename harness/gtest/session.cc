@@ -126,8 +126,12 @@ Descriptor Session::StartForkServer() {
                              }));
     ShelveTests();
     SharedCallerFinder();
-    if (Runtime* const runtime = InstalledRuntime()) runtime->BeforeForks();
-    if (forks_often) CollapseHeap();
+    Runtime* const runtime = InstalledRuntime();
+    if (runtime != nullptr) runtime->BeforeForks();
+    if (!forks_often) return;
+    if (runtime != nullptr) runtime->BeforeManyForks();
+    CollapseHeap();
+    JoinMappings();
   });
 }
 

@@ -21,6 +21,8 @@ class Runtime {
 
   // In the fork server: what all ranks would otherwise do for themselves. It starts no thread.
   virtual void BeforeForks() = 0;
+  // After that, what pays only over several cases. It leaves no thread.
+  virtual void BeforeManyForks() = 0;
 
   // On a rank, in this order. Before any of the user's code:
   virtual void Prepare(bool set_threads) = 0;

@@ -13,6 +13,7 @@
 
 #include "harness/base/limits.h"
 #include "harness/base/text.h"
+#include "harness/os/network.h"
 #include "harness/rank/context.h"
 #include "harness/rank/runtime.h"
 #include "harness/torch/c10d/recording_backend.h"
@@ -78,6 +79,12 @@ class TorchRuntime : public Runtime, public Groups {
 
   void BeforeForks() override {
     if (HasEmulatedGpu()) InstalledEmulator()->RegisterOps();
+  }
+
+  void BeforeManyForks() override try {
+    // The first device of a process scans the PCI bus, and leaves a thread's stack for the next.
+    c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback, /*lazyInit=*/false);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a rank will name the error.
   }
 
   void Prepare(bool set_threads) override {
