@@ -28,6 +28,10 @@ int CrowdSize() {
 }
 INSTANTIATE_TEST_SUITE_P(, Crowd, testing::Range(0, CrowdSize()));
 
+DIST_TEST(One, HundredAllreduces, WorldSizes(4)) {
+  for (int i = 0; i < 100; ++i) ReduceOnes();
+}
+
 DIST_TEST(Long, Allreduces, WorldSizes(4)) {
   for (int i = 0; i < 2000; ++i) ReduceOnes();
 }

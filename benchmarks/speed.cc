@@ -61,6 +61,9 @@ void CompareWithPlainLoop() {
   Compare({{"100 cases in the plain loop", {PLAIN_LOOP}},
            {"  on fresh ranks", {SMALL_CASES, hundred}},
            {"  with reuse", {SMALL_CASES, hundred, "--ranktest_reuse"}},
+           {"  the same calls in one case, with check=off",
+            {SMALL_CASES, "--gtest_filter=One.*", "--ranktest_check=off"}},
+           {"  start-up and exit, with no case", {SMALL_CASES, "--gtest_filter=-*"}},
            {"  with jobs=2", {SMALL_CASES, hundred, "--ranktest_jobs=2"}}},
           5);
 }
