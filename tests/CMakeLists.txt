@@ -163,6 +163,10 @@ endif()
 add_test(NAME Scripts.Env COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/env_test")
 add_test(NAME Scripts.CompareReports
          COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/scripts/compare_reports_test.py")
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
+  add_test(NAME Scripts.Precompile
+           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/precompile_test" "${CMAKE_COMMAND}")
+endif()
 add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
 
 if(RANKTEST_WITH_TORCH)
