@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <sstream>
 
-#include "harness/base/text.h"
 #include "harness/os/descriptor.h"
 #include "harness/os/process.h"
 
@@ -84,8 +84,10 @@ std::string FindProgram(const std::string& name) {
   if (name.find('/') != std::string::npos)
     return is_program(name) ? std::filesystem::absolute(name).string() : "";
   const char* const path = std::getenv("PATH");
-  for (const std::filesystem::path folder : Split(path == nullptr ? "/usr/bin" : path, ':')) {
-    if (is_program(folder / name)) return std::filesystem::absolute(folder / name);
+  std::istringstream folders(path == nullptr ? "/usr/bin" : path);
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const auto file = std::filesystem::path(folder) / name;
+    if (is_program(file)) return std::filesystem::absolute(file);
   }
   return "";
 }
