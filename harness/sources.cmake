@@ -129,6 +129,7 @@ set(core_sources
   supervisor/turn_giver.cc
   verdict/expected_failure.cc
   verdict/finding.cc
+  verdict/null_hint.cc
   verdict/rank_history.cc
   verdict/verdict.cc)
 set(torch_sources

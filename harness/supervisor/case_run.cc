@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "harness/base/limits.h"
+#include "harness/verdict/null_hint.h"
 #include "harness/verdict/verdict.h"
 
 namespace ranktest::internal {
@@ -69,8 +70,9 @@ void CaseRun::OnEvent(int rank, Event event) {
   recorder_.Add(rank, event);
   if (const auto* crash = std::get_if<Crashed>(&event);
       crash != nullptr && crash->signal == SIGSEGV) {
-    if (crash->near_null) HintAtNullGroup(rank);
-    HintAtNullWork(rank);
+    const std::string hint = HintAtNull(spec(), calls_.LastCall(rank),
+                                        crash->near_null ? calls_.LastNullGroup(rank) : nullptr);
+    if (!hint.empty()) recorder_.record().death_hints[rank] = hint;
   }
 
   std::visit(Overloaded{[&](Running& running) { OnRankEvent(running, rank, event); },
@@ -152,26 +154,6 @@ void CaseRun::Answer(const std::vector<Recorded>& completed) {
         std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
     send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost, arrivals});
   }
-}
-
-void CaseRun::HintAtNullGroup(int rank) {
-  const Call* const call = calls_.LastNullGroup(rank);
-  if (call == nullptr) return;
-  recorder_.record().death_hints[rank] =
-      "It used a null pointer. NewGroup({" +
-      RankRanges({call->members.begin(), call->members.end()}) +
-      "}) had given it a null group, since it is not a member. Test the group before you use it.";
-}
-
-void CaseRun::HintAtNullWork(int rank) {
-  const Call* const call = calls_.LastCall(rank);
-  if (call == nullptr || RulesFor(spec()) != Rules::kNccl || spec().nccl_rules != RulesMode::kError)
-    return;
-  if (HasNccl2(call->torch_version)) return;
-  if (call->async && (call->batch == 0 || !IsPointToPoint(call->kind))) return;
-  recorder_.record().death_hints[rank] = "Its last call, " + std::string(CallName(call->kind)) +
-                                         ", returned a null Work, as NCCL does " +
-                                         (call->async ? "within a batch." : "for asyncOp = false.");
 }
 
 // Each step may enter a later state, whose step then follows.

@@ -114,8 +114,6 @@ class CaseRun {
   void NoteDeadline(const Running& running);
   void FireDueFaults(Running& running);
   void Answer(const std::vector<Recorded>& completed);
-  void HintAtNullWork(int rank);
-  void HintAtNullGroup(int rank);
   bool IsLost(Running& running) const;
   Clock::time_point EndOfGrace(const Running& running, bool lost) const;
   bool AtRest() const;
