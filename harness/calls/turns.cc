@@ -105,9 +105,8 @@ bool Turns::MayWaitForALock(const std::vector<ThreadState>& threads) {
   };
   const auto runs = [this](const ThreadState& thread) {
     const auto stretch = stretches_.find(thread.id);
-    const bool is_given_up = stretch != stretches_.end() &&
-                             (stretch->second.polls || stretch->second.ran >= longest_work_);
-    return thread.motion == Motion::kRunning && !is_given_up;
+    return thread.motion == Motion::kRunning &&
+           (stretch == stretches_.end() || !RunsForEver(stretch->second));
   };
   return std::ranges::any_of(threads, is_parked) &&
          std::ranges::any_of(LookAtOtherThreads(), runs) && ++doubts_ <= kMostDoubts;
@@ -141,9 +140,8 @@ bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {
 bool Turns::IsStillAwaited(const ThreadState& thread, Clock::duration step) {
   Stretch& stretch = stretches_[thread.id];
   if (thread.motion == Motion::kSleeping) return (stretch.slept += step) < kTurnPatience;
-  if (stretch.polls) return false;
   stretch.ran += step;
-  if (stretch.ran >= longest_work_) return false;
+  if (RunsForEver(stretch)) return false;
   if (stretch.ran < kTurnPatience / 10) return true;
   // One that polls without a pause spends its time in the kernel, and not on new pages.
   const ThreadTimes now = TimesOf(thread.id);

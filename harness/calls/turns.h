@@ -74,6 +74,9 @@ class Turns {
   bool AreQuiet(const std::vector<ThreadState>& threads);
   bool MayWaitForALock(const std::vector<ThreadState>& threads);
   bool IsStillAwaited(const ThreadState& thread, Clock::duration step);
+  bool RunsForEver(const Stretch& stretch) const {
+    return stretch.polls || stretch.ran >= longest_work_;
+  }
 
   const bool is_scheduled_;
   // A thread that spins without a system call looks like one that computes.
