@@ -107,7 +107,7 @@ TEST(Manual, ShowsTheRealReports) {
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
     // binutils' addr2line leaves out the class where a function was inlined into TestBody.
-    const std::regex test_class(R"(\w+_Test::(?=TestBody))");
+    const std::regex test_class(WITH_LLVM_ADDR2LINE ? "$^" : R"(\w+_Test::(?=TestBody))");
     EXPECT_EQ(std::regex_replace(body, test_class, ""), std::regex_replace(report, test_class, ""));
   });
   EXPECT_GT(reports, 10);
