@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "harness/base/text.h"
+#include "harness/os/program.h"
 #include "tests/support/subject.h"
 
 namespace {
@@ -207,35 +208,47 @@ void CompareHeaders() {
 }
 
 // A project of one test, which is built, and then edited and built again.
-void ComparePrecompiled() {
+void ComparePrecompiledWith(const std::string& compiler) {
   const ScratchDir folder;
   const auto source = folder.path() / "one_test.cc";
   std::filesystem::copy_file(SOURCE_DIR "/examples/allreduce_test.cc", source);
+  const auto empty = folder.path() / "empty.cc";
+  std::ofstream(empty).flush();
   std::ofstream(folder.path() / "CMakeLists.txt") << R"(cmake_minimum_required(VERSION 3.25)
 project(edit CXX)
 find_package(ranktest REQUIRED)
-foreach(name IN ITEMS plain precompiled)
-  add_library(${name} OBJECT one_test.cc)
+add_library(plain OBJECT one_test.cc)
+add_library(precompiled OBJECT one_test.cc)
+add_library(empty OBJECT empty.cc)
+foreach(name IN ITEMS plain precompiled empty)
   target_link_libraries(${name} PRIVATE ranktest::ranktest)
   target_compile_options(${name} PRIVATE -g1)
 endforeach()
-ranktest_precompile(precompiled)
+ranktest_precompile(precompiled empty)
 )";
   const std::string build = folder.path() / "build";
   Run({CMAKE, "--install", std::string(BENCHMARK_DIR) + "/..", "--prefix",
        folder.path() / "prefix"});
-  Run({CMAKE, "-S", folder.path(), "-B", build, std::string("-DCMAKE_CXX_COMPILER=") + COMPILER,
+  Run({CMAKE, "-S", folder.path(), "-B", build, "-DCMAKE_CXX_COMPILER=" + compiler,
        "-DCMAKE_CXX_COMPILER_LAUNCHER=",
        "-DCMAKE_PREFIX_PATH=" + (folder.path() / "prefix").string()});
   Run({CMAKE, "--build", build, "--target", "precompiled"});
   std::map<std::string, std::vector<double>> times;
   for (int round = 0; round < 5; ++round) {
-    std::ofstream(source, std::ios::app) << "// An edit.\n";
-    for (const std::string name : {"plain", "precompiled"})
+    for (const auto& file : {source, empty}) std::ofstream(file, std::ios::app) << "// An edit.\n";
+    for (const std::string name : {"plain", "precompiled", "empty"})
       times[name].push_back(Seconds({CMAKE, "--build", build, "--target", name}));
   }
+  std::printf("%s:\n", compiler.c_str());
   Show("recompiling one test", times["plain"], times["plain"]);
   Show("  with ranktest_precompile", times["precompiled"], times["plain"]);
+  Show("  an empty file, with ranktest_precompile", times["empty"], times["plain"]);
+}
+
+void ComparePrecompiled() {
+  ComparePrecompiledWith(COMPILER);
+  const std::string clang = ranktest::internal::FindProgram("clang++");
+  if (!clang.empty() && clang != COMPILER) ComparePrecompiledWith(clang);
 }
 
 }  // namespace
