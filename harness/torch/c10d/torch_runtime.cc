@@ -7,6 +7,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
+#include <c10/core/thread_pool.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -82,6 +83,8 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   void BeforeManyForks() override try {
+    at::detail::getDefaultCPUGenerator();
+    c10::TaskThreadPoolBase::defaultNumThreads();  // It reads what the processor can do.
     // The first device of a process scans the PCI bus, and leaves a thread's stack for the next.
     c10d::ProcessGroupGloo::createDeviceForHostname(kLoopback, /*lazyInit=*/false);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a rank will name the error.
