@@ -113,4 +113,6 @@ target_link_libraries(package_sources PRIVATE ranktest::emulated_gpu)
 if(RANKTEST_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "--coverage")
   add_test(NAME InstalledPackage
     COMMAND "${PROJECT_SOURCE_DIR}/tests/package/use_installed" "${PROJECT_BINARY_DIR}")
+  # The longest test. A first run would start it last, and end on one core.
+  set_tests_properties(InstalledPackage PROPERTIES COST 100)
 endif()
