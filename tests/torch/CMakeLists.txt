@@ -93,7 +93,8 @@ if(TARGET ranktest_shell)
   if(TARGET ranktest_kernel)
     uses_programs(shell_tests ranktest_kernel)
   endif()
-  ranktest_discover_tests(shell_tests PROPERTIES LABELS outside RESOURCE_LOCK shell_cache)
+  # They run one at a time, so they start early, while others can fill the rest of the cores.
+  ranktest_discover_tests(shell_tests PROPERTIES LABELS outside RESOURCE_LOCK shell_cache COST 100)
 endif()
 
 add_torch_program(soak_subject ../subjects/soak_cases.cc)
