@@ -28,6 +28,10 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
     const bool is_softmax = found->second == kSoftmax || found->second == kSoftmaxBackward;
     return is_softmax && !schema.overload_name().empty() ? kPlain : found->second;
   }
+  constexpr auto kProducts = std::to_array<std::string_view>(
+      {"aten::mm", "aten::addmm", "aten::addmm_", "aten::bmm", "aten::baddbmm", "aten::baddbmm_",
+       "aten::addbmm", "aten::addbmm_", "aten::addmv", "aten::addmv_", "aten::dot", "aten::vdot"});
+  if (std::ranges::count(kProducts, schema.name()) > 0) return kProduct;
   const c10::AliasInfo* const result =
       schema.returns().empty() ? nullptr : schema.returns().front().alias_info();
   if (result != nullptr && !result->isWrite()) return kView;

@@ -19,6 +19,7 @@ struct OpTraits {
     kBatchNorm,       // In training it writes its running statistics.
     kSoftmax,         // Its half_to_float is for CUDA alone.
     kSoftmaxBackward,
+    kProduct,  // On a GPU it is cuBLAS's, which has no whole numbers.
   };
   enum class Argument : std::uint8_t { kRead, kWritten, kGenerator };
 

@@ -122,8 +122,9 @@ Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType
     const auto same = [&](const IValue& a, const IValue& b) { return Same(a, b, by_value); };
     return std::ranges::equal(cpu, call(ranktest::Device()), same) ? Finding::kSame
                                                                    : Finding::kWrong;
-  } catch (const c10::Error&) {
-    return Finding::kRefused;
+  } catch (const c10::Error& error) {
+    const bool as_on_a_gpu = dtype == at::kLong && HasAny(error.what(), {"for Long on a GPU"});
+    return as_on_a_gpu ? Finding::kNotDriven : Finding::kRefused;
   }
 }
 

@@ -139,6 +139,24 @@ DIST_TEST_F(OneGpu, AnOpThatWouldFollowAPointerOnTheHostNamesItself) {
               ThrowsMessage<c10::Error>(HasSubstr("aten::choose_qparams_optimized")));
 }
 
+DIST_TEST_F(OneGpu, MatricesOfWholeNumbersAreNotMultiplied) {
+  const auto refused = ThrowsMessage<c10::Error>(HasSubstr("is not implemented for Long on a GPU"));
+  const Tensor square = torch::ones({2, 2}, Device()).to(at::kLong);
+  const Tensor row = square[0];
+  const Tensor batch = square.expand({3, 2, 2});
+  EXPECT_THAT([&] { square.matmul(square); }, refused);
+  EXPECT_THAT([&] { square.matmul(row); }, refused);
+  EXPECT_THAT([&] { row.matmul(row); }, refused);
+  EXPECT_THAT([&] { square.clone().addmm_(square, square); }, refused);
+  EXPECT_THAT([&] { torch::einsum("bij,bjk->bik", {batch, batch}); }, refused);
+
+  // These need no cuBLAS.
+  EXPECT_EQ(row.outer(row).sum().item<int>(), 4);
+  EXPECT_EQ((square * square).sum().item<int>(), 4);
+  EXPECT_EQ(square.narrow(1, 0, 0).mm(square.narrow(0, 0, 0)).sum().item<int>(), 0);
+  EXPECT_EQ(square.cpu().mm(square.cpu()).sum().item<int>(), 8);
+}
+
 DIST_TEST_F(OneGpu, UnwrittenMemoryIsNan) {
   EXPECT_TRUE(torch::empty({9}, Device()).isnan().all().item<bool>());
   EXPECT_EQ(torch::ones({2}, Device()).resize_({5}).isnan().sum().item<int>(), 3);

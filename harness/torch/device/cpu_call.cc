@@ -19,6 +19,7 @@ class CpuCall {
 
   void Run(torch::jit::Stack& stack) {
     ToHost(std::span(stack).last(traits_.arguments.size()));
+    if (traits_.kind == OpKind::kProduct) RefuseWholeNumbers();
     const StreamId stream = CurrentStream(device_);
     if (!TheGpus().pending().empty()) UsedTensors().AwaitPending(stream);
     const std::int64_t begin_us = TheGpus().Now();
@@ -105,6 +106,18 @@ class CpuCall {
     TORCH_CHECK(device_ == device,
                 "Expected all tensors to be on the same device, but found at least two devices, ",
                 device_, " and ", device, "! (in ", op_.schema().name(), ")");
+  }
+
+  void RefuseWholeNumbers() const {
+    // An empty product never reaches cuBLAS.
+    const auto is_empty = [](const Pair& pair) { return !pair.write && pair.gpu.numel() == 0; };
+    if (std::ranges::any_of(pairs_, is_empty)) return;
+    for (const Pair& pair : pairs_) {
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          !c10::isIntegralType(pair.gpu.scalar_type(), /*includeBool=*/true), op_.schema().name(),
+          " is not implemented for ", pair.gpu.scalar_type(),
+          " on a GPU. Convert its operands to a floating-point type.");
+    }
   }
 
   Operands UsedTensors() const {
