@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
 #include <climits>
 
 #include "harness/os/descriptor.h"
@@ -17,9 +16,9 @@ namespace ranktest::internal {
 SharedWakeup::SharedWakeup(const std::string& path) {
   const Descriptor file =
       Own(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), "open " + path);
-  // With room on the disk, since writing to a mapped hole on a full one raises SIGBUS.
-  errno = posix_fallocate(file.get(), 0, sizeof *count_);
-  if (errno != 0) ThrowErrno("write " + path);
+  // A byte behind the count reserves room, since writing to a mapped hole on a full disk raises
+  // SIGBUS. posix_fallocate would take a block at once, and giving that back waits for the disk.
+  if (pwrite(file.get(), "", 1, sizeof *count_) != 1) ThrowErrno("write " + path);
   void* const memory =
       mmap(nullptr, sizeof *count_, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   if (memory == MAP_FAILED) ThrowErrno("map " + path);
