@@ -4,62 +4,75 @@
 
 namespace ranktest::internal {
 
-// An explicit instantiation may name private members.
+// An explicit instantiation may name private members. The friends that it defines are inline, so
+// other files cannot call them.
 // NOLINTBEGIN(misc-use-internal-linkage)
-std::span<const std::uintptr_t> WordsBeforeRegistry(testing::UnitTest& unit);
+namespace revealed {
 
-template <auto List, auto Order, auto SetUp, auto TearDown>
-struct SuiteAccess {
-  friend std::vector<testing::TestInfo*>& TestListOf(testing::TestSuite& suite) {
-    return suite.*List;
-  }
-  friend std::vector<int>& TestOrderOf(testing::TestSuite& suite) { return suite.*Order; }
-  friend void DropHooksOf(testing::TestSuite& suite) { suite.*SetUp = suite.*TearDown = nullptr; }
+template <typename Name, auto Member>
+struct Reveal {
+  friend auto MemberOf(Name /*name*/) { return Member; }
 };
 
-template <auto Fixture, auto Factory>
-struct TestInfoAccess {
-  friend testing::internal::TypeId FixtureOf(const testing::TestInfo& test) {
-    return test.*Fixture;
-  }
-  friend testing::internal::TestFactoryBase& FactoryOf(const testing::TestInfo& test) {
-    return *(test.*Factory);
-  }
-};
+#define RANKTEST_REVEAL(Name, member) \
+  struct Name {                       \
+    friend auto MemberOf(Name);       \
+  };                                  \
+  template struct Reveal<Name, &testing::member>
 
-template <auto SetUp, auto Body, auto TearDown>
-struct TestAccess {
-  friend void RunSetUp(testing::Test& test) { (test.*SetUp)(); }
-  friend void RunBody(testing::Test& test) { (test.*Body)(); }
-  friend void RunTearDown(testing::Test& test) { (test.*TearDown)(); }
-};
+RANKTEST_REVEAL(TestList, TestSuite::test_info_list_);
+RANKTEST_REVEAL(TestOrder, TestSuite::test_indices_);
+RANKTEST_REVEAL(SetUpSuite, TestSuite::set_up_tc_);
+RANKTEST_REVEAL(TearDownSuite, TestSuite::tear_down_tc_);
+RANKTEST_REVEAL(Fixture, TestInfo::fixture_class_id_);
+RANKTEST_REVEAL(Factory, TestInfo::factory_);
+RANKTEST_REVEAL(SetUp, Test::SetUp);
+RANKTEST_REVEAL(Body, Test::TestBody);
+RANKTEST_REVEAL(TearDown, Test::TearDown);
+RANKTEST_REVEAL(Impl, UnitTest::impl_);
+RANKTEST_REVEAL(Suites, internal::ParameterizedTestSuiteRegistry::test_suite_infos_);
+#undef RANKTEST_REVEAL
 
-template <auto Impl, auto Suites>
-struct UnitAccess {
-  friend std::span<const std::uintptr_t> WordsBeforeRegistry(testing::UnitTest& unit) {
-    return {reinterpret_cast<const std::uintptr_t*>(unit.*Impl),
-            reinterpret_cast<const std::uintptr_t*>(&unit.parameterized_test_registry())};
-  }
-  friend std::vector<testing::internal::ParameterizedTestSuiteInfoBase*>& ParameterizedSuites() {
-    return testing::UnitTest::GetInstance()->parameterized_test_registry().*Suites;
-  }
-};
+}  // namespace revealed
 // NOLINTEND(misc-use-internal-linkage)
 
-template struct SuiteAccess<&testing::TestSuite::test_info_list_,
-                            &testing::TestSuite::test_indices_, &testing::TestSuite::set_up_tc_,
-                            &testing::TestSuite::tear_down_tc_>;
-template struct TestInfoAccess<&testing::TestInfo::fixture_class_id_, &testing::TestInfo::factory_>;
-template struct TestAccess<&testing::Test::SetUp, &testing::Test::TestBody,
-                           &testing::Test::TearDown>;
-template struct UnitAccess<&testing::UnitTest::impl_,
-                           &testing::internal::ParameterizedTestSuiteRegistry::test_suite_infos_>;
+std::vector<testing::TestInfo*>& TestListOf(testing::TestSuite& suite) {
+  return suite.*MemberOf(revealed::TestList());
+}
+
+std::vector<int>& TestOrderOf(testing::TestSuite& suite) {
+  return suite.*MemberOf(revealed::TestOrder());
+}
+
+void DropHooksOf(testing::TestSuite& suite) {
+  suite.*MemberOf(revealed::SetUpSuite()) = nullptr;
+  suite.*MemberOf(revealed::TearDownSuite()) = nullptr;
+}
+
+testing::internal::TypeId FixtureOf(const testing::TestInfo& test) {
+  return test.*MemberOf(revealed::Fixture());
+}
+
+testing::internal::TestFactoryBase& FactoryOf(const testing::TestInfo& test) {
+  return *(test.*MemberOf(revealed::Factory()));
+}
+
+void RunSetUp(testing::Test& test) { (test.*MemberOf(revealed::SetUp()))(); }
+void RunBody(testing::Test& test) { (test.*MemberOf(revealed::Body()))(); }
+void RunTearDown(testing::Test& test) { (test.*MemberOf(revealed::TearDown()))(); }
+
+std::vector<testing::internal::ParameterizedTestSuiteInfoBase*>& ParameterizedSuites() {
+  return testing::UnitTest::GetInstance()->parameterized_test_registry().*
+         MemberOf(revealed::Suites());
+}
 
 // Their vector is in a class whose header GoogleTest does not install, before its registry of
 // parameterised suites. It is the one whose end moves when an Environment is added.
 std::span<testing::Environment*> FindEnvironments() {
-  const std::span<const std::uintptr_t> words =
-      WordsBeforeRegistry(*testing::UnitTest::GetInstance());
+  testing::UnitTest& unit = *testing::UnitTest::GetInstance();
+  const std::span words(
+      reinterpret_cast<const std::uintptr_t*>(unit.*MemberOf(revealed::Impl())),
+      reinterpret_cast<const std::uintptr_t*>(&unit.parameterized_test_registry()));
   const std::vector<std::uintptr_t> before(words.begin(), words.end());
   testing::Environment* const added = testing::AddGlobalTestEnvironment(new testing::Environment);
   for (std::size_t end = 1; end < words.size(); ++end) {
