@@ -234,7 +234,7 @@ class RecordingBackend : public BackendAdapter {
   }
 
   Carrier carrier() const {
-    if (typeid(inner()) == typeid(c10d::ProcessGroupGloo))
+    if (const c10d::Backend& real = inner(); typeid(real) == typeid(c10d::ProcessGroupGloo))
       return stream_ ? Carrier::kImitatedNccl : Carrier::kGloo;
     const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
     return is_nccl ? Carrier::kNccl : Carrier::kUnknown;
