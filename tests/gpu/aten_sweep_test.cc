@@ -29,6 +29,9 @@ class Arguments {
     for (const c10::Argument& argument : schema.arguments()) {
       if (argument.name() == "device") {
         stack.emplace_back(device_);
+      } else if (argument.name() == "driver" && schema.name() == "aten::linalg_lstsq") {
+        // A GPU's. The CPU's default reads memory that older libtorchs leave uninitialised.
+        stack.emplace_back("gels");
       } else {
         stack.push_back(argument.default_value().has_value()
                             ? argument.default_value().value_or(IValue())
