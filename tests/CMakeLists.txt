@@ -43,6 +43,7 @@ add_executable(logic_tests
   stacks/threads_test.cc
   supervisor/case_run_test.cc
   supervisor/job_queue_test.cc
+  supervisor/rank_output_test.cc
   supervisor/series_test.cc
   supervisor/turn_giver_test.cc
   verdict/verdict_test.cc)

@@ -24,6 +24,15 @@ std::string Headline(const std::string& output) {
   return "";
 }
 
+// Some versions of Gloo print this for each group. A rank can silence it only before the test runs.
+std::string WithoutGloosGreeting(const std::string& output) {
+  std::vector<std::string> lines = Split(output, '\n');
+  std::erase_if(lines, [](const std::string& line) {
+    return line.starts_with("[Gloo] Rank ") && Contains(line, "Expected number of connected peer");
+  });
+  return Join(lines, "\n");
+}
+
 }  // namespace
 
 RankOutput::RankOutput(const Settings& settings, const CaseSpec& spec, const std::string& file_stem)
@@ -97,7 +106,8 @@ void RankOutput::Close(CaseRecord& record) {
     if (!stream.line.empty()) ShowLive(rank, stream, "\n");
     if (stream.tail.size() > kHalf) stream.tail.erase(0, stream.tail.size() - kHalf);
     const std::uint64_t left_out = stream.size - stream.head.size() - stream.tail.size();
-    std::string text = stream.head + (left_out > 0 ? OmissionLine(left_out) : "") + stream.tail;
+    std::string text = WithoutGloosGreeting(
+        stream.head + (left_out > 0 ? OmissionLine(left_out) : "") + stream.tail);
     if (std::string headline = Headline(text); !headline.empty())
       record.death_hints[rank] = std::move(headline);
     if (settings_.output == OutputMode::kFailed && Shown(rank) && !text.empty())
