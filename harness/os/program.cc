@@ -8,48 +8,65 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
-#include <sstream>
+#include <system_error>
+
+#include <boost/version.hpp>
+// The first version is header-only with this. The second would bring eight shared libraries, which
+// each fork of a rank pays for.
+#define BOOST_PROCESS_USE_STD_FS
+#if BOOST_VERSION >= 108600
+#include <boost/process/v1/args.hpp>
+#include <boost/process/v1/child.hpp>
+#include <boost/process/v1/exe.hpp>
+#include <boost/process/v1/extend.hpp>
+#include <boost/process/v1/posix.hpp>
+#include <boost/process/v1/search_path.hpp>
+#else
+#include <boost/process.hpp>
+#include <boost/process/extend.hpp>
+#endif
 
 #include "harness/os/descriptor.h"
 #include "harness/os/process.h"
 
 namespace ranktest::internal {
-namespace {
 
-std::vector<char*> Pointers(std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-  return pointers;
-}
+#if BOOST_VERSION >= 108600
+namespace process = boost::process::v1;
+#else
+namespace process = boost::process;
+#endif
 
-}  // namespace
-
-// Boost.Process would bring eight shared libraries, which each fork of a rank pays for. And
-// posix_spawn cannot change the folder before glibc 2.29, which many clusters lack.
-pid_t StartProgram(const ProgramStart& start) {
-  std::vector<std::string> command = start.arguments;
-  command.insert(command.begin(), start.program);
-  std::vector<std::string> environment = start.environment;
-  const std::vector<char*> argv = Pointers(command);
-  const std::vector<char*> envp = Pointers(environment);
-  Ends failure = MakePipe();
+pid_t StartProgram(const ProgramStart& start) try {
+  std::vector<char*> environment;
+  environment.reserve(start.environment.size() + 1);
+  for (const std::string& entry : start.environment)
+    environment.push_back(const_cast<char*>(entry.c_str()));
+  environment.push_back(nullptr);
   const std::vector<int> inherited = NumberedEntries("/proc/self/fd");
-  const pid_t pid = fork();
-  if (pid < 0) ThrowErrno("start " + start.program);
-  if (pid == 0) {
+  // Boost's own start_dir ignores a failure, and its limit_handles lists the descriptors in the
+  // child, where a program with threads may not allocate.
+  const auto prepare_child = [&](auto& executor) {
+    executor.env = environment.data();
     for (const int fd : inherited) fcntl(fd, F_SETFD, fd > STDERR_FILENO ? FD_CLOEXEC : 0);
-    if (dup2(start.input, STDIN_FILENO) >= 0 && dup2(start.output, STDOUT_FILENO) >= 0 &&
-        dup2(start.output, STDERR_FILENO) >= 0 && chdir(start.working_dir.c_str()) == 0)
-      execve(argv[0], argv.data(), envp.data());
-    const auto error = static_cast<char>(errno);
-    _exit(write(failure.theirs.get(), &error, 1) == 1 ? EXIT_FAILURE : 127);
-  }
-  failure.theirs = {};
-  std::array<char, 1> error{};
-  if (ReadSome(failure.ours.get(), error).empty()) return pid;
-  Reap(pid, {});
-  errno = static_cast<unsigned char>(error[0]);
-  ThrowErrno("start " + start.program);
+    if (chdir(start.working_dir.c_str()) == 0) return;
+    executor.set_error(process::extend::get_last_error(), "chdir");
+    _exit(EXIT_FAILURE);
+  };
+  // Left alone, Boost answers a fork that fails with a child whose id is -1.
+  const auto fail = [](auto& /*executor*/, const std::error_code& error) {
+    throw process::process_error(error);
+  };
+  process::child child(process::exe = start.program, process::args = start.arguments,
+                       process::posix::fd.bind(STDIN_FILENO, start.input),
+                       process::posix::fd.bind(STDOUT_FILENO, start.output),
+                       process::posix::fd.bind(STDERR_FILENO, start.output),
+                       process::extend::on_exec_setup = prepare_child,
+                       process::extend::on_error = fail);
+  child.detach();
+  return child.id();
+} catch (const process::process_error& error) {
+  throw std::system_error(error.code(), "cannot start " + start.program);
 }
 
 std::string OutputOf(const std::string& program, const std::vector<std::string>& arguments,
@@ -78,18 +95,11 @@ std::string OutputOf(const std::string& program, const std::vector<std::string>&
 }
 
 std::string FindProgram(const std::string& name) {
-  const auto is_program = [](const std::filesystem::path& file) {
-    return access(file.c_str(), X_OK) == 0 && !is_directory(file);
-  };
-  if (name.find('/') != std::string::npos)
-    return is_program(name) ? std::filesystem::absolute(name).string() : "";
-  const char* const path = std::getenv("PATH");
-  std::istringstream folders(path == nullptr ? "/usr/bin" : path);
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    const auto file = std::filesystem::path(folder) / name;
-    if (is_program(file)) return std::filesystem::absolute(file);
-  }
-  return "";
+  const std::filesystem::path given = name;
+  const std::filesystem::path found =
+      given.has_parent_path() ? process::search_path(given.filename(), {given.parent_path()})
+                              : process::search_path(given);
+  return found.empty() ? "" : std::filesystem::absolute(found);
 }
 
 }  // namespace ranktest::internal

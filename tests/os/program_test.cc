@@ -26,6 +26,8 @@ TEST(Program, OneThatCannotStartSaysWhy) {
   EXPECT_THAT([] { OutputOf("/no/such", {}, minutes(1)); },
               testing::ThrowsMessage<std::runtime_error>(
                   "cannot start /no/such: No such file or directory"));
+  EXPECT_THAT([] { StartProgram({"/bin/sh", {}, {}, "/dev/null", STDIN_FILENO, STDERR_FILENO}); },
+              testing::ThrowsMessage<std::runtime_error>("cannot start /bin/sh: Not a directory"));
 }
 
 TEST(Program, OnlyAFileThatMayBeRunIsFound) {
