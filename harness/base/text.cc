@@ -3,6 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <locale>
+
+#include <boost/algorithm/string/case_conv.hpp>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/algorithm/string/trim.hpp>
 
 namespace ranktest::internal {
 namespace {
@@ -57,37 +64,21 @@ std::string FormatIndex(std::size_t flat, const std::vector<std::int64_t>& shape
 }
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string joined;
-  for (const std::string& part : parts) {
-    if (&part != &parts.front()) joined += separator;
-    joined += part;
-  }
-  return joined;
+  return boost::algorithm::join(parts, separator);
 }
 
 std::vector<std::string> Split(std::string_view text, char separator) {
   std::vector<std::string> parts;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    parts.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) return parts;
-    text.remove_prefix(end + 1);
-  }
+  boost::algorithm::split(parts, text, [separator](char c) { return c == separator; });
+  return parts;
 }
 
 std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+  return boost::algorithm::trim_copy(text, std::locale::classic());
 }
 
 std::string Lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
+  return boost::algorithm::to_lower_copy(std::string(text), std::locale::classic());
 }
 
 bool Contains(std::string_view text, std::string_view part) {
@@ -95,10 +86,7 @@ bool Contains(std::string_view text, std::string_view part) {
 }
 
 std::string ReplaceAll(std::string text, std::string_view part, std::string_view replacement) {
-  for (std::size_t at = text.find(part); at != std::string::npos;
-       at = text.find(part, at + replacement.size())) {
-    text.replace(at, part.size(), replacement);
-  }
+  boost::algorithm::replace_all(text, part, replacement);
   return text;
 }
 

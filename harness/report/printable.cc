@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include <boost/nowide/utf/utf.hpp>
+
 #include "harness/base/text.h"
 
 namespace ranktest::internal {
@@ -9,21 +11,13 @@ namespace {
 
 // The length of the character that `bytes` starts with, or 0 if it is not one that XML allows.
 std::size_t CharacterLength(std::string_view bytes) {
-  const auto lead = static_cast<std::uint8_t>(bytes.front());
-  if (lead < 0x80) return (lead >= 0x20 && lead != 0x7f) || lead == '\n' || lead == '\t' ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (bytes.size() < length) return 0;
-  std::uint32_t code = lead & (0xffU >> (length + 1));
-  for (const char c : bytes.substr(1, length - 1)) {
-    const auto byte = static_cast<std::uint8_t>(c);
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3f);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool barred = code < 0xa0 || (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe ||
-                      code == 0xffff || code > 0x10ffff;
-  return overlong || barred ? 0 : length;
+  const char* end = bytes.data();
+  const auto code = boost::nowide::utf::utf_traits<char>::decode(end, end + bytes.size());
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+  // Bytes that are no UTF-8 give a code beyond Unicode's.
+  const bool is_barred = (is_control && code != '\n' && code != '\t') || code == 0xfffe ||
+                         code == 0xffff || code > 0x10ffff;
+  return is_barred ? 0 : static_cast<std::size_t>(end - bytes.data());
 }
 
 }  // namespace
