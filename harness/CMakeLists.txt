@@ -40,8 +40,8 @@ find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
              PATHS "${toolchain_programs}" NO_DEFAULT_PATH DOC "What finds the lines of stacks")
 set_source_files_properties(stacks/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${RANKTEST_ADDR2LINE}\"")
-# Apart, so that the client needs neither GoogleTest nor Boost.Process.
-set_source_files_properties(ctest/warm_match.cc os/program.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart, so that the client needs no GoogleTest.
+set_source_files_properties(ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
 set_source_files_properties(stacks/throws.cc stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -13,11 +13,13 @@
 #include <cstdio>
 #include <filesystem>
 #include <optional>
+#include <span>
 
 #include "harness/ctest/warm_match.h"
 #include "harness/launch/role.h"
 #include "harness/os/environment.h"
 #include "harness/os/process.h"
+#include "harness/os/program.h"
 #include "harness/os/signals.h"
 #include "harness/os/socket.h"
 #include "harness/protocol/codec.h"
@@ -34,14 +36,6 @@ std::string SocketName(const std::string& key) {
              key + std::filesystem::read_symlink("/proc/self/ns/pid").string()));
 }
 
-void Execute(std::vector<std::string> arguments) {
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
-  execv(argv.front(), argv.data());
-}
-
 // It is no descendant of this process, which ctest may kill with all of those.
 void StartWarmProcess(const Descriptor& listener, const Descriptor& ctest, WarmRequest request) {
   const std::size_t spare = 1 + std::erase_if(request.environment, MayDifferFromWarmProcess);
@@ -55,15 +49,17 @@ void StartWarmProcess(const Descriptor& listener, const Descriptor& ctest, WarmR
     Reap(child, std::chrono::seconds(10));
     return;
   }
-  if (setsid() >= 0 && fork() == 0) {
-    RedirectStandardStreams(null);
-    dup2(setup.theirs.get(), STDIN_FILENO);
-    // ctest waits until every copy of its pipes is closed.
-    for (const int fd : NumberedEntries("/proc/self/fd")) {
-      if (fd > STDERR_FILENO) close(fd);
+  try {
+    // It gets none of ctest's pipes, for whose last copy ctest would wait.
+    if (setsid() >= 0) {
+      StartProgram({request.arguments.front(),
+                    {request.arguments.begin() + 1, request.arguments.end()},
+                    request.environment,
+                    ".",
+                    setup.theirs.get(),
+                    null.get()});
     }
-    ReplaceEnvironment(request.environment);
-    Execute(request.arguments);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the case then runs cold.
   }
   _exit(EXIT_SUCCESS);
 }
@@ -107,11 +103,12 @@ std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request
   return std::nullopt;
 }
 
-int Run(const std::string& key, const WarmRequest& request) {
-  const std::optional<Exited> end = RunWarm(key, request);
+int Run(const std::string& key, std::span<char*> command) {
+  const std::optional<Exited> end =
+      RunWarm(key, {{command.begin(), command.end()}, CurrentEnvironment()});
   if (!end) {
-    Execute(request.arguments);
-    std::perror(("ranktest: cannot start " + request.arguments.front()).c_str());
+    execv(command.front(), command.data());
+    std::perror(("ranktest: cannot start " + std::string(command.front())).c_str());
     return EXIT_FAILURE;
   }
   if (end->signal == 0) return end->status;
@@ -129,6 +126,5 @@ int main(int argc, char** argv) {
     std::fputs("ranktest_client is started by ctest, for ranktest_discover_tests.\n", stderr);
     return 2;
   }
-  return ranktest::internal::Run(
-      argv[1], {{argv + 2, argv + argc}, ranktest::internal::CurrentEnvironment()});
+  return ranktest::internal::Run(argv[1], {argv + 2, argv + argc});
 }
