@@ -53,7 +53,7 @@ ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 # ---- On ranks ----
 
-add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc)
+add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc rank/harmless_test.cc)
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
 ranktest_discover_tests(rank_tests)
 ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)

@@ -128,6 +128,7 @@ struct Assignment {
   int store_port = 0;
 
   bool on_cluster = false;
+  bool outnumbers_cores = false;  // The ranks on its machine do. The rank host fills it in.
   // The rank host fills these in, unless the case is on a cluster.
   int rank = 0;
   Placement placement;

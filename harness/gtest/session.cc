@@ -131,7 +131,6 @@ Descriptor Session::StartForkServer() {
     if (!forks_often) return;
     if (runtime != nullptr) runtime->BeforeManyForks();
     CollapseHeap();
-    JoinMappings();
   });
 }
 

@@ -12,6 +12,7 @@
 #include "harness/launch/relay.h"
 #include "harness/launch/role.h"
 #include "harness/os/descriptor.h"
+#include "harness/os/machine.h"
 #include "harness/os/network.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"
@@ -109,6 +110,7 @@ class RankHost {
       assignment.master_port = master_port.number;
     }
     std::filesystem::create_directories(SharedDirOf(assignment));
+    assignment.outnumbers_cores = RanksOnMachine(assignment) > cores_;
     for (std::size_t index = 0; index < count; ++index) {
       if (!assignment.on_cluster) {
         assignment.rank = static_cast<int>(index);
@@ -150,6 +152,7 @@ class RankHost {
 
   Descriptor supervisor_;
   LaunchKind launch_;
+  int cores_ = UsableCores();
   FrameReader commands_;
   std::vector<RankProcess> ranks_;  // Between cases: those that were kept, or forked ahead.
   Descriptor rank_channel_;         // Set in a forked rank.

@@ -7,10 +7,6 @@ namespace ranktest::internal {
 // It pays from about the fourth case on.
 void CollapseHeap();
 
-// A fork and an exit take time for each mapping. The loader gives each library three that nothing
-// writes, which differ only in whether they may be run. This lets all be run, so they become one.
-void JoinMappings();
-
 // This thread, and those that it starts, no longer take the core from a running thread when they
 // wake. Gloo's poller spins on a lock, and would otherwise push out the very thread that holds it.
 void RunAsBatch();

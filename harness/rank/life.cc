@@ -43,7 +43,6 @@ void Unbuffer() {
 RankLife::RankLife(Descriptor channel, LaunchKind launch)
     : channel_(std::move(channel)), launch_(launch) {
   Unbuffer();
-  RunAsBatch();
   Begin(std::get<Assignment>(ReadCommand()));
 }
 
@@ -73,6 +72,7 @@ void RankLife::Begin(Assignment assignment) {
     const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
     if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare(set_threads);
+    if (mine.outnumbers_cores) RunAsBatch();
     StartControlThread();
     context().calls().waits().ExemptSanitizerThread();
   } catch (const std::exception& error) {
