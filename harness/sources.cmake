@@ -67,6 +67,7 @@ set(core_sources
   launch/role.cc
   os/descriptor.cc
   os/environment.cc
+  os/epoll.cc
   os/instrumentation.cc
   os/loaded_files.cc
   os/machine.cc
@@ -134,6 +135,7 @@ set(core_sources
   verdict/verdict.cc)
 set(torch_sources
   torch/backend_adapter.cc
+  torch/c10d/gloo_devices.cc
   torch/c10d/numeric_names.cc
   torch/c10d/public_functions.cc
   torch/c10d/recorded_work.cc

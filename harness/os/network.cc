@@ -11,8 +11,6 @@
 #include <memory>
 #include <stdexcept>
 
-#include "harness/os/process.h"
-
 namespace ranktest::internal {
 
 namespace {
@@ -50,7 +48,9 @@ Endpoint EndOf(int socket, int (*get)(int, sockaddr*, socklen_t*)) {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;
   auto* const address = reinterpret_cast<sockaddr*>(&storage);
-  return get(socket, address, &size) == 0 ? Describe(address) : Endpoint();
+  const bool is_known = get(socket, address, &size) == 0 &&
+                        (address->sa_family == AF_INET || address->sa_family == AF_INET6);
+  return is_known ? Describe(address) : Endpoint();
 }
 
 template <typename Value>
@@ -135,14 +135,8 @@ std::string InterfaceWith(const std::string& address) {
   return name;
 }
 
-void SkipTimeWait() {
-  for (const int fd : NumberedEntries("/proc/self/fd")) {
-    int protocol = 0;
-    socklen_t size = sizeof protocol;
-    if (getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size) == 0 && protocol == IPPROTO_TCP) {
-      SetOption(fd, SOL_SOCKET, SO_LINGER, linger{1, 0});
-    }
-  }
-}
+int PeerPort(int socket) { return EndOf(socket, getpeername).port; }
+
+void SkipTimeWait(int socket) { SetOption(socket, SOL_SOCKET, SO_LINGER, linger{1, 0}); }
 
 }  // namespace ranktest::internal

@@ -39,8 +39,10 @@ bool IsLoopback(const std::string& address);
 // "lo" if no other has it.
 std::string InterfaceWith(const std::string& address);
 
-// Makes this process's TCP connections end without TIME_WAIT. A case of N ranks would otherwise
-// leave N(N-1)/2 ports unusable for a minute, and a long run would find none left.
-void SkipTimeWait();
+// 0 unless it is a connection.
+int PeerPort(int socket);
+// Makes the connection end with a reset, which loses what the other side has not read, and leaves
+// no port in TIME_WAIT.
+void SkipTimeWait(int socket);
 
 }  // namespace ranktest::internal

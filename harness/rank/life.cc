@@ -255,7 +255,7 @@ void RankLife::Exit() {
   Runtime* const runtime = InstalledRuntime();
   if (joined_ && runtime != nullptr) {
     runtime->AbortGpuWork();
-    SkipTimeWait();
+    runtime->DropConnections();
   }
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);

@@ -41,6 +41,8 @@ class Runtime {
   virtual bool ExplainFault(const void* address, bool write) = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
+  // Once no peer needs them: the harness's own connections are to end with no TIME_WAIT.
+  virtual void DropConnections() = 0;
   // Only if libtorch's own static objects are to be destroyed.
   virtual void Destroy() = 0;
 };

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "harness/base/text.h"
 #include "tests/support/libtorch_version.h"
 #include "tests/support/subject.h"
 
@@ -97,6 +98,23 @@ TEST_P(WithGroup, AFullOrReadOnlyTmpdirIsASetupFailure) {
     const Case failed = Execute(command).only();
     EXPECT_EQ(failed.cause, "setup") << failed.text;
     EXPECT_THAT(failed.text, HasSubstr(advice));
+  }
+}
+
+TEST(Torch, TheProgramsOwnConnectionsLoseNothingAtExit) {
+  ExpectAllPassed(Execute({TORCH_SUBJECT, "--gtest_filter=OwnSocket.*"}), 1);
+}
+
+TEST(Torch, TheHarnesssConnectionsLeaveNoPortInTimeWait) {
+  const Result result =
+      Execute({TORCH_SUBJECT, "--gtest_filter=Shows.Connections", "--ranktest_output=all"});
+  // Each rank has one to each peer, and one to the store.
+  ASSERT_EQ(Occurrences(result.output, "connection "), 9) << result.output;
+  const std::string table = Contents("/proc/net/tcp");
+  for (const std::string& line : ranktest::internal::Split(result.output, '\n')) {
+    if (const std::size_t at = line.find("0100007F:"); at != std::string::npos) {
+      EXPECT_THAT(table, Not(HasSubstr(line.substr(at) + " 06 ")));
+    }
   }
 }
 

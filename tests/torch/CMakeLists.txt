@@ -8,6 +8,7 @@ add_torch_program(nccl_table nccl_table_test.cc)
 
 add_torch_program(torch_subject
   ../subjects/communication_cases.cc
+  ../subjects/connection_cases.cc
   ../subjects/giving_up_cases.cc
   ../subjects/holding_cases.cc
   ../subjects/stub_gpu_cases.cc

@@ -15,8 +15,10 @@
 #include "harness/base/limits.h"
 #include "harness/base/text.h"
 #include "harness/os/network.h"
+#include "harness/os/process.h"
 #include "harness/rank/context.h"
 #include "harness/rank/runtime.h"
+#include "harness/torch/c10d/gloo_devices.h"
 #include "harness/torch/c10d/recording_backend.h"
 #include "harness/torch/c10d/stores.h"
 #include "harness/torch/gpu_emulator.h"
@@ -124,7 +126,7 @@ class TorchRuntime : public Runtime, public Groups {
     } else {
       device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
     }
-    for (const auto& device : GlooDevices())
+    for (const auto& device : gloo_devices_.All())
       ThisRank().calls().waits().ExemptPollingThread(device.get());
     if (ThisRank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
@@ -168,10 +170,20 @@ class TorchRuntime : public Runtime, public Groups {
     for (const BackendPointer& backend : case_->recordings->Backends()) backend->abort();
   }
 
+  void DropConnections() override {
+    gloo_devices_.SkipTimeWaits();
+    if (const int port = ThisRank().assignment().store_port; port != 0) {
+      for (const int fd : NumberedEntries("/proc/self/fd")) {
+        if (PeerPort(fd) == port &&
+            PeerAddress(fd) == ThisRank().assignment().placement.master_address)
+          SkipTimeWait(fd);
+      }
+    }
+  }
+
   void Destroy() override {
     Reset();
     world_backend_.reset();
-    gloo_devices_.clear();
   }
 
   Recordings& case_recordings() { return *case_->recordings; }
@@ -248,38 +260,16 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->recordings->Record(std::move(real), membership);
   }
 
-  std::vector<std::shared_ptr<gloo::transport::Device>> GlooDevices() {
-    const std::scoped_lock lock(mutex_);
-    return gloo_devices_;
-  }
-
-  // By address, since the default looks the host's name up. Lazy connections can hang.
-  static std::shared_ptr<gloo::transport::Device> MakeGlooDevice() {
-    const Assignment& mine = ThisRank().assignment();
-    const std::string interface =
-        mine.on_cluster ? ByName(mine.surroundings.environment)["GLOO_SOCKET_IFNAME"] : "";
-    if (interface.empty())
-      return c10d::ProcessGroupGloo::createDeviceForHostname(mine.placement.own_address,
-                                                             /*lazyInit=*/false);
-    return c10d::ProcessGroupGloo::createDeviceForInterface(Split(interface, ',').front(),
-                                                            /*lazyInit=*/false);
-  }
-
   BackendPointer MakeGlooBackend(const BackendArguments& arguments) {
     const BackendAtWork backend;
     const Turns::Busy busy(ThisRank().turns());
     const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
     options->group_name = arguments.name;
     options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
-    {
-      const std::scoped_lock lock(mutex_);
-      // Members of one group that this rank holds get one each, as if they were processes.
-      const auto nth = static_cast<std::size_t>(
-          std::count(arguments.members.begin(), arguments.members.begin() + arguments.rank,
-                     ThisRank().assignment().rank));
-      while (gloo_devices_.size() <= nth) gloo_devices_.push_back(MakeGlooDevice());
-      options->devices = {gloo_devices_[nth]};
-    }
+    // Members of one group that this rank holds get one each, as if they were processes.
+    options->devices = {gloo_devices_.Get(static_cast<std::size_t>(
+        std::count(arguments.members.begin(), arguments.members.begin() + arguments.rank,
+                   ThisRank().assignment().rank)))};
     return c10::make_intrusive<c10d::ProcessGroupGloo>(
         arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
   }
@@ -291,7 +281,7 @@ class TorchRuntime : public Runtime, public Groups {
   std::unique_ptr<CaseObjects> case_ = std::make_unique<CaseObjects>();
   // These pass from case to case. The backend is without its recording.
   BackendPointer world_backend_;
-  std::vector<std::shared_ptr<gloo::transport::Device>> gloo_devices_;
+  GlooDevices gloo_devices_;
 };
 
 }  // namespace
