@@ -24,7 +24,7 @@ std::string Headline(const std::string& output) {
   return "";
 }
 
-// Some versions of Gloo print this for each group. A rank can silence it only before the test runs.
+// Some versions of Gloo print this for each group.
 std::string WithoutGloosGreeting(const std::string& output) {
   std::vector<std::string> lines = Split(output, '\n');
   std::erase_if(lines, [](const std::string& line) {
@@ -79,12 +79,13 @@ void RankOutput::ShowLive(int rank, Stream& stream, std::string_view bytes) cons
                                 ? stream.line.size()
                                 : stream.line.rfind('\n') + 1;
   if (whole == 0) return;
-  std::string text = PrefixLines(std::string_view(stream.line).substr(0, whole),
-                                 "[" + live_label_ + NameRanks({rank}) + "] ");
+  std::string text = WithoutGloosGreeting(stream.line.substr(0, whole));
+  stream.line.erase(0, whole);
+  if (text.empty()) return;
+  text = PrefixLines(text, "[" + live_label_ + NameRanks({rank}) + "] ");
   if (!settings_.github_workspace.empty()) text = WithoutWorkflowCommands(text);
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
-  stream.line.erase(0, whole);
 }
 
 std::string RankOutput::LogPath(const std::string& rank) const {

@@ -1,7 +1,6 @@
 #include "harness/torch/c10d/torch_runtime.h"
 
 #include <algorithm>
-#include <iostream>
 #include <numeric>
 #include <stdexcept>
 
@@ -28,16 +27,6 @@
 
 namespace ranktest::internal {
 namespace {
-
-// Some versions of Gloo print a line on connecting, which would be in every report.
-class QuietCout {
- public:
-  QuietCout() { std::cout.setstate(std::ios::failbit); }
-  ~QuietCout() { std::cout.clear(state_); }
-
- private:
-  std::ios::iostate state_ = std::cout.rdstate();
-};
 
 std::uint64_t SeedOf(const Assignment& assignment) {
   return assignment.spec.seed + static_cast<std::uint64_t>(assignment.rank);
@@ -131,7 +120,6 @@ class TorchRuntime : public Runtime, public Groups {
     if (ThisRank().spec().group) {
       std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
       std::iota(all.begin(), all.end(), 0);
-      const QuietCout quiet;
       case_->world = MakeGroup(
           {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, transport()), all}, "0");
     }
