@@ -40,6 +40,7 @@ set(core_sources
   ctest/warm_process.cc
   debug/debug_watch.cc
   debug/debugger.cc
+  gpu/busy_ranges.cc
   gpu/emulated_gpus.cc
   gpu/host_guards.cc
   gpu/own_gpus.cc

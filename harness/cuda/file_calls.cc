@@ -14,11 +14,12 @@
 namespace ranktest::internal {
 namespace {
 
-// A buffer that the program passes.
+// A buffer that the program passes. Unless it is part of a race, this takes no lock.
 class FileBuffer {
  public:
-  explicit FileBuffer(const void* pointer) : address_(AddressOf(pointer)) {
-    if (TheGpus().MayBeGuarded(pointer)) allocation_ = TheGpus().Find(pointer);
+  FileBuffer(const void* pointer, std::size_t bytes, bool write)
+      : address_(AddressOf(pointer)), write_(write) {
+    if (TheGpus().MayBeBusy(pointer, bytes, write)) allocation_ = TheGpus().Find(pointer);
   }
 
   // The same bytes, in reach.
@@ -26,37 +27,43 @@ class FileBuffer {
     return allocation_ == nullptr ? AsPointer(address_) : allocation_->Data(address_);
   }
 
-  void Used(const char* op, std::size_t bytes, bool write) const {
+  void Used(const char* op, std::size_t bytes) const {
     if (allocation_ == nullptr || !allocation_->host_may_use() || bytes == 0 || InHostFunction())
       return;
     const int error = errno;
-    TheGpus().HostUses({allocation_, {address_, static_cast<std::int64_t>(bytes), {}, {}}, write},
+    TheGpus().HostUses({allocation_, {address_, static_cast<std::int64_t>(bytes), {}, {}}, write_},
                        op, CallerSite());
     errno = error;
   }
 
  private:
   std::uintptr_t address_;
+  bool write_;
   Allocation* allocation_ = nullptr;
 };
 
+// The C library's own function.
+template <auto kStandIn>
+auto Next(const char* name) {
+  static const auto next = reinterpret_cast<decltype(kStandIn)>(dlsym(RTLD_NEXT, name));
+  return next;
+}
+
 // For a call that fills or empties the buffer after its descriptor, and returns how far.
 template <auto kStandIn, typename Byte, typename... Rest>
-ssize_t PassOn(const char* name, int fd, Byte* bytes, Rest... rest) {
-  static const auto next = reinterpret_cast<decltype(kStandIn)>(dlsym(RTLD_NEXT, name));
-  const FileBuffer buffer(bytes);
-  const ssize_t moved = next(fd, buffer.open(), rest...);
-  if (moved > 0) buffer.Used(name, static_cast<std::size_t>(moved), !std::is_const_v<Byte>);
+ssize_t PassOn(const char* name, int fd, Byte* bytes, std::size_t count, Rest... rest) {
+  const FileBuffer buffer(bytes, count, !std::is_const_v<Byte>);
+  const ssize_t moved = Next<kStandIn>(name)(fd, buffer.open(), count, rest...);
+  if (moved > 0) buffer.Used(name, static_cast<std::size_t>(moved));
   return moved;
 }
 
 template <auto kStandIn, typename Byte>
 std::size_t PassOnItems(const char* name, Byte* items, std::size_t size, std::size_t count,
                         FILE* file) {
-  static const auto next = reinterpret_cast<decltype(kStandIn)>(dlsym(RTLD_NEXT, name));
-  const FileBuffer buffer(items);
-  const std::size_t moved = next(buffer.open(), size, count, file);
-  buffer.Used(name, moved * size, !std::is_const_v<Byte>);
+  const FileBuffer buffer(items, size * count, !std::is_const_v<Byte>);
+  const std::size_t moved = Next<kStandIn>(name)(buffer.open(), size, count, file);
+  buffer.Used(name, moved * size);
   return moved;
 }
 
@@ -93,18 +100,20 @@ ssize_t WriteAt(int fd, const void* bytes, size_t count, off_t at) {
 
 // std::ofstream writes so.
 ssize_t WriteParts(int fd, const iovec* parts, int count) {
-  static const auto next = reinterpret_cast<decltype(&WriteParts)>(dlsym(RTLD_NEXT, "writev"));
+  const auto next = Next<WriteParts>("writev");
   const std::span given(parts, static_cast<std::size_t>(std::max(count, 0)));
-  if (std::ranges::none_of(given,
-                           [](const iovec& part) { return TheGpus().MayBeGuarded(part.iov_base); }))
+  if (std::ranges::none_of(given, [](const iovec& part) {
+        return TheGpus().MayBeBusy(part.iov_base, part.iov_len, false);
+      }))
     return next(fd, parts, count);
   std::vector<iovec> open;
-  for (const iovec& part : given) open.push_back({FileBuffer(part.iov_base).open(), part.iov_len});
+  for (const iovec& part : given)
+    open.push_back({FileBuffer(part.iov_base, part.iov_len, false).open(), part.iov_len});
   const ssize_t moved = next(fd, open.data(), count);
   auto left = static_cast<std::size_t>(std::max<ssize_t>(moved, 0));
   for (const iovec& part : given) {
     const std::size_t used = std::min(left, part.iov_len);
-    FileBuffer(part.iov_base).Used("writev", used, false);
+    FileBuffer(part.iov_base, used, false).Used("writev", used);
     left -= used;
   }
   return moved;
@@ -120,5 +129,19 @@ size_t WriteItems(const void* items, size_t size, size_t count, FILE* file) {
 
 }  // namespace stand_ins
 // NOLINTEND(misc-use-internal-linkage)
+
+namespace {
+
+// A first call takes locks, so it must not be left to a signal's handler.
+[[gnu::constructor(103)]] void PrepareFileCalls() {
+  TheGpus();
+  Next<stand_ins::Read>("read");
+  Next<stand_ins::Write>("write");
+  Next<stand_ins::ReadAt>("pread");
+  Next<stand_ins::WriteAt>("pwrite");
+  Next<stand_ins::WriteParts>("writev");
+}
+
+}  // namespace
 
 }  // namespace ranktest::internal

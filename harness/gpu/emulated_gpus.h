@@ -91,8 +91,10 @@ class EmulatedGpus {
   // Host code has been kept from the pointer. False if that was not for a race.
   bool ExplainFault(const void* pointer, bool write, int site);
   void PauseGuards(bool pause);
-  // It takes no lock, and is true at least for all memory that the host is kept from.
-  bool MayBeGuarded(const void* pointer) const { return guards_.MayHold(AddressOf(pointer)); }
+  // False if the host is free to use the bytes so. It is safe in a signal handler.
+  bool MayBeBusy(const void* pointer, std::size_t bytes, bool write) const {
+    return guards_.busy().MayConflict(AddressOf(pointer), bytes, write);
+  }
   // The host has used these bytes of pinned or managed memory. `op` must outlast the rank.
   void HostUses(const Operand& bytes, std::string_view op, int site);
   void HostFunctionBegins(const VectorClock& before);

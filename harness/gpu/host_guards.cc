@@ -18,10 +18,7 @@ void HostGuards::Guard(Allocation& allocation) {
   if (allocation.pages == nullptr || !allocation.host_may_use() || given_up_.contains(&allocation))
     return;
   std::deque<Sample>& samples = guarded_[&allocation];
-  const bool is_alone = guarded_.size() == 1;
-  lowest_ = is_alone ? allocation.begin : std::min<std::uintptr_t>(lowest_, allocation.begin);
-  highest_ =
-      std::max<std::uintptr_t>(is_alone ? 0 : highest_.load(), allocation.begin + allocation.bytes);
+  busy_.Add(&allocation, allocation.log.accesses.back());
   if (pauses_ > 0) return;
   Restrict(allocation, allocation.log.accesses.back());
   TakeSamples(allocation, samples);
@@ -86,11 +83,14 @@ void HostGuards::Refresh() {
     }
   }
   std::erase_if(guarded_, [](const auto& entry) { return entry.first->log.accesses.empty(); });
-  if (guarded_.empty()) highest_ = 0;
+  busy_.RemoveIf([this](const void*, const Launch& launch) { return detector_.HasEnded(launch); });
 }
 
 void HostGuards::Release(Allocation& allocation, bool for_good) {
-  if (guarded_.erase(&allocation) > 0) allocation.pages->Open();
+  if (guarded_.erase(&allocation) > 0) {
+    allocation.pages->Open();
+    busy_.RemoveIf([&](const void* owner, const Launch&) { return owner == &allocation; });
+  }
   for_good ? static_cast<void>(given_up_.insert(&allocation))
            : static_cast<void>(given_up_.erase(&allocation));
 }

@@ -3,7 +3,6 @@
 // where a stream reads part of one, a write shows by the bytes that it changes.
 #pragma once
 
-#include <atomic>
 #include <deque>
 #include <map>
 #include <set>
@@ -11,10 +10,11 @@
 #include <thread>
 
 #include "harness/gpu/allocation.h"
+#include "harness/gpu/busy_ranges.h"
 
 namespace ranktest::internal {
 
-// Not thread-safe, but for MayHold().
+// Not thread-safe, but for busy().
 class HostGuards {
  public:
   explicit HostGuards(const RaceDetector& detector) : detector_(detector) {}
@@ -30,7 +30,8 @@ class HostGuards {
   // A host function may use what the host may not, and nobody knows what it will. Calls nest.
   void Pause(bool pause);
 
-  bool MayHold(std::uintptr_t address) const { return address >= lowest_ && address < highest_; }
+  // It has at least all bytes that the host is kept from.
+  const BusyRanges& busy() const { return busy_; }
 
  private:
   // What a read found on a page that it uses in part.
@@ -49,8 +50,7 @@ class HostGuards {
   std::map<Allocation*, std::deque<Sample>> guarded_;
   std::set<Allocation*> given_up_;
   int pauses_ = 0;
-  std::atomic<std::uintptr_t> lowest_{0};
-  std::atomic<std::uintptr_t> highest_{0};
+  BusyRanges busy_;
 };
 
 }  // namespace ranktest::internal

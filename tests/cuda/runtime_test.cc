@@ -1,7 +1,11 @@
 // Correct uses of the CUDA runtime, many of which look like races, and its errors. These pass.
 
+#include <fcntl.h>
 #include <sys/random.h>
+#include <sys/time.h>
 
+#include <atomic>
+#include <csignal>
 #include <future>
 #include <mutex>
 #include <thread>
@@ -241,6 +245,25 @@ TEST(PlainTest, SeesNoCudaDevice) {
   int count = -1;
   EXPECT_EQ(cudaGetDeviceCount(&count), cudaErrorNoDevice);
   EXPECT_EQ(count, 0);
+}
+
+// As a profiler does. The handler often interrupts the emulation while that holds its lock.
+DIST_TEST_F(Runtime, ASignalsHandlerMayWritePinnedMemoryToAFile) {
+  static const int kNull = open("/dev/null", O_WRONLY | O_CLOEXEC);
+  static int* const kPinned = Pinned(2048);
+  static std::atomic<int> written{0};
+  int* const data = Ints(1024);
+  cudaStream_t stream = NewStream();
+  OK(cudaMemcpyAsync(data, kPinned, 4096, cudaMemcpyHostToDevice, stream));
+  // What the upload reads, and what it leaves alone.
+  std::signal(SIGALRM,
+              [](int) { written += write(kNull, kPinned + written % 2 * 1024L, 1) == 1 ? 1 : 0; });
+  const itimerval often{{0, 500}, {0, 500}};
+  setitimer(ITIMER_REAL, &often, nullptr);
+  while (written < 200) OK(cudaMemsetAsync(data, 0, 4, stream));
+  const itimerval never{};
+  setitimer(ITIMER_REAL, &never, nullptr);
+  OK(cudaStreamSynchronize(stream));
 }
 
 }  // namespace
