@@ -13,22 +13,13 @@ class Consequences {
 
   // Whether it may stand beside the expected failure although it does not match.
   bool Tolerates(const Failure& failure) const {
-    switch (failure.cause) {
-      case Cause::kCrash:
-      case Cause::kExit:
-      case Cause::kSetup:
-        return false;
-      case Cause::kTimeout:
-        return OnlyWaitForOneThatLeft(failure.ranks);
-      case Cause::kDeadlock:
-        return FollowsFromAnother(std::get<Finding>(failure.evidence));
-      case Cause::kMismatch:
-        // The deaths that it brought are folded under it.
-        return std::ranges::all_of(verdict_.after_mismatch,
-                                   [](const Failure& f) { return f.cause == Cause::kAssertion; });
-      default:
-        return true;
-    }
+    if (failure.cause == Cause::kAssertion) return true;
+    if (failure.cause == Cause::kTimeout) return OnlyWaitForOneThatLeft(failure.ranks);
+    const auto* const finding = std::get_if<Finding>(&failure.evidence);
+    if (finding == nullptr) return false;
+    if (failure.cause == Cause::kDeadlock) return FollowsFromAnother(*finding);
+    // A comparison that a rank has not reached, or what is behind an exception of the backend.
+    return finding->absence ? AnyLeftItsCourse() : finding->refused;
   }
 
  private:
@@ -36,20 +27,24 @@ class Consequences {
   bool LeftItsCourse(int rank) const {
     const bool finished = verdict_.fates.at(static_cast<std::size_t>(rank)).finished;
     return std::ranges::any_of(verdict_.failures, [&](const Failure& failure) {
-      const auto* const failed = std::get_if<Failed>(&failure.evidence);
-      return failure.ranks.contains(rank) && failure.cause != Cause::kTimeout &&
-             failure.cause != Cause::kDeadlock && (failed == nullptr || failed->fatal || finished);
+      return failure.ranks.contains(rank) &&
+             (EndsTheTest(failure) || failure.cause == Cause::kMismatch ||
+              (failure.cause == Cause::kAssertion && finished));
     });
   }
 
-  bool OnlyWaitForOneThatLeft(const RankSet& late) const {
-    bool one_left = false;
-    for (int rank = 0; const RankFate& fate : verdict_.fates) {
-      if (late.contains(rank) && !IsWaiting(fate)) return false;
-      one_left = one_left || LeftItsCourse(rank);
-      ++rank;
+  bool AnyLeftItsCourse() const {
+    for (int rank = 0; std::cmp_less(rank, verdict_.fates.size()); ++rank) {
+      if (LeftItsCourse(rank)) return true;
     }
-    return one_left && !late.empty();
+    return false;
+  }
+
+  bool OnlyWaitForOneThatLeft(const RankSet& late) const {
+    const auto waits = [this](int rank) {
+      return IsWaiting(verdict_.fates.at(static_cast<std::size_t>(rank)));
+    };
+    return !late.empty() && std::ranges::all_of(late, waits) && AnyLeftItsCourse();
   }
 
   bool FollowsFromAnother(const Finding& deadlock) const {

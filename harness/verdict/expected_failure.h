@@ -7,9 +7,9 @@
 
 namespace ranktest::internal {
 
-// A failed case passes if `matches` holds for one of its failures, and every crash, exit, hang and
-// failure of the set-up matches too or follows from one that does. Otherwise those that do not are
-// left as its failures. A case that had passed fails.
+// A failed case passes if `matches` holds for one of its failures, and each other one matches too,
+// is an assertion, or follows from a rank's early end. Otherwise those others are left as its
+// failures. A case that had passed fails.
 void ApplyExpectedFailure(const std::function<bool(const Failure&)>& matches, Verdict& verdict);
 
 }  // namespace ranktest::internal

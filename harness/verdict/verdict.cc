@@ -41,17 +41,6 @@ bool IsLostMachine(const Failure& failure) {
   return failed != nullptr && failed->machine_lost;
 }
 
-// Whether the rank leaves the course of the test at this failure.
-bool EndsTheTest(const Failure& failure) {
-  // The call in question was not made.
-  if (std::holds_alternative<GpuMisused>(failure.evidence)) return true;
-  if (const auto* misused = std::get_if<Misused>(&failure.evidence))
-    return misused->misuse == Misuse::kSharedKeys;
-  const auto* failed = std::get_if<Failed>(&failure.evidence);
-  return failed != nullptr ? failed->fatal
-                           : IsLocal(failure.cause) || failure.cause == Cause::kSetup;
-}
-
 // For a failure that the checks found, the point that each rank had reached.
 std::map<int, std::uint64_t> PointsOf(const Failure& failure) {
   if (const auto* misused = std::get_if<Misused>(&failure.evidence)) {
@@ -304,6 +293,16 @@ std::map<std::string, std::string> MergeProperties(const RankHistory& read) {
 }
 
 }  // namespace
+
+bool EndsTheTest(const Failure& failure) {
+  // The call in question was not made.
+  if (std::holds_alternative<GpuMisused>(failure.evidence)) return true;
+  if (const auto* misused = std::get_if<Misused>(&failure.evidence))
+    return misused->misuse == Misuse::kSharedKeys;
+  const auto* failed = std::get_if<Failed>(&failure.evidence);
+  return failed != nullptr ? failed->fatal
+                           : IsLocal(failure.cause) || failure.cause == Cause::kSetup;
+}
 
 bool IsWaiting(const RankFate& fate) {
   return fate.stacks && (!fate.stacks->awaited.empty() || fate.stacks->waits_on_store);

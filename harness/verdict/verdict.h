@@ -53,6 +53,9 @@ struct Failure {
   std::uint64_t occurrences = 1;  // Over all its ranks.
 };
 
+// Whether the rank leaves the course of the test at this failure.
+bool EndsTheTest(const Failure& failure);
+
 enum class Outcome : std::uint8_t { kPassed, kSkipped, kFailed };
 
 // What came of an ExpectFailure().

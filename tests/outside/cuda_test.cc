@@ -61,8 +61,9 @@ TEST(CInterface, EachBugIsNamed) {
       {"AKernelWritesPastTheEnd", {"misuse", "0,1", {"past the end", CudaLine("allocated")}}},
       {"AKernelGetsPageableMemory", {"misuse", "0,1", {"argument 1", "pageable"}}},
       {"AFailureIsNeverAskedFor", {"assertion", "0", {"ncclCommGetAsyncError"}}}};
-  const Result result = Execute(
-      {CUDA_SUBJECT, "--gtest_filter=Raw*:-*Interleave*:*Signals*", "--ranktest_timeout_scale=3"});
+  const Result result =
+      Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*:RawThread.*-*Interleave*:*Signals*",
+               "--ranktest_timeout_scale=3"});
   for (const auto& [name, expected] : bugs) {
     const Case& failed = result["Raw." + name + "/ws2"];
     SCOPED_TRACE(name);
@@ -84,6 +85,16 @@ TEST(CInterface, EachBugIsNamed) {
   expect_in_one_thread("NoGroup", "deadlock", "ncclGroupStart()");
   expect_in_one_thread("OneMemberDiffers", "mismatch", "[1] on members 0-1,3; [2] on member 2");
   expect_in_one_thread("OneMemberIsLeftOut", "deadlock", "waits for member 3");
+}
+
+TEST(CInterface, AnExpectedFailureHidesNoFinding) {
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawExpected.*"});
+  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawExpected.BesideARace/ws2", "race 0,1"},
+                                               {"RawExpected.BesideAShortBuffer/ws2", "misuse 0,1"},
+                                               {"RawExpected.BesideAReadOfGpuMemory/ws2",
+                                                UNDER_SANITIZER ? "crash 0,1" : "misuse 0,1"},
+                                               {"RawExpected.BesideADeadlock/ws2", "deadlock 1"},
+                                               {"RawExpected.Alone/ws2", "passed"}}));
 }
 
 TEST(CInterface, APossibleRaceIsAWarning) {

@@ -46,6 +46,9 @@ TEST_P(Faults, AnExpectedFailureExcusesOnlyAssertionsAndWhatFollowsFromIt) {
   ExpectFailure(result["Beside.AnExit/ws3"], "exit", "1");
   ExpectFailure(result["Beside.AHang/ws3"], "timeout", "1");
   ExpectFailure(result["Beside.ACrashAtExit/ws3"], "crash", "1");
+  ExpectFailure(result["Beside.ADivergence/ws3"], "divergence", "1");
+  ExpectFailure(result["Beside.ASkip/ws3"], "skip", "1");
+  EXPECT_TRUE(result["Beside.AComparisonThatItLeavesOut/ws3"].passed()) << result.output;
   EXPECT_TRUE(result["Beside.AnotherAssertion/ws3"].passed()) << result.output;
   EXPECT_TRUE(result["Beside.PeersThatWaitForIt/ws3"].passed()) << result.output;
 }

@@ -223,5 +223,32 @@ DIST_TEST_F(RawThread, OneMemberIsLeftOut) {
   ncclGroupEnd();
 }
 
+// Each has the failure that it expects, and all but the last have another.
+class RawExpected : public Raw {
+ protected:
+  void Race() {
+    cudaMemsetAsync(data, 1, 4, stream);
+    cudaMemsetAsync(data, 2, 4, NewStream());
+  }
+};
+DIST_TEST_F(RawExpected, BesideARace, ExpectFailure("wanted")) {
+  Race();
+  ADD_FAILURE() << "wanted";
+}
+DIST_TEST_F(RawExpected, BesideAShortBuffer, ExpectFailure("wanted")) {
+  Sum(data, 4096);
+  ADD_FAILURE() << "wanted";
+}
+DIST_TEST_F(RawExpected, BesideAReadOfGpuMemory, ExpectFailure("wanted")) {
+  ADD_FAILURE() << "wanted";
+  std::printf("%d\n", *data);
+}
+DIST_TEST_F(RawExpected, BesideADeadlock, ExpectFailure("Race")) {
+  Race();
+  cudaDeviceSynchronize();
+  if (Rank() == 0) Sum(data, 4);
+}
+DIST_TEST_F(RawExpected, Alone, ExpectFailure("Race")) { Race(); }
+
 }  // namespace
 }  // namespace cuda_tests

@@ -82,6 +82,13 @@ DIST_TEST_F(Beside, ACrashAtExit) {
   if (Rank() == 1) std::atexit(std::abort);
 }
 DIST_TEST_F(Beside, AnotherAssertion) { ASSERT_NE(Rank(), 1); }
+DIST_TEST_F(Beside, ADivergence) { EXPECT_SAME_ON_ALL_RANKS(Rank() == 1); }
+DIST_TEST_F(Beside, ASkip) {
+  if (Rank() == 1) GTEST_SKIP();
+}
+DIST_TEST_F(Beside, AComparisonThatItLeavesOut) {
+  if (Rank() != 0) EXPECT_SAME_ON_ALL_RANKS(1);
+}
 DIST_TEST_F(Beside, PeersThatWaitForIt) {
   if (Rank() != 0) Barrier();
 }

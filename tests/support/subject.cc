@@ -215,8 +215,8 @@ void ExpectAllPassed(const Result& result, std::size_t count) {
   for (const auto& [name, entry] : result.cases) EXPECT_TRUE(entry.passed()) << name;
 }
 
-std::map<std::string, std::string> VerdictsOf(const Result& result) {
-  std::map<std::string, std::string> verdicts;
+VerdictByCase VerdictsOf(const Result& result) {
+  VerdictByCase verdicts;
   for (const auto& [name, entry] : result.cases) {
     const std::string unfailed = entry.skipped ? "skipped" : "passed";
     verdicts[name] = entry.failures.empty() ? unfailed : entry.cause + " " + entry.ranks;

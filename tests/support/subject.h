@@ -95,7 +95,8 @@ void ExpectInOrder(const std::string& text, const Words& parts);
 void ExpectAllPassed(const Result& result, std::size_t count);
 
 // For each case "passed", "skipped", or its cause and ranks.
-std::map<std::string, std::string> VerdictsOf(const Result& result);
+using VerdictByCase = std::map<std::string, std::string>;
+VerdictByCase VerdictsOf(const Result& result);
 
 // A filter for the core subject's cases that end at once, in every kind of way.
 inline constexpr const char* kFailingCases = "Verdict.*:Across.*:Names.*:SuiteFailsOnRank.*";
