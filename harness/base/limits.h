@@ -35,8 +35,6 @@ constexpr std::uint64_t DescriptorsFor(int ranks) {
 
 // What the other ranks get to finish in, once the case cannot pass any more.
 inline constexpr std::chrono::milliseconds kFailureGrace{500};
-// Longer, since the case is still good if the other ranks skip too.
-inline constexpr std::chrono::milliseconds kSkipGrace{3000};
 // How long a sanitizer gets to write up a crash.
 inline constexpr std::chrono::milliseconds kSanitizerGrace{10'000};
 
@@ -51,9 +49,6 @@ inline constexpr std::chrono::milliseconds kCyclePatience{1000};
 inline constexpr std::chrono::milliseconds kTurnPatience{200};
 // How long a group's first call on an emulated GPU waits for members that are still running.
 inline constexpr std::chrono::milliseconds kClaimPatience{1000};
-// A backend's own timeout is a safety net if it is longer than this, and else may be what is
-// tested.
-inline constexpr std::chrono::seconds kLongestTestedTimeout{5};
 // The deadline under a debugger. In milliseconds it still fits the int that libraries pass to
 // poll().
 inline constexpr std::chrono::hours kNoDeadline{24 * 20};

@@ -117,6 +117,17 @@ bool CallChecker::WaitsForOthers(int rank) const {
   return IsFinishedOrInACall(rank) || ranks_.at(static_cast<std::size_t>(rank)).stuck;
 }
 
+bool CallChecker::AllFinishedOrWaiting() const {
+  return std::ranges::all_of(ranks_, [this](const RankState& state) {
+    const auto lacks_partner = [&](std::uint64_t call) {
+      return LacksPartner(state.last.rank, call);
+    };
+    const Call* const last = state.last.call.get();
+    return state.finished || state.stuck || std::ranges::any_of(state.needed, lacks_partner) ||
+           (last != nullptr && IsServedBySupervisor(last->kind) && lacks_partner(last->number));
+  });
+}
+
 bool CallChecker::IsFinishedOrInACall(int rank) const {
   const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
   return state.finished || !state.open.empty();

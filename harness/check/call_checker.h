@@ -67,6 +67,8 @@ class CallChecker {
   std::optional<Finding> SuspectCycle() const;
   // Whether every rank has finished or is stuck, be it on a call that is about to complete.
   bool AllFinishedOrStuck() const { return resting_ == ranks_.size(); }
+  // The same, or relies on a call that lacks a partner, whatever its threads do meanwhile.
+  bool AllFinishedOrWaiting() const;
 
   // The mismatch or else the deadlock, if there is one. It ends the checking, since it counts
   // calls of which the backend has not yet said whether it takes them.

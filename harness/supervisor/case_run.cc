@@ -117,9 +117,10 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
   } else if (const auto* claim = std::get_if<GpuClaimed>(&event)) {
     running.claims.Add(rank, *claim, After(kClaimPatience));
   } else if (const auto* misused = std::get_if<Misused>(&event)) {
-    // Its peers wait within Gloo's constructor, where no proof reaches.
-    if (misused->misuse == Misuse::kSharedKeys)
+    if (misused->misuse == Misuse::kSharedKeys) {
+      running.beyond_proof = true;
       running.end = std::min(running.end, After(kFailureGrace / 5));
+    }
   } else if (const auto* answer = std::get_if<StillAtRest>(&event)) {
     running.second_look.OnAnswer(rank, *answer);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
@@ -317,13 +318,12 @@ bool CaseRun::IsLost(Running& running) const {
 
 CaseRun::Clock::time_point CaseRun::EndOfGrace(const Running& running, bool lost) const {
   if (debug_.patient()) return deadline_;
-  if (lost) return std::min(running.end, After(kFailureGrace));
-  if (Any(&RankProgress::in_sanitizer)) return std::min(running.end, After(kSanitizerGrace));
-  // If all ranks have come to skip, they have their whole time again.
-  const bool partial_skip = Any(&RankProgress::skipped) && !All([](const RankProgress& r) {
-                              return r.failed_or_skipped() || r.excused();
-                            });
-  return partial_skip ? std::min(running.end, After(kSkipGrace)) : deadline_;
+  if (Any(&RankProgress::in_sanitizer) && !lost)
+    return std::min(running.end, After(kSanitizerGrace));
+  // What a slow rank is yet to do may be the expected failure, or one beside it.
+  const bool is_open = !lost || (!spec().expected_failure.empty() && !running.beyond_proof &&
+                                 !calls_.AllFinishedOrWaiting());
+  return is_open ? deadline_ : std::min(running.end, After(kFailureGrace));
 }
 
 CaseRun::Clock::time_point CaseRun::After(std::chrono::milliseconds wait) const {

@@ -74,7 +74,8 @@ class CaseRun {
   struct Running {
     Clock::time_point end;  // The deadline, or the end of a grace period.
     std::map<int, DueFault> due_faults;
-    bool lost = false;  // For a reason that lies with no single rank.
+    bool lost = false;          // For a reason that lies with no single rank.
+    bool beyond_proof = false;  // Ranks wait within Gloo's constructor, where no proof reaches.
     GpuClaims claims{};
     SecondLook second_look{};
     CycleWatch cycle{};

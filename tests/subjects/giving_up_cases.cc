@@ -118,11 +118,21 @@ DIST_TEST(GivesUp, PeersOfAnExpectedFailureWaitOnTheStore, ExpectFailure("wanted
 }
 
 c10::intrusive_ptr<c10d::Backend> NewGloo(const std::string& name,
-                                          const std::shared_ptr<gloo::transport::Device>& device) {
-  auto options = Gloo::Options::create();
+                                          const std::shared_ptr<gloo::transport::Device>& device,
+                                          std::chrono::milliseconds timeout = 30min) {
+  auto options = Gloo::Options::create(timeout);
   options->devices = {device};
   return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>(name, ranktest::Store()),
                                    Rank(), ranktest::WorldSize(), options);
+}
+
+DIST_TEST(GivesUp, AtALongTimeoutOfItsOwnBackend, NoGroup(), Backends("gloo")) {
+  const auto backend =
+      ranktest::Watch(NewGloo("own", Gloo::createDeviceForHostname("127.0.0.1"), 5100ms));
+  Tensors values{at::ones({4})};
+  if (Rank() == 0) {
+    EXPECT_ANY_THROW(backend->allreduce(values)->wait());
+  }
 }
 
 DIST_TEST(OwnBackends, ShareADeviceBesideAnEventLoop, NoGroup(), Backends("gloo")) {

@@ -198,9 +198,41 @@ TEST(CaseRunProperty, AFailureEndsTheCaseEarlyAndIsItsCause) {
       const Verdict verdict = scripted.Play();
       ASSERT_EQ(verdict.failures.at(0).cause, cause) << seed;
       ASSERT_EQ(verdict.culprits, RankSet{1}) << seed;
-      ASSERT_EQ(scripted.elapsed(), script == Script::kSkips ? 3000ms : 500ms) << seed;
+      ASSERT_EQ(scripted.elapsed(), script == Script::kSkips ? 60s : 500ms)
+          << seed << ": the rank that hangs might have come to skip too";
     }
   }
+}
+
+// Rank 0 has had the event and has finished. Returns when rank 1 is given up, which says `of_peer`.
+CaseRun::Clock::duration PatienceAfter(const Event& event, const std::string& expected_failure,
+                                       const std::vector<Event>& of_peer = {}) {
+  CaseSpec spec = SpecOf(2, false);
+  spec.expected_failure = expected_failure;
+  bool given_up = false;
+  CaseRun run(spec, {}, [&](int, const Command& command) {
+    given_up = given_up || !std::holds_alternative<Proceed>(command);
+  });
+  for (const int rank : {0, 1}) run.OnEvent(rank, PhaseEntered{Phase::kJoining});
+  run.OnEvent(0, event);
+  run.OnEvent(0, Finished{true});
+  for (const Event& own : of_peer) run.OnEvent(1, own);
+  CaseRun::Clock::time_point now;
+  for (run.Advance(now); !given_up; run.Advance(now)) now = run.wake_time();
+  return now.time_since_epoch();
+}
+
+TEST(CaseRun, ASlowRankHasItsWholeTimeWhileItCanChangeTheVerdict) {
+  const Failed fatal{"test.cc", 1, "wrong", true};
+  EXPECT_EQ(PatienceAfter(Skipped{}, ""), 60s);
+  EXPECT_EQ(PatienceAfter(fatal, "wanted"), 60s);
+  EXPECT_EQ(PatienceAfter(fatal, ""), 500ms);
+
+  Call barrier;
+  barrier.kind = CallKind::kHarnessBarrier;
+  barrier.number = 1;
+  EXPECT_EQ(PatienceAfter(Skipped{}, "", {CallMade{barrier}}), 500ms);
+  EXPECT_EQ(PatienceAfter(fatal, "wanted", {CallMade{barrier}}), 500ms);
 }
 
 TEST(CaseRun, AHostThatNeverAnswersIsGivenUp) {

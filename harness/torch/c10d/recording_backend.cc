@@ -253,7 +253,7 @@ class RecordingBackend : public BackendAdapter {
   bool TimesOut(const Request& request) {
     RankContext& rank = ThisRank();
     return rank.spec().group_timeout.count() > 0 || rank.calls().EndsInTime(request.timeout) ||
-           (gloo_ != nullptr && gloo_->getOptions()->timeout <= kLongestTestedTimeout);
+           (gloo_ != nullptr && rank.calls().EndsInTime(gloo_->getOptions()->timeout));
   }
 
   // Where NCCL returns null, so does a Gloo that is held to its rules.
