@@ -7,6 +7,7 @@
 
 #include "harness/base/text.h"
 #include "harness/gpu/own_gpus.h"
+#include "harness/os/of_this_thread.h"
 
 namespace ranktest::internal {
 namespace {
@@ -19,10 +20,7 @@ cudaError_t& LastCudaError() {
   return error;
 }
 
-std::string& LastNcclReason() {
-  thread_local std::string reason;
-  return reason;
-}
+std::string& LastNcclReason() { return OfThisThread<std::string, struct NcclReason>(); }
 
 void Tell(const char* function, const char* error, const char* why) {
   std::fprintf(stderr, "ranktest: %s: %s: %s\n", function, error, WithoutTorchFrames(why).c_str());

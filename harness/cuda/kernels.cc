@@ -13,6 +13,7 @@
 #include "harness/cuda/kernel_memory.h"
 #include "harness/cuda/memory.h"
 #include "harness/cuda/streams.h"
+#include "harness/os/of_this_thread.h"
 #include "harness/rank/context.h"
 #include "harness/stacks/frame.h"
 
@@ -73,8 +74,7 @@ class Kernels {
 thread_local const KernelLaunch* running_launch = nullptr;
 // Between <<<...>>> and the launch. An argument may launch a kernel itself.
 std::vector<cudaLaunchConfig_t>& PushedLaunches() {
-  thread_local std::vector<cudaLaunchConfig_t> launches;
-  return launches;
+  return OfThisThread<std::vector<cudaLaunchConfig_t>>();
 }
 
 bool IsPossible(dim3 grid, dim3 block) {

@@ -5,6 +5,7 @@
 #include "harness/base/text.h"
 #include "harness/cuda/errors.h"
 #include "harness/cuda/memory.h"
+#include "harness/os/of_this_thread.h"
 #include "harness/rank/context.h"
 
 namespace ranktest::internal {
@@ -20,7 +21,7 @@ struct OpenGroup {
 };
 
 OpenGroup& GroupOfThread() {
-  thread_local std::shared_ptr<OpenGroup> group;
+  auto& group = OfThisThread<std::shared_ptr<OpenGroup>>();
   thread_local std::uint64_t of_case = 0;
   if (std::exchange(of_case, GpuCaseNumber()) == GpuCaseNumber() && group) return *group;
   group = std::make_shared<OpenGroup>();

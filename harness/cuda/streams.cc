@@ -4,6 +4,7 @@
 #include <future>
 
 #include "harness/cuda/errors.h"
+#include "harness/os/of_this_thread.h"
 
 namespace ranktest::internal {
 namespace {
@@ -97,7 +98,7 @@ void LaunchHostFunction(StreamId stream, std::function<void()> function) {
 
 StreamId StreamOf(cudaStream_t stream, int gpu) {
   if (stream == cudaStreamPerThread) {
-    thread_local std::map<int, StreamId> own;
+    auto& own = OfThisThread<std::map<int, StreamId>, struct PerThreadStreams>();
     const auto [entry, is_new] = own.try_emplace(gpu);
     if (is_new) entry->second = TheGpus().CreateStream({gpu, StreamKind::kBlocking});
     return entry->second;

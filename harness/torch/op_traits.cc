@@ -5,12 +5,14 @@
 #include <map>
 #include <string_view>
 
+#include "harness/os/of_this_thread.h"
+
 namespace ranktest::internal {
 namespace {
 
 OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
   using enum OpTraits::Kind;
-  static const std::map<std::string_view, OpTraits::Kind> by_name{
+  static const auto& by_name = *new std::map<std::string_view, OpTraits::Kind>{
       {"aten::empty", kMetadata},
       {"aten::empty_strided", kMetadata},
       {"aten::resize_", kMetadata},
@@ -68,7 +70,8 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
 const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
   // These have no kernel of the CPU's, and yet call no op that reads their arguments.
   constexpr auto kOthers = std::to_array<std::string_view>({"aten::copy_", "aten::convolution"});
-  thread_local std::map<std::pair<const char*, const char*>, std::optional<OpTraits>> known;
+  auto& known =
+      OfThisThread<std::map<std::pair<const char*, const char*>, std::optional<OpTraits>>>();
   const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
   std::optional<OpTraits>& traits = entry->second;
   if (is_new) {

@@ -9,6 +9,7 @@
 #include <ATen/record_function.h>
 
 #include "harness/base/text.h"
+#include "harness/os/of_this_thread.h"
 #include "harness/rank/context.h"
 #include "harness/stacks/threads.h"
 #include "harness/stacks/unwind.h"
@@ -49,7 +50,8 @@ void AddRegionsOf(const c10::IValue& argument, std::vector<ByteRegion>& regions)
 
 std::vector<ByteRegion> RegionsWritten(const at::RecordFunction& op) {
   // Copying a schema costs more than most ops, and its name is where it is for good.
-  thread_local std::map<std::pair<const char*, const char*>, std::vector<std::size_t>> known;
+  auto& known =
+      OfThisThread<std::map<std::pair<const char*, const char*>, std::vector<std::size_t>>>();
   const auto [entry, is_new] = known.try_emplace({op.name(), op.overload_name()});
   if (is_new) {
     const auto schema = op.operator_schema();

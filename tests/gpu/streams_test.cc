@@ -255,5 +255,27 @@ DIST_TEST(Collectives, AKilledPeerIsAnErrorOfTheWait, KillRank(1, AtCall(1))) {
   EXPECT_ANY_THROW(Group()->allreduce(values)->wait());
 }
 
+// It is made before the harness has anything of its own for the thread, and so is destroyed after.
+struct Totals {
+  at::Tensor sum = at::zeros({4});
+  ~Totals() {  // NOLINT(bugprone-exception-escape)
+    EXPECT_EQ(sum.add_(1).mul(2).sum().item<float>(), 16);
+  }
+};
+
+void UploadAndCount(const Totals& totals) {
+  at::zeros({4}, at::TensorOptions().pinned_memory(true)).to(at::kCUDA, /*non_blocking=*/true);
+  totals.sum.add_(1);
+}
+
+DIST_TEST(LateDestructors, MayUseOps, WorldSizes(1)) {
+  static const Totals of_process;
+  UploadAndCount(of_process);
+  std::thread([] {
+    thread_local const Totals of_thread;
+    UploadAndCount(of_thread);
+  }).join();
+}
+
 }  // namespace
 }  // namespace streams

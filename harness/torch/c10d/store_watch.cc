@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "harness/os/of_this_thread.h"
 #include "harness/rank/context.h"
 #include "harness/stacks/unwind.h"
 #include "harness/torch/tensor_watch.h"
@@ -22,12 +23,11 @@ struct Rendezvous {
   std::set<std::string> written;
   std::string overwritten;
 };
-thread_local Rendezvous rendezvous;
 thread_local int open_operations = 0;
 
 // Whether the thread has read the key before, with no write or call since.
 bool IsRepeat(const std::string* read) {
-  thread_local std::set<std::string> keys;
+  auto& keys = OfThisThread<std::set<std::string>, struct KeysRead>();
   thread_local std::uint64_t calls = 0;
   if (std::exchange(calls, ThisRank().calls().count()) != ThisRank().calls().count() ||
       read == nullptr)
@@ -77,6 +77,7 @@ void StoreOperation::Wait(std::chrono::milliseconds timeout,
 void StoreOperation::BeforeSet(c10d::Store& store, const std::string& key,
                                const std::vector<std::uint8_t>& value) const {
   if (!is_the_tests_ || !ThisRank().spec().check || !IsInGloosConstructor()) return;
+  auto& rendezvous = OfThisThread<Rendezvous>();
   // Its first key comes again with each new group.
   const int site = ThisRank().calls().SiteOfCall();
   const std::string folder = key.substr(0, key.rfind('/'));
@@ -89,6 +90,7 @@ void StoreOperation::BeforeSet(c10d::Store& store, const std::string& key,
 }
 
 void StoreOperation::BeforeRead(const std::string& key) const {
+  auto& rendezvous = OfThisThread<Rendezvous>();
   if (!is_the_tests_ || rendezvous.overwritten.empty() || rendezvous.written.contains(key)) return;
   const Rendezvous shared = std::exchange(rendezvous, {});
   const std::string folder = shared.overwritten.substr(0, shared.overwritten.rfind('/'));

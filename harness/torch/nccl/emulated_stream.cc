@@ -109,7 +109,7 @@ class EmulatedStream::Operation : public c10d::Work {
  private:
   static c10d::OpType OpTypeOf(CallKind kind) {
     using c10d::OpType;
-    static const std::map<CallKind, OpType> types{
+    static const auto& types = *new std::map<CallKind, OpType>{
         {CallKind::kAllreduce, OpType::ALLREDUCE},
         {CallKind::kAllreduceCoalesced, OpType::ALLREDUCE_COALESCED},
         {CallKind::kBroadcast, OpType::BROADCAST},
