@@ -67,8 +67,10 @@ set(core_sources
   launch/relay.cc
   launch/role.cc
   os/descriptor.cc
+  os/early_exit.cc
   os/environment.cc
   os/epoll.cc
+  os/inheritance.cc
   os/instrumentation.cc
   os/loaded_files.cc
   os/machine.cc

@@ -84,7 +84,8 @@ target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
 ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
 add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
-target_link_libraries(own_main_subject PRIVATE broken_filesystem ranktest::core GTest::gmock)
+add_library(ending_library SHARED subjects/ending_library.cc)
+target_link_libraries(own_main_subject PRIVATE broken_filesystem ending_library ranktest::core GTest::gmock)
 add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc
   subjects/series_cases.cc)

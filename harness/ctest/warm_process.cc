@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "harness/ctest/warm_match.h"
+#include "harness/os/early_exit.h"
 #include "harness/os/environment.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/loaded_files.h"
@@ -55,10 +56,7 @@ std::optional<Order> ReadOrder(int client) try {
   return std::nullopt;
 }
 
-// Exit handlers run in reverse, so this comes after the program's own static destructors, and in
-// place of its libraries', whose objects are the warm process's. libtorch's take longer than a
-// case.
-void ExitAsCopy(int status, void* /*argument*/) {
+void ExitAsCopy(int status) {
   FlushStreams();
   WriteCoverage();
   CheckForLeaks();
@@ -77,7 +75,7 @@ void BecomeCopy(const Order& order, pid_t client, std::span<char*> argv) {
   ReplaceEnvironment(order.request.environment);
   static auto* const arguments = new std::vector<std::string>(order.request.arguments);
   for (std::size_t i = 0; i < argv.size(); ++i) argv[i] = arguments->at(i).data();
-  on_exit(ExitAsCopy, nullptr);
+  EndExitWith(ExitAsCopy);
 }
 
 class WarmProcess {
@@ -156,6 +154,7 @@ class WarmProcess {
 }  // namespace
 
 void ServeCtest(Descriptor setup, std::span<char*> argv) {
+  PrepareEarlyExits();
   if (WarmProcess(std::exchange(setup, {}), argv).Run()) return;
   RemoveOpenMpMarker(getpid());
   _exit(EXIT_SUCCESS);

@@ -10,10 +10,12 @@
 #include "harness/gtest/proxy_test.h"
 #include "harness/gtest/shelf.h"
 #include "harness/gtest/test_options.h"
+#include "harness/os/early_exit.h"
 #include "harness/os/process.h"
 #include "harness/os/program.h"
 #include "harness/os/tracing.h"
 #include "harness/os/tuning.h"
+#include "harness/rank/exit_reporting.h"
 #include "harness/rank/runtime.h"
 #include "harness/stacks/threads.h"
 #include "harness/stacks/unwind.h"
@@ -117,6 +119,7 @@ Session::Session(Settings& settings, const Catalog& catalog, const Surroundings&
 
 Descriptor Session::StartForkServer() {
   constexpr int kManyCases = 4;
+  NoteInheritance();
   return supervisor_.launcher().StartForkServer([this] {
     const bool forks_often =
         !settings_.reuse && (testing::UnitTest::GetInstance()->test_to_run_count() >= kManyCases ||
@@ -126,6 +129,7 @@ Descriptor Session::StartForkServer() {
                              }));
     ShelveTests();
     SharedCallerFinder();
+    PrepareEarlyExits();
     Runtime* const runtime = InstalledRuntime();
     if (runtime != nullptr) runtime->BeforeForks();
     if (!forks_often) return;

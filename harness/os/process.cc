@@ -30,8 +30,6 @@ FILE* _IO_iter_file(void* position);
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace ranktest::internal {
-namespace {
-
 // From each process's parent, since /proc/self/task/*/children is optional and may skip entries.
 std::vector<pid_t> Children() {
   std::vector<pid_t> children;
@@ -44,8 +42,6 @@ std::vector<pid_t> Children() {
   }
   return children;
 }
-
-}  // namespace
 
 void FlushStreams() {
   std::cout.flush();

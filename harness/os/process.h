@@ -46,6 +46,7 @@ void KillDescendants();
 void KillStrays(const std::set<pid_t>& spared);
 
 bool HasChildren();
+std::vector<pid_t> Children();
 
 // Readable once the process has ended. Empty on kernels before 5.3.
 Descriptor WatchProcess(pid_t pid);

@@ -6,6 +6,8 @@
 #include <exception>
 #include <optional>
 
+#include "harness/os/early_exit.h"
+#include "harness/os/inheritance.h"
 #include "harness/os/instrumentation.h"
 #include "harness/os/process.h"
 #include "harness/rank/context.h"
@@ -24,8 +26,10 @@ struct Prepared {
   std::string frame;
   bool main_had_threads = HasEverHadThreads();
   std::optional<LaunchKind> exiting;
+  std::function<void()> last;
 };
 Prepared* prepared = nullptr;
+const Inheritance* inheritance = nullptr;
 
 bool OnFault(const void* address, bool write) {
   return InstalledRuntime() != nullptr && InstalledRuntime()->ExplainFault(address, write);
@@ -53,18 +57,23 @@ void ForgiveMainsThreads() {
   });
 }
 
+[[noreturn]] void EndOrderlyExit(int status) {
+  prepared->last();
+  CheckForLeaks();
+  ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : status);
+}
+
 // Handlers run in the reverse of their order, so this one comes after those of the rank's own
 // static objects, and before all older ones.
 void OnExit(int status, void* /*argument*/) {
-  if (prepared->exiting == LaunchKind::kSpawn) {
+  if (prepared->exiting) {
     if (prepared->main_had_threads) ForgiveMainsThreads();
+    if (prepared->exiting == LaunchKind::kFork && !SpareInheritance(*inheritance))
+      EndOrderlyExit(status);
+    EndExitWith(EndOrderlyExit);
     return;
   }
-  Uplink& uplink = RankContext::Find()->uplink();
-  if (prepared->exiting) {
-    CheckForLeaks();
-    if (SanitizerHasReported()) status = EXIT_FAILURE;
-  } else if (!uplink.InForkedChild()) {
+  if (Uplink& uplink = RankContext::Find()->uplink(); !uplink.InForkedChild()) {
     // The harness has woken it, and is about to kill it.
     while (uplink.muted()) pause();
     ReportRecovery();
@@ -90,8 +99,11 @@ void ExitQuickly(int status) {
   _exit(status);
 }
 
-void ExitWithDestructors(LaunchKind launch) {
+void NoteInheritance() { inheritance = new Inheritance(ListInheritance()); }
+
+void ExitWithDestructors(LaunchKind launch, std::function<void()> last) {
   prepared->exiting = launch;
+  prepared->last = std::move(last);
   std::exit(EXIT_SUCCESS);
 }
 

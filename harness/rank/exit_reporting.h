@@ -1,6 +1,8 @@
 // How a rank ends, and how it says where it was if the end is not the harness's doing.
 #pragma once
 
+#include <functional>
+
 #include "harness/config/settings.h"
 
 namespace ranktest::internal {
@@ -11,9 +13,11 @@ void ReportCrashesAndExits(bool debugged);
 // Keeps output and coverage, and runs no static destructor.
 [[noreturn]] void ExitQuickly(int status);
 
-// Destroys the static objects that were made since ReportCrashesAndExits(). The older ones of a
-// forked rank are the supervisor's, and their destructors may remove its files. Those of a spawned
-// rank are its own, and are destroyed too: gMock looks for leaked mocks in one of them.
-[[noreturn]] void ExitWithDestructors(LaunchKind launch);
+// In the supervisor, before the fork server is forked: notes what its ranks will share with it.
+void NoteInheritance();
+
+// Destroys the program's static objects, and then calls `last`. In a forked rank the older ones are
+// copies of the supervisor's, whose destructors are kept from its files and children.
+[[noreturn]] void ExitWithDestructors(LaunchKind launch, std::function<void()> last);
 
 }  // namespace ranktest::internal

@@ -252,20 +252,22 @@ void RankLife::GiveUp() {
 }
 
 void RankLife::Exit() {
-  Runtime* const runtime = InstalledRuntime();
-  if (joined_ && runtime != nullptr) {
-    runtime->AbortGpuWork();
-    runtime->DropConnections();
-  }
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
   // A backend's destructor would wait for an unfinished call for ever.
   if (debugged || SanitizerHasReported() || context().open_calls().AnyUnfinished()) {
+    Disconnect();
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
-  if (runtime != nullptr && launch_ == LaunchKind::kSpawn) runtime->Destroy();
-  ExitWithDestructors(launch_);
+  ExitWithDestructors(launch_, [this] { Disconnect(); });
+}
+
+void RankLife::Disconnect() {
+  Runtime* const runtime = InstalledRuntime();
+  if (!joined_ || runtime == nullptr) return;
+  runtime->AbortGpuWork();
+  runtime->DropConnections();
 }
 
 }  // namespace ranktest::internal

@@ -51,6 +51,7 @@ class RankLife {
   // Nothing if the rank is released instead.
   std::optional<Assignment> AwaitAssignment();
   [[noreturn]] void Exit();
+  void Disconnect();
 
   Descriptor channel_;
   LaunchKind launch_;

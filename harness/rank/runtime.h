@@ -43,8 +43,6 @@ class Runtime {
   virtual void AbortGpuWork() = 0;
   // Once no peer needs them: the harness's own connections are to end with no TIME_WAIT.
   virtual void DropConnections() = 0;
-  // Only if libtorch's own static objects are to be destroyed.
-  virtual void Destroy() = 0;
 };
 
 // Null in a program without libtorch.

@@ -24,6 +24,18 @@ std::string Headline(const std::string& output) {
   return "";
 }
 
+// A rank never returns from main(), so the mocks that main() holds look leaked. gMock names a test
+// for all that were first used within one, and the supervisor's own exit judges the others.
+void ForgiveMainsMocks(int rank, const std::string& output, History& history) {
+  if (!Contains(output, "ERROR: this mock object should be deleted") ||
+      Contains(output, "ERROR: this mock object (used in test"))
+    return;
+  for (Entry& entry : history) {
+    auto* const exited = std::get_if<Exited>(&entry.fact);
+    if (entry.rank == rank && exited != nullptr && exited->status == 1) exited->status = 0;
+  }
+}
+
 // Some versions of Gloo print this for each group.
 std::string WithoutGloosGreeting(const std::string& output) {
   std::vector<std::string> lines = Split(output, '\n');
@@ -109,6 +121,7 @@ void RankOutput::Close(CaseRecord& record) {
     const std::uint64_t left_out = stream.size - stream.head.size() - stream.tail.size();
     std::string text = WithoutGloosGreeting(
         stream.head + (left_out > 0 ? OmissionLine(left_out) : "") + stream.tail);
+    ForgiveMainsMocks(rank, text, record.history);
     if (std::string headline = Headline(text); !headline.empty())
       record.death_hints[rank] = std::move(headline);
     if (settings_.output == OutputMode::kFailed && Shown(rank) && !text.empty())

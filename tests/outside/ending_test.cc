@@ -24,9 +24,30 @@ TEST_P(Endings, WhatARanksOwnStaticObjectsDoAtExitCounts) {
   EXPECT_THAT(result.output, testing::HasSubstr("[rank 1] destroyed in the rank"));
 }
 
-TEST_P(Endings, OlderStaticObjectsAreDestroyedInSpawnedRanksOnly) {
-  const Result result = RunCases(CORE_SUBJECT, "OlderAtExit.*");
-  EXPECT_EQ(result.only().cause, GetParam() == "spawn" ? "crash" : "") << result.output;
+TEST_P(Endings, SoDoesWhatOlderOnesDo) {
+  // ThreadSanitizer's own thread counts as one that main() would have joined.
+  if (!UNDER_TSAN) ExpectFailure(RunCases(CORE_SUBJECT, "OlderAtExit.*").only(), "crash", "1");
+  ExpectFailure(RunCases(OWN_MAIN_SUBJECT, "*", {}, {"MAIN=abort in a library"}).only(), "crash",
+                "1");
+}
+
+TEST_P(Endings, ARanksDestructorsTakeNothingFromTheSupervisor) {
+  const Result result = RunCases(OWN_MAIN_SUBJECT, "*",
+                                 {"--gtest_repeat=2", "--ranktest_output=all"}, {"MAIN=holdings"});
+  ExpectAllPassed(result, 1);
+  EXPECT_EQ(Occurrences(result.output, "] static destructor"), 4) << result.output;
+}
+
+TEST_P(Endings, AMockCountsIfItIsLeakedOrGlobalButNotIfMainHoldsIt) {
+  const Result result = RunCases(CORE_SUBJECT, "Mocks.*");
+  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"Mocks.Unmet/ws2", "assertion 1"},
+                                               {"Mocks.Leaked/ws2", "exit 1"},
+                                               {"Mocks.Global/ws2", "assertion 1"},
+                                               {"Mocks.MayLeak/ws2", "passed"}}));
+  EXPECT_THAT(result["Mocks.Leaked/ws2"].text, testing::HasSubstr("this mock object"));
+  ExpectAllPassed(RunCases(OWN_MAIN_SUBJECT, "*", {}, {"MAIN=mock"}), 1);
+  ExpectFailure(RunCases(OWN_MAIN_SUBJECT, "*", {}, {"MAIN=mock", "LEAK_A_MOCK=1"}).only(), "exit",
+                "0,1");
 }
 
 TEST_P(Endings, ARankThatTakingItsStackWakesIsShownWhereItHung) {

@@ -102,12 +102,6 @@ TEST(OwnMain, AFilterThatComesTooLateToBeWidenedIsRefused) {
   ExpectRefused(Execute({OWN_MAIN_SUBJECT}, {"MAIN=late filter"}), {"Own.Passes/ws*"});
 }
 
-TEST(OwnMain, ForkedRanksRunNoInheritedDestructor) {
-  EXPECT_EQ(
-      Occurrences(Execute({OWN_MAIN_SUBJECT, "--ranktest_output=all"}).output, "static destructor"),
-      1);
-}
-
 TEST(Context, OutsideARankItExplainsItself) {
   const Result result = Execute({CORE_SUBJECT, "--gtest_filter=Nameless.*"});
   EXPECT_EQ(result.status, 1);

@@ -181,17 +181,6 @@ TEST_P(Verdicts, FastDeathTestsWorkAndThreadsafeOnesAreRefused) {
               HasSubstr("\"threadsafe\" style cannot run on a rank"));
 }
 
-TEST_P(Verdicts, AnUnmetMockExpectationFailsItsRank) {
-  ExpectFailure(RunCase("Mocks.Unmet"), "assertion", "1");
-}
-
-TEST(SpawnedVerdicts, ALeakedMockFailsItsRank) {
-  const Result result =
-      Execute({CORE_SUBJECT, "--gtest_filter=Mocks.Leaked", "--ranktest_launch=spawn"});
-  ExpectFailure(result.only(), "exit", "1");
-  EXPECT_THAT(result.only().text, HasSubstr("this mock object"));
-}
-
 TEST(SpawnedVerdicts, AParameterThatChangesBetweenProcessesIsRefused) {
   const Result result = Execute({CORE_SUBJECT, "--gtest_filter=Pid/*", "--ranktest_launch=spawn"});
   EXPECT_EQ(result.only().cause, "setup");

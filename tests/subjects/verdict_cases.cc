@@ -221,4 +221,13 @@ DIST_TEST(Mocks, Leaked) {
   }
 }
 
+Mock global_mock;
+DIST_TEST(Mocks, Global) { EXPECT_CALL(global_mock, Call()).Times(Rank()); }
+DIST_TEST(Mocks, MayLeak) {
+  static Mock* const mock = new Mock;
+  EXPECT_CALL(*mock, Call());
+  testing::Mock::AllowLeak(mock);
+  mock->Call();
+}
+
 }  // namespace

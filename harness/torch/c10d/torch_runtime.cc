@@ -169,11 +169,6 @@ class TorchRuntime : public Runtime, public Groups {
     }
   }
 
-  void Destroy() override {
-    Reset();
-    world_backend_.reset();
-  }
-
   Recordings& case_recordings() { return *case_->recordings; }
   bool in_test() const { return in_test_; }
   at::Device device() const override { return device_; }
