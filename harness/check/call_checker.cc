@@ -74,6 +74,11 @@ void CallChecker::Wake(int rank) {
   SetRest(State(rank), false, std::nullopt);
 }
 
+void CallChecker::Reopen(int rank) {
+  finished_.erase(rank);
+  SetRest(State(rank), false, std::nullopt);
+}
+
 void CallChecker::GiveUp(int rank, std::uint64_t number) {
   if (State(rank).open.contains(number)) State(rank).given_up.insert(number);
 }

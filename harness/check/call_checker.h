@@ -40,6 +40,8 @@ class CallChecker {
   // A rank of the shell is idle from a CellEnded until this. Unlike one that has finished, it may
   // make further calls, but not before the others have ended their cell.
   void Wake(int rank);
+  // The rank has finished its test, and may yet make calls as its static objects are destroyed.
+  void Reopen(int rank);
 
   // Whether the rank has finished, is stuck, or has made a call that still lacks a partner.
   bool WaitsForOthers(int rank) const;

@@ -88,7 +88,7 @@ void BeginGpuCase(int count) {
 
 void EndGpuCase() {
   std::unique_lock lock(TheState().mutex);
-  const auto checks = std::exchange(TheState().checks, {});
+  const auto checks = TheState().checks;
   lock.unlock();
   for (const auto& check : checks) check();
   TheGpus().EndCase();

@@ -16,7 +16,7 @@ EmulatedGpus& TheGpus();
 
 // The node has `count` GPUs, unless CUDA_VISIBLE_DEVICES says otherwise at their first use.
 void BeginGpuCase(int count);
-// Runs what AtEndOfGpuCase() was given, and then waits for all work.
+// Runs what AtEndOfGpuCase() was given, and then waits for all work. It may be called again.
 void EndGpuCase();
 void AtEndOfGpuCase(std::function<void()> check);
 // It changes with each case.

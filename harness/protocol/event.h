@@ -69,6 +69,9 @@ struct Finished {
   bool ran_test = false;
   bool reusable = false;
 };
+// Its static objects have made calls, and are gone. It now waits for Proceed.
+struct Leaving {};
+
 // It has obeyed Keep, and waits for another Assignment, or for Release, which it answers with
 // Finished.
 struct WasReset {};
@@ -333,7 +336,7 @@ using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, Setu
                            CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
                            WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
                            ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed, GpuMisused,
-                           Launched, StillAtRest, AtPoint, Quiet, CellEnded, WorkAsked>;
+                           Launched, StillAtRest, AtPoint, Quiet, CellEnded, WorkAsked, Leaving>;
 
 // ---- From the supervisor ----
 
@@ -342,6 +345,7 @@ inline constexpr std::uint64_t kAllHaveJoined = 0;
 inline constexpr std::uint64_t kFirstClaimTicket = std::uint64_t{1} << 62;
 inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
 inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
+inline constexpr std::uint64_t kAllAreLeaving = UINT64_MAX - 2;
 
 // What a member has brought to a meeting.
 struct Arrival {

@@ -197,10 +197,15 @@ Platform RankLife::ChoosePlatformOrGiveUp(const GpuAllotment& gpus) {
 }
 
 void RankLife::Leave() {
-  Runtime* const runtime = InstalledRuntime();
-  if (joined_ && runtime != nullptr) runtime->FinishEmulatedCalls();
+  FinishCalls();
+  if (Runtime* const runtime = InstalledRuntime(); joined_ && runtime != nullptr)
+    runtime->LeaveGroup();
+}
+
+void RankLife::FinishCalls() {
+  if (Runtime* const runtime = InstalledRuntime(); joined_ && runtime != nullptr)
+    runtime->FinishEmulatedCalls();
   context().open_calls().ReportUnawaited();
-  if (joined_ && runtime != nullptr) runtime->LeaveGroup();
 }
 
 void RankLife::AwaitLastCommand(bool reusable) {
@@ -220,6 +225,8 @@ void RankLife::AwaitLastCommand(bool reusable) {
 
 void RankLife::Finish() {
   Runtime* const runtime = InstalledRuntime();
+  // Those of TearDownTestSuite() and of the Environments.
+  FinishCalls();
   AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
                    !context().calls().any_failed() && !context().open_calls().AnyUnfinished() &&
                    !context().open_calls().AnyHeld() &&
@@ -260,10 +267,22 @@ void RankLife::Exit() {
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
-  ExitWithDestructors(launch_, [this] { Disconnect(); });
+  ExitWithDestructors(launch_, [this, calls_before = context().calls().count()] {
+    if (context().calls().count() != calls_before) AwaitOthersLeaving();
+    context().uplink().Flush();
+    Disconnect();
+  });
 }
 
-void RankLife::Disconnect() {
+void RankLife::AwaitOthersLeaving() {
+  FinishCalls();
+  context().uplink().Send(Leaving{});
+  while (!control_.joinable() && !context().calls().HasProceeded(kAllAreLeaving))
+    Obey(ReadCommand());
+  context().calls().AwaitProceed(kAllAreLeaving);
+}
+
+void RankLife::Disconnect() const {
   Runtime* const runtime = InstalledRuntime();
   if (!joined_ || runtime == nullptr) return;
   runtime->AbortGpuWork();

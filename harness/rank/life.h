@@ -47,11 +47,15 @@ class RankLife {
   bool Obey(const Command& command);
   // Whether the control thread stays while the rank exits, to show a destructor that hangs.
   bool ServesUntilExit();
+  // Waits for the calls that are still running, and reports what the test has left open.
+  void FinishCalls();
   void AwaitLastCommand(bool reusable);
   // Nothing if the rank is released instead.
   std::optional<Assignment> AwaitAssignment();
   [[noreturn]] void Exit();
-  void Disconnect();
+  // For a rank whose static objects have made calls, of which its peers may still need the bytes.
+  void AwaitOthersLeaving();
+  void Disconnect() const;
 
   Descriptor channel_;
   LaunchKind launch_;

@@ -76,11 +76,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   }
 
   std::visit(Overloaded{[&](Running& running) { OnRankEvent(running, rank, event); },
-                        [&](Releasing& releasing) {
-                          // Ranks are kept only together.
-                          if (!progress.alive() && std::exchange(releasing.kept, false))
-                            send_(kAllRanks, Release{});
-                        },
+                        [&](Releasing& releasing) { OnRankEvent(releasing, rank, event); },
                         [&](TakingStacks& taking) {
                           const auto* const stacks = std::get_if<StacksTaken>(&event);
                           if (stacks != nullptr) taking.awaited[rank] = stacks->awaited;
@@ -114,8 +110,6 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
     } else {
       recorder_.Note(rank, FaultFired{due->index, false});
     }
-  } else if (const auto* claim = std::get_if<GpuClaimed>(&event)) {
-    running.claims.Add(rank, *claim, After(kClaimPatience));
   } else if (const auto* misused = std::get_if<Misused>(&event)) {
     if (misused->misuse == Misuse::kSharedKeys) {
       running.beyond_proof = true;
@@ -128,9 +122,37 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
     if (stuck->first_timeout < std::chrono::floor<std::chrono::milliseconds>(deadline_ - now_))
       return;
   }
+  Check(rank, event);
+  if (spec().takes_cells) cells_.OnEvent(rank, event, calls_);
+}
+
+void CaseRun::OnRankEvent(Releasing& releasing, int rank, const Event& event) {
+  const bool leaves = std::holds_alternative<Leaving>(event);
+  if (leaves) releasing.leaving.insert(rank);
+  if (leaves || std::holds_alternative<CallMade>(event) ||
+      std::holds_alternative<ValueShared>(event))
+    releasing.has_late_calls = true;
+  // Ranks are kept only together.
+  if ((!Progress(rank).alive() || releasing.has_late_calls) && std::exchange(releasing.kept, false))
+    send_(kAllRanks, Release{});
+  // A kept rank says Finished again before it exits. And a call that fails because its peer has
+  // exited is still one that has no partner.
+  if (!std::holds_alternative<Finished>(event) && !std::holds_alternative<CallFailed>(event))
+    Check(rank, leaves ? Event(Finished{}) : event);
+}
+
+void CaseRun::Check(int rank, const Event& event) {
+  if (const auto* claim = std::get_if<GpuClaimed>(&event))
+    claims_.Add(rank, *claim, After(kClaimPatience));
   if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
-  if (spec().takes_cells) cells_.OnEvent(rank, event, calls_);
+}
+
+void CaseRun::AnswerClaims() {
+  const auto is_elsewhere = [this](int rank) {
+    return IsScheduled(spec()) || calls_.IsFinishedOrInACall(rank);
+  };
+  for (const auto& [rank, answer] : claims_.TakeAnswers(now_, is_elsewhere)) send_(rank, answer);
 }
 
 void CaseRun::BeginCell(const RunCell& cell, const RankSet& ranks) {
@@ -166,7 +188,7 @@ void CaseRun::Advance(Clock::time_point now) {
   } else if (std::holds_alternative<Diagnosed>(state_)) {
     AdvanceDiagnosed(false);
   }
-  if (std::holds_alternative<Releasing>(state_)) AdvanceReleasing();
+  if (auto* const releasing = std::get_if<Releasing>(&state_)) Advance(*releasing);
   if (const auto* const taking = std::get_if<TakingStacks>(&state_)) {
     const auto cannot_answer = [this](int rank) { return Progress(rank).suspended(); };
     if (now >= taking->end || std::ranges::all_of(taking->asked, cannot_answer)) StopRanks();
@@ -179,26 +201,24 @@ void CaseRun::Advance(Clock::time_point now) {
 }
 
 CaseRun::Clock::time_point CaseRun::wake_time() const {
-  return std::visit(Overloaded{[this](const Running& running) {
-                                 Clock::time_point first = std::min(
-                                     {running.end, running.claims.next_due(), turns_.wake_time()});
-                                 for (const auto& [rank, due] : running.due_faults)
-                                   first = std::min(first, due.latest.value_or(first));
-                                 return first;
-                               },
-                               [](const TakingStacks& taking) { return taking.end; },
-                               [](const Stopping& stopping) { return stopping.end; },
-                               [this](const auto&) { return deadline_; }},
-                    state_);
+  return std::visit(
+      Overloaded{[this](const Running& running) {
+                   Clock::time_point first =
+                       std::min({running.end, claims_.next_due(), turns_.wake_time()});
+                   for (const auto& [rank, due] : running.due_faults)
+                     first = std::min(first, due.latest.value_or(first));
+                   return first;
+                 },
+                 [this](const Releasing&) { return std::min(deadline_, claims_.next_due()); },
+                 [](const TakingStacks& taking) { return taking.end; },
+                 [](const Stopping& stopping) { return stopping.end; },
+                 [this](const auto&) { return deadline_; }},
+      state_);
 }
 
 void CaseRun::Advance(Running& running) {
   FireDueFaults(running);
-  const auto is_elsewhere = [this](int rank) {
-    return IsScheduled(spec()) || calls_.IsFinishedOrInACall(rank);
-  };
-  for (const auto& [rank, answer] : running.claims.TakeAnswers(now_, is_elsewhere))
-    send_(rank, answer);
+  AnswerClaims();
   bool timed_out = false;
   if (!All(&RankProgress::over)) {
     WatchRest(running);
@@ -245,7 +265,7 @@ void CaseRun::WatchRest(Running& running) {
   if (!spec().check) return;
   // A rank that waits for the supervisor's own answer looks parked too.
   if (calls_.SeemsAtRest() && running.due_faults.empty() &&
-      running.claims.next_due() == Clock::time_point::max()) {
+      claims_.next_due() == Clock::time_point::max()) {
     RankSet living;
     for (int rank = 0; rank < spec().world_size; ++rank) {
       if (Progress(rank).alive() && !Progress(rank).excused()) living.insert(rank);
@@ -272,7 +292,23 @@ void CaseRun::AdvanceDiagnosed(bool timed_out) {
   if (!HoldForDebugger(on_failure && IsFailure(recorder_.record())) || !on_failure) ReleaseRanks();
 }
 
-void CaseRun::AdvanceReleasing() {
+void CaseRun::Advance(Releasing& releasing) {
+  AnswerClaims();
+  bool all_leave = true;
+  for (int rank = 0; rank < spec().world_size; ++rank)
+    all_leave = all_leave && (releasing.leaving.contains(rank) || !Progress(rank).alive());
+  if (releasing.has_late_calls &&
+      (all_leave || (spec().check && calls_.AtRest()) || now_ >= deadline_)) {
+    releasing.has_late_calls = false;
+    // An earlier finding would be found again.
+    if (!recorder_.HasFinding()) Diagnose();
+    if (all_leave) {
+      send_(kAllRanks, Proceed{kAllAreLeaving});
+    } else if (now_ < deadline_) {
+      TakeStacksOfRanks(false);
+      return;
+    }
+  }
   // A rank that crashes waits to be killed.
   if (!Any(&RankProgress::alive) && !All(&RankProgress::exited)) {
     StopRanks();
@@ -376,7 +412,11 @@ void CaseRun::ReleaseRanks() {
   const bool keep = All(&RankProgress::reusable) && recorder_.AllIsWell();
   recorder_.Note(kAllRanks, Released{});
   for (int rank = 0; rank < spec().world_size; ++rank) {
-    if (Progress(rank).excused()) send_(rank, Stop{});
+    if (Progress(rank).excused()) {
+      send_(rank, Stop{});
+    } else if (Progress(rank).alive()) {
+      calls_.Reopen(rank);
+    }
   }
   send_(kAllRanks, keep ? Command(Keep{}) : Command(Release{}));
   Enter(Releasing{keep});

@@ -76,7 +76,6 @@ class CaseRun {
     std::map<int, DueFault> due_faults;
     bool lost = false;          // For a reason that lies with no single rank.
     bool beyond_proof = false;  // Ranks wait within Gloo's constructor, where no proof reaches.
-    GpuClaims claims{};
     SecondLook second_look{};
     CycleWatch cycle{};
   };
@@ -85,6 +84,8 @@ class CaseRun {
   // The ranks have been told to exit, or if they are `kept`, to reset themselves.
   struct Releasing {
     bool kept;
+    bool has_late_calls = false;  // From static objects, and not yet diagnosed.
+    RankSet leaving{};
   };
   struct TakingStacks {
     Clock::time_point end;
@@ -104,9 +105,13 @@ class CaseRun {
   void Enter(State next);
   void OnHostEvent(Event event);
   void OnRankEvent(Running& running, int rank, const Event& event);
+  void OnRankEvent(Releasing& releasing, int rank, const Event& event);
+  // Gives the event to the checks.
+  void Check(int rank, const Event& event);
+  void AnswerClaims();
   void Advance(Running& running);
   void AdvanceDiagnosed(bool timed_out);
-  void AdvanceReleasing();
+  void Advance(Releasing& releasing);
 
   void NotePortability();
   void GiveTurns(bool lost);
@@ -134,6 +139,7 @@ class CaseRun {
   EventRecorder recorder_;
   CallChecker calls_;
   ValueChecker values_;
+  GpuClaims claims_;
   TurnGiver turns_;
   CellWatch cells_;
   std::optional<CellNews> cell_news_;

@@ -30,6 +30,12 @@ bool EventRecorder::AllIsWell() const {
   });
 }
 
+bool EventRecorder::HasFinding() const {
+  return std::ranges::any_of(record_.history, [](const Entry& entry) {
+    return std::holds_alternative<Finding>(entry.fact);
+  });
+}
+
 void EventRecorder::Add(int rank, const Event& event) {
   Counts& counts = counts_.at(static_cast<std::size_t>(rank));
   if (record_.spec.trace) Trace(rank, counts, event);

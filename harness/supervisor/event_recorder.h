@@ -22,6 +22,7 @@ class EventRecorder {
 
   // Whether nothing so far could fail the case, or skip it.
   bool AllIsWell() const;
+  bool HasFinding() const;
 
   CaseRecord& record() { return record_; }
   const CaseRecord& record() const { return record_; }

@@ -87,6 +87,16 @@ TEST(CInterface, EachBugIsNamed) {
   expect_in_one_thread("OneMemberIsLeftOut", "deadlock", "waits for member 3");
 }
 
+TEST_P(CInterfaces, CallsAfterTheTestAreChecked) {
+  const Result result = RunCases(CUDA_SUBJECT, "RawAtExit.*:RawInTearDown.*");
+  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawAtExit.Agrees/ws2", "passed"},
+                                               {"RawAtExit.Differs/ws2", "mismatch 0,1"},
+                                               {"RawAtExit.LacksARank/ws2", "deadlock 1"},
+                                               {"RawInTearDown.LeavesAGroupOpen/ws2", "misuse 1"}}))
+      << result.output;
+  ExpectInOrder(result["RawAtExit.Differs/ws2"].text, {CudaLine("late"), "SUM", "MAX"});
+}
+
 TEST(CInterface, AnExpectedFailureHidesNoFinding) {
   const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawExpected.*"});
   EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawExpected.BesideARace/ws2", "race 0,1"},

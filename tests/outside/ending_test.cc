@@ -31,6 +31,16 @@ TEST_P(Endings, SoDoesWhatOlderOnesDo) {
                 "1");
 }
 
+TEST_P(Endings, TheirCallsAreServedAndChecked) {
+  if (UNDER_TSAN) GTEST_SKIP() << "there a rank exits without its control thread";
+  const Result result = RunCases(CORE_SUBJECT, "Late.*");
+  EXPECT_TRUE(result["Late.AllMeet/ws2"].passed()) << result.output;
+  ExpectFailure(result["Late.OneStaysAway/ws2"], "deadlock", "1");
+  ExpectInOrder(result["Late.OneStaysAway/ws2"].text, {Line("late barrier")});
+  EXPECT_EQ(RunCases(CORE_SUBJECT, "Late.AllMeet", {"--ranktest_reuse"}).status, 0);
+  EXPECT_EQ(RunCases(CORE_SUBJECT, "Late.OneStaysAway", {"--ranktest_reuse"}).status, 1);
+}
+
 TEST_P(Endings, ARanksDestructorsTakeNothingFromTheSupervisor) {
   const Result result = RunCases(OWN_MAIN_SUBJECT, "*",
                                  {"--gtest_repeat=2", "--ranktest_output=all"}, {"MAIN=holdings"});

@@ -250,5 +250,33 @@ DIST_TEST_F(RawExpected, BesideADeadlock, ExpectFailure("Race")) {
 }
 DIST_TEST_F(RawExpected, Alone, ExpectFailure("Race")) { Race(); }
 
+// It makes its last call when the rank exits.
+class Team {
+ public:
+  Team(ncclRedOp_t op, bool takes_part) : op_(op), takes_part_(takes_part) {}
+  ~Team() {
+    if (!takes_part_) return;
+    OK(ncclAllReduce(data_, data_, 1, ncclInt, op_, comm_, nullptr));  // <late>
+    OK(cudaDeviceSynchronize());
+  }
+
+ private:
+  ncclRedOp_t op_;
+  bool takes_part_;
+  ncclComm_t comm_ = World();
+  int* data_ = Ints(1);
+};
+DIST_TEST(RawAtExit, Agrees) { static const Team team(ncclSum, true); }
+DIST_TEST(RawAtExit, Differs) { static const Team team(Rank() == 0 ? ncclSum : ncclMax, true); }
+DIST_TEST(RawAtExit, LacksARank) { static const Team team(ncclSum, Rank() == 0); }
+
+class RawInTearDown : public testing::Test {
+ protected:
+  static void TearDownTestSuite() {
+    if (ranktest::InRank() && Rank() == 1) ncclGroupStart();
+  }
+};
+DIST_TEST_F(RawInTearDown, LeavesAGroupOpen) {}
+
 }  // namespace
 }  // namespace cuda_tests

@@ -43,6 +43,15 @@ DIST_TEST(AtExit, IsSound) {
 }
 DIST_TEST(OlderAtExit, Terminates) { older_than_the_rank.function = std::terminate; }
 
+struct MeetsAtExit {
+  bool meets;
+  ~MeetsAtExit() {                   // NOLINT(bugprone-exception-escape)
+    if (meets) ranktest::Barrier();  // <late barrier>
+  }
+};
+DIST_TEST(Late, AllMeet) { static const MeetsAtExit own{true}; }
+DIST_TEST(Late, OneStaysAway) { static const MeetsAtExit own{Rank() == 0}; }
+
 // pause() returns when the stacks are taken, and the rank would then run to its end.
 bool pause_in_tear_down = false;
 class Pausing : public testing::Environment {
