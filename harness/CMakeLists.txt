@@ -45,6 +45,8 @@ set_source_files_properties(ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCL
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
 set_source_files_properties(stacks/throws.cc stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Apart, since it defines functions of the C library with other types than those of the headers.
+set_source_files_properties(os/file_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Apart, since a unity build would hide that one of its functions is inline.
 set_source_files_properties(gtest/private_members.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # gdb's script, as a string in the library.

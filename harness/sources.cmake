@@ -70,6 +70,7 @@ set(core_sources
   os/early_exit.cc
   os/environment.cc
   os/epoll.cc
+  os/file_hooks.cc
   os/inheritance.cc
   os/instrumentation.cc
   os/loaded_files.cc
@@ -93,6 +94,7 @@ set(core_sources
   rank/context.cc
   rank/exit_reporting.cc
   rank/fault_injector.cc
+  rank/file_points.cc
   rank/joining.cc
   rank/life.cc
   rank/value_writer.cc

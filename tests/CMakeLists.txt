@@ -88,7 +88,7 @@ add_library(ending_library SHARED subjects/ending_library.cc)
 target_link_libraries(own_main_subject PRIVATE broken_filesystem ending_library ranktest::core GTest::gmock)
 add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc
-  subjects/series_cases.cc)
+  subjects/file_cases.cc subjects/series_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
 compile_quickly(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)

@@ -11,6 +11,8 @@ inline constexpr int kMaxWorldSize = 1024;
 inline constexpr int kMaxEmulatedGpus = 127;  // On one node.
 inline constexpr int kMaxSchedules = 100'000;
 inline constexpr int kMaxSweptCalls = 200;
+// Under a schedule, a rank's later operations on files are not held.
+inline constexpr int kMaxFilePoints = 1000;
 inline constexpr int kMaxStages = 16;
 inline constexpr std::chrono::hours kMaxTimeout{24 * 30};
 

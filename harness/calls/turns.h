@@ -22,6 +22,8 @@ class Turns {
         calls_(calls) {}
 
   bool active() const { return active_; }
+  // The rank has finished, and nobody is held any more.
+  void End() { active_ = false; }
 
   // Each of these returns when it is the thread's turn.
   void Start();
@@ -33,6 +35,7 @@ class Turns {
   // The same on a thread that runs the callbacks of a future.
   void BeforeCallbacks(std::uint64_t call);
   void AtStore() { Take({.kind = PointKind::kStore}); }
+  void AtFile(PointKind kind, std::string name) { Take({.kind = kind, .file = std::move(name)}); }
   void AtPoll() { Take({.kind = PointKind::kPoll}); }
 
   // The thread is about to block for a call. That spares the control thread a look.

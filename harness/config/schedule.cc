@@ -11,8 +11,13 @@
 namespace ranktest::internal {
 namespace {
 
-constexpr auto kTokenStarts =
-    std::to_array<std::string_view>({"", "v1-ahead", "v1-behind", "v1-random"});
+constexpr auto kKindNames =
+    std::to_array<std::string_view>({"", "ahead", "behind", "random", "paused"});
+
+std::string StartOfToken(const Schedule& schedule) {
+  return "v" + std::to_string(schedule.version) + "-" +
+         std::string(kKindNames.at(static_cast<std::size_t>(schedule.kind)));
+}
 
 // The standard fixes seed_seq's results.
 std::uint64_t Draw(std::uint64_t seed, std::uint64_t thread, std::uint64_t period) {
@@ -24,8 +29,11 @@ std::uint64_t Draw(std::uint64_t seed, std::uint64_t thread, std::uint64_t perio
 
 }  // namespace
 
-Schedule NthSchedule(int n, int world_size, std::uint64_t seed) {
+Schedule NthSchedule(int n, int world_size, std::uint64_t seed, int file_points) {
   const auto index = static_cast<std::uint64_t>(n);
+  if (const int later = n - 2 * world_size;
+      later >= 0 && later % 2 == 0 && later / 2 + 1 < file_points)
+    return {Schedule::Kind::kPaused, static_cast<std::uint64_t>(later / 2 + 1)};
   if (n >= 2 * world_size) return {Schedule::Kind::kRandom, seed * kMaxSchedules + index};
   return {n % 2 == 0 ? Schedule::Kind::kAhead : Schedule::Kind::kBehind, index / 2};
 }
@@ -40,6 +48,7 @@ std::uint64_t Priority(const Schedule& schedule, int rank, int thread, std::uint
     return r == schedule.number ? 2 * kMiddle - t : kMiddle - r * kPerRank + t;
   if (schedule.kind == Schedule::Kind::kBehind)
     return r == schedule.number ? 1 + t : kMiddle + r * kPerRank - t;
+  if (schedule.kind == Schedule::Kind::kPaused) return kMiddle - r * kPerRank - t;
   // A thread keeps its priority for some turns, since most races need one to get well ahead.
   constexpr std::array<std::uint64_t, 4> kTurns{1, 2, 5, 16};
   const std::uint64_t who = r * kPerRank + t;
@@ -48,22 +57,29 @@ std::uint64_t Priority(const Schedule& schedule, int rank, int thread, std::uint
 }
 
 std::string TokenOf(const Schedule& schedule) {
-  return std::string(kTokenStarts.at(static_cast<std::size_t>(schedule.kind))) +
-         std::to_string(schedule.number);
+  return StartOfToken(schedule) + std::to_string(schedule.number);
 }
 
 Schedule ParseSchedule(std::string_view token) {
   const std::string word = Lower(token);
   if (word.empty()) return {};
-  for (std::size_t kind = 1; kind < kTokenStarts.size(); ++kind) {
-    const std::string_view start = kTokenStarts.at(kind);
-    if (word.starts_with(start) && word.size() > start.size() &&
-        word.find_first_not_of("0123456789", start.size()) == std::string::npos)
-      return {static_cast<Schedule::Kind>(kind),
-              ParseWhole(word.substr(start.size()), 0, UINT64_MAX)};
+  using enum Schedule::Kind;
+  for (Schedule schedule : {Schedule{kAhead, 0, 1},
+                            {kBehind, 0, 1},
+                            {kRandom, 0, 1},
+                            {kAhead},
+                            {kBehind},
+                            {kRandom},
+                            {kPaused}}) {
+    const std::string start = StartOfToken(schedule);
+    if (!word.starts_with(start) || word.size() == start.size() ||
+        word.find_first_not_of("0123456789", start.size()) != std::string::npos)
+      continue;
+    schedule.number = ParseWhole(word.substr(start.size()), 0, UINT64_MAX);
+    return schedule;
   }
   throw UsageError(
-      "It takes a token from a rerun line, such as v1-ahead0, v1-behind1 or v1-random7.");
+      "It takes a token from a rerun line, such as v2-ahead0, v2-behind1 or v2-random7.");
 }
 
 }  // namespace ranktest::internal

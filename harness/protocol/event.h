@@ -289,7 +289,9 @@ enum class PointKind : std::uint8_t {
   kBeforeCall,
   kAfterWait,
   kStore,
-  kPoll,  // It asks again what it has asked before.
+  kFile,
+  kFileChanged,  // It has removed the file, or opened it to write.
+  kPoll,         // It asks again what it has asked before.
   kLast = kPoll
 };
 // A thread is held until it gets a Turn.
@@ -300,7 +302,12 @@ struct AtPoint {
   std::uint64_t call = 0;         // That it is to make or has waited for, or else the rank's last.
   int wildcard_group = kNoGroup;  // Before a recvAnysource.
   int tag = 0;
+  std::string file{};  // Without its folder.
 };
+
+inline bool IsAtFile(PointKind kind) {
+  return kind == PointKind::kFile || kind == PointKind::kFileChanged;
+}
 // The answer to TellWhenQuiet: each thread is held, blocked, or not worth waiting for any longer.
 struct Quiet {
   std::vector<std::uint64_t> awaited;

@@ -22,6 +22,7 @@
 #include "harness/protocol/codec.h"
 #include "harness/rank/broken_pipe.h"
 #include "harness/rank/exit_reporting.h"
+#include "harness/rank/file_points.h"
 #include "harness/stacks/crash_handler.h"
 #include "harness/stacks/threads.h"
 
@@ -167,6 +168,7 @@ void RankLife::Join() {
     GiveUp();
   }
   joined_ = true;
+  if (HoldsAtFiles(context().spec().schedule)) HoldThreadsAtFiles();
   context().turns().Start();
 }
 
@@ -211,6 +213,7 @@ void RankLife::FinishCalls() {
 void RankLife::AwaitLastCommand(bool reusable) {
   // A child that the test forked has come back from the test.
   if (context().uplink().InForkedChild()) ExitQuickly(EXIT_SUCCESS);
+  context().turns().End();
   FlushStreams();
   // No rank leaves before all have finished: closing its connections would break the others.
   context().uplink().Send(Finished{joined_, reusable});

@@ -28,6 +28,7 @@ struct Overtaking {
   PointKind kind = PointKind::kStart;
   std::uint64_t call = 0;
   RankSet passed;  // With its own rank, if another thread of that was held.
+  std::string file{};
 };
 
 struct CaseRecord {
@@ -38,6 +39,7 @@ struct CaseRecord {
   std::optional<Finding> suspected_cycle;
   std::vector<Encounter> encounters;
   std::vector<Overtaking> overtakings;     // The last few before the first failure.
+  int file_points = 0;                     // The most that a thread has passed in a row.
   std::map<int, std::string> output;       // Of the ranks whose output is to be shown.
   std::map<int, std::string> death_hints;  // What may explain a rank's crash or bad status.
   std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.

@@ -221,6 +221,7 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
     report.properties["ranktest_jitter"] = std::to_string(record.spec.jitter_seed);
   report.outcome = verdict.outcome;
   report.expectation = verdict.expectation;
+  report.file_points = record.file_points;
   for (const Entry& entry : record.history) {
     if (const auto* fault = std::get_if<FaultFired>(&entry.fact)) report.fired.insert(fault->index);
   }

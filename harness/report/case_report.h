@@ -19,6 +19,7 @@ struct CaseReport {
   std::vector<Part> parts;  // The failures, the cause first; or the reason for a skip.
   Expectation expectation = Expectation::kNone;
   std::set<std::uint64_t> fired;  // Entries of CaseSpec::faults.
+  int file_points = 0;            // As CaseRecord's.
   // If it failed:
   Cause cause = Cause::kSetup;
   RankSet culprits;

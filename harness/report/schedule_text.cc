@@ -5,6 +5,8 @@ namespace {
 
 std::string RuleOf(const Schedule& schedule) {
   if (schedule.kind == Schedule::Kind::kRandom) return "the ranks take turns by random priorities";
+  if (schedule.kind == Schedule::Kind::kPaused)
+    return "a rank pauses between two operations on files, while the others go on";
   return "rank " + std::to_string(schedule.number) + " is as far " +
          (schedule.kind == Schedule::Kind::kAhead ? "ahead" : "behind") + " as its calls allow";
 }
@@ -14,6 +16,9 @@ std::string MomentOf(const Overtaking& overtaking) {
   if (overtaking.kind == PointKind::kStart) return "from the start";
   if (overtaking.kind == PointKind::kBeforeCall) return "at " + call;
   if (overtaking.kind == PointKind::kAfterWait) return "after " + call;
+  if (overtaking.kind == PointKind::kFile) return "at the file \"" + overtaking.file + "\"";
+  if (overtaking.kind == PointKind::kFileChanged)
+    return "after it had removed \"" + overtaking.file + "\", or opened it to write";
   return overtaking.call == 0 ? "at the store" : "at the store after " + call;
 }
 

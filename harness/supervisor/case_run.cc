@@ -398,6 +398,7 @@ void CaseRun::NotePortability() {
 void CaseRun::Diagnose() {
   turns_.LetGo();
   recorder_.record().overtakings = turns_.overtakings();
+  recorder_.record().file_points = turns_.most_file_points();
   if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
     recorder_.Note(kAllRanks, std::move(*finding));
   if (spec().check) recorder_.record().encounters = calls_.ListEncounters();

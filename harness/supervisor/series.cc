@@ -19,6 +19,7 @@ bool LeavesItOpen(const CaseReport& report) {
 // `kept` stands for the series. It takes from another run what must not be lost.
 void Absorb(const CaseReport& other, CaseReport& kept) {
   kept.duration += other.duration;
+  kept.file_points = std::max(kept.file_points, other.file_points);
   kept.fired.insert(other.fired.begin(), other.fired.end());
   if (!Contains(kept.notes, other.notes)) kept.notes.insert(0, other.notes);
   for (const auto& [key, value] : other.properties) {
@@ -62,7 +63,7 @@ CaseReport RunSchedules(const CaseSpec& spec, const RunOne& run) {
   CaseReport report;
   int tried = 0;
   do {
-    one.schedule = NthSchedule(tried++, spec.world_size, spec.seed);
+    one.schedule = NthSchedule(tried++, spec.world_size, spec.seed, report.file_points);
     Absorb(std::exchange(report, RunStages(one, run)), report);
   } while (tried < spec.explore && LeavesItOpen(report));
   report.properties["ranktest_schedules"] = std::to_string(tried);

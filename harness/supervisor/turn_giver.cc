@@ -58,7 +58,11 @@ void TurnGiver::Advance(const CallChecker& calls, Clock::time_point now) {
   NoteOvertaking(point);
   send_(point.rank, Turn{point.at.ticket, ChooseSource(point, calls)});
   ++turns_;
-  ++threads_.at(point.thread()).turns;
+  Thread& thread = threads_.at(point.thread());
+  ++thread.turns;
+  if (point.at.kind != PointKind::kPoll)
+    thread.file_points = IsAtFile(point.at.kind) ? thread.file_points + 1 : 0;
+  most_file_points_ = std::max(most_file_points_, thread.file_points);
   last_ = point.thread();
   for (Point& held : held_) ++held.turns;
   for (RankState& state : ranks_) state.has_seen_store = false;
@@ -126,6 +130,14 @@ void TurnGiver::NumberThreads() {
   }
 }
 
+const TurnGiver::Point* TurnGiver::Paused() const {
+  const auto first = std::ranges::find_if(held_, [this](const Point& point) {
+    return IsAtFile(point.at.kind) &&
+           std::cmp_equal(threads_.at(point.thread()).file_points, schedule_.number);
+  });
+  return schedule_.kind == Schedule::Kind::kPaused && first != held_.end() ? &*first : nullptr;
+}
+
 std::vector<TurnGiver::Point>::iterator TurnGiver::Choose(const CallChecker& calls) {
   constexpr int kMostPassedOver = 1000;
   const auto starved = std::ranges::find_if(held_, [](const Point& point) {
@@ -136,11 +148,14 @@ std::vector<TurnGiver::Point>::iterator TurnGiver::Choose(const CallChecker& cal
     threads_.at(*last_).demoted = turns_;
     for (Point& point : held_) point = {point.rank, point.at};
   }
+  const Point* const paused = Paused();
   const auto rank_of = [&](const Point& point) {
     const Thread& thread = threads_.at(point.thread());
     // Polls take turns, and are of no use before something else has happened.
     if (point.at.kind == PointKind::kPoll) return std::tuple(0, ~thread.turns, std::uint64_t{0});
     if (thread.demoted != 0) return std::tuple(1, ~thread.demoted, std::uint64_t{0});
+    if (paused != nullptr && (&point == paused || point.at.kind == PointKind::kFileChanged))
+      return std::tuple(2, std::uint64_t{&point == paused ? 1U : 0U}, std::uint64_t{0});
     // Whether Gloo ends a call before all its members have come is a matter of timing.
     const bool is_early =
         point.at.kind == PointKind::kAfterWait && calls.LacksPartner(point.rank, point.at.call);
@@ -165,7 +180,8 @@ int TurnGiver::ChooseSource(const Point& point, const CallChecker& calls) const 
 
 void TurnGiver::NoteOvertaking(const Point& chosen) {
   constexpr std::size_t kMostKept = 4;
-  Overtaking overtaking{chosen.rank, chosen.at.thread != 0, chosen.at.kind, chosen.at.call, {}};
+  Overtaking overtaking{chosen.rank, chosen.at.thread != 0, chosen.at.kind, chosen.at.call,
+                        {},          chosen.at.file};
   for (const Point& point : held_) {
     if (point.at.kind != PointKind::kPoll) overtaking.passed.insert(point.rank);
   }

@@ -37,6 +37,8 @@ class TurnGiver {
   bool holds_work() const;
   // The last few before the first failure.
   const std::vector<Overtaking>& overtakings() const { return overtakings_; }
+  // The most points at files that a thread has passed with no other between.
+  int most_file_points() const { return most_file_points_; }
 
  private:
   using ThreadKey = std::pair<int, int>;  // The rank, and AtPoint::thread.
@@ -44,6 +46,7 @@ class TurnGiver {
     int number = 0;  // Within its rank, in the order in which they were first seen.
     std::uint64_t turns = 0;
     std::uint64_t demoted = 0;  // When it had kept the others waiting, or 0.
+    int file_points = 0;        // That it has passed since its last other point.
   };
   struct Point {
     int rank;
@@ -70,6 +73,8 @@ class TurnGiver {
   std::vector<std::uint64_t> Completing(int rank, const CallChecker& calls);
   void NumberThreads();
   std::vector<Point>::iterator Choose(const CallChecker& calls);
+  // The one that a schedule of the kind kPaused holds back, or null.
+  const Point* Paused() const;
   int ChooseSource(const Point& point, const CallChecker& calls) const;
   void NoteOvertaking(const Point& chosen);
 
@@ -82,6 +87,7 @@ class TurnGiver {
   std::optional<Clock::time_point> patience_ends_;
   std::uint64_t turns_ = 0;
   std::vector<Overtaking> overtakings_;
+  int most_file_points_ = 0;
   bool has_failed_ = false;
   bool lets_go_ = false;
 };

@@ -33,12 +33,21 @@ TEST(Schedules, RandomOnesBringEveryOrderAndChangeIt) {
   EXPECT_NE(NthSchedule(6, 3, 0), NthSchedule(6, 3, 1));
 }
 
+TEST(Schedules, OnePausesWithinEachStepBetweenFiles) {
+  std::vector<std::string> tokens;
+  for (int n = 4; n < 9; ++n) tokens.push_back(TokenOf(NthSchedule(n, 2, 0, 3)));
+  EXPECT_THAT(tokens, testing::ElementsAre("v2-paused1", "v2-random5", "v2-paused2", "v2-random7",
+                                           "v2-random8"));
+}
+
 TEST(Schedules, ATokenNamesOneForGood) {
   for (int n = 0; n < 9; ++n)
-    EXPECT_EQ(ParseSchedule(TokenOf(NthSchedule(n, 3, 5))), NthSchedule(n, 3, 5));
-  EXPECT_EQ(ParseSchedule("V1-Behind2"), NthSchedule(5, 3, 0));
+    EXPECT_EQ(ParseSchedule(TokenOf(NthSchedule(n, 3, 5, 2))), NthSchedule(n, 3, 5, 2));
+  EXPECT_EQ(TokenOf(ParseSchedule("v1-ahead1")), "v1-ahead1");
+  EXPECT_FALSE(HoldsAtFiles(ParseSchedule("v1-ahead1")));
+  EXPECT_EQ(ParseSchedule("V2-Behind2"), NthSchedule(5, 3, 0));
   EXPECT_EQ(Priority(ParseSchedule("v1-random7"), 1, 2, 30), 4220013636U);
-  for (const char* bad : {"v2-ahead0", "v1-ahead", "v1-ahead-1", "ahead0"})
+  for (const char* bad : {"v3-ahead0", "v1-paused1", "v1-ahead", "v1-ahead-1", "ahead0"})
     EXPECT_THROW(ParseSchedule(bad), UsageError) << bad;
 }
 

@@ -17,13 +17,13 @@ INSTANTIATE_TEST_SUITE_P(, Explore, testing::Values("cpu", "emulated"),
 
 TEST_P(Explore, FindsEachRaceAndItsTokenReplaysIt) {
   const std::map<std::string, std::pair<std::string, std::string>> races{
-      {"DeletedUnderAReader/ws2", {"v1-ahead0", "rank 0 ran ahead of rank 1 after call 1"}},
-      {"ReadAfterLongWork/ws2", {"v1-behind0", "rank 1 ran ahead of rank 0 from the start"}},
+      {"DeletedUnderAReader/ws2", {"v2-ahead0", "rank 0 ran ahead of rank 1 after call 1"}},
+      {"ReadAfterLongWork/ws2", {"v2-behind0", "rank 1 ran ahead of rank 0 from the start"}},
       {"TwoThreadsOnOneGroup/ws2",
-       {"v1-ahead0", "a thread of rank 1 ran ahead of another of its threads"}},
-      {"Wildcard/ws3", {"v1-behind0", "Deadlock"}},
-      {"KeyUsedTwice/ws2", {"v1-ahead0", "rank 0 ran ahead of rank 1"}},
-      {"AfterANewGroupAndAFuture/ws3", {"v1-ahead0", "after call 2"}}};
+       {"v2-ahead0", "a thread of rank 1 ran ahead of another of its threads"}},
+      {"Wildcard/ws3", {"v2-behind0", "Deadlock"}},
+      {"KeyUsedTwice/ws2", {"v2-ahead0", "rank 0 ran ahead of rank 1"}},
+      {"AfterANewGroupAndAFuture/ws3", {"v2-ahead0", "after call 2"}}};
   const Result result = RunCases("Racy.*", "--ranktest_explore=20");
   ASSERT_EQ(result.cases.size(), races.size());
   for (const auto& [name, expected] : races) {

@@ -38,8 +38,27 @@ TEST_P(Series, StagesRestartWithOneFolderAndOneVerdict) {
 TEST_P(Series, ExplorationNeedsNoLibtorchAndHasADeadline) {
   const Result result = RunCases(FEATURE_SUBJECT, "Explored.*");
   ExpectFailure(result["Explored.Races/ws2"], "assertion", "1");
-  EXPECT_EQ(result["Explored.Races/ws2"].properties.at("ranktest_schedule"), "v1-behind0");
+  EXPECT_EQ(result["Explored.Races/ws2"].properties.at("ranktest_schedule"), "v2-behind0");
   EXPECT_EQ(result["Explored.StillTimesOut/ws2"].cause, "timeout");
+}
+
+TEST(ExploredFiles, EachRaceBetweenALookAndAnActFailsAndItsTokenReplaysIt) {
+  const Result result = Execute({FEATURE_SUBJECT, "--gtest_filter=Files.*/racy"});
+  ASSERT_EQ(result.cases.size(), 5);
+  for (const auto& [name, failed] : result.cases) {
+    ASSERT_EQ(failed.cause, "assertion") << name;
+    ExpectInOrder(failed.text, {"Schedule v2-", "ran ahead of", "file"});
+    const auto replay = [&](const std::string& token) {
+      return Execute({FEATURE_SUBJECT, "--gtest_filter=" + name, "--ranktest_schedule=" + token});
+    };
+    EXPECT_EQ(replay(failed.properties.at("ranktest_schedule")).only().ranks, failed.ranks) << name;
+    // A token from before there were points at files still means what it did.
+    ExpectAllPassed(replay("v1-random7"), 1);
+  }
+}
+
+TEST(ExploredFiles, TheMendedTwinsPass) {
+  ExpectAllPassed(Execute({FEATURE_SUBJECT, "--gtest_filter=Files.*/mended"}), 5);
 }
 
 }  // namespace
