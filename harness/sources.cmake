@@ -97,6 +97,7 @@ set(core_sources
   rank/file_points.cc
   rank/joining.cc
   rank/life.cc
+  rank/real_mpi.cc
   rank/value_writer.cc
   report/alike_ranks.cc
   report/call_table.cc

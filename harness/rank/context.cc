@@ -9,6 +9,7 @@
 #include "harness/base/limits.h"
 #include "harness/base/text.h"
 #include "harness/os/tracing.h"
+#include "harness/rank/real_mpi.h"
 #include "harness/rank/runtime.h"
 
 namespace ranktest::internal {
@@ -46,7 +47,14 @@ RankContext& RankContext::For(std::string_view function) {
       "ask ranktest::InRank() first.");
 }
 
+void RankContext::CheckMpi() {
+  if (const std::string complaint = ComplaintAboutMpi(assignment_);
+      !complaint.empty() && !has_told_of_mpi_.exchange(true))
+    uplink_.Send(SetupFailed{complaint});
+}
+
 void RankContext::EnterPhase(Phase phase) {
+  CheckMpi();
   uplink_.Send(PhaseEntered{phase, calls_.Now()});
   if (phase == Phase::kBody && spec().debug == DebugMode::kStart &&
       IsDebugged(spec(), assignment_.rank) && !HoldForDebugger()) {
@@ -89,6 +97,7 @@ void RankContext::Serve(Call call) {
 
 void RankContext::Report(Failed failed) {
   if (uplink_.muted()) return;
+  CheckMpi();
   if (failed.fatal) cut_short_ = true;
   failed.failures_before = failures_++;
   failed.message = CutMiddle(failed.message, MessageLimit(spec()));

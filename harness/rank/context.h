@@ -44,6 +44,8 @@ class RankContext {
 
   // Before the test begins.
   void MoveTo(Placement placement) { assignment_.placement = std::move(placement); }
+  // Fails the case if the rank has started a real MPI. Call it before what may follow from that.
+  void CheckMpi();
   void EnterPhase(Phase phase);
   // Makes a call that the supervisor serves.
   void Serve(Call call);
@@ -62,6 +64,7 @@ class RankContext {
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};
+  std::atomic<bool> has_told_of_mpi_{false};
   std::mutex value_mutex_;
   std::mutex cell_mutex_;
   std::condition_variable cell_given_;

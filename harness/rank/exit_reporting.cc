@@ -77,6 +77,7 @@ void OnExit(int status, void* /*argument*/) {
     // The harness has woken it, and is about to kill it.
     while (uplink.muted()) pause();
     ReportRecovery();
+    RankContext::Find()->CheckMpi();
     uplink.Send(ExitCalled{PortableStack(CurrentStack().view())});
   }
   ExitQuickly(status);

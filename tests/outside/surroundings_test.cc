@@ -231,6 +231,19 @@ TEST_P(Surroundings, WithoutDebugInformationAStackHasNames) {
   }
 }
 
+TEST(RealMpi, WhoseWorldsAreOfOneRankFailsTheCase) {
+  if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer's runtime must be loaded first";
+  const Result result =
+      Execute({CORE_SUBJECT, "--gtest_filter=RealMpi.*", "--ranktest_timeout_scale=10"},
+              {"LD_PRELOAD=libmpi.so.40", "OMPI_MCA_ess_singleton_isolated=1", "OMPI_MCA_pml=ob1",
+               "OMPI_MCA_btl=self"});
+  if (result["RealMpi.IsStarted/ws1"].skipped) GTEST_SKIP() << "there is no Open MPI";
+  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RealMpi.IsStarted/ws1", "passed"},
+                                               {"RealMpi.IsStarted/ws2", "setup 0,1"},
+                                               {"RealMpi.IsOnlyLinked/ws2", "passed"}}));
+  ExpectInOrder(result["RealMpi.IsStarted/ws2"].text, {"MPI_Init()", "MPI_COMM_WORLD of size 1"});
+}
+
 #ifdef ASAN_SUBJECT
 TEST_P(Surroundings, ASanitizersReportOnOneRankFailsTheCase) {
   const Result address = RunCases(ASAN_SUBJECT, "*-*Races:*Hangs*");

@@ -12,6 +12,12 @@
 
 #include "tests/subjects/mishaps.h"
 
+// The test that runs these cases preloads them.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" [[gnu::weak]] int MPI_Init(int* argc, char*** argv);
+extern "C" [[gnu::weak]] int MPI_Finalize();
+// NOLINTEND(readability-identifier-naming)
+
 namespace {
 
 using ranktest::Barrier;
@@ -226,5 +232,12 @@ DIST_TEST(Across, AssertComesFirst) {
   ASSERT_EQ(Rank(), 0);
   EXPECT_SAME_ON_ALL_RANKS(1);
 }
+
+DIST_TEST(RealMpi, IsStarted, WorldSizes(1, 2)) {
+  if (MPI_Init == nullptr) GTEST_SKIP() << "there is no MPI";
+  MPI_Init(nullptr, nullptr);
+  MPI_Finalize();
+}
+DIST_TEST(RealMpi, IsOnlyLinked) {}
 
 }  // namespace
