@@ -27,6 +27,8 @@ target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
+# For a filter that main() sets late. gtest/hook.cc has the wrapper of UnitTest::Run().
+target_link_options(ranktest_core INTERFACE "LINKER:--wrap=_ZN7testing8UnitTest3RunEv")
 # Otherwise each rank searches a hundred libraries for the functions that only ranks call.
 target_link_options(ranktest_core INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:-z,now>")
 # Some of PyTorch's wheels export their own copy of std::filesystem, in which remove_all() calls

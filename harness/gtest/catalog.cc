@@ -16,7 +16,6 @@ void Catalog::RegisterCases(const Settings& settings) {
       throw UsageError(std::string(test.file) + ":" + std::to_string(test.line) +
                        ": bad option for " + test.suite + "." + test.name + ": " + error.what());
     }
-    unsized_names_.insert(test.suite + "." + test.name);
     options.spec.file = test.file;
     options.spec.line = test.line;
     options.spec.body_function =
@@ -33,9 +32,8 @@ void Catalog::RegisterCases(const Settings& settings) {
   }
 }
 
-void Catalog::Add(const testing::TestInfo& test, std::string plain_name, Case which) {
+void Catalog::Add(const testing::TestInfo& test, Case which) {
   by_test_[&test] = &cases_.emplace_back(std::move(which));
-  unsized_names_.insert(std::move(plain_name));
 }
 
 void Catalog::ExpectPlainTests(const std::vector<int>& world_sizes) {
@@ -74,14 +72,6 @@ std::string Catalog::FilterOf(const testing::TestInfo& test) const {
     for (const testing::TestInfo* other : AllTests()) all_names_.push_back(FullName(*other));
   }
   return ExactFilterFor(name, all_names_);
-}
-
-std::string Catalog::NamedWithoutSize(std::string filter) const {
-  std::ranges::replace(filter, '-', ':');
-  for (const std::string& pattern : Split(filter, ':')) {
-    if (unsized_names_.contains(pattern)) return pattern;
-  }
-  return "";
 }
 
 std::string FullName(const testing::TestInfo& test) {

@@ -28,8 +28,8 @@ class Catalog {
   // Registers each test with GoogleTest once per world size. Throws UsageError for a bad option.
   void RegisterCases(const Settings& settings);
 
-  // For a test that ranktest_distribute() has made of the one named `plain_name`.
-  void Add(const testing::TestInfo& test, std::string plain_name, Case which);
+  // For a test that ranktest_distribute() has made of a plain one.
+  void Add(const testing::TestInfo& test, Case which);
   // Says that the plain tests are going to be added, at these sizes.
   void ExpectPlainTests(const std::vector<int>& world_sizes);
 
@@ -41,8 +41,6 @@ class Catalog {
   // A --gtest_filter that selects this test, plain or not, and no other.
   std::string FilterOf(const testing::TestInfo& test) const;
 
-  // A pattern of `filter` that is the name of a test without its size, or nothing.
-  std::string NamedWithoutSize(std::string filter) const;
   const std::set<std::string>& size_labels() const { return size_labels_; }
 
  private:
@@ -51,7 +49,6 @@ class Catalog {
   std::map<std::string, const Case*> by_name_;  // "Suite.Name/ws2".
   std::map<const testing::TestInfo*, const Case*> by_test_;
   bool is_distributed_ = false;
-  std::set<std::string> unsized_names_;
   std::set<std::string> size_labels_;
   mutable std::vector<std::string> all_names_;  // Listed when first needed.
 };

@@ -1,8 +1,9 @@
-// Where ranktest enters a program that makes no call to it. There are three moments:
+// Where ranktest enters a program that makes no call to it. There are four moments:
 //
 //  1. Before static initialisation, when a spawned process learns its role.
 //  2. Inside InitGoogleTest(), after the flags are parsed and before tests are filtered.
-//  3. At the start of RUN_ALL_TESTS(), when main() has done its set-up and no test has run.
+//  3. At the call of RUN_ALL_TESTS(), before tests are filtered.
+//  4. Just after that, when main() has done its set-up and no test has run.
 
 #include <unistd.h>
 
@@ -126,11 +127,14 @@ class Program {
       DisableSharding();
       if (!GTEST_FLAG_GET(list_tests)) GuardExitStatus();
     }
-    given_filter_ = GTEST_FLAG_GET(filter);
-    last_failed_.emplace(settings_, surroundings_.start_dir);
-    if (settings_.last_failed && !settings_.ctest_case)
-      given_filter_ = last_failed_->Narrow(given_filter_, Widened(given_filter_));
-    GTEST_FLAG_SET(filter, Widened(given_filter_));
+    ChooseTests();
+  }
+
+  // GoogleTest is about to apply the filter, which main() may have set since InitGoogleTest().
+  void OnRun() {
+    if (last_failed_ && RankContext::Find() == nullptr &&
+        GTEST_FLAG_GET(filter) != Widened(given_filter_))
+      ChooseTests();
   }
 
   void OnAllRegistered() {
@@ -190,6 +194,14 @@ class Program {
     }
   }
 
+  void ChooseTests() {
+    given_filter_ = GTEST_FLAG_GET(filter);
+    last_failed_.emplace(settings_, surroundings_.start_dir);
+    if (settings_.last_failed && !settings_.ctest_case)
+      given_filter_ = last_failed_->Narrow(given_filter_, Widened(given_filter_));
+    GTEST_FLAG_SET(filter, Widened(given_filter_));
+  }
+
   std::string Widened(const std::string& filter) const {
     return WidenFilter(filter, catalog_.size_labels());
   }
@@ -199,9 +211,14 @@ class Program {
     const std::string filter = GTEST_FLAG_GET(filter);
     if (filter == Widened(given_filter_)) {
       GTEST_FLAG_SET(filter, given_filter_);
-    } else if (const std::string missed = catalog_.NamedWithoutSize(filter); !missed.empty()) {
-      throw UsageError("main() sets the filter after InitGoogleTest(), too late for " + missed +
-                       " to cover its sizes. Set it before, or write " + missed + "/ws*.");
+      return;
+    }
+    // RUN_ALL_TESTS() was called from a library that does not link ranktest, so OnRun() was not.
+    for (const testing::TestInfo* test : AllTests()) {
+      const std::string name = FullName(*test);
+      if (FilterSelects(filter, name) == FilterSelects(Widened(filter), name)) continue;
+      throw UsageError("the filter was set after InitGoogleTest(), too late for it to cover " +
+                       name + ". Set it before, or link ranktest into what calls RUN_ALL_TESTS().");
     }
   }
 
@@ -284,6 +301,17 @@ class Factory : public testing::internal::TestFactoryBase {
 };
 
 }  // namespace
+
+// GoogleTest has no event before it filters. So the CMake target has the linker send calls of
+// UnitTest::Run() here.
+// NOLINTBEGIN(misc-use-internal-linkage)
+[[gnu::weak]] int RunUnitTest(testing::UnitTest* unit) __asm__("__real__ZN7testing8UnitTest3RunEv");
+int WrapRunUnitTest(testing::UnitTest* unit) __asm__("__wrap__ZN7testing8UnitTest3RunEv");
+int WrapRunUnitTest(testing::UnitTest* unit) {
+  Program::Get().OnRun();
+  return RunUnitTest(unit);
+}
+// NOLINTEND(misc-use-internal-linkage)
 
 // The CMake target names this symbol to the linker, so that it is there even in a program with
 // plain tests only. glibc passes constructors the arguments of main().

@@ -74,7 +74,7 @@ void AddCases(Catalog& catalog, const testing::TestInfo& plain, TestOptions opti
         plain.test_suite_name(), sized_name.c_str(), plain.type_param(), plain.value_param(),
         {plain.file(), plain.line()}, FixtureOf(plain), nullptr, nullptr,
         detail::WrapFactory(new ForwardingFactory(FactoryOf(plain))));
-    catalog.Add(*sized, FullName(plain), {spec, {}, false});
+    catalog.Add(*sized, {spec, {}, false});
   }
 }
 

@@ -98,8 +98,13 @@ TEST(OwnMain, AThreadBeforeTheTestsMeansSpawningAndSaysSoOnce) {
   EXPECT_EQ(Occurrences(result.output, "Ranks are spawned"), 1);
 }
 
-TEST(OwnMain, AFilterThatComesTooLateToBeWidenedIsRefused) {
-  ExpectRefused(Execute({OWN_MAIN_SUBJECT}, {"MAIN=late filter"}), {"Own.Passes/ws*"});
+TEST(OwnMain, AFilterMayBeSetAfterInitGoogleTest) {
+  for (const std::string filter : {"Own.Passes", "*.Passes", "*/ws2", "-*Other"})
+    ExpectAllPassed(Execute({OWN_MAIN_SUBJECT, "--gtest_filter=None"}, {"LATE_FILTER=" + filter}),
+                    1);
+  ExpectAllPassed(Execute({OWN_MAIN_SUBJECT}, {"LATE_FILTER=-*Passes"}), 0);
+  EXPECT_THAT(Execute({OWN_MAIN_SUBJECT, "--gtest_list_tests"}, {"LATE_FILTER=*.Passes"}).output,
+              HasSubstr("Passes/ws2"));
 }
 
 TEST(Context, OutsideARankItExplainsItself) {

@@ -111,7 +111,7 @@ int main(int argc, char** argv) {
   testing::AddGlobalTestEnvironment(new Environment);
   testing::UnitTest::GetInstance()->listeners().Append(new Listener);
   if (Asked("slow")) std::this_thread::sleep_for(std::chrono::seconds(6));
-  if (Asked("late filter")) GTEST_FLAG_SET(filter, "Own.Passes");
+  if (const char* const filter = std::getenv("LATE_FILTER")) GTEST_FLAG_SET(filter, filter);
   Mock mock;
   if (Asked("mock")) {
     EXPECT_CALL(mock, Call()).Times(testing::AnyNumber());
