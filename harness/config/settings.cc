@@ -53,6 +53,12 @@ const std::vector<Flag>& Flags() {
   static const std::vector<Flag> flags{
       {"world_sizes", "N,N,...", "2", "Sizes for tests that state none.",
        [](Text v, Settings& s) { s.world_sizes = ParseNumberList(v, 1, kMaxWorldSize); }},
+      {"gpus", "N", "",
+       "The GPUs of each rank, for tests that state none. Without it a rank has 1, and a plain "
+       "test 2.",
+       [](Text v, Settings& s) {
+         if (!v.empty()) s.gpus = static_cast<int>(ParseWhole(v, 1, kMaxEmulatedGpus));
+       }},
       {"backend", "gloo|nccl|auto|emulated", "gloo",
        "auto is NCCL where the case has enough GPUs. With ranktest::emulated_gpu, auto and the "
        "default are emulated.",

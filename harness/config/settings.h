@@ -35,6 +35,7 @@ struct Settings {
   std::vector<int> world_sizes;
   BackendKind backend{};
   bool states_backend{};
+  std::optional<int> gpus;
   StoreKind store{};
   LaunchKind launch{};
   std::chrono::milliseconds timeout{};

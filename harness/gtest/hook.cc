@@ -334,10 +334,10 @@ void Define(Definition definition) {
   internal::Program::Get().catalog().Define(std::move(definition));
 }
 
-bool DistributePlainTests(const std::vector<int>& world_sizes) {
+bool DistributePlainTests(const std::vector<int>& world_sizes, int gpus) {
   using internal::Program;
   Program::Get().Distribute(
-      internal::OptionsOfPlainTests(world_sizes),
+      internal::OptionsOfPlainTests(world_sizes, gpus),
       internal::InitHook<&Program::OnAllRegistered>::Install("RanktestLastHook"));
   return true;
 }

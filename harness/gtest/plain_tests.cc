@@ -88,10 +88,9 @@ std::vector<testing::TestSuite*> AllSuites() {
 
 }  // namespace
 
-Options OptionsOfPlainTests(const std::vector<int>& world_sizes) {
-  if (world_sizes.empty()) return NoGroup();
-  return {NoGroup(),
-          Options({.name = "WorldSizes", .numbers = {world_sizes.begin(), world_sizes.end()}})};
+Options OptionsOfPlainTests(const std::vector<int>& world_sizes, int gpus) {
+  const Options sizes({.name = "WorldSizes", .numbers = {world_sizes.begin(), world_sizes.end()}});
+  return {NoGroup(), world_sizes.empty() ? Options() : sizes, gpus == 0 ? Options() : Gpus(gpus)};
 }
 
 void DistributeTests(Catalog& catalog, const TestOptions& options) {

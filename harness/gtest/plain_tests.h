@@ -8,8 +8,8 @@
 
 namespace ranktest::internal {
 
-// What such tests get in place of their own. With no sizes, they run at the run's.
-Options OptionsOfPlainTests(const std::vector<int>& world_sizes);
+// What such tests get in place of their own. With no sizes, or 0 GPUs, they get the run's.
+Options OptionsOfPlainTests(const std::vector<int>& world_sizes, int gpus);
 
 // Replaces each plain test by a case for each size. All tests must have been registered, and none
 // been filtered.

@@ -200,6 +200,7 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
   spec.timeout = settings.timeout;
   spec.timeout_scale = settings.timeout_scale;
   spec.backend = settings.backend;
+  spec.gpus_per_rank = settings.gpus.value_or(1);
   spec.require_gpus = settings.require_gpus;
   spec.share_gpus = settings.share_gpus;
   spec.gpu_limit = settings.ctest_gpus;
