@@ -37,8 +37,10 @@ void UseGpusFromCtest(Variables& variables) {
 
 bool CanReuseRanks(const CaseSpec& before, const CaseSpec& next) {
   // The rest of what makes a rank is the same throughout a run, or is set again for each case.
+  // Autograd counts the GPUs only once.
   const auto make = [](const CaseSpec& s) {
-    return std::tie(s.world_size, s.nodes, s.allows_gloo, s.allows_nccl, s.store, s.group);
+    return std::tie(s.world_size, s.nodes, s.gpus_per_rank, s.allows_gloo, s.allows_nccl, s.store,
+                    s.group);
   };
   return next.reuse && make(before) == make(next);
 }

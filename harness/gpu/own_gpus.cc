@@ -112,6 +112,8 @@ int VisibleGpus() {
   return own.visible;
 }
 
+bool SeesAllGpus() { return VisibleGpus() == TheState().on_node; }
+
 int GpuIdentity(int gpu) {
   return ThisRank().assignment().placement.node * kMaxEmulatedGpus +
          TheState().physical.at(static_cast<std::size_t>(gpu));

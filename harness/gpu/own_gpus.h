@@ -24,6 +24,7 @@ std::uint64_t GpuCaseNumber();
 
 // 0 outside a rank.
 int VisibleGpus();
+bool SeesAllGpus();
 // The same for two ranks exactly if they mean the same GPU.
 int GpuIdentity(int gpu);
 // NCCL's complaint if two members are on one GPU, or else nothing. The first number of each is its

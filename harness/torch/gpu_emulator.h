@@ -22,8 +22,9 @@ class GpuEmulator {
   // Waits until all that the rank has launched is done.
   virtual void EndTest() = 0;
   virtual std::uint64_t PeakBytes() = 0;
-  // Whether anything is still allocated on a GPU.
-  virtual bool HoldsMemory() = 0;
+  // False if anything is still allocated on a GPU, or if the test has hidden some of the GPUs,
+  // which autograd counts only once.
+  virtual bool IsAsNew() = 0;
   // As Runtime's. It reports a misuse if the address is a GPU's, and a race if it is guarded.
   virtual bool ExplainFault(const void* address, bool write) = 0;
 };

@@ -1,6 +1,7 @@
 // Code for kCUDA gives the CPU's results on the emulated GPU, and a GPU's errors. These pass.
 
 #include <sstream>
+#include <thread>
 
 #include <ATen/autocast_mode.h>
 #include <c10/cuda/CUDAGuard.h>
@@ -196,6 +197,22 @@ DIST_TEST(Nodes, ATestForGlooHasNoGpu, Backends("gloo")) {
 }
 
 TEST(PlainTest, HasNoGpu) { EXPECT_FALSE(torch::cuda::is_available()); }
+
+// On kept ranks, each of these follows one in which autograd has counted fewer GPUs.
+void BackwardOnAThread(int gpu) {
+  std::thread([gpu] {
+    const at::Tensor weights =
+        at::ones({1}, at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu))).requires_grad_();
+    (weights * 2).sum().backward();
+    EXPECT_EQ(weights.grad().item<float>(), 2);
+  }).join();
+}
+DIST_TEST(MoreGpus, One, WorldSizes(1), NoGroup()) { BackwardOnAThread(0); }
+DIST_TEST(MoreGpus, OneOfThree, WorldSizes(1), NoGroup(), Gpus(3)) {
+  setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+  BackwardOnAThread(0);
+}
+DIST_TEST(MoreGpus, Three, WorldSizes(1), NoGroup(), Gpus(3)) { BackwardOnAThread(2); }
 
 }  // namespace
 }  // namespace kernels

@@ -66,6 +66,10 @@ TEST(EmulatedGpus, VerdictsAreTheSameOnKeptRanksSideBySide) {
             VerdictsOf(Execute(command)));
 }
 
+TEST(EmulatedGpus, KeptRanksNeverGainGpus) {
+  ExpectAllPassed(Execute({GPU_SUBJECT, "--gtest_filter=MoreGpus.*", "--ranktest_reuse"}), 3);
+}
+
 TEST(EmulatedGpus, TheBackendMustFitTheProgram) {
   const Result real = Execute({GPU_SUBJECT, "--ranktest_backend=nccl"});
   EXPECT_EQ(real.status, 2);

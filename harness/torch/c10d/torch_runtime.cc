@@ -150,7 +150,7 @@ class TorchRuntime : public Runtime, public Groups {
     const auto store = case_->store;
     case_ = std::make_unique<CaseObjects>();
     return recordings.use_count() == 1 && store.use_count() <= 1 &&
-           !(emulated() && InstalledEmulator()->HoldsMemory());
+           (!emulated() || InstalledEmulator()->IsAsNew());
   }
 
   void AbortGpuWork() override {

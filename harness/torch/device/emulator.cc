@@ -57,7 +57,7 @@ class Emulator final : public GpuEmulator {
 
   void EndTest() override { EndGpuCase(); }
   std::uint64_t PeakBytes() override { return TheGpus().Held().peak; }
-  bool HoldsMemory() override { return TheGpus().Held().now > 0; }
+  bool IsAsNew() override { return TheGpus().Held().now == 0 && SeesAllGpus(); }
   bool ExplainFault(const void* address, bool write) override {
     return ExplainGpuFault(address, write);
   }
