@@ -119,6 +119,11 @@ void CallLog::Report(Misused misused) {
     uplink_.Send(std::move(misused));
 }
 
+void CallLog::ForgetReports() {
+  const std::scoped_lock lock(mutex_);
+  misuses_.clear();
+}
+
 // A test that fails or skips leaves its calls behind as a matter of course. So does one that
 // recovers from an error.
 void CallLog::ReportNeverAwaited(const Call& call) {

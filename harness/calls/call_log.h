@@ -59,6 +59,7 @@ class CallLog {
   void Abort(std::uint64_t number);
   // Once for each kind and pair of places.
   void Report(Misused misused);
+  void ForgetReports();
   void ReportNeverAwaited(const Call& call);
 
   // Whether a wait with this timeout ends before the case's deadline. Zero or less is none.

@@ -80,6 +80,8 @@ class CallChecker {
   std::optional<Finding> FindRefusedMismatch() const;
   // After Diagnose(): one finding for each of NCCL's rules that was broken.
   std::vector<Finding> PortabilityFindings() const;
+  // For a case that goes on: the next such findings are about later calls.
+  void ForgetBreaches();
   std::vector<Encounter> ListEncounters() const {
     return encounters_.List([this](const Recorded& recorded) { return Column(recorded, ""); });
   }

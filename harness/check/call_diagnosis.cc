@@ -255,6 +255,14 @@ std::vector<Finding> CallChecker::PortabilityFindings() const {
   return findings;
 }
 
+void CallChecker::ForgetBreaches() {
+  for (auto& [key, portability] : portability_) {
+    portability.ForgetIf([this](const Breach& breach) {
+      return std::ranges::none_of(breach.calls, [this](const Recorded& r) { return IsOpen(r); });
+    });
+  }
+}
+
 std::vector<RankCalls> CallChecker::Table(
     const std::map<int, std::vector<std::uint64_t>>& awaited) const {
   if (std::ranges::none_of(ranks_, [](const RankState& s) { return s.last.call != nullptr; }))

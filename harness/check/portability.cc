@@ -38,10 +38,11 @@ void PortabilityChecker::Note(const NcclRule& rule, std::vector<Recorded> calls)
 
 void PortabilityChecker::Withdraw(int rank, std::uint64_t number) {
   const auto is_it = [&](const Recorded& r) { return r.rank == rank && r.call->number == number; };
-  for (auto& [key, kept] : breaches_) {
-    std::erase_if(kept,
-                  [&](const Breach& breach) { return std::ranges::any_of(breach.calls, is_it); });
-  }
+  ForgetIf([&](const Breach& breach) { return std::ranges::any_of(breach.calls, is_it); });
+}
+
+void PortabilityChecker::ForgetIf(const std::function<bool(const Breach&)>& is_told) {
+  for (auto& [key, kept] : breaches_) std::erase_if(kept, is_told);
 }
 
 void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
 #include <utility>
@@ -28,6 +29,8 @@ class PortabilityChecker {
   void Withdraw(int rank, std::uint64_t number);
 
   std::vector<Breach> Breaches() const;
+  // Makes room for later breaches of the same rules.
+  void ForgetIf(const std::function<bool(const Breach&)>& is_told);
 
  private:
   using Pair = std::pair<int, int>;

@@ -166,6 +166,14 @@ std::optional<Finding> ValueChecker::CloseFullRounds(Line& line) const {
   return std::nullopt;
 }
 
+void ValueChecker::ForgetReports() {
+  for (auto& [place, line] : lines_) {
+    // Another thread's value may be half way here.
+    if (line.reported) std::ranges::replace(sending_, &line, nullptr);
+    line.reported = false;
+  }
+}
+
 std::vector<Finding> ValueChecker::Unreached() const {
   std::vector<Finding> findings;
   for (const auto& [place, line] : lines_) {

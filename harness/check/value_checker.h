@@ -27,6 +27,8 @@ class ValueChecker {
   // An injected fault has ended the rank. Values are compared without it from now on.
   std::vector<Finding> Excuse(int rank);
 
+  // For a case that goes on: lines that have failed are compared afresh.
+  void ForgetReports();
   // For a case in which all ranks have finished: the lines that only some of them reached.
   std::vector<Finding> Unreached() const;
 

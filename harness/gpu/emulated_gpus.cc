@@ -37,6 +37,12 @@ void EmulatedGpus::BeginCase(std::uint64_t bytes, Observers observers) {
 
 void EmulatedGpus::EndCase() { HostWaits(RecordAllStreams(std::nullopt)); }
 
+void EmulatedGpus::ForgetReports() {
+  const std::scoped_lock lock(mutex_);
+  case_.reported.clear();
+  guards_.GuardAllAgain();
+}
+
 StreamId EmulatedGpus::CreateStream(StreamInfo info) {
   const std::scoped_lock lock(mutex_);
   return streams_.Create(std::move(info));

@@ -47,6 +47,8 @@ class EmulatedGpus {
   void BeginCase(std::uint64_t bytes, Observers observers);
   // Waits for all that has been launched.
   void EndCase();
+  // Races that have been reported will be again.
+  void ForgetReports();
 
   StreamId CreateStream(StreamInfo info);
   void DestroyStream(StreamId stream);

@@ -27,6 +27,8 @@ class HostGuards {
   void Refresh();
   // For an allocation that is freed, or with `for_good`, one on which a race has been reported.
   void Release(Allocation& allocation, bool for_good);
+  // Those that were released for good, from their next access on.
+  void GuardAllAgain() { given_up_.clear(); }
   // A host function may use what the host may not, and nobody knows what it will. Calls nest.
   void Pause(bool pause);
 

@@ -154,6 +154,12 @@ void ReportGpuMisuse(GpuMisused misused, std::optional<std::uint64_t> failures_b
   ThisRank().uplink().Send(std::move(misused));
 }
 
+void ForgetGpuReports() {
+  TheGpus().ForgetReports();
+  const std::scoped_lock lock(TheState().mutex);
+  TheState().misuses.clear();
+}
+
 // It allocates, which is safe here: malloc() never follows such a pointer.
 bool ExplainGpuFault(const void* address, bool write) {
   const Allocation* const allocation = TheGpus().Find(address);

@@ -43,6 +43,9 @@ bool ExplainGpuFault(const void* address, bool write);
 void ReportGpuMisuse(GpuMisused misused,
                      std::optional<std::uint64_t> failures_before = std::nullopt);
 
+// Misuses and races that have been reported will be again.
+void ForgetGpuReports();
+
 struct GpuEvent {
   VectorClock clock;
   std::chrono::steady_clock::time_point time;

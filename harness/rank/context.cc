@@ -84,9 +84,15 @@ void RankContext::GiveCell(RunCell cell) {
 RunCell RankContext::AwaitCell() {
   std::unique_lock lock(cell_mutex_);
   cell_given_.wait(lock, [this] { return cell_.has_value(); });
+  BeginPart();
+  return std::exchange(cell_, std::nullopt).value_or(RunCell());
+}
+
+void RankContext::BeginPart() {
   cut_short_ = false;
   calls_.waits().NoteActivity();
-  return std::exchange(cell_, std::nullopt).value_or(RunCell());
+  calls_.ForgetReports();
+  if (Runtime* const runtime = InstalledRuntime()) runtime->ForgetReports();
 }
 
 void RankContext::Serve(Call call) {

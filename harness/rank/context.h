@@ -55,6 +55,8 @@ class RankContext {
   // For the shell: the control thread gives a cell, and the test's thread waits for it.
   void GiveCell(RunCell cell);
   RunCell AwaitCell();
+  // A new part of a long case, such as a cell, reports again what an earlier one has.
+  void BeginPart();
 
   // Waits until a debugger has attached. False if ranktest's own has gone instead.
   bool HoldForDebugger();

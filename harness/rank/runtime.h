@@ -37,6 +37,8 @@ class Runtime {
   // Reset(). That fails if the test still holds a group or the store of its case.
   virtual bool CanReset() = 0;
   virtual bool Reset() = 0;
+  // What has been reported once will be again.
+  virtual void ForgetReports() = 0;
   // In the handler of a SIGSEGV at this address. True if the access may be tried again.
   virtual bool ExplainFault(const void* address, bool write) = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:

@@ -227,6 +227,8 @@ void CaseRun::Advance(Running& running) {
     if (cells_.has_ended() && !lost) {
       NotePortability();
       cell_news_ = cells_.End(recorder_.TakePart());
+      values_.ForgetReports();
+      calls_.ForgetBreaches();
     }
     timed_out = now_ >= deadline_ && !lost && !Any(&RankProgress::in_sanitizer);
     running.end = EndOfGrace(running, lost);

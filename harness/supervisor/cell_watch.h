@@ -35,8 +35,13 @@ class CellWatch {
 
   bool has_ended() const { return !ends_.empty() && ends_.size() == due_; }
 
-  // NCCL's rules are judged over all calls so far, and each is told once.
-  bool IsNews(const Finding& finding) { return told_.insert(finding.text).second; }
+  // Some of NCCL's rules are judged over all calls so far, and each such finding is told once.
+  bool IsNews(const Finding& finding) {
+    std::string key = finding.text;
+    for (const RankCalls& calls : finding.table)
+      key += " " + std::to_string(calls.rows.back().call.number);
+    return told_.insert(key).second;
+  }
 
   CellNews End(CaseRecord record) {
     for (const auto& [rank, rows] : rows_) record.last_calls.push_back({rank, rows, ""});

@@ -21,6 +21,7 @@ class GpuEmulator {
   virtual BackendPointer AsNccl(BackendPointer recording) = 0;
   // Waits until all that the rank has launched is done.
   virtual void EndTest() = 0;
+  virtual void ForgetReports() = 0;
   virtual std::uint64_t PeakBytes() = 0;
   // False if anything is still allocated on a GPU, or if the test has hidden some of the GPUs,
   // which autograd counts only once.

@@ -98,6 +98,26 @@ Triple(torch::ones({1})).item<int>()
   EXPECT_EQ(Occurrences(result.output, "Failure"), 1) << result.output;
 }
 
+TEST(Shell, EachCellThatRepeatsAFailureShowsIt) {
+  const Result result = RunCells(R"(#include <c10/cuda/CUDAGuard.h>
+void Check(int x) { EXPECT_SAME_ON_ALL_RANKS(x); }
+void Go(int x) {
+  Check(x);
+  std::vector<at::Tensor> list{torch::ones({1}, torch::dtype(torch::kShort).device(Device()))};
+  Group()->allreduce(list)->wait();
+  c10::cuda::CUDAStreamGuard side(c10::cuda::getStreamFromPool());
+  list[0].add_(1);
+}
+Go(Rank());
+Check(1);
+Go(5 * Rank());
+)",
+                                 {"--gpu"});
+  EXPECT_EQ(result.status, 1);
+  for (const char* kind : {"Divergence: ", "Portability: ", "Race: "})
+    EXPECT_EQ(Occurrences(result.output, kind), 2) << kind << result.output;
+}
+
 TEST(Shell, ShowsWhatTheManualSays) {
   const std::string output =
       RunCells(Contents(SOURCE_DIR "/examples/shell/session.txt"), {"-n", "4"}).output;

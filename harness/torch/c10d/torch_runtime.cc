@@ -65,6 +65,10 @@ class TorchRuntime : public Runtime, public Groups {
     return HasEmulatedGpu() && InstalledEmulator()->ExplainFault(address, write);
   }
 
+  void ForgetReports() override {
+    if (HasEmulatedGpu()) InstalledEmulator()->ForgetReports();
+  }
+
   std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
     return ServeTcpStore(std::move(port), timeout);
   }

@@ -56,6 +56,7 @@ class Emulator final : public GpuEmulator {
   }
 
   void EndTest() override { EndGpuCase(); }
+  void ForgetReports() override { ForgetGpuReports(); }
   std::uint64_t PeakBytes() override { return TheGpus().Held().peak; }
   bool IsAsNew() override { return TheGpus().Held().now == 0 && SeesAllGpus(); }
   bool ExplainFault(const void* address, bool write) override {
