@@ -375,7 +375,8 @@ struct Turn {
   int source = -1;  // The member whose message a recvAnysource is to take, if it has a choice.
 };
 struct TellWhenQuiet {};
-// Loads a shared object, and calls the function `entry` unless that is empty.
+// Loads a shared object, and calls the function `entry` unless that is empty. With no library, the
+// rank ends its case as a test does.
 struct RunCell {
   std::string library;
   std::string entry;

@@ -22,7 +22,8 @@ assertions. Leave the semicolon off an expression to see its value. %help lists 
 
   -n RANKS   how many. The default is 2.
   --gpu      gives each an emulated GPU.
-  FILE       takes the cells from it. From a file or a pipe, the status is 1 if any cell has failed.
+  FILE       takes the cells from it. From a file or a pipe, the status is 1 if any cell has failed,
+             or has left a call, a group or a comparison open.
 )";
 
 void Print(const std::string& text) { std::cout << text << std::flush; }
@@ -58,7 +59,8 @@ bool RunAll(Shell& shell, std::istream& input, bool can_look_ahead) {
     if (const std::string whole = std::exchange(cell, ""); HasCode(whole))
       passed = Show(shell.Run(whole, ++number)) && passed;
   }
-  return (!HasCode(cell) || Show(shell.Run(cell, ++number))) && passed;
+  if (HasCode(cell)) passed = Show(shell.Run(cell, ++number)) && passed;
+  return Show(shell.End()) && passed;
 }
 
 class Terminal {
@@ -143,6 +145,7 @@ int Main(std::vector<std::string> arguments) {
   Terminal terminal;
   for (int number = 1; const std::optional<std::string> cell = terminal.ReadCell(number); ++number)
     Show(shell.Run(*cell, number));
+  Show(shell.End());
   return 0;
 }
 

@@ -100,6 +100,14 @@ Shell::Result Shell::Run(const std::string& cell, int number) try {
   return {true, "ranktest-shell: " + std::string(error.what()) + "\n"};
 }
 
+Shell::Result Shell::End() {
+  if (!ranks_) return {};
+  interrupted = false;
+  const ShellRanks::Reply reply = ranks_->Run("", "", AllRanks());
+  ranks_.reset();
+  return {reply.failed, WithoutCellScopes(reply.report)};
+}
+
 Shell::Result Shell::Obey(const std::string& cell, const std::string& name) {
   const std::size_t start = std::min(cell.find_first_not_of(" \t\n"), cell.size());
   if (cell[start] != '%') return RunCode(cell, name, AllRanks());
@@ -211,6 +219,7 @@ Shell::Result Shell::Load(const std::string& paths) {
 }
 
 Shell::Result Shell::Restart(const ShellOptions& options) {
+  const Result end = End();
   const std::string lost = DropRanks();
   if (std::exchange(options_, options).gpu != options.gpu) {
     // All else was compiled against other headers.
@@ -218,9 +227,8 @@ Shell::Result Shell::Restart(const ShellOptions& options) {
     scope_.Forget();
     libraries_.clear();
   }
-  Result result = Start();
-  result.value = lost;
-  return result;
+  const Result start = Start();
+  return {end.failed || start.failed, end.report + start.report, lost};
 }
 
 void Shell::Take(const ShellRanks::Reply& reply, Result& result) {

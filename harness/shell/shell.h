@@ -35,6 +35,8 @@ class Shell {
   Result Start();
   // `number` names the cell in messages.
   Result Run(const std::string& cell, int number);
+  // Lets the ranks finish, and tells of the calls, groups and comparisons that are left open.
+  Result End();
 
  private:
   Result Obey(const std::string& cell, const std::string& name);

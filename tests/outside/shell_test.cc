@@ -118,6 +118,24 @@ Go(5 * Rank());
     EXPECT_EQ(Occurrences(result.output, kind), 2) << kind << result.output;
 }
 
+TEST(Shell, TheStatusTellsOfWhatIsLeftOpen) {
+  const std::string list = "std::vector<at::Tensor> v{torch::ones({4}, Device())};\n";
+  const std::map<std::string, Words> open{
+      {list + "if (Rank() == 0) Group()->allreduce(v)->wait();", {"cell 2:1", "Deadlock: rank 0"}},
+      {"if (Rank() == 0) EXPECT_SAME_ON_ALL_RANKS(1);\n%restart",
+       {"cell 1:1", "only rank 0 reached"}},
+      {"#include <nccl.h>\nncclGroupStart();", {"cell 2:1", "never ended"}}};
+  for (const auto& [cells, words] : open) {
+    const Result result = RunCells(cells, {"--gpu"});
+    EXPECT_EQ(result.status, 1) << cells;
+    ExpectInOrder(result.output, words);
+  }
+  const Result closed = RunCells(
+      list + "%ranks 0 Group()->send(v, 1, 0)->wait();\n%ranks 1 Group()->recv(v, 0, 0)->wait();",
+      {"--gpu"});
+  EXPECT_EQ(closed.status, 0) << closed.output;
+}
+
 TEST(Shell, ShowsWhatTheManualSays) {
   const std::string output =
       RunCells(Contents(SOURCE_DIR "/examples/shell/session.txt"), {"-n", "4"}).output;

@@ -7,6 +7,7 @@
 #include <map>
 #include <thread>
 
+#include <gmock/gmock.h>
 #include <ranktest/ranktest.h>
 
 #include "harness/base/limits.h"
@@ -55,7 +56,9 @@ DIST_TEST(Shell, Cells) {
     while (internal::BytesWaiting(STDOUT_FILENO) > 0)
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     rank.uplink().Send(std::exchange(result, {}));
-    RunOne(rank, rank.AwaitCell());
+    const internal::RunCell cell = rank.AwaitCell();
+    if (cell.library.empty()) return;
+    RunOne(rank, cell);
   }
 }
 
@@ -83,6 +86,8 @@ int main(int argc, char** argv) {
   // Ctrl-C at the prompt is no concern of the ranks.
   ranktest::internal::LeaveProcessGroup();
   testing::InitGoogleTest(&argc, argv);
+  // The variables of cells are never destroyed.
+  GMOCK_FLAG_SET(catch_leaked_mocks, false);
   testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
   delete listeners.Release(listeners.default_result_printer());
   return RUN_ALL_TESTS();
