@@ -23,10 +23,15 @@ namespace fs = std::filesystem;
 // Returns what it printed if it failed, and otherwise nothing.
 std::string RunClang(const std::string& clang, const std::vector<std::string>& arguments,
                      const std::function<void()>& each_second) {
+  // When it is interrupted, it leaves the object file that it would have linked.
+  const ScratchDir folder;
+  std::vector<std::string> environment = CurrentEnvironment();
+  std::erase_if(environment, [](const std::string& entry) { return entry.starts_with("TMPDIR="); });
+  environment.push_back("TMPDIR=" + folder.path().string());
   const Descriptor null = Own(open("/dev/null", O_RDONLY | O_CLOEXEC), "open /dev/null");
   Ends pipe = MakePipe();
   const pid_t pid = StartProgram(
-      {clang, arguments, CurrentEnvironment(), fs::current_path(), null.get(), pipe.theirs.get()});
+      {clang, arguments, environment, fs::current_path(), null.get(), pipe.theirs.get()});
   pipe.theirs = {};
   std::string output;
   std::array<char, 4096> buffer{};

@@ -1,5 +1,7 @@
 // ranktest-shell and the Jupyter kernel. They share one cache, which the first of them fills.
 
+#include <sys/stat.h>
+
 #include <csignal>
 #include <fstream>
 
@@ -103,8 +105,9 @@ TEST(Shell, EachCellThatRepeatsAFailureShowsIt) {
 void Check(int x) { EXPECT_SAME_ON_ALL_RANKS(x); }
 void Go(int x) {
   Check(x);
-  std::vector<at::Tensor> list{torch::ones({1}, torch::dtype(torch::kShort).device(Device()))};
-  Group()->allreduce(list)->wait();
+  std::vector<at::Tensor> list{torch::ones({1}, torch::dtype(torch::kInt).device(Device()))};
+  Group()->allreduce(list, {c10d::ReduceOp::BAND})->wait();
+  list[0].add_(1);
   c10::cuda::CUDAStreamGuard side(c10::cuda::getStreamFromPool());
   list[0].add_(1);
 }
@@ -114,7 +117,7 @@ Go(5 * Rank());
 )",
                                  {"--gpu"});
   EXPECT_EQ(result.status, 1);
-  for (const char* kind : {"Divergence: ", "Portability: ", "Race: "})
+  for (const char* kind : {"Divergence: ", "Portability: ", "two streams use"})
     EXPECT_EQ(Occurrences(result.output, kind), 2) << kind << result.output;
 }
 
@@ -160,6 +163,23 @@ TEST(Shell, ThePromptComesBackAfterCtrlC) {
   shell.AwaitOutput("cell 4> ");
   shell.Type("\004");
   EXPECT_EQ(shell.Finish().status, 0);
+}
+
+TEST(Shell, CtrlCInTheCompilerLeavesNoFile) {
+  Process shell({RANKTEST_SHELL}, kCache, Streams::kTerminal);
+  shell.AwaitOutput("cell 1> ");
+  // Only the assembler reads this, and it waits for a writer.
+  const ScratchDir folder;
+  const std::string pipe = folder.path() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  shell.Type(R"(if (true) { asm(".incbin \")" + pipe + "\\\"\"); }\n");
+  const std::ofstream writer(pipe);
+  shell.Type("\003");
+  shell.AwaitOutput("cell 2> ");
+  shell.Type("\004");
+  shell.AwaitExit();
+  EXPECT_TRUE(std::filesystem::is_empty(shell.tmpdir()));
+  shell.Finish();
 }
 
 TEST(Shell, RefusesBadArguments) {
