@@ -41,29 +41,30 @@ class Interpreter : public xeus::xinterpreter {
  public:
   explicit Interpreter(const ShellOptions& options)
       : shell_(std::make_unique<Shell>(options, [this](const std::string& text) {
-          publish_stream("stdout", Printable(text));
+          if (!silent_) publish_stream("stdout", Printable(text));
         })) {}
 
  private:
   void configure_impl() override {}
 
   void execute_request_impl(send_reply_callback reply, int number, const std::string& code,
-                            xeus::execute_request_config /*config*/,
+                            xeus::execute_request_config config,
                             json /*user_expressions*/) override {
+    silent_ = config.silent;
     MaskInterrupts(SIG_UNBLOCK);
     const Shell::Result result = shell_ ? shell_->Run(code, number) : Shell::Result{true};
     MaskInterrupts(SIG_BLOCK);
     const std::string report = Printable(result.report);
-    if (!result.value.empty())
+    if (!result.value.empty() && !silent_)
       publish_execution_result(number, {{"text/plain", std::string(Trim(result.value))}},
                                json::object());
     if (!result.failed) {
-      if (!report.empty()) publish_stream("stderr", report);
+      if (!report.empty() && !silent_) publish_stream("stderr", report);
       reply(xeus::create_successful_reply());
       return;
     }
     const std::vector<std::string> lines = Split(Trim(report), '\n');
-    publish_execution_error("Failure", report, lines);
+    if (!silent_) publish_execution_error("Failure", report, lines);
     reply(xeus::create_error_reply("Failure", report, lines));
   }
 
@@ -90,6 +91,7 @@ class Interpreter : public xeus::xinterpreter {
   // Jupyter sends SIGINT instead, as the kernel's file asks.
   json interrupt_request_impl() override { return xeus::create_interrupt_reply(); }
 
+  bool silent_ = false;  // The request is to publish nothing.
   std::unique_ptr<Shell> shell_;
 };
 
