@@ -54,6 +54,8 @@ set(core_sources
   gtest/failure_list.cc
   gtest/hook.cc
   gtest/last_failed.cc
+  gtest/local_case.cc
+  gtest/outside_ranks.cc
   gtest/parameters.cc
   gtest/plain_tests.cc
   gtest/private_members.cc

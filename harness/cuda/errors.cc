@@ -89,7 +89,9 @@ cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
 }
 
 ncclResult_t NcclCall(const char* name, const std::function<void()>& body) try {
-  Require(VisibleGpus() > 0, cudaErrorNoDevice, "only the ranks of a DIST_TEST have emulated GPUs");
+  Require(
+      VisibleGpus() > 0, cudaErrorNoDevice,
+      "there are no emulated GPUs on the backend gloo, or with all hidden by CUDA_VISIBLE_DEVICES");
   Require(!InHostFunction(), cudaErrorNotPermitted,
           "a host function of a stream may not call NCCL");
   body();

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include <boost/core/demangle.hpp>
+#include <ranktest/context.h>
 #include <ranktest/gpu.h>
 
 #include "harness/base/text.h"
@@ -46,7 +47,7 @@ class Kernels {
   // One that a rank gives lasts for its case, since it may refer to the test's variables.
   void Add(const void* kernel, detail::KernelTwin twin) {
     const std::scoped_lock lock(mutex_);
-    (GpuCaseNumber() == 0 ? twins_ : OfThisCase<Twins>())[kernel] =
+    (InRank() ? OfThisCase<Twins>() : twins_)[kernel] =
         std::make_shared<detail::KernelTwin>(std::move(twin));
   }
 

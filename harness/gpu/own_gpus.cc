@@ -13,14 +13,17 @@
 namespace ranktest::internal {
 namespace {
 
+// In place of a number of GPUs.
 constexpr int kUnread = -1;
+constexpr int kNoCase = -2;
 
 struct OwnGpus {
   std::mutex mutex;
   std::atomic<std::uint64_t> case_number{0};
   int on_node = 0;
   std::vector<int> physical;
-  std::atomic<int> visible{0};
+  std::atomic<int> visible{kNoCase};
+  std::optional<std::string> ignored_list;
   std::vector<std::function<void()>> checks;
   std::set<std::pair<int, std::string>> misuses;
 };
@@ -31,11 +34,11 @@ OwnGpus& TheState() {
 }
 
 // As in CUDA, the list ends at the first entry that names no GPU.
-std::vector<int> ReadVisibleGpus(int on_node) {
+std::vector<int> ReadVisibleGpus(int on_node, const std::optional<std::string>& ignored_list) {
   std::vector<int> physical(static_cast<std::size_t>(on_node));
   std::iota(physical.begin(), physical.end(), 0);
   const char* const list = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (list == nullptr) return physical;
+  if (list == nullptr || list == ignored_list) return physical;
   physical.clear();
   for (const std::string& word : Split(list, ',')) {
     const std::string entry(Trim(word));
@@ -81,8 +84,14 @@ void BeginGpuCase(int count) {
   own.misuses.clear();
   CurrentGpu() = 0;
   if (count == 0) return;
-  // The user's own variable is for real GPUs, of which the case has none.
-  unsetenv("CUDA_VISIBLE_DEVICES");
+  // The value that the run was started with is for real GPUs, of which the case has none.
+  own.ignored_list.reset();
+  if (RankContext::Find() != nullptr) {
+    unsetenv("CUDA_VISIBLE_DEVICES");
+  } else if (const Variables start = ByName(ThisRank().assignment().surroundings.environment);
+             start.contains("CUDA_VISIBLE_DEVICES")) {
+    own.ignored_list = start.at("CUDA_VISIBLE_DEVICES");
+  }
   TheGpus().BeginCase(ThisRank().spec().gpu_memory, ObserversFor(ThisRank()));
 }
 
@@ -99,17 +108,21 @@ void AtEndOfGpuCase(std::function<void()> check) {
   TheState().checks.push_back(std::move(check));
 }
 
-std::uint64_t GpuCaseNumber() { return TheState().case_number; }
+std::uint64_t GpuCaseNumber() {
+  if (TheState().case_number == 0) ThisRank();
+  return TheState().case_number;
+}
 
 int VisibleGpus() {
   OwnGpus& own = TheState();
-  if (own.visible != kUnread) return own.visible;
+  if (const int count = own.visible; count >= 0) return count;
+  ThisRank();  // Outside ranks, this begins the local case, or waits for the thread that does.
   const std::scoped_lock lock(own.mutex);
   if (own.visible == kUnread) {
-    own.physical = ReadVisibleGpus(own.on_node);
+    own.physical = ReadVisibleGpus(own.on_node, own.ignored_list);
     own.visible = static_cast<int>(own.physical.size());
   }
-  return own.visible;
+  return std::max(0, own.visible.load());
 }
 
 bool SeesAllGpus() { return VisibleGpus() == TheState().on_node; }

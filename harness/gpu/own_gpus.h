@@ -1,4 +1,4 @@
-// What both front ends of the emulated GPU share in a rank: the model, which GPUs the rank sees,
+// What both front ends of the emulated GPU share: the model, which GPUs the process sees,
 // and which of them is current.
 #pragma once
 
@@ -22,7 +22,6 @@ void AtEndOfGpuCase(std::function<void()> check);
 // It changes with each case.
 std::uint64_t GpuCaseNumber();
 
-// 0 outside a rank.
 int VisibleGpus();
 bool SeesAllGpus();
 // The same for two ranks exactly if they mean the same GPU.

@@ -24,6 +24,8 @@
 #include "harness/gtest/ctest_manifest.h"
 #include "harness/gtest/flags.h"
 #include "harness/gtest/last_failed.h"
+#include "harness/gtest/local_case.h"
+#include "harness/gtest/outside_ranks.h"
 #include "harness/gtest/plain_tests.h"
 #include "harness/gtest/private_members.h"
 #include "harness/gtest/proxy_test.h"
@@ -69,6 +71,7 @@ class Program {
   }
 
   Catalog& catalog() { return catalog_; }
+  OutsideRanks& outside_ranks() { return outside_ranks_; }
 
   // `last_suite` calls OnAllRegistered().
   void Distribute(Options options, const void* last_suite) {
@@ -88,6 +91,8 @@ class Program {
     if (role == Role::kWarmProcess) ServeCtest(TakeStandardInput(), argv);
     surroundings_.arguments.assign(argv.begin(), argv.end());
     surroundings_.start_dir = CurrentDir();
+    environment_at_load_ = CurrentEnvironment();
+    LocalCase::Offer([] { return Get().DescribeLocalCase(); });
     if (role == Role::kForkServer) RunForkServer(TakeStandardInput(), LaunchKind::kSpawn);
     if (role == Role::kRank) {
       SetRankApart();
@@ -97,17 +102,12 @@ class Program {
 
   void OnInit() {
     RefuseThreadsafeDeathTest();
-    // main() may have given GoogleTest more arguments than the program got, or fewer.
-    std::vector<std::string> arguments = surroundings_.arguments;
-    for (const std::string& argument : testing::internal::GetArgvs()) arguments.push_back(argument);
-    settings_ = ReadSettings(arguments, CurrentEnvironment());
+    settings_ = CurrentSettings();
+    is_initialised_ = true;
     if (settings_.help) {
       std::cout << HelpText();
       EndProgram(EXIT_SUCCESS);
     }
-    const Runtime* const runtime = InstalledRuntime();
-    SettleBackend(settings_, runtime != nullptr && runtime->HasNccl(),
-                  runtime != nullptr && runtime->HasEmulatedGpu());
     catalog_.RegisterCases(settings_);
     if (plain_options_) {
       catalog_.ExpectPlainTests(ReadOptions(settings_, {}, *plain_options_).world_sizes);
@@ -142,7 +142,10 @@ class Program {
   }
 
   void OnStart() {
-    if (spawned_channel_) RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
+    if (spawned_channel_) {
+      if (LocalCase* const local = LocalCase::Find()) local->Abandon();
+      RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
+    }
     RestoreFilter();
     if (last_failed_) last_failed_->RefuseIfAllAreGone();
     if (!settings_.ctest_manifest.empty()) {
@@ -161,6 +164,7 @@ class Program {
   Session* session() { return session_ ? &*session_ : nullptr; }
 
   void OnTestEnd(const testing::TestInfo& test) {
+    outside_ranks_.OnTestEnd(test);
     if (last_failed_) last_failed_->Note(test);
   }
 
@@ -182,6 +186,29 @@ class Program {
   }
 
  private:
+  Settings CurrentSettings() const {
+    // main() may have given GoogleTest more arguments than the program got, or fewer.
+    std::vector<std::string> arguments = surroundings_.arguments;
+    for (const std::string& argument : testing::internal::GetArgvs()) arguments.push_back(argument);
+    Settings settings = ReadSettings(arguments, CurrentEnvironment());
+    const Runtime* const runtime = InstalledRuntime();
+    if (!settings.help) {
+      SettleBackend(settings, runtime != nullptr && runtime->HasNccl(),
+                    runtime != nullptr && runtime->HasEmulatedGpu());
+    }
+    return settings;
+  }
+
+  // This may come before InitGoogleTest(), and during static initialisation.
+  Assignment DescribeLocalCase() try {
+    Assignment local;
+    local.spec = SpecOfLocalCase(is_initialised_ ? settings_ : CurrentSettings(), plain_options_);
+    local.surroundings.environment = environment_at_load_;
+    return local;
+  } catch (const UsageError& error) {
+    Refuse(error);
+  }
+
   void StartSession() {
     if (Descriptor channel =
             session_.emplace(settings_, catalog_, surroundings_).StartForkServer()) {
@@ -226,6 +253,9 @@ class Program {
   std::optional<Options> plain_options_;  // Under ranktest_distribute().
   const void* last_suite_ = nullptr;
   Settings settings_;
+  bool is_initialised_ = false;
+  std::vector<std::string> environment_at_load_;
+  OutsideRanks outside_ranks_{catalog_, settings_};
   Surroundings surroundings_;
   std::string given_filter_;
   Descriptor spawned_channel_;
@@ -244,16 +274,30 @@ class ProgramListener : public testing::EmptyTestEventListener {
   void OnTestIterationStart(const testing::UnitTest& /*unit*/, int /*iteration*/) override {
     if (Session* const session = Program::Get().session()) session->case_queue().BeginIteration();
   }
+  void OnEnvironmentsSetUpEnd(const testing::UnitTest& /*unit*/) override {
+    Program::Get().outside_ranks().OnEnvironmentsSetUpEnd();
+  }
+
   void OnTestSuiteStart(const testing::TestSuite& suite) override {
+    Program::Get().outside_ranks().OnTestSuiteStart(suite);
     if (Session* const session = Program::Get().session()) session->case_queue().BeginSuite(suite);
   }
   void OnTestStart(const testing::TestInfo& test) override {
+    Program::Get().outside_ranks().OnTestStart(test);
     if (Session* const session = Program::Get().session()) session->BeginTest(test);
   }
   void OnTestEnd(const testing::TestInfo& test) override { Program::Get().OnTestEnd(test); }
+  void OnTestSuiteEnd(const testing::TestSuite& /*suite*/) override {
+    Program::Get().outside_ranks().OnTestSuiteEnd();
+  }
+
   void OnEnvironmentsTearDownStart(const testing::UnitTest& /*unit*/) override {
     if (Session* const session = Program::Get().session()) session->EndRanks();
   }
+  void OnEnvironmentsTearDownEnd(const testing::UnitTest& /*unit*/) override {
+    Program::Get().outside_ranks().OnTestSuiteEnd();
+  }
+
   void OnTestIterationEnd(const testing::UnitTest& unit, int iteration) override {
     if (Session* const session = Program::Get().session()) session->EndIteration(unit);
     if (iteration + 1 == GTEST_FLAG_GET(repeat)) Program::Get().OnLastIteration();

@@ -24,6 +24,7 @@ RANKTEST_REVEAL(TestList, TestSuite::test_info_list_);
 RANKTEST_REVEAL(TestOrder, TestSuite::test_indices_);
 RANKTEST_REVEAL(SetUpSuite, TestSuite::set_up_tc_);
 RANKTEST_REVEAL(TearDownSuite, TestSuite::tear_down_tc_);
+RANKTEST_REVEAL(Parts, TestResult::test_part_results_);
 RANKTEST_REVEAL(Fixture, TestInfo::fixture_class_id_);
 RANKTEST_REVEAL(Factory, TestInfo::factory_);
 RANKTEST_REVEAL(SetUp, Test::SetUp);
@@ -48,6 +49,20 @@ void DropHooksOf(testing::TestSuite& suite) {
   suite.*MemberOf(revealed::SetUpSuite()) = nullptr;
   suite.*MemberOf(revealed::TearDownSuite()) = nullptr;
 }
+
+void AfterSetUpOf(testing::TestSuite& suite, std::function<void()> after) {
+  auto& hook = suite.*MemberOf(revealed::SetUpSuite());
+  if (hook == nullptr) return;
+  static auto& next = *new std::function<void()>;
+  next = [&hook, own = hook, after = std::move(after)] {
+    hook = own;
+    own();
+    after();
+  };
+  hook = [] { next(); };
+}
+
+void ClearParts(testing::TestResult& result) { (result.*MemberOf(revealed::Parts())).clear(); }
 
 testing::internal::TypeId FixtureOf(const testing::TestInfo& test) {
   return test.*MemberOf(revealed::Fixture());

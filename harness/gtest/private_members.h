@@ -1,6 +1,7 @@
 // What GoogleTest keeps private, and has no other way to.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -12,6 +13,10 @@ std::vector<testing::TestInfo*>& TestListOf(testing::TestSuite& suite);
 std::vector<int>& TestOrderOf(testing::TestSuite& suite);
 // Forgets its SetUpTestSuite() and TearDownTestSuite().
 void DropHooksOf(testing::TestSuite& suite);
+// For a suite that is about to run. If it has a SetUpTestSuite(), `after` runs just after that.
+void AfterSetUpOf(testing::TestSuite& suite, std::function<void()> after);
+// Forgets its skips and failures.
+void ClearParts(testing::TestResult& result);
 
 testing::internal::TypeId FixtureOf(const testing::TestInfo& test);
 testing::internal::TestFactoryBase& FactoryOf(const testing::TestInfo& test);

@@ -52,6 +52,12 @@ void TellDebuggerOfRanks() {
                "and attach it to the process that is named.\n";
 }
 
+std::string ObstacleToForks() {
+  if (ThreadIds().size() > 1) return "threads";
+  Runtime* const runtime = InstalledRuntime();
+  return runtime != nullptr && runtime->HoldsSharedMemory() ? "pinned or managed memory" : "";
+}
+
 // Checks and completes the settings, now that there is something to run.
 Surroundings PrepareRun(Settings& settings, const Catalog& catalog, Surroundings surroundings) {
   PrepareFolders(settings, surroundings.start_dir);
@@ -74,10 +80,13 @@ Surroundings PrepareRun(Settings& settings, const Catalog& catalog, Surroundings
                        " for --ranktest_wrapper_ranks.");
     }
   }
-  if (settings.launch == LaunchKind::kFork && ThreadIds().size() > 1) {
+  if (const std::string obstacle = ObstacleToForks();
+      settings.launch == LaunchKind::kFork && !obstacle.empty()) {
     settings.launch = LaunchKind::kSpawn;
-    std::cout << "ranktest: this program has threads before its first test, so forking is unsafe. "
-                 "Ranks are spawned instead, which is slower.\n";
+    std::cout
+        << "ranktest: this program has " << obstacle
+        << " before its first test, so forking is unsafe. Ranks are spawned instead, which is "
+           "slower.\n";
   }
   if (!settings.cluster && !settings.slot.launcher.empty() && settings.slot.size > 1 &&
       settings.slot.rank == 0) {
@@ -130,10 +139,8 @@ Descriptor Session::StartForkServer() {
     ShelveTests();
     SharedCallerFinder();
     PrepareEarlyExits();
-    Runtime* const runtime = InstalledRuntime();
-    if (runtime != nullptr) runtime->BeforeForks();
     if (!forks_often) return;
-    if (runtime != nullptr) runtime->BeforeManyForks();
+    if (Runtime* const runtime = InstalledRuntime()) runtime->BeforeManyForks();
     CollapseHeap();
   });
 }

@@ -5,12 +5,11 @@
 #include <chrono>
 #include <thread>
 
-#include "harness/os/descriptor.h"
 #include "harness/protocol/codec.h"
 
 namespace ranktest::internal {
 
-Uplink::Uplink(int socket) : socket_(socket), pid_(getpid()) {}
+Uplink::Uplink(Write write) : write_(std::move(write)), pid_(getpid()) {}
 
 bool Uplink::InForkedChild() const { return getpid() != pid_; }
 
@@ -38,8 +37,7 @@ void Uplink::Flush() {
 }
 
 void Uplink::FlushLocked() {
-  // If the other end has gone, the control thread notices and ends the process.
-  SendAll(socket_, pending_);
+  if (!pending_.empty()) write_(pending_);
   pending_.clear();
 }
 
@@ -50,7 +48,7 @@ void Uplink::SendFromSignalHandler(const Event& event, std::string& scratch) {
   for (int attempt = 0; attempt < 2000; ++attempt) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       FlushLocked();
-      SendAll(socket_, scratch);
+      write_(scratch);
       return;
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));

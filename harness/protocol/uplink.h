@@ -4,8 +4,10 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "harness/protocol/event.h"
 
@@ -13,7 +15,10 @@ namespace ranktest::internal {
 
 class Uplink {
  public:
-  explicit Uplink(int socket);
+  // It takes whole frames. If the other end has gone, it drops them.
+  using Write = std::function<void(std::string_view bytes)>;
+
+  explicit Uplink(Write write);
 
   // The event is out of the process when this returns.
   void Send(const Event& event);
@@ -33,7 +38,7 @@ class Uplink {
  private:
   void FlushLocked();
 
-  int socket_;
+  Write write_;
   pid_t pid_;
   std::mutex mutex_;
   std::string pending_;

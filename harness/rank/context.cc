@@ -24,13 +24,18 @@ Runtime*& InstalledRuntime() {
   return runtime;
 }
 
-RankContext::RankContext(int channel, Assignment assignment)
-    : assignment_(std::move(assignment)),
-      uplink_(channel),
-      calls_(assignment_, uplink_, failures_, cut_short_),
-      fault_injector_(assignment_, uplink_, calls_) {
-  current = this;
+RankContext& (*&LocalContextSource())() {
+  static RankContext& (*source)() = nullptr;
+  return source;
 }
+
+RankContext::RankContext(Uplink::Write write, Assignment assignment)
+    : assignment_(std::move(assignment)),
+      uplink_(std::move(write)),
+      calls_(assignment_, uplink_, failures_, cut_short_),
+      fault_injector_(assignment_, uplink_, calls_) {}
+
+void RankContext::BecomeCurrent() { current = this; }
 
 RankContext::~RankContext() {
   if (current == this) current = nullptr;

@@ -18,11 +18,12 @@ namespace ranktest::internal {
 
 class RankContext {
  public:
-  // Makes this process a rank, and this its current context.
-  RankContext(int channel, Assignment assignment);
+  RankContext(Uplink::Write write, Assignment assignment);
   RankContext(const RankContext&) = delete;
   RankContext& operator=(const RankContext&) = delete;
   ~RankContext();
+  // Makes this process a rank, and this its current context.
+  void BecomeCurrent();
   // Null if this process is not a rank.
   static RankContext* Find();
   // Throws std::logic_error, naming `function`, if this process is not a rank.
@@ -77,7 +78,14 @@ class RankContext {
   Turns turns_{assignment_.spec, uplink_, calls_};
 };
 
-// For code that only ever runs in a rank.
-inline RankContext& ThisRank() { return *RankContext::Find(); }
+// Code that uses the emulated GPUs outside ranks runs in a case of this process alone. The front
+// end sets this to a function that gives that case's context, and begins the case if need be.
+RankContext& (*&LocalContextSource())();
+
+// For code that only runs in a rank, or on the emulated GPUs.
+inline RankContext& ThisRank() {
+  RankContext* const rank = RankContext::Find();
+  return rank != nullptr ? *rank : LocalContextSource()();
+}
 
 }  // namespace ranktest::internal

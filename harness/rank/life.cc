@@ -57,7 +57,10 @@ Command RankLife::ReadCommand() {
 
 void RankLife::Begin(Assignment assignment) {
   if (contexts_.size() == 2) contexts_.pop_front();
-  contexts_.push_back(std::make_unique<RankContext>(channel_.get(), std::move(assignment)));
+  // If the other end has gone, the control thread notices and ends the process.
+  const auto write = [socket = channel_.get()](std::string_view bytes) { SendAll(socket, bytes); };
+  contexts_.push_back(std::make_unique<RankContext>(write, std::move(assignment)));
+  context().BecomeCurrent();
   const Assignment& mine = context().assignment();
   joined_ = false;
   kept_ ? context().EnterPhase(Phase::kStarting)

@@ -19,10 +19,14 @@ class Runtime {
   // In the supervisor: serves a TCPStore on `port` for as long as the result lives.
   virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
 
-  // In the fork server: what all ranks would otherwise do for themselves. It starts no thread.
-  virtual void BeforeForks() = 0;
-  // After that, what pays only over several cases. It leaves no thread.
+  // In the fork server: what all ranks would otherwise do for themselves, and pays only over
+  // several cases. It leaves no thread.
   virtual void BeforeManyForks() = 0;
+
+  // Outside ranks, when ThisRank() has become the local case's context.
+  virtual void BeginLocalCase() = 0;
+  // Whether the program holds pinned or managed memory, which its forks would all share.
+  virtual bool HoldsSharedMemory() = 0;
 
   // On a rank, in this order. Before any of the user's code:
   virtual void Prepare(bool set_threads) = 0;

@@ -173,6 +173,13 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
 
 }  // namespace
 
+std::string AsPrinted(const std::vector<Part>& parts) {
+  std::string text;
+  for (const Part& part : parts)
+    text += part.file + ":" + std::to_string(part.line) + ": Failure\n" + part.message + "\n";
+  return text;
+}
+
 std::set<RawStack> StacksOfSites(const CaseRecord& record) {
   std::set<RawStack> stacks;
   for (const auto& [key, site] : record.sites) stacks.insert(site.stack);

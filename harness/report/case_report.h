@@ -29,6 +29,9 @@ struct CaseReport {
   std::string notes;  // For the console, whatever the outcome.
 };
 
+// As GoogleTest would print these failures.
+std::string AsPrinted(const std::vector<Part>& parts);
+
 // The stacks that the report of this case, or its trace, may show.
 std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict);
 

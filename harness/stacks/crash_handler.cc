@@ -154,12 +154,16 @@ void InstallCrashHandler(void (*report)(const CrashReport&), FaultHandler on_fau
   state.debugged = debugged;
   state.report = report;
   state.pid = getpid();
-  state.terminate_before = std::set_terminate(OnTerminate);
+  // A forked rank may have inherited the handlers.
+  if (const auto before = std::set_terminate(OnTerminate); before != OnTerminate)
+    state.terminate_before = before;
   InstallAlternateStack();
   for (const int signal : kSignals) {
     const auto index = static_cast<std::size_t>(signal);
-    struct sigaction& before = state.before[index];
-    sigaction(signal, nullptr, &before);
+    struct sigaction now{};
+    sigaction(signal, nullptr, &now);
+    if (now.sa_sigaction == OnSignal) continue;
+    const struct sigaction& before = state.before[index] = now;
     state.sanitizers[index] = BelongsToSanitizer(reinterpret_cast<void*>(before.sa_handler));
     struct sigaction action{};
     action.sa_sigaction = OnSignal;

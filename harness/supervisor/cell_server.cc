@@ -18,10 +18,8 @@ namespace {
 using nlohmann::json;
 
 json ReplyFor(const CaseReport& report) {
-  std::string text = report.notes;
-  for (const Part& part : report.parts)
-    text += part.file + ":" + std::to_string(part.line) + ": Failure\n" + part.message + "\n";
-  return {{"failed", report.outcome == Outcome::kFailed}, {"report", text}};
+  return {{"failed", report.outcome == Outcome::kFailed},
+          {"report", report.notes + AsPrinted(report.parts)}};
 }
 
 void Reply(const json& reply) { std::cout << reply.dump() + "\n" << std::flush; }

@@ -11,9 +11,7 @@ class GpuEmulator {
  public:
   virtual ~GpuEmulator() = default;
 
-  // The slow part of BeginCase(), which may be done before the fork.
-  virtual void RegisterOps() = 0;
-  // On a rank, before any of the user's code. It seeds the CPU's generator too.
+  // On a rank, before any of the user's code. Outside ranks, at the first use of a GPU.
   virtual void BeginCase(std::uint64_t seed) = 0;
   // The rank's own GPU. It becomes the current one if the case has a group.
   virtual at::Device ChooseDevice() = 0;
@@ -26,6 +24,8 @@ class GpuEmulator {
   // False if anything is still allocated on a GPU, or if the test has hidden some of the GPUs,
   // which autograd counts only once.
   virtual bool IsAsNew() = 0;
+  // As Runtime's.
+  virtual bool HoldsSharedMemory() = 0;
   // As Runtime's. It reports a misuse if the address is a GPU's, and a race if it is guarded.
   virtual bool ExplainFault(const void* address, bool write) = 0;
 };

@@ -241,7 +241,7 @@ DIST_TEST_F(Runtime, SmallStagingBuffersMayShareAPage) {
   EXPECT_EQ(pinned[16], 6);
 }
 
-TEST(PlainTest, SeesNoCudaDevice) {
+DIST_TEST(OnGloo, SeesNoCudaDevice, WorldSizes(1), Backends("gloo")) {
   int count = -1;
   EXPECT_EQ(cudaGetDeviceCount(&count), cudaErrorNoDevice);
   EXPECT_EQ(count, 0);

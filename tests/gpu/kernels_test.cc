@@ -196,8 +196,6 @@ DIST_TEST(Nodes, ATestForGlooHasNoGpu, Backends("gloo")) {
   EXPECT_FALSE(torch::cuda::is_available());
 }
 
-TEST(PlainTest, HasNoGpu) { EXPECT_FALSE(torch::cuda::is_available()); }
-
 // On kept ranks, each of these follows one in which autograd has counted fewer GPUs.
 void BackwardOnAThread(int gpu) {
   std::thread([gpu] {

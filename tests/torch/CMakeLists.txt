@@ -31,12 +31,17 @@ foreach(device IN ITEMS "cpu;ranktest" "emulated;emulated_gpu")
   target_link_libraries(${name}_subject PRIVATE either_device_cases ranktest::${device} GTest::gtest_main)
 endforeach()
 
+add_gpu_program(outside_ranks_subject ../subjects/outside_ranks_cases.cc)
+add_executable(plain_gpu_suite ../subjects/plain_gpu_suite.cc)
+target_link_libraries(plain_gpu_suite PRIVATE ranktest::emulated_gpu GTest::gtest_main)
+ranktest_distribute(plain_gpu_suite WORLD_SIZES 1 GPUS 3)
+
 add_executable(outside_torch_tests
   ../outside/calls_test.cc ../outside/communication_test.cc ../outside/cuda_test.cc
-  ../outside/explore_test.cc ../outside/reported_test.cc)
+  ../outside/explore_test.cc ../outside/outside_ranks_test.cc ../outside/reported_test.cc)
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
 uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject cpu_subject
-              emulated_subject)
+              emulated_subject outside_ranks_subject plain_gpu_suite)
 compile_quickly(outside_torch_tests)
 get_directory_property(torch_version DIRECTORY ../../harness DEFINITION RANKTEST_TORCH_VERSION)
 string(REGEX REPLACE "^([0-9]+)\\.([0-9]+).*" "\\1\\2" torch_version "${torch_version}")

@@ -7,7 +7,9 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Parallel.h>
 #include <c10/core/thread_pool.h>
+#include <ranktest/context.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
@@ -30,6 +32,11 @@ namespace {
 
 std::uint64_t SeedOf(const Assignment& assignment) {
   return assignment.spec.seed + static_cast<std::uint64_t>(assignment.rank);
+}
+
+c10::intrusive_ptr<c10d::Store> LocalStore() {
+  static const auto* const store = new auto(c10::make_intrusive<c10d::HashStore>());
+  return *store;
 }
 
 // What libtorch holds for one case. The groups go before the backends, and those before the store.
@@ -73,8 +80,13 @@ class TorchRuntime : public Runtime, public Groups {
     return ServeTcpStore(std::move(port), timeout);
   }
 
-  void BeforeForks() override {
-    if (HasEmulatedGpu()) InstalledEmulator()->RegisterOps();
+  void BeginLocalCase() override {
+    platform_ = ChoosePlatform(ThisRank().spec(), 1).platform;
+    InstalledEmulator()->BeginCase(ThisRank().spec().seed);
+  }
+
+  bool HoldsSharedMemory() override {
+    return HasEmulatedGpu() && InstalledEmulator()->HoldsSharedMemory();
   }
 
   void BeforeManyForks() override try {
@@ -191,10 +203,11 @@ class TorchRuntime : public Runtime, public Groups {
 
   BackendPointer ConnectMember(const Membership& membership, int member) {
     const Assignment& mine = ThisRank().assignment();
-    // A client of a TCPStore serves one thread at a time, and this one is going to wait.
+    // A client of a TCPStore serves one thread at a time, and this one is going to wait. Outside
+    // ranks, all members are in this process.
     const auto store = c10::make_intrusive<c10d::PrefixStore>(
         "ranktest/" + ThisRank().calls().GroupKey(membership.group),
-        ConnectStore(mine, kBackendTimeout));
+        InRank() ? ConnectStore(mine, kBackendTimeout) : LocalStore());
     return Record(MakeGlooBackend({store, "", member, membership.members, kBackendTimeout}),
                   membership);
   }

@@ -1,5 +1,7 @@
 // Joins the parts of the emulated GPU to a rank's life.
 
+#include <dlfcn.h>
+
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/core/AutogradState.h>
 
@@ -15,12 +17,17 @@
 namespace ranktest::internal {
 namespace {
 
+bool HasLibtorchCuda() {
+  static const bool has = [] {
+    const bool loaded = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+    dlerror();
+    return loaded;
+  }();
+  return has;
+}
+
 class Emulator final : public GpuEmulator {
  public:
-  void RegisterOps() override {
-    if (!std::exchange(has_ops_, true)) RegisterKernels();
-  }
-
   void BeginCase(std::uint64_t seed) override {
     const Assignment& mine = ThisRank().assignment();
     const PlatformChoice choice = ChoosePlatform(mine.spec, RanksOnMachine(mine));
@@ -32,12 +39,11 @@ class Emulator final : public GpuEmulator {
 
     SeedGpus(count, seed);
     if (!with_gpus) return;
-    // Not before the fork: a backward after this would break backwards in later forks.
-    if (!std::exchange(registered_, true)) {
-      RegisterOps();
-      RegisterDeviceGuard();
-      c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
-    }
+    TORCH_CHECK(
+        !HasLibtorchCuda(),
+        "the program has loaded libtorch_cuda, beside which the emulated GPU cannot work. Link "
+        "ranktest::emulated_gpu in place of torch and of ranktest::ranktest, in its libraries "
+        "too.");
     // On the caller's thread, the kernels of a backward have the user's line.
     c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
     StopWatchingHost();
@@ -59,13 +65,10 @@ class Emulator final : public GpuEmulator {
   void ForgetReports() override { ForgetGpuReports(); }
   std::uint64_t PeakBytes() override { return TheGpus().Held().peak; }
   bool IsAsNew() override { return TheGpus().Held().now == 0 && SeesAllGpus(); }
+  bool HoldsSharedMemory() override { return TheGpus().HostBounds().first != 0; }
   bool ExplainFault(const void* address, bool write) override {
     return ExplainGpuFault(address, write);
   }
-
- private:
-  bool has_ops_ = false;
-  bool registered_ = false;
 };
 
 }  // namespace
@@ -75,6 +78,11 @@ extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
   if (InstalledEmulator() != nullptr) return;
   RegisterCudaHooks();
   InstalledEmulator() = new Emulator;
+  if (HasLibtorchCuda()) return;
+  // Now, since the program's static objects may already make tensors.
+  RegisterKernels();
+  RegisterDeviceGuard();
+  c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
 }
 
 }  // namespace ranktest::internal

@@ -49,13 +49,9 @@ const c10::impl::DeviceGuardImplInterface& Guard() {
   return *c10::impl::getDeviceGuardImpl(c10::kCUDA);
 }
 
-// They say that there is no GPU until a case has some.
 class EmulatedHooks final : public at::CUDAHooksInterface {
  public:
-  void init() const override {
-    TORCH_CHECK(hasCUDA(),
-                "No CUDA GPUs are available. Only the ranks of a DIST_TEST have emulated ones.");
-  }
+  void init() const override { TORCH_CHECK(hasCUDA(), "No CUDA GPUs are available"); }
   bool isBuilt() const override { return hasCUDA(); }
   bool isAvailable() const override { return hasCUDA(); }
   bool hasCUDA() const override { return VisibleGpus() > 0; }

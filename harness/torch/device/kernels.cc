@@ -61,10 +61,6 @@ void RecordStreamOfTensor(at::Tensor& tensor, c10::Stream stream) {
 
 void RegisterKernels() {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  TORCH_CHECK(
-      !dispatcher.findSchemaOrThrow("aten::mm", "").hasKernelForDispatchKey(DispatchKey::CUDA),
-      "the program has loaded libtorch_cuda, beside which the emulated GPU cannot work. Link "
-      "ranktest::emulated_gpu in place of torch and of ranktest::ranktest, in its libraries too.");
   static auto& handles = *new std::vector<c10::RegistrationHandleRAII>;
   const auto add = [&](const c10::OperatorName& name, KernelFunction kernel) {
     handles.push_back(dispatcher.registerImpl(name, DispatchKey::CUDA, std::move(kernel),
