@@ -10,6 +10,7 @@
 
 #include "harness/launch/rank_host.h"
 #include "harness/launch/role.h"
+#include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/scratch_dir.h"
 #include "harness/os/signals.h"
@@ -25,6 +26,8 @@ Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
   SignalOnParentDeath(SIGTERM);
   const Descriptor terminated = WatchSignal(SIGTERM);
   const Descriptor child_ended = WatchSignal(SIGCHLD);
+  const std::time_t start = std::time(nullptr);
+  const pid_t supervisor = getppid();
   std::set<pid_t> hosts;
   while (true) {
     const std::set<int> ready =
@@ -56,6 +59,9 @@ Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
   for (const pid_t host : hosts) Reap(host, std::chrono::seconds(5));
   KillDescendants();
   RemoveAbandonedScratchDirs();
+  RemoveOpenMpMarkersSince(start);
+  RemoveOpenMpMarker(getpid());
+  if (getppid() != supervisor) RemoveOpenMpMarker(supervisor);
   _exit(EXIT_SUCCESS);
 }
 

@@ -9,7 +9,6 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/signal_set.hpp>
 
-#include "harness/os/openmp.h"
 #include "harness/os/process.h"
 #include "harness/os/signals.h"
 #include "harness/protocol/codec.h"
@@ -66,7 +65,6 @@ class Relay {
     }
     const bool keep = !abandoned_ && AllAreKept();
     keep ? KillStrays(pids_) : KillDescendants();
-    std::ranges::for_each(pids_, RemoveOpenMpMarker);
     for (Rank& rank : ranks_) {
       if (!keep) break;
       Drain(rank.output, [&](std::string_view bytes) { OnOutput(rank, bytes); });

@@ -16,6 +16,7 @@
 #include <sstream>
 
 #include "harness/os/descriptor.h"
+#include "harness/os/openmp.h"
 
 // glibc exports its list of open streams, and no longer declares it.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
@@ -93,6 +94,7 @@ void Reap(pid_t pid, std::chrono::milliseconds patience) {
     if (std::chrono::steady_clock::now() >= deadline) kill(pid, SIGKILL);
     WaitReadable(ended.get(), std::chrono::milliseconds(1));
   }
+  RemoveOpenMpMarker(pid);
 }
 
 void KillDescendants() {

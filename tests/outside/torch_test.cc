@@ -118,6 +118,17 @@ TEST(Torch, TheHarnesssConnectionsLeaveNoPortInTimeWait) {
   }
 }
 
+TEST(Torch, NoProcessLeavesAFileInSharedMemory) {
+  const Result result =
+      Execute({TORCH_SUBJECT, "--gtest_filter=Children.UseOpenMp", "--ranktest_output=all"});
+  if (result.only().skipped) GTEST_SKIP() << result.output;
+  ASSERT_EQ(Occurrences(result.output, "] process "), 4) << result.output;
+  for (const auto& file : std::filesystem::directory_iterator("/dev/shm")) {
+    for (const std::string& part : ranktest::internal::Split(file.path().filename().string(), '_'))
+      EXPECT_THAT(result.output, Not(HasSubstr("process " + part + "."))) << file.path();
+  }
+}
+
 TEST(Torch, ACrashOnANullWorkIsExplained) {
   if (kNccl2) GTEST_SKIP() << "From libtorch 2.16 on, every call returns a Work.";
   const Case failed = Execute({TORCH_SUBJECT, "--gtest_filter=Peers.WaitOnANullWork"}).only();

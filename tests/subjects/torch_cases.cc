@@ -1,6 +1,7 @@
 // Cases with a process group that go wrong on purpose, or that show their surroundings.
 
 #include <malloc.h>
+#include <sys/wait.h>
 
 #include <csignal>
 #include <cstdio>
@@ -116,6 +117,20 @@ DIST_TEST(Shows, Listeners, WorldSizes(4)) {
 }
 
 DIST_TEST(Many, RanksReduce, WorldSizes(64)) { Allreduce()->wait(); }
+
+// Each process that uses OpenMP gets a file in /dev/shm, which _exit() leaves there.
+DIST_TEST(Children, UseOpenMp) {
+  const auto use = [] {
+    at::set_num_threads(1);
+    std::printf("process %d.\n", getpid());
+    return std::filesystem::exists("/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(getpid()) +
+                                   "_" + std::to_string(getuid()));
+  };
+  if (fork() == 0) _exit(use() ? 0 : 1);
+  int status = 0;
+  wait(&status);
+  if (!use() || status != 0) GTEST_SKIP() << "this OpenMP makes no such file";
+}
 
 DIST_TEST(Many, CallsInBoundedMemory, WorldSizes(1), Timeout(5min)) {
   const auto heap = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
