@@ -73,6 +73,7 @@ set(core_sources
   os/environment.cc
   os/epoll.cc
   os/file_hooks.cc
+  os/headroom.cc
   os/inheritance.cc
   os/instrumentation.cc
   os/loaded_files.cc

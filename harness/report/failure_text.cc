@@ -27,8 +27,8 @@ std::string AdviceOn(std::string_view error) {
   constexpr auto kRemedies = std::to_array<Remedy>({
       {"Too many open files", "Raise the limit on descriptors (ulimit -n), or use fewer ranks."},
       {"Resource temporarily unavailable",
-       "Raise the limit on processes and threads (ulimit -u, or the cgroup's pids.max), or use "
-       "fewer ranks."},
+       "Raise the limit on processes and threads (ulimit -u, or the cgroup's pids.max) or on "
+       "memory (ulimit -v), or use fewer ranks."},
       {"Cannot allocate memory", "Free memory or raise its limit (ulimit -v), or use fewer ranks."},
       {"No space left on device", kMoreRoom},
       {"Disk quota exceeded", kMoreRoom},

@@ -97,6 +97,18 @@ TEST_P(CInterfaces, CallsAfterTheTestAreChecked) {
   ExpectInOrder(result["RawAtExit.Differs/ws2"].text, {CudaLine("late"), "SUM", "MAX"});
 }
 
+TEST(CInterface, RunningOutOfRoomForCommunicatorsIsNamed) {
+  if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer cannot live with a limit on memory";
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawLimit.*"});
+  for (const auto& [name, advice] :
+       {std::pair("OnDescriptors", "ulimit -n"), std::pair("OnMemory", "ulimit -v")}) {
+    const Case& failed = result[std::string("RawLimit.") + name + "/ws2"];
+    EXPECT_EQ(failed.cause, "setup") << failed.text;
+    ExpectInOrder(failed.text, {"no room for another group or communicator", advice});
+    EXPECT_THAT(failed.text, testing::Not(testing::HasSubstr("SIGABRT")));
+  }
+}
+
 TEST(CInterface, AnExpectedFailureHidesNoFinding) {
   const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawExpected.*"});
   EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawExpected.BesideARace/ws2", "race 0,1"},

@@ -1,5 +1,7 @@
 // Bugs in code that calls the CUDA runtime and NCCL. All of these fail, or get a warning.
 
+#include <sys/resource.h>
+
 #include <future>
 
 #include "tests/cuda/support.h"
@@ -277,6 +279,27 @@ class RawInTearDown : public testing::Test {
   }
 };
 DIST_TEST_F(RawInTearDown, LeavesAGroupOpen) {}
+
+void SplitUntilItFails(ncclComm_t world) {
+  ncclComm_t part = nullptr;
+  while (ncclCommSplit(world, 0, Rank(), &part, nullptr) == ncclSuccess) {
+  }
+}
+
+DIST_TEST(RawLimit, OnDescriptors) {
+  const rlimit limit{64, 64};
+  setrlimit(RLIMIT_NOFILE, &limit);
+  SplitUntilItFails(World());
+}
+
+DIST_TEST(RawLimit, OnMemory) {
+  ncclComm_t world = World();
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit limit{pages * 4096 + (200 << 20), RLIM_INFINITY};
+  setrlimit(RLIMIT_AS, &limit);
+  SplitUntilItFails(world);
+}
 
 }  // namespace
 }  // namespace cuda_tests

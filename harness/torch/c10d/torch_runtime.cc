@@ -15,6 +15,7 @@
 
 #include "harness/base/limits.h"
 #include "harness/base/text.h"
+#include "harness/os/headroom.h"
 #include "harness/os/network.h"
 #include "harness/os/process.h"
 #include "harness/rank/context.h"
@@ -37,6 +38,23 @@ std::uint64_t SeedOf(const Assignment& assignment) {
 c10::intrusive_ptr<c10d::Store> LocalStore() {
   static const auto* const store = new auto(c10::make_intrusive<c10d::HashStore>());
   return *store;
+}
+
+// Gloo aborts the process if it runs out of descriptors, threads or memory while it connects. The
+// peers would wait for this member where no proof reaches, so the case fails here.
+void RequireRoomForGroup(const std::vector<int>& members) {
+  constexpr int kSpareDescriptors = 8;
+  constexpr int kThreads = 4;
+  // The members that this rank holds connect at the same time.
+  const auto own = static_cast<int>(std::ranges::count(members, ThisRank().assignment().rank));
+  const std::error_code error =
+      TryToTake(own * (static_cast<int>(members.size()) + kSpareDescriptors), own * kThreads);
+  if (!error) return;
+  const std::string message =
+      "there is no room for another group or communicator: " + error.message() +
+      ". Each holds two threads, and a descriptor for each member, until the case ends.";
+  ThisRank().uplink().Send(SetupFailed{message});
+  throw std::runtime_error(message);
 }
 
 // What libtorch holds for one case. The groups go before the backends, and those before the store.
@@ -202,6 +220,7 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   BackendPointer ConnectMember(const Membership& membership, int member) {
+    RequireRoomForGroup(membership.members);
     const Assignment& mine = ThisRank().assignment();
     // A client of a TCPStore serves one thread at a time, and this one is going to wait. Outside
     // ranks, all members are in this process.
@@ -220,6 +239,8 @@ class TorchRuntime : public Runtime, public Groups {
                                       members.begin());
     BackendArguments arguments{store, name, own, members, kBackendTimeout};
     const bool is_world = !case_->world && name == "0";
+    // A death while the first is made counts as a failure of the set-up anyway.
+    if (!is_world) RequireRoomForGroup(members);
     BackendPointer real = is_world ? world_backend_ : BackendPointer();
     // One that outlives the case must not hold the test's own store.
     if (!real && is_world && ThisRank().spec().reuse) {
