@@ -15,7 +15,16 @@ void Waits::NoteActivity() {
 
 void Waits::NoteActivityLocked() {
   ++activity_;
+  reads_in_a_row_ = 0;
   if (std::exchange(stuck_, false)) uplink_.Send(Resumed{});
+}
+
+void Waits::NoteStoreUse(const std::string* read) {
+  const std::scoped_lock lock(mutex_);
+  if (read == nullptr || *read != last_key_) reads_in_a_row_ = 0;
+  if (read == nullptr) return;
+  last_key_ = *read;
+  ++reads_in_a_row_;
 }
 
 void Waits::Begin(std::uint64_t call) {
@@ -91,6 +100,7 @@ StacksTaken Waits::Describe() {
   for (const auto& [thread, wait] : on_store_) {
     if (!wait->key_.key.empty()) state.keys.push_back(wait->key_);
   }
+  if (reads_in_a_row_ > 1) state.polled_key = last_key_;
   return state;
 }
 

@@ -24,6 +24,8 @@ class Waits {
 
   // The test has done something, so it is not stuck.
   void NoteActivity();
+  // The test has read this key of the store or, with null, has changed the store.
+  void NoteStoreUse(const std::string* read);
   // Between these, completing the call could wake a thread or run a callback.
   void Begin(std::uint64_t call);
   void End(std::uint64_t call);
@@ -99,6 +101,8 @@ class Waits {
   std::optional<std::uint64_t> round_;
   std::uint64_t activity_ = 0;
   std::uint64_t activity_seen_ = 0;
+  std::string last_key_;
+  std::uint64_t reads_in_a_row_ = 0;  // Of that key, with no activity between or since.
   bool stuck_ = false;
   bool confirms_rest_ = true;
 };

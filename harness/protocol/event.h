@@ -119,6 +119,7 @@ struct StacksTaken {
   std::vector<std::uint64_t> awaited;  // Calls that the rank is waiting for.
   bool waits_on_store = false;
   std::vector<KeyWait> keys{};  // Those that the test itself waits for.
+  std::string polled_key{};     // The last that the test did was to read it again and again.
 };
 // Stopped by a signal such as SIGSTOP, or continued.
 struct Suspended {

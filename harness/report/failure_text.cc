@@ -202,15 +202,21 @@ class Describer {
   std::string ShowKeyWaits() const {
     constexpr std::size_t kMostShown = 4;
     std::map<std::string, RankSet> by_key;
+    std::map<std::string, RankSet> by_polled_key;
     for (int rank = 0; const RankFate& fate : verdict_.fates) {
       if (fate.stacks && !fate.stacks->keys.empty() && by_key.size() < kMostShown)
         by_key[fate.stacks->keys.front().key].insert(rank);
+      if (fate.stacks && !fate.stacks->polled_key.empty() && by_polled_key.size() < kMostShown)
+        by_polled_key[fate.stacks->polled_key].insert(rank);
       ++rank;
     }
     std::string text;
     for (const auto& [key, ranks] : by_key)
       text += "\nThe store's key \"" + CutMiddle(key, 200) + "\" is not set, and " +
               RanksDo(ranks, "waits", "wait") + " for it.";
+    for (const auto& [key, ranks] : by_polled_key)
+      text += "\nThe last that " + NameRanks(ranks) + " did was to poll the store's key \"" +
+              CutMiddle(key, 200) + "\".";
     return text;
   }
   int First() const { return *failure_.ranks.begin(); }

@@ -129,6 +129,12 @@ TEST(Torch, NoProcessLeavesAFileInSharedMemory) {
   }
 }
 
+TEST(Torch, ATimeoutNamesTheKeyThatRanksPoll) {
+  const Case failed = Execute({TORCH_SUBJECT, "--gtest_filter=Polling.*"}).only();
+  ExpectFailure(failed, "timeout", "0,1");
+  ExpectInOrder(failed.text, {"ranks 0-1", "poll the store's key \"arrived\""});
+}
+
 TEST(Torch, ACrashOnANullWorkIsExplained) {
   if (kNccl2) GTEST_SKIP() << "From libtorch 2.16 on, every call returns a Work.";
   const Case failed = Execute({TORCH_SUBJECT, "--gtest_filter=Peers.WaitOnANullWork"}).only();

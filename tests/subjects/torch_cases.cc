@@ -118,6 +118,11 @@ DIST_TEST(Shows, Listeners, WorldSizes(4)) {
 
 DIST_TEST(Many, RanksReduce, WorldSizes(64)) { Allreduce()->wait(); }
 
+DIST_TEST(Polling, ForACountThatNeverComes, Timeout(2s)) {
+  ranktest::Store()->add("arrived", 1);
+  while (ranktest::Store()->add("arrived", 0) != 3) usleep(1000);
+}
+
 // Each process that uses OpenMP gets a file in /dev/shm, which _exit() leaves there.
 DIST_TEST(Children, UseOpenMp) {
   const auto use = [] {

@@ -40,6 +40,7 @@ bool IsRepeat(const std::string* read) {
 StoreOperation::StoreOperation(const std::string* read)
     : is_outermost_(open_operations++ == 0 && !ThisRank().uplink().InForkedChild()),
       is_the_tests_(is_outermost_ && !IsBackendThread()) {
+  if (is_the_tests_) ThisRank().calls().waits().NoteStoreUse(read);
   if (Turns& turns = ThisRank().turns(); is_the_tests_ && turns.active())
     IsRepeat(read) ? turns.AtPoll() : turns.AtStore();
 }
