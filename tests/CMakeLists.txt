@@ -169,6 +169,8 @@ if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
   add_test(NAME Scripts.Precompile
            COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/precompile_test" "${CMAKE_COMMAND}")
 endif()
+add_test(NAME Scripts.PrecompileSharing
+         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/precompile_sharing_test" "${CMAKE_COMMAND}")
 add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
 
 if(RANKTEST_WITH_TORCH)
