@@ -228,10 +228,12 @@ function(ranktest_find_torch gloo_declarations)
   endif()
 
   # libtorch contains Gloo and ships ProcessGroupGloo.hpp, but mostly not the Gloo headers that this
-  # includes. Declarations of our own then stand in for them.
-  find_path(RANKTEST_GLOO_INCLUDE_DIR gloo/rendezvous/store.h PATHS ${torch_includes}
-            NO_DEFAULT_PATH NO_CACHE)
-  if(NOT RANKTEST_GLOO_INCLUDE_DIR)
+  # includes. Declarations of our own then stand in for them, and give way to the project's. A Gloo
+  # without common/store.h is older than any libtorch that will do, and has other layouts.
+  find_path(RANKTEST_GLOO_INCLUDE_DIR gloo/common/store.h HINTS ${torch_includes} NO_CACHE)
+  if(RANKTEST_GLOO_INCLUDE_DIR)
+    target_include_directories(ranktest::libtorch_cpu INTERFACE "${RANKTEST_GLOO_INCLUDE_DIR}")
+  else()
     target_include_directories(ranktest::libtorch_cpu INTERFACE "${gloo_declarations}")
   endif()
 endfunction()

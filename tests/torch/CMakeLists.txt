@@ -1,7 +1,7 @@
 # These pass. To spare ctest loading libtorch for each of some hundred cases, outside_torch_tests
 # runs them whole, under both launchers.
 add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc
-recovery_test.cc ../assumptions/torch_test.cc)
+                  recovery_test.cc ../assumptions/gloo_test.cc ../assumptions/torch_test.cc)
 target_link_libraries(torch_tests PRIVATE program_generator)
 ranktest_discover_tests(torch_tests TEST_FILTER "Assumption.*")
 add_torch_program(nccl_table nccl_table_test.cc)
