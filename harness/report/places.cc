@@ -29,6 +29,7 @@ std::string PublicName(const std::string& function) {
     name = ReplaceAll(name, "ranktest::internal::WatchedStore", "c10d::TCPStore");
   constexpr auto kBases = std::to_array<std::pair<std::string_view, std::string_view>>(
       {{"ranktest::internal::RecordedWork::wait", "c10d::Work::wait"},
+       {"c10d::emulated::", "c10d::"},
        {"ranktest::internal::WokenFileStore::", "c10d::FileStore::"},
        {"ranktest::internal::WatchedStore::", "c10d::FileStore::"}});
   for (const auto& [own, base] : kBases) {

@@ -48,7 +48,8 @@ bool IsLibraryFrame(const Frame& frame) {
   if (Contains(name, "_Test::TestBody")) return false;
   constexpr auto kNamespaces = std::to_array<std::string_view>(
       {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
-       "c10d::Backend::", "at::", "gloo::", "__sanitizer", "__interceptor", "__cuda", "__cxa_"});
+       "c10d::Backend::", "c10d::emulated::", "at::", "gloo::", "__sanitizer", "__interceptor",
+       "__cuda", "__cxa_", "__wrap__ZN7testing"});
   // The C interfaces of CUDA and NCCL. A function of the user's has its parameters in its name.
   if (frame.function == name && (name.starts_with("cuda") || name.starts_with("nccl"))) return true;
   // The emulated GPU's stand-ins for the C library.

@@ -5,6 +5,7 @@
 #include <ranktest/ranktest.h>
 
 void WithOnes(cudaStream_t stream, void (*use)(const void*));
+void SumOnOwnGroup(int gpu, int count);
 
 namespace {
 
@@ -21,5 +22,11 @@ DIST_TEST(Library, SharesTheRaceDetector, ExpectFailure("gpu_library.cc:.*gpu_li
   cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
   WithOnes(side, ExpectOne);
 }
+
+// use_installed reads their reports.
+DIST_TEST(Library, DISABLED_ShapesDiffer, NoGroup()) {
+  SumOnOwnGroup(ranktest::Rank(), 4 + ranktest::Rank());
+}
+DIST_TEST(Library, DISABLED_OneGpu, NoGroup()) { SumOnOwnGroup(0, 4); }
 
 }  // namespace
