@@ -31,7 +31,8 @@ std::vector<Event> EventsOf(const std::function<void()>& assertion) {
       events.push_back(DecodeEvent(frame->payload));
   });
   {
-    const RankContext rank(ends.theirs.get(), {});
+    RankContext rank([&](std::string_view bytes) { SendAll(ends.theirs.get(), bytes); }, {});
+    rank.BecomeCurrent();
     assertion();
   }
   ends.theirs = {};

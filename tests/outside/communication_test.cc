@@ -121,15 +121,11 @@ TEST_P(Communication, EachMendedTwinPasses) {
 }
 
 TEST_P(Communication, NoCorrectProgramIsAccused) {
-  const bool forks = std::get<0>(GetParam()) == "fork";
   // Those that state their size run once.
-  const std::string filter =
-      std::string(Size() == 2 ? "*-*Mutant*"
-                              : "Correct.*:*Generated.Correct*-*Sleeps*:*Subgroups*") +
-      (forks ? "" : ":Sample/*");
-  const Result result = RunCases(TORCH_TESTS, filter);
-  EXPECT_GE(result.cases.size(), 7);
-  ExpectAllPassed(result, result.cases.size());
+  const Result result =
+      RunCases(TORCH_TESTS,
+               Size() == 2 ? "*-*Mutant*" : "Correct.*:*Generated.Correct*-*Sleeps*:*Subgroups*");
+  ExpectAllPassed(result, Size() == 2 ? 50 : 21);
   EXPECT_THAT(result.output, Not(HasSubstr("Warning")));
 }
 

@@ -16,8 +16,7 @@ ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   const Result result = RunCases(CUDA_SUBJECT, "-Raw*", {"--ranktest_warnings=error"});
-  EXPECT_GE(result.cases.size(), 25);
-  ExpectAllPassed(result, result.cases.size());
+  ExpectAllPassed(result, 29);
 }
 
 TEST(CInterface, EachBugIsNamed) {
@@ -134,7 +133,7 @@ TEST(CInterface, APossibleRaceIsAWarning) {
 }
 
 TEST(CInterface, AnOrderThatOnlyAHostFunctionGivesIsAWarning) {
-  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=*Signals*"});
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*Signals*"});
   ExpectAllPassed(result, 1);
   ExpectInOrder(result.output, {"Possible race", "only a host function lies between them"});
 }
@@ -160,8 +159,10 @@ TEST(CInterface, ATraceHasATrackForEachStream) {
 TEST(CInterface, VerdictsAreTheSameOnKeptRanksSideBySide) {
   const Words command{CUDA_SUBJECT, "--gtest_filter=Nccl.*:Runtime.*:Twin*:Raw.*Kernel*",
                       "--ranktest_timeout_scale=3"};
-  EXPECT_EQ(VerdictsOf(Execute(command, {"RANKTEST_REUSE=1", "RANKTEST_JOBS=2"})),
-            VerdictsOf(Execute(command)));
+  const VerdictByCase kept = VerdictsOf(Execute(command, {"RANKTEST_REUSE=1", "RANKTEST_JOBS=2"}));
+  EXPECT_EQ(kept, VerdictsOf(Execute(command)));
+  EXPECT_EQ(kept.at("Runtime.DescribesItsGpus/ws1"), "passed");
+  EXPECT_EQ(kept.at("Raw.AKernelWritesPastTheEnd/ws2"), "misuse 0,1");
 }
 
 }  // namespace

@@ -52,18 +52,17 @@ TEST_P(EmulatedGpu, EachRaceIsNamedOnceWithBothLines) {
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = RunCases(GPU_SUBJECT, GetParam() == "fork" ? "*" : "-Aten.*:Endurance.*");
-  EXPECT_GE(result.cases.size(), 36);
-  ExpectAllPassed(result, result.cases.size());
+  ExpectAllPassed(result, GetParam() == "fork" ? 42 : 40);
   EXPECT_EQ(
       result["Reducer.AHookThatChainsACollectiveAverages/ws2"].properties.at("ranktest_backend"),
       "emulated");
 }
 
-TEST(EmulatedGpus, VerdictsAreTheSameOnKeptRanksSideBySide) {
-  const Words command{GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*",
-                      "--ranktest_timeout_scale=3"};
-  EXPECT_EQ(VerdictsOf(Execute(command, {"RANKTEST_REUSE=1", "RANKTEST_JOBS=2"})),
-            VerdictsOf(Execute(command)));
+TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
+  const Result result =
+      Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*", "--ranktest_reuse",
+               "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
+  ExpectAllPassed(result, 40);
 }
 
 TEST(EmulatedGpus, KeptRanksNeverGainGpus) {

@@ -52,9 +52,9 @@ TEST(WithAGroup, TrainingThatNamesNoGpuRunsOnTheCpuToo) {
 }
 
 TEST(WithAGroup, CorrectProgramsPassOnKeptRanks) {
-  for (const char* program : {TORCH_TESTS, NCCL_TABLE}) {
+  for (const auto& [program, count] : {std::pair(TORCH_TESTS, 50U), std::pair(NCCL_TABLE, 42U)}) {
     const Result result = Execute({program, "--ranktest_reuse", "--ranktest_timeout_scale=3"});
-    ExpectAllPassed(result, result.cases.size());
+    ExpectAllPassed(result, count);
     std::multiset<std::string> pids;
     for (const auto& [name, entry] : result.cases) {
       if (entry.properties.contains("pid")) pids.insert(entry.properties.at("pid"));

@@ -12,7 +12,7 @@ using testing::Not;
 struct Expected {
   std::string name;  // Also the mark of a line that the report must show.
   std::string cause;
-  std::string ranks;  // Empty if they vary.
+  std::string ranks;  // A regular expression, since some vary.
   Words words;
   std::string cause_on_gpu{};  // If it differs, and then the words do too.
 };
@@ -49,9 +49,9 @@ std::vector<Expected> Bugs() {
        "deadlock",
        "1",
        {"rank 1 waits for the store's key \"address\"", "rank 2 waits in call 2"}},
-      {"SharedKeys", "misuse", "", {"two groups write the same keys", "\"pair/"}},
-      {"Wildcard", "deadlock", "", {"rank 0 waits in call"}},
-      {"TooFewWildcards", "deadlock", "", {"recvAnysource has taken another message"}},
+      {"SharedKeys", "misuse", "[0-3](,[0-3])+", {"two groups write the same keys", "\"pair/"}},
+      {"Wildcard", "deadlock", "0(,1)?", {"rank 0 waits in call"}},
+      {"TooFewWildcards", "deadlock", "0,[12]", {"recvAnysource has taken another message"}},
       {"Twins", "deadlock", "0,1", {"in {0-1} #1", "in {0-1} #2"}},
       {"Refused",
        "assertion",
@@ -90,8 +90,9 @@ TEST_P(Reported, EachBugIsNamedWithItsLine) {
       EXPECT_EQ(failed.cause, "crash");
       continue;
     }
-    ExpectFailure(failed, differs ? bug.cause_on_gpu : bug.cause,
-                  bug.ranks.empty() ? failed.ranks : bug.ranks);
+    EXPECT_EQ(failed.cause, differs ? bug.cause_on_gpu : bug.cause) << failed.text;
+    EXPECT_THAT(failed.ranks, testing::MatchesRegex(bug.ranks)) << failed.text;
+    EXPECT_LT(failed.seconds, 40) << failed.text;
     if (differs) continue;
     ExpectInOrder(failed.text, bug.words);
     EXPECT_THAT(failed.text, HasSubstr(Line(bug.name)));

@@ -57,9 +57,11 @@ TEST_P(Verdicts, PeersOfAFailedRankAreStoppedAndFoldedToOneLine) {
 }
 
 TEST_P(Verdicts, ANonFatalFailureStopsNobody) {
-  const Case failed = RunCase("Verdict.GoesOnAfterExpect");
+  // A larger scale would make the grace after a fatal failure longer than the case.
+  const Case failed = RunCase("Verdict.GoesOnAfterExpect", {"--ranktest_timeout_scale=1"});
   ExpectFailure(failed, "assertion", "1");
   EXPECT_THAT(failed.properties, testing::Contains(testing::Pair("reached_the_end", "yes")));
+  EXPECT_THAT(failed.text, Not(HasSubstr("stopped")));
 }
 
 TEST_P(Verdicts, AnExceptionFailsTheCase) {

@@ -216,6 +216,7 @@ void ExpectAllPassed(const Result& result, std::size_t count) {
 }
 
 VerdictByCase VerdictsOf(const Result& result) {
+  if (result.cases.empty()) throw std::runtime_error("no case ran:\n" + result.output);
   VerdictByCase verdicts;
   for (const auto& [name, entry] : result.cases) {
     const std::string unfailed = entry.skipped ? "skipped" : "passed";

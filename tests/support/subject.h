@@ -94,7 +94,8 @@ void ExpectFailure(const Case& failed, const std::string& cause, const std::stri
 void ExpectInOrder(const std::string& text, const Words& parts);
 void ExpectAllPassed(const Result& result, std::size_t count);
 
-// For each case "passed", "skipped", or its cause and ranks.
+// For each case "passed", "skipped", or its cause and ranks. Throws if there is none, since two
+// runs that never started would compare equal.
 using VerdictByCase = std::map<std::string, std::string>;
 VerdictByCase VerdictsOf(const Result& result);
 
