@@ -26,7 +26,7 @@ ranktest_compile_by_folder(ranktest_core)
 target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
-target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore")
+target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore,-u,RanktestSeeThrows")
 # For a filter that main() sets late. gtest/hook.cc has the wrapper of UnitTest::Run().
 target_link_options(ranktest_core INTERFACE "LINKER:--wrap=_ZN7testing8UnitTest3RunEv")
 # Otherwise each rank searches a hundred libraries for the functions that only ranks call.

@@ -98,6 +98,10 @@ Destructor Record(void* object, std::type_info* type, Destructor destructor) {
 
 void RecordThrows() { recording_process = getpid(); }
 
+// The CMake target names this to the linker. Since it is hidden, the program gets this file even if
+// a shared library has the harness, whose __cxa_throw would come after that of libstdc++.
+extern "C" [[gnu::visibility("hidden")]] void RanktestSeeThrows() {}
+
 RawStack StackOfThrow(const std::exception_ptr& exception) {
   // In libstdc++ and in libc++ it is the address of the object.
   const void* object = nullptr;
