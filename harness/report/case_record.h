@@ -29,6 +29,9 @@ struct Overtaking {
   std::uint64_t call = 0;
   RankSet passed;  // With its own rank, if another thread of that was held.
   std::string file{};
+  // One of those that were passed, if it was held at a file.
+  int waiting_rank = 0;
+  std::string waiting_at_file{};
 };
 
 struct CaseRecord {

@@ -30,7 +30,11 @@ std::string DescribeOvertaking(Overtaking overtaking) {
     who = (overtaking.is_other_thread ? "a thread of " : "the main thread of ") + who;
   if (passed_own) passed.emplace_back("another of its threads");
   if (!overtaking.passed.empty()) passed.push_back(NameRanks(overtaking.passed));
-  return who + " ran ahead of " + Join(passed, " and ") + " " + MomentOf(overtaking);
+  const std::string waiting = overtaking.waiting_at_file.empty()
+                                  ? ""
+                                  : ", while " + NameRanks({overtaking.waiting_rank}) +
+                                        " stood at the file \"" + overtaking.waiting_at_file + "\"";
+  return who + " ran ahead of " + Join(passed, " and ") + " " + MomentOf(overtaking) + waiting;
 }
 
 }  // namespace

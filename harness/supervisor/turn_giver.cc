@@ -53,7 +53,7 @@ void TurnGiver::Advance(const CallChecker& calls, Clock::time_point now) {
   if (held_.empty() || !AreAllQuiet(calls, now)) return;
   NumberThreads();
   const auto chosen = Choose(calls);
-  const Point point = *chosen;
+  const Point point = std::move(*chosen);
   held_.erase(chosen);
   NoteOvertaking(point);
   send_(point.rank, Turn{point.at.ticket, ChooseSource(point, calls)});
@@ -184,6 +184,10 @@ void TurnGiver::NoteOvertaking(const Point& chosen) {
                         {},          chosen.at.file};
   for (const Point& point : held_) {
     if (point.at.kind != PointKind::kPoll) overtaking.passed.insert(point.rank);
+    if (IsAtFile(point.at.kind) && overtaking.waiting_at_file.empty()) {
+      overtaking.waiting_rank = point.rank;
+      overtaking.waiting_at_file = point.at.file;
+    }
   }
   if (has_failed_ || overtaking.passed.empty() || chosen.at.kind == PointKind::kPoll) return;
   // It has been ahead of these since its last turn.

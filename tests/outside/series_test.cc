@@ -47,9 +47,10 @@ TEST(ExploredFiles, EachRaceBetweenALookAndAnActFailsAndItsTokenReplaysIt) {
   ASSERT_EQ(result.cases.size(), 5);
   for (const auto& [name, failed] : result.cases) {
     ASSERT_EQ(failed.cause, "assertion") << name;
-    ExpectInOrder(failed.text, {"Schedule v2-", "ran ahead of", "file"});
+    ExpectInOrder(failed.text, {"Schedule v2-", "ran ahead of", "the file \""});
+    const std::string filter = "--gtest_filter=" + name;
     const auto replay = [&](const std::string& token) {
-      return Execute({FEATURE_SUBJECT, "--gtest_filter=" + name, "--ranktest_schedule=" + token});
+      return Execute({FEATURE_SUBJECT, filter, "--ranktest_schedule=" + token});
     };
     EXPECT_EQ(replay(failed.properties.at("ranktest_schedule")).only().ranks, failed.ranks) << name;
     // A token from before there were points at files still means what it did.
