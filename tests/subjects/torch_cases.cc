@@ -140,9 +140,13 @@ DIST_TEST(Children, UseOpenMp) {
 DIST_TEST(Many, CallsInBoundedMemory, WorldSizes(1), Timeout(5min)) {
   const auto heap = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   std::vector<at::Tensor> values{at::ones({1})};
-  const std::size_t before = heap();
-  for (int i = 0; i < 1'000'000; ++i) Group()->allreduce(values)->wait();
-  EXPECT_LT(heap() - before, 10U << 20);
+  const auto heap_after = [&](int calls) {
+    for (int i = 0; i < calls; ++i) Group()->allreduce(values)->wait();
+    return heap();
+  };
+  // What is bounded fills up first. Then ten bytes a call would show.
+  const std::size_t before = heap_after(20'000);
+  EXPECT_LT(heap_after(40'000), before + 400'000);
 }
 
 // Passes a column of a matrix as the inputs or outputs of a call. Gloo may refuse it; otherwise it

@@ -2,6 +2,8 @@
 
 #include "harness/supervisor/case_run.h"
 
+#include <malloc.h>
+
 #include <csignal>
 #include <deque>
 #include <random>
@@ -240,6 +242,34 @@ TEST(CaseRun, AHostThatNeverAnswersIsGivenUp) {
   for (int step = 0; step < 3 && !run.done(); ++step) run.Advance(run.wake_time());
   ASSERT_TRUE(run.done());
   EXPECT_EQ(run.host(), HostState::kUnusable);
+}
+
+TEST(CaseRun, ItsMemoryDoesNotGrowWithTheCalls) {
+  if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer has a heap of its own";
+  CaseRun run(SpecOf(2, false), {}, [](int /*rank*/, const Command& /*command*/) {});
+  for (const int rank : {0, 1}) {
+    run.OnEvent(rank, PhaseEntered{Phase::kJoining});
+    run.OnEvent(rank, GroupJoined{1, std::string(kWorldKey), {0, 1}, rank});
+  }
+  Call call;
+  call.kind = CallKind::kAllreduce;
+  call.group = 1;
+  call.inputs = {{"float32", {4}, ""}};
+  const auto heap_after = [&](std::uint64_t last) {
+    while (call.number < last) {
+      ++call.number;
+      for (const int rank : {0, 1}) {
+        run.OnEvent(rank, CallMade{call});
+        run.OnEvent(rank, CallSettled{call.number, false});
+        run.OnEvent(rank, CallCompleted{call.number});
+      }
+      run.Advance({});
+    }
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
+  };
+  const std::size_t before = heap_after(20'000);
+  EXPECT_LT(heap_after(120'000), before + 100'000);
+  EXPECT_FALSE(run.done());
 }
 
 }  // namespace
