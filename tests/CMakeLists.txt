@@ -18,14 +18,14 @@ endfunction()
 add_library(program_generator STATIC support/program_generator.cc)
 target_link_libraries(program_generator PUBLIC ranktest::core)
 
-add_executable(logic_tests
-  calls/background_waits_test.cc
+set(logic_with_threads calls/background_waits_test.cc check/value_checker_test.cc
+    os/program_test.cc os/socket_test.cc stacks/threads_test.cc)
+set(logic_on_one_thread
   calls/bytes_test.cc
   check/call_checker_test.cc
   check/call_order_test.cc
   check/generated_programs_test.cc
   check/meetings_test.cc
-  check/value_checker_test.cc
   cluster/members_test.cc
   config/platform_test.cc
   config/injected_fault_test.cc
@@ -35,18 +35,19 @@ add_executable(logic_tests
   gpu/race_detector_test.cc
   gtest/test_options_test.cc
   os/machine_test.cc
-  os/program_test.cc
-  os/socket_test.cc
   protocol/codec_test.cc
   report/report_test.cc
   stacks/frame_test.cc
-  stacks/threads_test.cc
   supervisor/case_run_test.cc
   supervisor/job_queue_test.cc
   supervisor/rank_output_test.cc
   supervisor/series_test.cc
   supervisor/turn_giver_test.cc
   verdict/verdict_test.cc)
+add_executable(logic_tests ${logic_with_threads})
+if(NOT under_tsan)
+  target_sources(logic_tests PRIVATE ${logic_on_one_thread})
+endif()
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
 compile_quickly(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
@@ -55,6 +56,7 @@ ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc rank/harmless_test.cc)
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
+compile_quickly(rank_tests)
 ranktest_discover_tests(rank_tests)
 ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)
 
@@ -119,7 +121,23 @@ target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
               plain_suite ranktest_client)
 compile_quickly(outside_tests)
-ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
+if(under_sanitizer)
+  # Spawned ranks differ from forked ones in how they start and end.
+  ranktest_discover_tests(outside_tests TEST_FILTER "-*/spawn" PROPERTIES LABELS outside)
+  ranktest_discover_tests(outside_tests TEST_FILTER "Distributed.*/spawn:Endings.*/spawn:Slots.*/spawn"
+                          PROPERTIES LABELS outside)
+else()
+  ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
+endif()
+
+# The same cases with binutils' addr2line, where the build may have taken LLVM's.
+if(NOT under_sanitizer)
+  set(symbols "${PROJECT_SOURCE_DIR}/harness/stacks/symbols.cc")
+  add_executable(binutils_subject $<TARGET_OBJECTS:core_subject> "${symbols}")
+  target_compile_definitions(binutils_subject PRIVATE "RANKTEST_ADDR2LINE=\"addr2line\"")
+  target_link_libraries(binutils_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
+  uses_programs(outside_tests binutils_subject)
+endif()
 
 # Users build their tests with these tools against a ranktest that was built without.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize|--coverage")
@@ -162,16 +180,16 @@ if(RANKTEST_WITH_TORCH)
   endforeach()
 endif()
 
-add_test(NAME Scripts.Env COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/env_test")
-add_test(NAME Scripts.CompareReports
-         COMMAND python3 "${CMAKE_CURRENT_SOURCE_DIR}/scripts/compare_reports_test.py")
-if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
-  add_test(NAME Scripts.Precompile
-           COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/precompile_test" "${CMAKE_COMMAND}")
+if(NOT under_sanitizer)
+  set(scripts "${CMAKE_CURRENT_SOURCE_DIR}/scripts")
+  add_test(NAME Scripts.Env COMMAND "${scripts}/env_test")
+  add_test(NAME Scripts.CompareReports COMMAND python3 "${scripts}/compare_reports_test.py")
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
+    add_test(NAME Scripts.Precompile COMMAND "${scripts}/precompile_test" "${CMAKE_COMMAND}")
+  endif()
+  add_test(NAME Scripts.PrecompileSharing COMMAND "${scripts}/precompile_sharing_test" "${CMAKE_COMMAND}")
+  add_test(NAME Scripts.Layers COMMAND "${scripts}/layers_test")
 endif()
-add_test(NAME Scripts.PrecompileSharing
-         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/precompile_sharing_test" "${CMAKE_COMMAND}")
-add_test(NAME Scripts.Layers COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/scripts/layers_test")
 
 if(RANKTEST_WITH_TORCH)
   add_subdirectory(torch)

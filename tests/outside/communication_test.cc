@@ -6,6 +6,7 @@
 
 #include "harness/base/text.h"
 #include "tests/support/libtorch_version.h"
+#include "tests/support/rounds.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -81,39 +82,37 @@ std::string Blamed(Blame blame, int size) {
   return ranks + std::to_string(size - 1);
 }
 
-class Communication : public testing::TestWithParam<std::tuple<std::string, int>> {
+class Communication : public testing::TestWithParam<int> {
  protected:
-  static int Size() { return std::get<1>(GetParam()); }
-  static Result RunCases(const std::string& program, const std::string& filter) {
-    return Execute(
-        {program, "--gtest_filter=" + filter, "--ranktest_launch=" + std::get<0>(GetParam()),
-         "--ranktest_world_sizes=" + std::to_string(Size()), "--gtest_also_run_disabled_tests",
-         // A late rank must still be heard, however busy the machine is.
-         "--ranktest_timeout_scale=3"});
+  static int Size() { return GetParam(); }
+  static Result RunCases(const std::string& program, const std::string& filter,
+                         const char* reuse = kReuseUnderSanitizer) {
+    return Execute({program, "--gtest_filter=" + filter, reuse,
+                    "--ranktest_world_sizes=" + std::to_string(Size()),
+                    "--gtest_also_run_disabled_tests",
+                    // A late rank must still be heard, however busy the machine is.
+                    "--ranktest_timeout_scale=3"});
   }
 };
-// Each spawned rank loads libtorch, and the sizes matter only to the checks, which see no launcher.
-INSTANTIATE_TEST_SUITE_P(, Communication,
-                         testing::Values(std::tuple("fork", 2), std::tuple("fork", 3),
-                                         std::tuple("fork", 8), std::tuple("spawn", 2)),
-                         [](const auto& run) {
-                           return std::get<0>(run.param) + std::to_string(std::get<1>(run.param));
-                         });
+INSTANTIATE_TEST_SUITE_P(, Communication, testing::Values(2, 3, 8),
+                         [](const auto& size) { return "ws" + std::to_string(size.param); });
+
+void ExpectNamed(const Result& result, const Row& row, int size) {
+  SCOPED_TRACE(row.name);
+  const Case& failed = result["Bug." + row.name + "/ws" + std::to_string(size)];
+  ExpectFailure(failed, row.cause, Blamed(row.blame, size));
+  ASSERT_FALSE(failed.failures.empty());
+  ExpectInOrder(failed.failures[0], row.words);
+  EXPECT_THAT(failed.failures[0], HasSubstr(Marked("communication_cases.cc", row.mark)));
+  if (row.cause != "misuse") {
+    EXPECT_EQ(failed.failures.size(), 1) << failed.text;
+  }
+}
 
 TEST_P(Communication, EachBugIsNamedWithItsRankAndLine) {
-  const Result result = RunCases(TORCH_SUBJECT, "Bug.*");
+  const Result result = RunCases(TORCH_SUBJECT, "Bug.*", "--ranktest_reuse=off");
   ASSERT_EQ(result.cases.size(), Rows().size());
-  for (const Row& row : Rows()) {
-    SCOPED_TRACE(row.name);
-    const Case& failed = result["Bug." + row.name + "/ws" + std::to_string(Size())];
-    ExpectFailure(failed, row.cause, Blamed(row.blame, Size()));
-    ASSERT_FALSE(failed.failures.empty());
-    ExpectInOrder(failed.failures[0], row.words);
-    EXPECT_THAT(failed.failures[0], HasSubstr(Marked("communication_cases.cc", row.mark)));
-    if (row.cause != "misuse") {
-      EXPECT_EQ(failed.failures.size(), 1) << failed.text;
-    }
-  }
+  for (const Row& row : Rows()) ExpectNamed(result, row, Size());
 }
 
 TEST_P(Communication, EachMendedTwinPasses) {
@@ -127,6 +126,25 @@ TEST_P(Communication, NoCorrectProgramIsAccused) {
                Size() == 2 ? "*-*Mutant*" : "Correct.*:*Generated.Correct*-*Sleeps*:*Subgroups*");
   ExpectAllPassed(result, Size() == 2 ? 50 : 21);
   EXPECT_THAT(result.output, Not(HasSubstr("Warning")));
+}
+
+// A sample, since each spawned rank loads libtorch and the checks see no launcher.
+TEST(SpawnedCommunication, EachCauseIsNamedAndItsTwinPasses) {
+  const Result result =
+      Execute({TORCH_SUBJECT, "--ranktest_launch=spawn", "--ranktest_timeout_scale=3",
+               "--gtest_filter=*.Size:*.CycleInThreads:*.HeldForEver:*.StepWithoutAllreduce"});
+  ASSERT_EQ(result.cases.size(), 8);
+  for (const Row& row : Rows()) {
+    if (!result.cases.contains("Bug." + row.name + "/ws2")) continue;
+    ExpectNamed(result, row, 2);
+    EXPECT_TRUE(result["Mended." + row.name + "/ws2"].passed()) << row.name;
+  }
+}
+
+TEST(SpawnedCommunication, NoCorrectProgramIsAccused) {
+  ExpectAllPassed(Execute({TORCH_TESTS, "--ranktest_launch=spawn", "--ranktest_timeout_scale=3",
+                           "--gtest_filter=Stores.*:NoGroup.*:Lifetime.*:Recovery.AKilled*/ws2"}),
+                  5);
 }
 
 TEST(GeneratedProgramsOnRanks, EachMutationIsFoundAndItsRankNamed) {
@@ -187,7 +205,9 @@ TEST(Trace, HasATrackPerRankAlsoForACaseThatHung) {
   EXPECT_EQ(states["rank 2"], (Words{"completed", "completed"}));
 }
 
-TEST(NcclTable, WhatNcclDoesWorksOnGloo) { ExpectAllPassed(Execute({NCCL_TABLE}), 42); }
+TEST(NcclTable, WhatNcclDoesWorksOnGloo) {
+  ExpectAllPassed(Execute({NCCL_TABLE, kReuseUnderSanitizer}), 42);
+}
 
 constexpr int kRefusals = kNccl2 ? 18 : 21;
 

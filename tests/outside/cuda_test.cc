@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "tests/support/rounds.h"
 #include "tests/support/subject.h"
 
 namespace outside {
@@ -15,8 +16,7 @@ class CInterfaces : public EachLauncher {};
 ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
-  const Result result = RunCases(CUDA_SUBJECT, "-Raw*", {"--ranktest_warnings=error"});
-  ExpectAllPassed(result, 29);
+  ExpectPassed(CUDA_SUBJECT, "-Raw*", 29, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {

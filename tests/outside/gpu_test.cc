@@ -14,8 +14,13 @@ std::string GpuLine(const std::string& mark) {
 class EmulatedGpu : public EachLauncher {};
 ON_EACH_LAUNCHER(EmulatedGpu);
 
-TEST_P(EmulatedGpu, EachRaceIsNamedOnceWithBothLines) {
-  const Result result = RunCases(GPU_GALLERY, "Bug.*");
+TEST_P(EmulatedGpu, FindsARace) {
+  ExpectFailure(RunCases(GPU_GALLERY, "Bug.NoWaitForTheSideStream").only(), "race", "0,1");
+}
+
+TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
+  const Result result =
+      Execute({GPU_GALLERY, "--gtest_filter=Bug.*", "--ranktest_timeout_scale=3"});
   const std::map<std::string, Words> races{
       {"NoWaitForTheSideStream",
        {"float32[1024]", GpuLine("made"), GpuLine("doubled"), "stream 1 wait for the default"}},
@@ -51,11 +56,13 @@ TEST_P(EmulatedGpu, EachRaceIsNamedOnceWithBothLines) {
 }
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
-  const Result result = RunCases(GPU_SUBJECT, GetParam() == "fork" ? "*" : "-Aten.*:Endurance.*");
-  ExpectAllPassed(result, GetParam() == "fork" ? 42 : 40);
-  EXPECT_EQ(
-      result["Reducer.AHookThatChainsACollectiveAverages/ws2"].properties.at("ranktest_backend"),
-      "emulated");
+  const Result result = GetParam() == "fork" ? ExpectPassed(GPU_SUBJECT, "*", 42)
+                                             : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*", 40);
+  EXPECT_THAT(
+      result.cases,
+      testing::Contains(testing::Pair(
+          testing::_, testing::Field(&Case::properties, testing::Contains(testing::Pair(
+                                                            "ranktest_backend", "emulated"))))));
 }
 
 TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {

@@ -37,8 +37,9 @@ TEST(WithAGroup, VerdictsAreTheSameWithJobsReuseAndJitter) {
       const bool is_bug = name.starts_with("Bug.") || name.starts_with("Failure.");
       EXPECT_EQ(verdict == "passed", !is_bug) << name << ": " << verdict;
     }
-    for (const char* flag : {"--ranktest_jobs=4", "--ranktest_reuse", "--ranktest_jitter=1"}) {
-      EXPECT_EQ(VerdictsOf(Execute(program + Words{flag})), plain) << flag;
+    for (const Words& flags :
+         {Words{"--ranktest_jobs=4", "--ranktest_jitter=1"}, Words{"--ranktest_reuse"}}) {
+      EXPECT_EQ(VerdictsOf(Execute(program + flags)), plain) << flags.front();
     }
   }
 }
@@ -127,29 +128,28 @@ TEST(WithAGroup, GdbShowsATensorOfAnEmulatedGpu) {
 class Launchers : public WithTwoHosts {
  protected:
   // `across` runs a program on four slots and returns slot 0's result.
-  static void ExpectTheVerdictsOfOneMachine(const std::function<Result(const Words&)>& across) {
+  static void ExpectTheVerdictsOfOneMachine(const Words& program,
+                                            const std::function<Result(const Words&)>& across) {
     const ranktest::internal::ScratchDir shared;
-    for (const Words& program : {kGallery, kTraining}) {
-      const Result here = Execute(program);
-      const Result there = across(
-          program + Words{"--ranktest_shared_dir=" + shared.path().string(), "--ranktest_cluster"});
-      auto expected = VerdictsOf(here);
-      // Those that need more slots, or have stages.
-      for (const auto& [name, entry] : there.cases) {
-        const std::string size = name.substr(name.rfind("/ws") + 3);
-        if (entry.skipped && (std::stoi(size) > 4 || size.find("to") != std::string::npos))
-          expected[name] = "skipped";
-      }
-      EXPECT_EQ(VerdictsOf(there), expected) << there.output;
-      EXPECT_EQ(there.status == 0, here.status == 0) << there.output;
-      EXPECT_THAT(
-          there.cases,
-          testing::Contains(testing::Pair(
-              testing::_,
-              testing::Field(&Case::properties,
-                             testing::Contains(testing::Pair(
-                                 "ranktest_hosts", "ranks 0-1 on alpha; ranks 2-3 on beta"))))));
+    const Result here = Execute(program);
+    const Result there = across(
+        program + Words{"--ranktest_shared_dir=" + shared.path().string(), "--ranktest_cluster"});
+    auto expected = VerdictsOf(here);
+    // Those that need more slots, or have stages.
+    for (const auto& [name, entry] : there.cases) {
+      const std::string size = name.substr(name.rfind("/ws") + 3);
+      if (entry.skipped && (std::stoi(size) > 4 || size.find("to") != std::string::npos))
+        expected[name] = "skipped";
     }
+    EXPECT_EQ(VerdictsOf(there), expected) << there.output;
+    EXPECT_EQ(there.status == 0, here.status == 0) << there.output;
+    EXPECT_THAT(
+        there.cases,
+        testing::Contains(testing::Pair(
+            testing::_,
+            testing::Field(&Case::properties,
+                           testing::Contains(testing::Pair(
+                               "ranktest_hosts", "ranks 0-1 on alpha; ranks 2-3 on beta"))))));
   }
 };
 
@@ -172,7 +172,7 @@ TEST_F(Launchers, NcclsCInterfaceCrossesHosts) {
 
 TEST_F(Launchers, Mpirun) {
   if (FindProgram("mpirun").empty()) GTEST_SKIP() << "there is no mpirun";
-  ExpectTheVerdictsOfOneMachine([&](const Words& program) {
+  ExpectTheVerdictsOfOneMachine(kGallery, [&](const Words& program) {
     // In place of ssh.
     const ranktest::internal::ScratchDir folder;
     const std::string agent = folder.path() / "agent";
@@ -189,7 +189,7 @@ TEST_F(Launchers, Mpirun) {
 
 TEST_F(Launchers, Torchrun) {
   if (FindProgram("torchrun").empty()) GTEST_SKIP() << "there is no torchrun";
-  ExpectTheVerdictsOfOneMachine([&](const Words& program) {
+  ExpectTheVerdictsOfOneMachine(kTraining, [&](const Words& program) {
     const auto node = [&](int host) {
       return hosts()->On(host, Words{"torchrun", "--nnodes=2", "--nproc-per-node=2",
                                      "--node-rank=" + std::to_string(host),

@@ -1,6 +1,7 @@
 // The kinds of bug that users report: each is named, and its report leads to its line.
 
 #include "tests/support/libtorch_version.h"
+#include "tests/support/rounds.h"
 #include "tests/support/subject.h"
 
 namespace outside::reported {
@@ -65,8 +66,8 @@ std::vector<Expected> Bugs() {
 class Reported : public testing::TestWithParam<std::string> {
  protected:
   static bool OnGpu() { return GetParam() == "emulated"; }
-  static Result RunCases(const std::string& filter) {
-    return Execute({OnGpu() ? EMULATED_SUBJECT : CPU_SUBJECT, "--gtest_filter=" + filter,
+  static Result RunCases(const std::string& filter, const char* reuse = "--ranktest_reuse=off") {
+    return Execute({OnGpu() ? EMULATED_SUBJECT : CPU_SUBJECT, "--gtest_filter=" + filter, reuse,
                     "--ranktest_warnings=error", "--ranktest_timeout_scale=3"});
   }
 };
@@ -100,7 +101,9 @@ TEST_P(Reported, EachBugIsNamedWithItsLine) {
   EXPECT_EQ(result["Bug.ReadInALoop/ws2"].failures.size(), 1);
 }
 
-TEST_P(Reported, EachMendedTwinPasses) { ExpectAllPassed(RunCases("Mended.*"), Bugs().size()); }
+TEST_P(Reported, EachMendedTwinPasses) {
+  ExpectAllPassed(RunCases("Mended.*", kReuseUnderSanitizer), Bugs().size());
+}
 
 TEST(ReportedOnTheStore, ATcpStoreGivesTheSameVerdicts) {
   const Result result = Execute({CPU_SUBJECT, "--gtest_filter=*Key:*Keys", "--ranktest_store=tcp",

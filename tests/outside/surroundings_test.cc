@@ -33,16 +33,19 @@ class Surroundings : public EachLauncher {
     for (const std::string& word : Command(CORE_SUBJECT, filter, flags)) command.push_back(word);
     return Execute(command);
   }
-
-  static Case Flood(const std::string& name, const Words& flags) {
-    const Result result = RunCases(CORE_SUBJECT, "Footprint.Before:Very/*:" + name, flags);
-    EXPECT_LT(
-        NumberAfter(result.output, "peak after: ") - NumberAfter(result.output, "peak before: "),
-        100 << 10);
-    return result[name + "/ws2"];
-  }
 };
 ON_EACH_LAUNCHER(Surroundings);
+
+// Runs a case that must leave the supervisor small.
+Case Flood(const std::string& name, const Words& flags = {}) {
+  Words command{CORE_SUBJECT, "--gtest_filter=Footprint.Before:Very/*:" + name};
+  command.insert(command.end(), flags.begin(), flags.end());
+  const Result result = Execute(command);
+  EXPECT_LT(
+      NumberAfter(result.output, "peak after: ") - NumberAfter(result.output, "peak before: "),
+      100 << 10);
+  return result[name + "/ws2"];
+}
 
 TEST_P(Surroundings, OutputIsShownOnFailureLiveOrNever) {
   const auto output = [](const char* filter, const Words& flags) {
@@ -67,7 +70,7 @@ TEST_P(Surroundings, EachRepeatKeepsItsOwnLogs) {
             "ran Default/ws2 on 0\n");
 }
 
-TEST_P(Surroundings, AGigabyteOfOutputIsCutInTheReportAndWholeInTheLog) {
+TEST(Floods, AGigabyteOfOutputIsCutInTheReportAndWholeInTheLog) {
   if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer holds on to freed memory";
   const ScratchDir logs;
   const Case failed = Flood("Flood.Gigabyte", {"--ranktest_log_dir=" + logs.path().string()});
@@ -76,17 +79,17 @@ TEST_P(Surroundings, AGigabyteOfOutputIsCutInTheReportAndWholeInTheLog) {
   EXPECT_GT(fs::file_size(logs.path() / "Flood.Gigabyte-ws2.rank1.log"), 1U << 30);
 }
 
-TEST_P(Surroundings, OfAMillionFailuresTheFirstAndLastAreShown) {
+TEST(Floods, OfAMillionFailuresTheFirstAndLastAreShown) {
   if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer holds on to freed memory";
-  const Case failed = Flood("Flood.MillionFailures", {});
+  const Case failed = Flood("Flood.MillionFailures");
   EXPECT_EQ(failed.ranks, "1");
   ExpectInOrder(failed.text, {"number 0.", "number 19.", "number 999995.", "number 999999.",
                               "999975 failures left out"});
 }
 
-TEST_P(Surroundings, ValuesThatWaitForALateRankTakeLittleMemory) {
+TEST(Floods, ValuesThatWaitForALateRankTakeLittleMemory) {
   if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer holds on to freed memory";
-  const Case flood = Flood("Flood.ValuesAhead", {});
+  const Case flood = Flood("Flood.ValuesAhead");
   EXPECT_TRUE(flood.passed()) << flood.text;
 }
 
@@ -273,6 +276,20 @@ TEST_P(Surroundings, CoverageCountsWhatOnlyARankRan) {
                 counters.path() / "instrumented_cases.cc.gcno");
   const Result gcov = Execute({GCOV, "--stdout", prefix + "/instrumented_cases.cc.gcda"});
   EXPECT_THAT(gcov.output, testing::ContainsRegex(" 1: +[0-9]+:[^\n]*int OnlyOnRankOne"));
+}
+#endif
+
+#ifdef BINUTILS_SUBJECT
+TEST(Binutils, ItsAddr2lineGivesTheSameStacks) {
+  for (const std::string name : {"Verdict.DereferencesNull", "Verdict.Throws"}) {
+    const auto report = [&](const std::string& program) {
+      const std::string text = Execute({program, "--gtest_filter=" + name}).only().text;
+      return text.substr(0, text.find("Debug: "));
+    };
+    const std::string with_binutils = report(BINUTILS_SUBJECT);
+    ExpectInOrder(with_binutils, {"_Test::TestBody  ", "verdict_cases.cc:"});
+    EXPECT_EQ(with_binutils, report(CORE_SUBJECT));
+  }
 }
 #endif
 

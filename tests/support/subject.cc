@@ -192,6 +192,15 @@ Result EachLauncher::RunCases(const std::string& program, const std::string& fil
   return Execute(Command(program, filter, flags), variables);
 }
 
+Result EachLauncher::ExpectPassed(const std::string& program, const std::string& filter,
+                                  std::size_t count, const Words& flags) {
+  const std::size_t shards = GetParam() == "fork" ? 1 : 8;
+  Result result = RunCases(program, filter, flags,
+                           {"GTEST_TOTAL_SHARDS=" + std::to_string(shards), "GTEST_SHARD_INDEX=0"});
+  ExpectAllPassed(result, (count + shards - 1) / shards);
+  return result;
+}
+
 void ExpectFailure(const Case& failed, const std::string& cause, const std::string& ranks) {
   EXPECT_FALSE(failed.failures.empty());
   EXPECT_EQ(failed.cause, cause) << failed.text;

@@ -83,6 +83,10 @@ class EachLauncher : public testing::TestWithParam<std::string> {
                        const Words& flags = {});
   static Result RunCases(const std::string& program, const std::string& filter,
                          const Words& flags = {}, const Words& variables = {});
+  // For a program that loads libtorch, as each spawned rank does: under fork all `count` cases
+  // pass, and under spawn every eighth.
+  static Result ExpectPassed(const std::string& program, const std::string& filter,
+                             std::size_t count, const Words& flags = {});
 };
 #define ON_EACH_LAUNCHER(fixture)                                       \
   INSTANTIATE_TEST_SUITE_P(, fixture, testing::Values("fork", "spawn"), \

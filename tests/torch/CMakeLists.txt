@@ -49,14 +49,15 @@ target_compile_definitions(outside_torch_tests PRIVATE TORCH_VERSION=${torch_ver
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
   # would add only sizes and surroundings.
-  set(left_out "*/fork3:*/fork8:*/spawn2")
-  # A search for leaks in libtorch's heap takes four times as long as a small case, so only the
-  # correct programs get one.
-  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.*/fork:Growth.*")
+  string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* Explore.*/cpu Explore.TheChecks* *VerdictsAreTheSame*
+         *CanWarnOrBeOff GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
+  # The searches for leaks and for uses after a return take longer than a small case, so only the
+  # correct programs get them.
+  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.Correct*:NcclTable.WhatNcclDoes*:Growth.*")
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "${correct}-${left_out}"
                           PROPERTIES LABELS outside)
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${correct}:${left_out}"
-                          PROPERTIES LABELS outside ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
+    PROPERTIES LABELS outside ENVIRONMENT ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0)
   return()
 endif()
 
