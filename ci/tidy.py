@@ -18,6 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/lint"
+TIDY = ("clang-tidy", "--quiet", f"--load={BUILD}/tidy_scope.so")
+CONFIGS = (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", ROOT / "ci/tidy_scope.cc")
 USES_TORCH = re.compile(r'^#include [<"](harness/|ranktest/)?(torch|tensor_matchers|ATen)', re.M)
 # What joining files brings about. ci/lint looks for a repeated include itself.
 NOT_IN_A_UNIT = "-readability-duplicate-include"
@@ -81,9 +83,7 @@ def check(unit: Unit, common_flags: list[str], passed: Path) -> bool:
         "-Xclang",
         "-fno-validate-pch",
     ]
-    configs = "".join(
-        path.read_text() for path in (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy")
-    )
+    configs = "".join(path.read_text() for path in CONFIGS)
     key = hashlib.sha256(repr((texts, flags, configs, os.environ["PATH"])).encode()).hexdigest()
     if (passed / key).exists():
         return True
@@ -91,7 +91,7 @@ def check(unit: Unit, common_flags: list[str], passed: Path) -> bool:
     joined.parent.mkdir(parents=True, exist_ok=True)
     joined.write_text(unit.text())
     result = subprocess.run(
-        ["clang-tidy", "--quiet", f"--checks={NOT_IN_A_UNIT}", str(joined), "--", *flags],
+        [*TIDY, f"--checks={NOT_IN_A_UNIT}", str(joined), "--", *flags],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
