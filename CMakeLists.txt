@@ -57,6 +57,8 @@ endif()
 
 if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
   enable_testing()
+  # For the tests and examples: optimising them takes longer than they run.
+  set(unoptimised $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   if(RANKTEST_WITH_TORCH)
     # c10d's headers take most of the time of any file that includes them.
     if(RANKTEST_BUILD_EXAMPLES)
@@ -66,25 +68,30 @@ if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
       file(CONFIGURE OUTPUT torch_header.cc CONTENT "")
       add_library(ranktest_torch_header OBJECT "${CMAKE_CURRENT_BINARY_DIR}/torch_header.cc")
       target_link_libraries(ranktest_torch_header PRIVATE ranktest::ranktest)
+      target_compile_options(ranktest_torch_header PRIVATE ${unoptimised})
       target_precompile_headers(ranktest_torch_header PRIVATE <ranktest/torch.h>)
     endif()
+
+    function(reuse_torch_header name)
+      # That header was compiled for libtorch_cuda, if there is one.
+      get_target_property(libraries ${name} LINK_LIBRARIES)
+      if(unoptimised AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS AND
+         (NOT RANKTEST_WITH_NCCL OR "ranktest::ranktest" IN_LIST libraries))
+        target_precompile_headers(${name} REUSE_FROM ${owner_of_header})
+      endif()
+    endfunction()
 
     function(add_torch_program name)
       add_executable(${name} ${ARGN})
       target_link_libraries(${name} PRIVATE ranktest::ranktest GTest::gtest_main)
-      if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-        target_precompile_headers(${name} REUSE_FROM ${owner_of_header})
-      endif()
+      reuse_torch_header(${name})
       ranktest_compile_by_folder(${name})
     endfunction()
 
     function(add_gpu_program name)
       add_executable(${name} ${ARGN})
       target_link_libraries(${name} PRIVATE ranktest::emulated_gpu GTest::gtest_main)
-      # That header was compiled for libtorch_cuda, if there is one.
-      if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS AND NOT RANKTEST_WITH_NCCL)
-        target_precompile_headers(${name} REUSE_FROM ${owner_of_header})
-      endif()
+      reuse_torch_header(${name})
       ranktest_compile_by_folder(${name})
     endfunction()
   endif()

@@ -1,4 +1,5 @@
 # `cmake --build <folder> --target benchmarks` builds them. docs/performance.md has the method.
+unset(unoptimised)
 add_executable(plain_loop plain_loop.cc)
 target_link_libraries(plain_loop PRIVATE ranktest::libtorch)
 target_compile_features(plain_loop PRIVATE cxx_std_20)

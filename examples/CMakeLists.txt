@@ -1,3 +1,5 @@
+add_compile_options(${unoptimised})
+
 add_executable(workers_test workers_test.cc)
 target_link_libraries(workers_test PRIVATE ranktest::core GTest::gtest_main)
 ranktest_discover_tests(workers_test)
@@ -24,6 +26,7 @@ set(training_sources
   training/pipeline_test.cc
   training/sharded_optimizer_test.cc
   training/tensor_parallel_test.cc)
+reuse_torch_header(trainer)
 add_gpu_program(training_tests ${training_sources})
 target_link_libraries(training_tests PRIVATE trainer ranktest::emulated_gpu GTest::gtest_main)
 ranktest_discover_tests(training_tests)
@@ -34,7 +37,7 @@ endif()
 
 add_library(debug_demo_code OBJECT debug_demo.cc)
 target_link_libraries(debug_demo_code PRIVATE ranktest_c10d)
-target_compile_options(debug_demo_code PRIVATE -O0 -g2)
+target_compile_options(debug_demo_code PRIVATE -g2)
 add_executable(debug_demo)
 target_link_libraries(debug_demo PRIVATE debug_demo_code ranktest::ranktest GTest::gtest_main)
 ranktest_discover_tests(debug_demo)

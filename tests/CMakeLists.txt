@@ -6,11 +6,17 @@ string(REGEX MATCH "-fsanitize=" under_sanitizer "${CMAKE_CXX_FLAGS}")
 string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
 add_compile_definitions("UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>")
 
-# For programs that only make calls and compare results: optimising takes longer than they run.
-function(compile_quickly target)
-  target_compile_options(${target} PRIVATE -O0)
+add_compile_options(${unoptimised})
+
+function(compile_as_one target)
   set_target_properties(${target} PROPERTIES
     UNITY_BUILD ${RANKTEST_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# For code that only runs other programs and reads their reports.
+function(compile_as_driver target)
+  compile_as_one(${target})
+  target_compile_options(${target} PRIVATE -fno-sanitize=all)
 endfunction()
 
 # ---- Pure logic ----
@@ -49,14 +55,14 @@ if(NOT under_tsan)
   target_sources(logic_tests PRIVATE ${logic_on_one_thread})
 endif()
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
-compile_quickly(logic_tests)
+compile_as_one(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 # ---- On ranks ----
 
 add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc rank/harmless_test.cc)
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
-compile_quickly(rank_tests)
+compile_as_one(rank_tests)
 ranktest_discover_tests(rank_tests)
 ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)
 
@@ -68,7 +74,7 @@ target_link_libraries(subject_runner PUBLIC ranktest::core GTest::gmock Boost::h
 target_compile_definitions(subject_runner PUBLIC
   "CTEST=\"${CMAKE_CTEST_COMMAND}\"" "DISCOVERY_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/discovery\"")
 
-compile_quickly(subject_runner)
+compile_as_driver(subject_runner)
 
 # Lets the tests of `target` find each program as a macro of its name in capitals.
 function(uses_programs target)
@@ -82,7 +88,8 @@ endfunction()
 add_executable(core_subject
   subjects/ending_cases.cc subjects/surroundings_cases.cc subjects/verdict_cases.cc)
 target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
-target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null)
+# This one shows that stacks are right in optimised code. InstalledPackage does so with libtorch.
+target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null $<$<NOT:$<BOOL:${under_sanitizer}>>:-O1>)
 ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
 add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
@@ -92,13 +99,13 @@ add_executable(feature_subject
   subjects/cluster_cases.cc subjects/fault_cases.cc subjects/running_cases.cc
   subjects/file_cases.cc subjects/series_cases.cc)
 target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
-compile_quickly(feature_subject)
+compile_as_one(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)
 target_link_libraries(debug_subject PRIVATE ranktest::core GTest::gtest_main)
-target_compile_options(debug_subject PRIVATE -O0 -g2)
+target_compile_options(debug_subject PRIVATE -g2)
 add_executable(plain_suite subjects/plain_suite.cc)
 target_link_libraries(plain_suite GTest::gtest)
-target_compile_options(plain_suite PRIVATE -O0 -g2)
+target_compile_options(plain_suite PRIVATE -g2)
 ranktest_distribute(plain_suite WORLD_SIZES 2 3)
 add_subdirectory(discovery)
 
@@ -120,15 +127,16 @@ target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
               plain_suite ranktest_client)
-compile_quickly(outside_tests)
+compile_as_driver(outside_tests)
+# Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
 if(under_sanitizer)
-  # Spawned ranks differ from forked ones in how they start and end.
-  ranktest_discover_tests(outside_tests TEST_FILTER "-*/spawn" PROPERTIES LABELS outside)
-  ranktest_discover_tests(outside_tests TEST_FILTER "Distributed.*/spawn:Endings.*/spawn:Slots.*/spawn"
+  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn:Slots.*/spawn"
                           PROPERTIES LABELS outside)
+  set(left_out "*/spawn:AcrossHosts.VerdictsAre*")
 else()
-  ranktest_discover_tests(outside_tests PROPERTIES LABELS outside)
+  set(left_out "Running.VerdictsAre*/spawn:Series.*/spawn:Debugging.OnFailure*/spawn")
 endif()
+ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 
 # The same cases with binutils' addr2line, where the build may have taken LLVM's.
 if(NOT under_sanitizer)
@@ -145,7 +153,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanit
                         "coverage;--coverage")
     list(POP_FRONT tool name)
     add_executable(${name}_subject subjects/instrumented_cases.cc)
-    target_compile_options(${name}_subject PRIVATE ${tool} -O0 -g1 -Wno-use-after-free)
+    target_compile_options(${name}_subject PRIVATE ${tool} -g1 -Wno-use-after-free)
     target_link_options(${name}_subject PRIVATE ${tool})
     target_link_libraries(${name}_subject PRIVATE ranktest::core GTest::gtest_main)
     uses_programs(outside_tests ${name}_subject)

@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD ${RANKTEST_UNITY_BUILD})
+
 add_executable(nccl_tests four_gpus_test.cc ring_test.cc)
 target_link_libraries(nccl_tests PRIVATE ranktest::emulated_gpu GTest::gtest_main)
 ranktest_discover_tests(nccl_tests)

@@ -16,7 +16,7 @@ ranktest_discover_tests(my_workers)
 
 add_library(my_gpu_code SHARED gpu_library.cc)
 target_link_libraries(my_gpu_code PUBLIC ranktest::emulated_gpu)
-target_compile_options(my_gpu_code PUBLIC -g1)
+target_compile_options(my_gpu_code PUBLIC -g1 -O2)
 add_executable(my_gpu_tests gpu_library_test.cc)
 target_link_libraries(my_gpu_tests PRIVATE GTest::gtest_main my_gpu_code ranktest::emulated_gpu)
 ranktest_discover_tests(my_gpu_tests TEST_FILTER -*DISABLED*)

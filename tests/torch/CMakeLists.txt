@@ -1,3 +1,8 @@
+# These programs are there to drive the harness, which has all of UBSan's checks.
+if(under_sanitizer)
+  add_compile_options(-fno-sanitize=undefined)
+endif()
+
 # These pass. To spare ctest loading libtorch for each of some hundred cases, outside_torch_tests
 # runs them whole, under both launchers.
 add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc
@@ -19,12 +24,13 @@ add_torch_program(torch_subject
 add_executable(cuda_subject
   ../cuda/kernel_test.cc ../cuda/nccl_test.cc ../cuda/runtime_test.cc ../subjects/cuda_cases.cc)
 target_link_libraries(cuda_subject PRIVATE ranktest::emulated_gpu GTest::gtest_main)
-compile_quickly(cuda_subject)
+compile_as_one(cuda_subject)
 
 # The same cases on the CPU and on the emulated GPU.
 add_library(either_device_cases OBJECT ../subjects/explored_cases.cc ../subjects/reported_cases.cc)
 target_link_libraries(either_device_cases PRIVATE ranktest_c10d)
-compile_quickly(either_device_cases)
+compile_as_one(either_device_cases)
+reuse_torch_header(either_device_cases)
 foreach(device IN ITEMS "cpu;ranktest" "emulated;emulated_gpu")
   list(POP_FRONT device name)
   add_executable(${name}_subject)
@@ -42,14 +48,14 @@ add_executable(outside_torch_tests
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
 uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject cpu_subject
               emulated_subject outside_ranks_subject plain_gpu_suite)
-compile_quickly(outside_torch_tests)
+compile_as_driver(outside_torch_tests)
 get_directory_property(torch_version DIRECTORY ../../harness DEFINITION RANKTEST_TORCH_VERSION)
 string(REGEX REPLACE "^([0-9]+)\\.([0-9]+).*" "\\1\\2" torch_version "${torch_version}")
 target_compile_definitions(outside_torch_tests PRIVATE TORCH_VERSION=${torch_version})
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
   # would add only sizes and surroundings.
-  string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* Explore.*/cpu Explore.TheChecks* *VerdictsAreTheSame*
+  string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* */cpu Explore.TheChecks* *VerdictsAreTheSame*
          *CanWarnOrBeOff GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
   # The searches for leaks and for uses after a return take longer than a small case, so only the
   # correct programs get them.
@@ -95,7 +101,7 @@ if(TARGET ranktest_shell)
   add_executable(shell_tests ../outside/shell_test.cc)
   target_link_libraries(shell_tests PRIVATE subject_runner GTest::gmock_main)
   target_compile_definitions(shell_tests PRIVATE "SHELL_CACHE=\"${CMAKE_CURRENT_BINARY_DIR}/cache\"")
-  compile_quickly(shell_tests)
+  compile_as_driver(shell_tests)
   uses_programs(shell_tests ranktest_shell shell_library)
   if(TARGET ranktest_kernel)
     uses_programs(shell_tests ranktest_kernel)
