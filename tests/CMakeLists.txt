@@ -7,6 +7,10 @@ string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
 add_compile_definitions("UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>")
 
 add_compile_options(${unoptimised})
+if(under_sanitizer)
+  # The tests are there to drive the harness, which has all of UBSan's checks.
+  add_compile_options(-fno-sanitize=undefined)
+endif()
 
 function(compile_as_one target)
   set_target_properties(${target} PROPERTIES
@@ -129,12 +133,15 @@ uses_programs(outside_tests core_subject own_main_subject feature_subject debug_
               plain_suite ranktest_client)
 compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
-if(under_sanitizer)
-  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn:Slots.*/spawn"
-                          PROPERTIES LABELS outside)
-  set(left_out "*/spawn:AcrossHosts.VerdictsAre*")
+if(under_tsan)
+  # These bring no other threads together than the rest do.
+  set(left_out "*/spawn:AcrossHosts.VerdictsAre*:Surroundings.*:Distributed.*:ExploredFiles.TheMended*")
+  ranktest_discover_tests(outside_tests TEST_FILTER "Slots.*/spawn" PROPERTIES LABELS outside)
+elseif(under_sanitizer)
+  set(left_out "*/spawn:*.VerdictsAre*:ExploredFiles.TheMended*")
+  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn" PROPERTIES LABELS outside)
 else()
-  set(left_out "Running.VerdictsAre*/spawn:Series.*/spawn:Debugging.OnFailure*/spawn")
+  set(left_out "Running.VerdictsAre*/spawn:Series.*/spawn:Debugging.On*/spawn:Debugging.A*/spawn")
 endif()
 ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 

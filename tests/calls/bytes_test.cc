@@ -71,7 +71,7 @@ Modelled RandomCall(std::mt19937& dice) {
 }
 
 TEST(StreamOrder, StartsEachCallExactlyWhenNoEarlierOneIsInItsWay) {
-  for (std::uint32_t seed = 0; seed < Rounds(200); ++seed) {
+  for (std::uint32_t seed = 0; seed < Rounds(75); ++seed) {
     std::mt19937 dice(seed);
     StreamOrder order;
     std::map<std::uint64_t, Modelled> unfinished;

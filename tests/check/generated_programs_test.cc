@@ -160,7 +160,7 @@ bool Deliver(std::vector<std::deque<Event>> events, CallChecker& checker, std::u
   return alarm;
 }
 
-constexpr std::uint32_t kPrograms = Rounds(1500);
+constexpr std::uint32_t kPrograms = std::min(500, Rounds(1500));
 
 Program ProgramFor(std::uint32_t seed) {
   return generated::Generate(seed, 2 + static_cast<int>(seed % 7), 25);

@@ -205,9 +205,7 @@ TEST(Trace, HasATrackPerRankAlsoForACaseThatHung) {
   EXPECT_EQ(states["rank 2"], (Words{"completed", "completed"}));
 }
 
-TEST(NcclTable, WhatNcclDoesWorksOnGloo) {
-  ExpectAllPassed(Execute({NCCL_TABLE, kReuseUnderSanitizer}), 42);
-}
+TEST(NcclTable, WhatNcclDoesWorksOnGloo) { ExpectAllPassed(Execute({NCCL_TABLE}), 42); }
 
 constexpr int kRefusals = kNccl2 ? 18 : 21;
 

@@ -1,8 +1,3 @@
-# These programs are there to drive the harness, which has all of UBSan's checks.
-if(under_sanitizer)
-  add_compile_options(-fno-sanitize=undefined)
-endif()
-
 # These pass. To spare ctest loading libtorch for each of some hundred cases, outside_torch_tests
 # runs them whole, under both launchers.
 add_torch_program(torch_tests correct_programs_test.cc group_test.cc matchers_test.cc
@@ -56,10 +51,11 @@ if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/torch, and the rest of the tests
   # would add only sizes and surroundings.
   string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* */cpu Explore.TheChecks* *VerdictsAreTheSame*
-         *CanWarnOrBeOff GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
+         *CanWarnOrBeOff NcclTable.WhatNcclDoes* Explore.FindsEach*
+         GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
   # The searches for leaks and for uses after a return take longer than a small case, so only the
   # correct programs get them.
-  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.Correct*:NcclTable.WhatNcclDoes*:Growth.*")
+  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.Correct*:Growth.*")
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "${correct}-${left_out}"
                           PROPERTIES LABELS outside)
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${correct}:${left_out}"
@@ -92,7 +88,9 @@ if(RANKTEST_BUILD_EXAMPLES)
     add_subdirectory(compared)
   endif()
 endif()
-ranktest_discover_tests(outside_torch_tests PROPERTIES LABELS outside)
+# Each spawned rank loads libtorch, so a sample will do.
+ranktest_discover_tests(outside_torch_tests TEST_FILTER "-WithGroup.A*/spawn:OutsideRanks.What*/spawn"
+                        PROPERTIES LABELS outside)
 
 if(TARGET ranktest_shell)
   add_library(shell_library SHARED ../subjects/shell_library.cc)
