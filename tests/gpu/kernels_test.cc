@@ -196,7 +196,7 @@ DIST_TEST(Nodes, ATestForGlooHasNoGpu, Backends("gloo")) {
   EXPECT_FALSE(torch::cuda::is_available());
 }
 
-// On kept ranks, each of these follows one in which autograd has counted fewer GPUs.
+// On kept ranks, the last of these follows one in which autograd has counted fewer GPUs.
 void BackwardOnAThread(int gpu) {
   std::thread([gpu] {
     const at::Tensor weights =

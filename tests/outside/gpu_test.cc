@@ -73,7 +73,10 @@ TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
 }
 
 TEST(EmulatedGpus, KeptRanksNeverGainGpus) {
-  ExpectAllPassed(Execute({GPU_SUBJECT, "--gtest_filter=MoreGpus.*", "--ranktest_reuse"}), 3);
+  for (const std::string first : {"One", "OneOfThree"}) {
+    const std::string filter = "--gtest_filter=MoreGpus." + first + ":MoreGpus.Three";
+    ExpectAllPassed(Execute({GPU_SUBJECT, filter, "--ranktest_reuse"}), 2);
+  }
 }
 
 TEST(EmulatedGpus, TheBackendMustFitTheProgram) {
