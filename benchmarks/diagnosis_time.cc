@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <map>
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 int main() try {
   constexpr double kDeadline = 60;

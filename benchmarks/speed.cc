@@ -8,9 +8,9 @@
 #include <fstream>
 #include <numeric>
 
-#include "harness/base/text.h"
-#include "harness/os/program.h"
-#include "tests/support/subject.h"
+#include "harness/support/base/text.h"
+#include "harness/support/os/program.h"
+#include "tests/tools/subject.h"
 
 namespace {
 

@@ -27,7 +27,7 @@ target_include_directories(ranktest_core SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore,-u,RanktestSeeThrows")
-# For a filter that main() sets late. gtest/hook.cc has the wrapper of UnitTest::Run().
+# For a filter that main() sets late. frontends/gtest/hook.cc has the wrapper of UnitTest::Run().
 target_link_options(ranktest_core INTERFACE "LINKER:--wrap=_ZN7testing8UnitTest3RunEv")
 # Otherwise each rank searches a hundred libraries for the functions that only ranks call.
 target_link_options(ranktest_core INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:-z,now>")
@@ -40,25 +40,25 @@ endif()
 cmake_path(GET CMAKE_ADDR2LINE PARENT_PATH toolchain_programs)
 find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
              PATHS "${toolchain_programs}" NO_DEFAULT_PATH DOC "What finds the lines of stacks")
-set_source_files_properties(stacks/symbols.cc PROPERTIES
+set_source_files_properties(support/stacks/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${RANKTEST_ADDR2LINE}\"")
 # Apart, so that the client needs no GoogleTest.
-set_source_files_properties(ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(frontends/ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
-set_source_files_properties(stacks/throws.cc stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(support/stacks/throws.cc support/stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Apart, since it defines functions of the C library with other types than those of the headers.
-set_source_files_properties(os/file_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(support/os/file_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Apart, since a unity build would hide that one of its functions is inline.
-set_source_files_properties(gtest/private_members.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(frontends/gtest/private_members.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # gdb's script, as a string in the library.
-file(READ debug/ranktest_gdb.py gdb_script)
+file(READ runner/debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS debug/ranktest_gdb.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runner/debug/ranktest_gdb.py)
 target_include_directories(ranktest_core PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
 # It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
-add_executable(ranktest_client ctest/client.cc)
+add_executable(ranktest_client frontends/ctest/client.cc)
 add_dependencies(ranktest_client ranktest_core)
 target_link_libraries(ranktest_client PRIVATE "$<TARGET_FILE:ranktest_core>")
 add_executable(ranktest::client ALIAS ranktest_client)
@@ -69,7 +69,7 @@ target_include_directories(ranktest_client
 set(exported_targets ranktest_core ranktest_client)
 
 if(RANKTEST_WITH_TORCH)
-  ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/torch/gloo_declarations")
+  ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/libraries/torch/gloo_declarations")
   ranktest_detect_nccl(nccl_found)
   option(RANKTEST_WITH_NCCL "Support backend=nccl, which needs a CUDA libtorch" ${nccl_found})
   if(RANKTEST_WITH_NCCL)
@@ -85,7 +85,7 @@ if(RANKTEST_WITH_TORCH)
   target_link_options(ranktest_c10d INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
   ranktest_compile_by_folder(ranktest_c10d)
 
-  add_library(ranktest_torch STATIC torch/nccl/real_gpus.cc)
+  add_library(ranktest_torch STATIC libraries/torch/nccl/real_gpus.cc)
   add_library(ranktest::ranktest ALIAS ranktest_torch)
   set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
   target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
@@ -111,14 +111,14 @@ if(RANKTEST_WITH_TORCH)
   target_compile_definitions(ranktest_emulated_gpu PUBLIC USE_C10D_NCCL PRIVATE NDEBUG)
   # GCC says so wrongly of libtorch's Future.
   target_compile_options(ranktest_emulated_gpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  # The second brings cuda/file_calls.cc.
+  # The second brings libraries/cuda/file_calls.cc.
   target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu,-u,writev")
   ranktest_compile_by_folder(ranktest_emulated_gpu)
   list(APPEND exported_targets ranktest_emulated_gpu)
 
   option(RANKTEST_WITH_SHELL "Build ranktest-shell, if clang is there" ${PROJECT_IS_TOP_LEVEL})
   if(RANKTEST_WITH_SHELL)
-    add_subdirectory(shell)
+    add_subdirectory(frontends/shell)
   endif()
 endif()
 
@@ -132,7 +132,7 @@ if(RANKTEST_INSTALL)
     RUNTIME DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}")
   install(EXPORT ranktestTargets NAMESPACE ranktest:: DESTINATION "${package_dir}")
   install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
-  install(DIRECTORY torch/gloo_declarations DESTINATION "${package_dir}")
+  install(DIRECTORY libraries/torch/gloo_declarations DESTINATION "${package_dir}")
   install(FILES
     "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfig.cmake"
     "${CMAKE_CURRENT_BINARY_DIR}/ranktestConfigVersion.cmake"

@@ -25,35 +25,35 @@ endfunction()
 
 # ---- Pure logic ----
 
-add_library(program_generator STATIC support/program_generator.cc)
+add_library(program_generator STATIC tools/program_generator.cc)
 target_link_libraries(program_generator PUBLIC ranktest::core)
 
-set(logic_with_threads calls/background_waits_test.cc check/value_checker_test.cc
-    os/program_test.cc os/socket_test.cc stacks/threads_test.cc)
+set(logic_with_threads runner/calls/background_waits_test.cc runner/check/value_checker_test.cc
+    support/os/program_test.cc support/os/socket_test.cc support/stacks/threads_test.cc)
 set(logic_on_one_thread
-  calls/bytes_test.cc
-  check/call_checker_test.cc
-  check/call_order_test.cc
-  check/generated_programs_test.cc
-  check/meetings_test.cc
-  cluster/members_test.cc
-  config/platform_test.cc
-  config/injected_fault_test.cc
-  config/schedule_test.cc
-  config/settings_test.cc
-  config/slot_identity_test.cc
-  gpu/race_detector_test.cc
-  gtest/test_options_test.cc
-  os/machine_test.cc
-  protocol/codec_test.cc
-  report/report_test.cc
-  stacks/frame_test.cc
-  supervisor/case_run_test.cc
-  supervisor/job_queue_test.cc
-  supervisor/rank_output_test.cc
-  supervisor/series_test.cc
-  supervisor/turn_giver_test.cc
-  verdict/verdict_test.cc)
+  runner/calls/bytes_test.cc
+  runner/check/call_checker_test.cc
+  runner/check/call_order_test.cc
+  runner/check/generated_programs_test.cc
+  runner/check/meetings_test.cc
+  runner/cluster/members_test.cc
+  runner/config/platform_test.cc
+  runner/config/injected_fault_test.cc
+  runner/config/schedule_test.cc
+  runner/config/settings_test.cc
+  runner/config/slot_identity_test.cc
+  emulator/gpu/race_detector_test.cc
+  frontends/gtest/test_options_test.cc
+  support/os/machine_test.cc
+  runner/protocol/codec_test.cc
+  runner/report/report_test.cc
+  support/stacks/frame_test.cc
+  runner/supervisor/case_run_test.cc
+  runner/supervisor/job_queue_test.cc
+  runner/supervisor/rank_output_test.cc
+  runner/supervisor/series_test.cc
+  runner/supervisor/turn_giver_test.cc
+  runner/verdict/verdict_test.cc)
 add_executable(logic_tests ${logic_with_threads})
 if(NOT under_tsan)
   target_sources(logic_tests PRIVATE ${logic_on_one_thread})
@@ -64,7 +64,7 @@ ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
 # ---- On ranks ----
 
-add_executable(rank_tests assumptions/core_test.cc rank/context_test.cc rank/harmless_test.cc)
+add_executable(rank_tests assumptions/core_test.cc runner/rank/context_test.cc runner/rank/harmless_test.cc)
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
 compile_as_one(rank_tests)
 ranktest_discover_tests(rank_tests)
@@ -72,7 +72,7 @@ ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_laun
 
 # ---- From outside ----
 
-add_library(subject_runner STATIC support/job.cc support/subject.cc)
+add_library(subject_runner STATIC tools/job.cc tools/subject.cc)
 target_link_libraries(subject_runner PUBLIC ranktest::core GTest::gmock Boost::headers
                       nlohmann_json::nlohmann_json)
 target_compile_definitions(subject_runner PUBLIC
@@ -147,7 +147,7 @@ ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABE
 
 # The same cases with binutils' addr2line, where the build may have taken LLVM's.
 if(NOT under_sanitizer)
-  set(symbols "${PROJECT_SOURCE_DIR}/harness/stacks/symbols.cc")
+  set(symbols "${PROJECT_SOURCE_DIR}/harness/support/stacks/symbols.cc")
   add_executable(binutils_subject $<TARGET_OBJECTS:core_subject> "${symbols}")
   target_compile_definitions(binutils_subject PRIVATE "RANKTEST_ADDR2LINE=\"addr2line\"")
   target_link_libraries(binutils_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
@@ -207,5 +207,5 @@ if(NOT under_sanitizer)
 endif()
 
 if(RANKTEST_WITH_TORCH)
-  add_subdirectory(torch)
+  add_subdirectory(libraries/torch)
 endif()

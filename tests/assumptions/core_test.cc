@@ -7,7 +7,7 @@
 
 #include <ranktest/ranktest.h>
 
-#include "harness/os/process.h"
+#include "harness/support/os/process.h"
 
 namespace assumptions {
 namespace {
@@ -23,20 +23,22 @@ const testing::TestSuite* FindSuite(const std::string& name) {
 
 TEST(Assumption, AHiddenSuitesGeneratorRunsWithinInitGoogleTest) {
   EXPECT_NE(FindSuite("AssumptionOnRanks"), nullptr)
-      << "No distributed case was registered. InitHook in harness/gtest/hook.cc relies on "
+      << "No distributed case was registered. InitHook in harness/frontends/gtest/hook.cc relies "
+         "on "
          "InitGoogleTest() calling the generator of a parameterised suite.";
   for (const char* name : {"RanktestInitHook", "GoogleTestVerification"}) {
-    EXPECT_EQ(FindSuite(name), nullptr)
-        << "InitHook in harness/gtest/hook.cc relies on MarkAsIgnored to keep its suite hidden.";
+    EXPECT_EQ(FindSuite(name), nullptr) << "InitHook in harness/frontends/gtest/hook.cc relies on "
+                                           "MarkAsIgnored to keep its suite hidden.";
   }
 }
 
 DIST_TEST(AssumptionOnRanks, RunAllTestsCanBeCalledFromAListener) {
-  EXPECT_EQ(Unit().test_to_run_count(), 1)
-      << "RunRank() in harness/gtest/rank_run.cc relies on a nested RUN_ALL_TESTS() applying the "
-         "filter anew.";
+  EXPECT_EQ(Unit().test_to_run_count(), 1) << "RunRank() in harness/frontends/gtest/rank_run.cc "
+                                              "relies on a nested RUN_ALL_TESTS() applying the "
+                                              "filter anew.";
   EXPECT_EQ(testing::UnitTest::GetInstance()->listeners().default_result_printer(), nullptr)
-      << "ReplaceListeners() in harness/gtest/rank_run.cc relies on TestEventListeners holding all "
+      << "ReplaceListeners() in harness/frontends/gtest/rank_run.cc relies on TestEventListeners "
+         "holding all "
          "listeners, so that a new one can be built in its place.";
 }
 
@@ -48,7 +50,7 @@ TEST(Assumption, TheCLibraryListsItsOpenStreams) {
   ASSERT_EQ(std::filesystem::file_size(path), 0);
   ranktest::internal::FlushStreams();
   EXPECT_EQ(std::filesystem::file_size(path), 9)
-      << "FlushStreams() in harness/os/process.cc relies on glibc's _IO_iter functions.";
+      << "FlushStreams() in harness/support/os/process.cc relies on glibc's _IO_iter functions.";
   std::fclose(file);
 }
 

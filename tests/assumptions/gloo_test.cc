@@ -1,5 +1,5 @@
-// That the declarations in harness/torch/gloo_declarations fit the Gloo within libtorch. They get
-// into libraries that users ship.
+// That the declarations in harness/libraries/torch/gloo_declarations fit the Gloo within libtorch.
+// They get into libraries that users ship.
 
 #include <gmock/gmock.h>
 #include <torch/csrc/distributed/c10d/HashStore.hpp>

@@ -9,8 +9,8 @@
 
 #include <ranktest/torch.h>
 
-#include "harness/torch/backend_adapter.h"
-#include "harness/torch/c10d/numeric_names.h"
+#include "harness/libraries/torch/backend_adapter.h"
+#include "harness/libraries/torch/c10d/numeric_names.h"
 
 namespace assumptions {
 namespace {
@@ -25,7 +25,8 @@ TEST(Assumption, LibrariesCallTheProgramsOwnGetnameinfo) {
   found(reinterpret_cast<sockaddr*>(&loopback), sizeof loopback, host.data(), host.size(), nullptr,
         0, NI_NAMEREQD);
   EXPECT_STREQ(host.data(), "127.0.0.1")
-      << "A TCPStore would ask the name server. harness/torch/c10d/numeric_names.cc relies on the "
+      << "A TCPStore would ask the name server. harness/libraries/torch/c10d/numeric_names.cc "
+         "relies on the "
          "linker exporting its getnameinfo().";
 }
 
@@ -38,7 +39,7 @@ TEST(Assumption, AFutureKeepsItsCallbacksInAMember) {
   EXPECT_FALSE(ranktest::internal::HasCallbacks(*future));
   future->addCallback([](c10::ivalue::Future&) {});
   EXPECT_TRUE(ranktest::internal::HasCallbacks(*future))
-      << "HasCallbacks() in harness/torch/backend_adapter.cc reads Future::callbacks_.";
+      << "HasCallbacks() in harness/libraries/torch/backend_adapter.cc reads Future::callbacks_.";
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Calls that do not take their usual course, and cases that hold on to much or for long.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/support/job.h"
+#include "tests/tools/job.h"
 
 namespace outside {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "harness/base/text.h"
-#include "tests/support/libtorch_version.h"
-#include "tests/support/rounds.h"
-#include "tests/support/subject.h"
+#include "harness/support/base/text.h"
+#include "tests/tools/libtorch_version.h"
+#include "tests/tools/rounds.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -4,8 +4,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "tests/support/rounds.h"
-#include "tests/support/subject.h"
+#include "tests/tools/rounds.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

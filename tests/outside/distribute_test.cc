@@ -1,7 +1,7 @@
 // ranktest_distribute(), on a suite of plain tests.
 
-#include "harness/os/program.h"
-#include "tests/support/gdb_session.h"
+#include "harness/support/os/program.h"
+#include "tests/tools/gdb_session.h"
 
 namespace outside {
 namespace {

@@ -1,6 +1,6 @@
 // What becomes of a case after a signal that the program handles, and at the very end of a rank.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

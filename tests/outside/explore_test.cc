@@ -1,6 +1,6 @@
 // Exploration of schedules, on ranks with a group.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside::explore {
 namespace {

@@ -1,7 +1,7 @@
 // Injected faults and expected failures.
 #include <gmock/gmock.h>
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

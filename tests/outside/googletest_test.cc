@@ -4,8 +4,8 @@
 
 #include <boost/property_tree/xml_parser.hpp>
 
-#include "harness/report/printable.h"
-#include "tests/support/subject.h"
+#include "harness/runner/report/printable.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <gmock/gmock.h>
 
-#include "harness/base/text.h"
-#include "harness/os/program.h"
-#include "tests/support/gdb_session.h"
-#include "tests/support/job.h"
+#include "harness/support/base/text.h"
+#include "harness/support/os/program.h"
+#include "tests/tools/gdb_session.h"
+#include "tests/tools/job.h"
 
 namespace outside {
 namespace {

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <regex>
 
-#include "harness/base/text.h"
-#include "tests/support/subject.h"
+#include "harness/support/base/text.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -1,6 +1,6 @@
 // Plain tests, hooks and main() see the emulated GPUs, and get the checks.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -1,6 +1,6 @@
 // How cases get real GPUs, with a stub in place of CUDA and NCCL.
 
-#include "tests/support/job.h"
+#include "tests/tools/job.h"
 
 namespace outside {
 namespace {

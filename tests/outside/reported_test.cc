@@ -1,8 +1,8 @@
 // The kinds of bug that users report: each is named, and its report leads to its line.
 
-#include "tests/support/libtorch_version.h"
-#include "tests/support/rounds.h"
-#include "tests/support/subject.h"
+#include "tests/tools/libtorch_version.h"
+#include "tests/tools/rounds.h"
+#include "tests/tools/subject.h"
 
 namespace outside::reported {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

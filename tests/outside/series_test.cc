@@ -1,6 +1,6 @@
 // Cases of several runs: schedules, sweeps and stages.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside::series {
 namespace {

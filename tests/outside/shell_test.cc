@@ -7,8 +7,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "harness/os/program.h"
-#include "tests/support/subject.h"
+#include "harness/support/os/program.h"
+#include "tests/tools/subject.h"
 
 namespace outside::shell {
 namespace {

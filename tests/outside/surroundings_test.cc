@@ -6,7 +6,7 @@
 #include <fstream>
 #include <regex>
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {
@@ -259,7 +259,8 @@ TEST_P(Surroundings, ASanitizersReportOnOneRankFailsTheCase) {
       {"signed integer overflow", address["Tools.Overflows/ws2"]},
       {"data race", thread["Tools.Races/ws2"]}};
   EXPECT_FALSE(address["Tools.Overflows/ws2"].passed())
-      << "harness/os/instrumentation.cc relies on the sanitizer calling its __ubsan_on_report().";
+      << "harness/support/os/instrumentation.cc relies on the sanitizer calling its "
+         "__ubsan_on_report().";
   for (const auto& [report, failed] : reports) {
     ExpectFailure(failed, "exit", "1");
     ExpectInOrder(failed.text, {report, "Output:", "instrumented_cases.cc"});

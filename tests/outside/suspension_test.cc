@@ -4,7 +4,7 @@
 #include <regex>
 #include <thread>
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

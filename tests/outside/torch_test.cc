@@ -4,9 +4,9 @@
 
 #include <fstream>
 
-#include "harness/base/text.h"
-#include "tests/support/libtorch_version.h"
-#include "tests/support/subject.h"
+#include "harness/support/base/text.h"
+#include "tests/tools/libtorch_version.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

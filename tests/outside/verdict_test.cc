@@ -1,6 +1,6 @@
 // What becomes of a case in which a rank fails, crashes, exits, skips or hangs.
 
-#include "tests/support/subject.h"
+#include "tests/tools/subject.h"
 
 namespace outside {
 namespace {

@@ -7,9 +7,9 @@
 
 #include <ranktest/torch.h>
 
-#include "harness/os/network.h"
-#include "harness/os/process.h"
-#include "harness/os/socket.h"
+#include "harness/support/os/network.h"
+#include "harness/support/os/process.h"
+#include "harness/support/os/socket.h"
 
 namespace connections {
 namespace {

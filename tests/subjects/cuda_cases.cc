@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "tests/cuda/support.h"
+#include "tests/libraries/cuda/support.h"
 
 namespace cuda_tests {
 namespace {

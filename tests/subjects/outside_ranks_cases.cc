@@ -4,7 +4,7 @@
 #include <ranktest/torch.h>
 #include <torch/cuda.h>
 
-#include "tests/cuda/support.h"
+#include "tests/libraries/cuda/support.h"
 
 namespace cuda_tests {
 namespace {

@@ -6,8 +6,8 @@
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "harness/base/text.h"
-#include "harness/torch/nccl/real_gpus.h"
+#include "harness/libraries/torch/nccl/real_gpus.h"
+#include "harness/support/base/text.h"
 
 namespace stub_gpus {
 namespace {

@@ -1,0 +1,46 @@
+// The pinned and managed bytes that streams may still use, in a form that can be searched with no
+// lock and no allocation. Stand-ins for functions such as write() need that, since a signal's
+// handler may call them at any moment.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "harness/emulator/gpu/race_detector.h"
+
+namespace ranktest::internal {
+
+// One thread at a time may change it, while any number call MayConflict().
+class BusyRanges {
+ public:
+  // It stands for the hull of the access. `owner` is only compared.
+  void Add(const void* owner, const Access& access);
+  void RemoveIf(const std::function<bool(const void* owner, const Launch& launch)>& is_over);
+
+  // True at least if the bytes meet a range, and one of the two is written.
+  bool MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const;
+
+ private:
+  struct Range {
+    std::atomic<std::uintptr_t> begin;
+    std::atomic<std::uintptr_t> end;
+    std::atomic<bool> write;
+    // Readers do not look at these.
+    const void* owner = nullptr;
+    Launch launch{};
+
+    void CopyFrom(const Range& other);
+  };
+
+  // Each is twice as long as the one before, which stays for readers that still use it.
+  std::vector<std::vector<Range>> arrays_;
+  std::atomic<Range*> ranges_{nullptr};
+  std::atomic<std::size_t> count_{0};
+  // Around all ranges so far, so that most buffers need no search.
+  std::atomic<std::uintptr_t> lowest_{UINTPTR_MAX};
+  std::atomic<std::uintptr_t> highest_{0};
+};
+
+}  // namespace ranktest::internal

@@ -1,0 +1,64 @@
+// What both front ends of the emulated GPU share: the model, which GPUs the process sees,
+// and which of them is current.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "harness/emulator/gpu/emulated_gpus.h"
+
+namespace ranktest::internal {
+
+EmulatedGpus& TheGpus();
+
+// The node has `count` GPUs, unless CUDA_VISIBLE_DEVICES says otherwise at their first use.
+void BeginGpuCase(int count);
+// Runs what AtEndOfGpuCase() was given, and then waits for all work. It may be called again.
+void EndGpuCase();
+void AtEndOfGpuCase(std::function<void()> check);
+// It changes with each case.
+std::uint64_t GpuCaseNumber();
+
+int VisibleGpus();
+bool SeesAllGpus();
+// The same for two ranks exactly if they mean the same GPU.
+int GpuIdentity(int gpu);
+// NCCL's complaint if two members are on one GPU, or else nothing. The first number of each is its
+// GPU's identity, or -1.
+std::string FindDuplicateGpu(const std::vector<Arrival>& members);
+// The calling thread's.
+int& CurrentGpu();
+// Whether the calling thread runs a host function of a stream.
+bool& InHostFunction();
+
+// The place in the program that has called the emulation.
+int CallerSite();
+// As Runtime::ExplainFault().
+bool ExplainGpuFault(const void* address, bool write);
+// Fails the case, once for each place. Give `failures_before` for a misuse that lies further back.
+void ReportGpuMisuse(GpuMisused misused,
+                     std::optional<std::uint64_t> failures_before = std::nullopt);
+
+// Misuses and races that have been reported will be again.
+void ForgetGpuReports();
+
+struct GpuEvent {
+  VectorClock clock;
+  std::chrono::steady_clock::time_point time;
+};
+GpuEvent RecordEvent(StreamId stream);
+double MillisecondsBetween(const GpuEvent& start, const GpuEvent& end);
+
+// The one T of the current case. Those of earlier cases stay, since the program may point at them.
+template <typename T>
+T& OfThisCase() {
+  static auto& mutex = *new std::mutex;
+  static auto& all = *new std::map<std::uint64_t, T>;
+  const std::scoped_lock lock(mutex);
+  return all[GpuCaseNumber()];
+}
+
+}  // namespace ranktest::internal

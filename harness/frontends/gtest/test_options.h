@@ -1,0 +1,26 @@
+// Checks a test's options, and lays them over its fixture's and the run's settings.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <ranktest/options.h>
+
+#include "harness/runner/config/case_spec.h"
+
+namespace ranktest::internal {
+
+struct TestOptions {
+  CaseSpec spec;  // What is common to all sizes.
+  std::vector<int> world_sizes;
+  bool states_sizes = false;
+  std::vector<std::string> labels;
+};
+
+// Why the case of this size cannot run at all in this run, or nothing.
+std::string ReasonToSkip(const CaseSpec& spec);
+
+// Throws UsageError.
+TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own);
+
+}  // namespace ranktest::internal

@@ -1,0 +1,222 @@
+// The CUDA runtime's copies and sets. When each makes the host wait is taken from the page "API
+// synchronization behavior" of its manual, and from "Peer-to-peer memory copy" in the guide.
+
+#include <cstring>
+
+#include "harness/libraries/cuda/devices.h"
+#include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/cuda/memory.h"
+#include "harness/libraries/cuda/streams.h"
+#include "harness/support/base/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+// One side of a copy.
+struct Rows {
+  Rows(const void* pointer, std::size_t given_pitch, std::size_t given_width,
+       std::size_t given_height)
+      : pitch(given_pitch),
+        width(given_width),
+        height(given_height),
+        memory(Locate(pointer, bytes())) {
+    Require(pointer != nullptr, cudaErrorInvalidValue, "a pointer is null");
+    if (!memory.flaw.empty()) throw CudaError(cudaErrorInvalidValue, "it was given " + memory.flaw);
+  }
+
+  std::size_t bytes() const { return (height - 1) * pitch + width; }
+  bool is_pageable() const { return memory.allocation == nullptr; }
+  bool is_device_only() const { return !is_pageable() && !memory.allocation->host_may_use(); }
+  std::shared_ptr<void> owner() const { return is_pageable() ? nullptr : memory.allocation->owner; }
+
+  void AddTo(std::vector<Operand>& operands, bool write) const {
+    if (is_pageable()) return;
+    operands.push_back({memory.allocation,
+                        {memory.address,
+                         static_cast<std::int64_t>(1),
+                         {static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)},
+                         {static_cast<std::int64_t>(pitch), 1}},
+                        write});
+  }
+
+  std::size_t pitch;
+  std::size_t width;
+  std::size_t height;
+  Located memory;
+};
+
+// The work waits for what it needs, and the host does not.
+void Enqueue(const char* op, StreamId stream, const std::vector<Operand>& operands,
+             std::size_t bytes, std::function<void()> work) {
+  EmulatedGpus& gpus = TheGpus();
+  gpus.pending().FinishJoins(gpus.Record(stream));
+  const Launch launch = gpus.Run(
+      stream, {op, CallerSite(), operands, [&](std::size_t) { return Count(bytes, "byte"); }});
+  gpus.pending().RunWhenReady(launch, FootprintOf(operands), gpus.Record(stream), std::move(work));
+}
+
+void EnqueueCopy(const char* op, StreamId stream, const Rows& to, const Rows& from) {
+  std::vector<Operand> operands;
+  from.AddTo(operands, false);
+  to.AddTo(operands, true);
+  const char* source = from.memory.data();
+  std::shared_ptr<void> source_owner = from.owner();
+  // The program may use a pageable source again as soon as the call returns.
+  if (from.is_pageable() && !TheGpus().pending().empty()) {
+    const auto staged = std::make_shared<std::vector<char>>(source, source + from.bytes());
+    source = staged->data();
+    source_owner = staged;
+  }
+  Enqueue(op, stream, operands, to.width * to.height,
+          [to, from_pitch = from.pitch, source, target = to.memory.data(),
+           owners = std::pair(source_owner, to.owner())] {
+            for (std::size_t row = 0; row < to.height; ++row)
+              std::memmove(target + row * to.pitch, source + row * from_pitch, to.width);
+          });
+}
+
+// On the default stream, a copy between two GPUs comes after all their work, and before all to
+// come.
+void EnqueueBetweenAll(const char* op, StreamId stream, const Rows& to, const Rows& from) {
+  const auto both = {to.memory.allocation->gpu, from.memory.allocation->gpu, CurrentGpu()};
+  for (const int gpu : both) TheGpus().StreamWaits(stream, TheGpus().RecordAllStreams(gpu));
+  EnqueueCopy(op, stream, to, from);
+  for (const int gpu : both) TheGpus().AllStreamsWait(gpu, TheGpus().Record(stream));
+}
+
+struct CopyCall {
+  const char* op;
+  cudaStream_t stream;
+  bool async;
+  cudaMemcpyKind kind;
+};
+
+void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* source,
+          std::size_t from_pitch, std::size_t width, std::size_t height) {
+  const StreamId stream = StreamOf(call.stream);
+  const auto kind = static_cast<unsigned>(call.kind);
+  Require(kind <= cudaMemcpyDefault, cudaErrorInvalidMemcpyDirection,
+          "there is no such kind of copy");
+  Require(width <= to_pitch && width <= from_pitch, cudaErrorInvalidPitchValue,
+          "a pitch is less than the width");
+  if (width == 0 || height == 0) return;
+  const Rows to(target, to_pitch, width, height);
+  const Rows from(source, from_pitch, width, height);
+  const bool both = kind == cudaMemcpyDeviceToDevice;
+  const bool bad_target = to.is_pageable() && (both || kind == cudaMemcpyHostToDevice);
+  const bool bad_source = from.is_pageable() && (both || kind == cudaMemcpyDeviceToHost);
+  Require(!bad_target && !bad_source, cudaErrorInvalidValue,
+          "by the kind of copy a pointer is the GPU's, and it is the host's");
+
+  const bool stays_on_gpus = to.is_device_only() && from.is_device_only();
+  const bool stages = from.is_pageable() && to.is_device_only();
+  const bool on_host = !to.memory.is_on_gpu() && !from.memory.is_on_gpu();
+  if (stages && !call.async) TheGpus().Synchronize(stream);
+  if (stays_on_gpus && to.memory.allocation->gpu != from.memory.allocation->gpu && !call.async) {
+    EnqueueBetweenAll(call.op, stream, to, from);
+  } else {
+    EnqueueCopy(call.op, stream, to, from);
+  }
+  if (on_host || to.is_pageable() || (!call.async && !stays_on_gpus && !stages))
+    TheGpus().Synchronize(stream);
+}
+
+cudaError_t CopyRows(const CopyCall& call, void* to, std::size_t to_pitch, const void* from,
+                     std::size_t from_pitch, std::size_t width, std::size_t height) {
+  return CudaCall(call.op, [&] { Copy(call, to, to_pitch, from, from_pitch, width, height); });
+}
+
+cudaError_t CopyBytes(const CopyCall& call, void* to, const void* from, std::size_t bytes) {
+  return CopyRows(call, to, bytes, from, bytes, bytes, 1);
+}
+
+cudaError_t CopyToPeer(const CopyCall& call, void* to, int to_gpu, const void* from, int from_gpu,
+                       std::size_t bytes) {
+  return CudaCall(call.op, [&] {
+    ExistingGpu(to_gpu);
+    ExistingGpu(from_gpu);
+    Copy(call, to, bytes, from, bytes, bytes, 1);
+  });
+}
+
+cudaError_t Set(const char* op, cudaStream_t handle, bool async, void* pointer, int value,
+                std::size_t bytes) {
+  return CudaCall(op, [&] {
+    const StreamId stream = StreamOf(handle);
+    if (bytes == 0) return;
+    const Rows rows(pointer, bytes, bytes, 1);
+    Require(!rows.is_pageable(), cudaErrorInvalidValue, "it was given pageable memory of the host");
+    std::vector<Operand> operands;
+    rows.AddTo(operands, true);
+    Enqueue(op, stream, operands, bytes, [=, data = rows.memory.data(), owner = rows.owner()] {
+      std::memset(data, value, bytes);
+    });
+    if (!async && !rows.is_device_only()) TheGpus().Synchronize(stream);
+  });
+}
+
+}  // namespace
+}  // namespace ranktest::internal
+
+using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
+
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return CopyBytes({"cudaMemcpy", nullptr, false, kind}, to, from, bytes);
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  return CopyBytes({"cudaMemcpyAsync", stream, true, kind}, to, from, bytes);
+}
+
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                         size_t width, size_t height, cudaMemcpyKind kind) {
+  return CopyRows({"cudaMemcpy2D", nullptr, false, kind}, to, to_pitch, from, from_pitch, width,
+                  height);
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+  return CopyRows({"cudaMemcpy2DAsync", stream, true, kind}, to, to_pitch, from, from_pitch, width,
+                  height);
+}
+
+cudaError_t cudaMemcpyPeer(void* to, int to_gpu, const void* from, int from_gpu, size_t bytes) {
+  return CopyToPeer({"cudaMemcpyPeer", nullptr, false, cudaMemcpyDeviceToDevice}, to, to_gpu, from,
+                    from_gpu, bytes);
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* to, int to_gpu, const void* from, int from_gpu, size_t bytes,
+                                cudaStream_t stream) {
+  return CopyToPeer({"cudaMemcpyPeerAsync", stream, true, cudaMemcpyDeviceToDevice}, to, to_gpu,
+                    from, from_gpu, bytes);
+}
+
+cudaError_t cudaMemset(void* pointer, int value, size_t bytes) {
+  return Set("cudaMemset", nullptr, false, pointer, value, bytes);
+}
+
+cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t stream) {
+  return Set("cudaMemsetAsync", stream, true, pointer, value, bytes);
+}
+
+// What code calls that was compiled for a default stream per thread.
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+extern "C" {
+
+cudaError_t cudaMemcpy_ptds(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  return CopyBytes({"cudaMemcpy", cudaStreamPerThread, false, kind}, to, from, bytes);
+}
+
+cudaError_t cudaMemcpy2D_ptds(void* to, size_t to_pitch, const void* from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind kind) {
+  return CopyRows({"cudaMemcpy2D", cudaStreamPerThread, false, kind}, to, to_pitch, from,
+                  from_pitch, width, height);
+}
+
+cudaError_t cudaMemset_ptds(void* pointer, int value, size_t bytes) {
+  return Set("cudaMemset", cudaStreamPerThread, false, pointer, value, bytes);
+}
+}
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

@@ -1,0 +1,168 @@
+#include "harness/libraries/cuda/devices.h"
+
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <map>
+
+#include "harness/emulator/gpu/own_gpus.h"
+#include "harness/libraries/cuda/errors.h"
+#include "harness/support/base/limits.h"
+
+namespace ranktest::internal {
+namespace {
+
+// The limits are those of compute capability 8.0.
+cudaDeviceProp PropertiesOf(int gpu) {
+  const int identity = GpuIdentity(ExistingGpu(gpu));
+  cudaDeviceProp own{};
+  std::strcpy(own.name, "ranktest emulated GPU");
+  std::snprintf(own.uuid.bytes, sizeof own.uuid.bytes, "gpu%d", identity);
+  own.pciBusID = 1 + identity % kMaxEmulatedGpus;
+  own.totalGlobalMem = TheGpus().UsageOf(gpu).size;
+  own.major = 8;
+  own.warpSize = 32;
+  own.multiProcessorCount = 108;
+  own.maxThreadsPerBlock = own.maxThreadsDim[0] = own.maxThreadsDim[1] = 1024;
+  own.maxThreadsDim[2] = 64;
+  own.maxGridSize[0] = INT_MAX;
+  own.maxGridSize[1] = own.maxGridSize[2] = 65535;
+  own.maxThreadsPerMultiProcessor = 2048;
+  own.regsPerBlock = own.regsPerMultiprocessor = 65536;
+  own.memPitch = INT_MAX;
+  own.totalConstMem = std::size_t{64} << 10;
+  own.sharedMemPerBlock = std::size_t{48} << 10;
+  own.sharedMemPerBlockOptin = std::size_t{163} << 10;
+  own.sharedMemPerMultiprocessor = std::size_t{164} << 10;
+  own.asyncEngineCount = 2;
+  own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
+  own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
+  own.memoryPoolsSupported = 1;
+  return own;
+}
+
+int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
+  const std::map<cudaDeviceAttr, int> values{
+      {cudaDevAttrMaxThreadsPerBlock, own.maxThreadsPerBlock},
+      {cudaDevAttrMaxBlockDimX, own.maxThreadsDim[0]},
+      {cudaDevAttrMaxBlockDimY, own.maxThreadsDim[1]},
+      {cudaDevAttrMaxBlockDimZ, own.maxThreadsDim[2]},
+      {cudaDevAttrMaxGridDimX, own.maxGridSize[0]},
+      {cudaDevAttrMaxGridDimY, own.maxGridSize[1]},
+      {cudaDevAttrMaxGridDimZ, own.maxGridSize[2]},
+      {cudaDevAttrMaxSharedMemoryPerBlock, own.sharedMemPerBlock},
+      {cudaDevAttrMaxSharedMemoryPerBlockOptin, own.sharedMemPerBlockOptin},
+      {cudaDevAttrWarpSize, own.warpSize},
+      {cudaDevAttrMultiProcessorCount, own.multiProcessorCount},
+      {cudaDevAttrMaxThreadsPerMultiProcessor, own.maxThreadsPerMultiProcessor},
+      {cudaDevAttrCanMapHostMemory, own.canMapHostMemory},
+      {cudaDevAttrConcurrentKernels, own.concurrentKernels},
+      {cudaDevAttrPciBusId, own.pciBusID},
+      {cudaDevAttrPciDeviceId, own.pciDeviceID},
+      {cudaDevAttrPciDomainId, own.pciDomainID},
+      {cudaDevAttrAsyncEngineCount, own.asyncEngineCount},
+      {cudaDevAttrUnifiedAddressing, own.unifiedAddressing},
+      {cudaDevAttrComputeCapabilityMajor, own.major},
+      {cudaDevAttrComputeCapabilityMinor, own.minor},
+      {cudaDevAttrStreamPrioritiesSupported, own.streamPrioritiesSupported},
+      {cudaDevAttrManagedMemory, own.managedMemory},
+      {cudaDevAttrConcurrentManagedAccess, own.concurrentManagedAccess},
+      {cudaDevAttrMemoryPoolsSupported, own.memoryPoolsSupported}};
+  Require(values.contains(attribute), cudaErrorInvalidValue, "this attribute is not emulated");
+  return values.at(attribute);
+}
+
+void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
+  Require(ExistingGpu(peer) != CurrentGpu(), cudaErrorInvalidDevice, "a GPU is not its own peer");
+  Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
+}
+
+void WaitForCurrentGpu() { TheGpus().HostWaits(TheGpus().RecordAllStreams(CurrentGpu())); }
+
+template <typename Code>
+Code GiveVersion(int* version, int value, Code if_null) {
+  if (version == nullptr) return if_null;
+  *version = value;
+  return {};
+}
+
+}  // namespace
+
+int ExistingGpu(int gpu) {
+  if (gpu >= 0 && gpu < VisibleGpus()) return gpu;
+  throw CudaError(cudaErrorInvalidDevice, "there is no GPU " + std::to_string(gpu) + " among the " +
+                                              std::to_string(VisibleGpus()) +
+                                              " that the rank sees. Gpus(n) gives it more");
+}
+
+}  // namespace ranktest::internal
+
+using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
+
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  return GiveVersion(version, CUDART_VERSION, cudaErrorInvalidValue);
+}
+cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
+ncclResult_t ncclGetVersion(int* version) {
+  return GiveVersion(version, NCCL_VERSION_CODE, ncclInvalidArgument);
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (count != nullptr) *count = 0;
+  return CudaCall(__func__, [&] { Out(count) = VisibleGpus(); });
+}
+
+cudaError_t cudaGetDevice(int* gpu) {
+  return CudaCall(__func__, [&] { Out(gpu) = CurrentGpu(); });
+}
+
+cudaError_t cudaSetDevice(int gpu) {
+  return CudaCall(__func__, [&] { CurrentGpu() = ExistingGpu(gpu); });
+}
+
+// They say how the host waits, which changes no result.
+cudaError_t cudaSetDeviceFlags(unsigned flags) {
+  return CudaCall(__func__,
+                  [&] { Require(flags <= 0xff, cudaErrorInvalidValue, "unknown flags"); });
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  return CudaCall(__func__, [&] { Out(properties) = PropertiesOf(gpu); });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu) {
+  return CudaCall(__func__, [&] { Out(value) = AttributeOf(PropertiesOf(gpu), attribute); });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* text, int room, int gpu) {
+  return CudaCall(__func__, [&] {
+    Require(room > 0, cudaErrorInvalidValue, "the text has no room");
+    std::snprintf(&Out(text), static_cast<std::size_t>(room), "0000:%02X:00.0",
+                  static_cast<unsigned>(PropertiesOf(gpu).pciBusID));
+  });
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  return CudaCall(__func__, [&] {
+    if (least != nullptr) *least = 0;
+    if (greatest != nullptr) *greatest = -1;
+  });
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* can, int gpu, int peer) {
+  return CudaCall(__func__, [&] { Out(can) = ExistingGpu(gpu) == ExistingGpu(peer) ? 0 : 1; });
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return CudaCall(__func__, [&] {
+    Require(flags == 0, cudaErrorInvalidValue, "the flags must be 0");
+    SetPeerAccess(peer, true, cudaErrorPeerAccessAlreadyEnabled);
+  });
+}
+
+cudaError_t cudaDeviceDisablePeerAccess(int peer) {
+  return CudaCall(__func__, [&] { SetPeerAccess(peer, false, cudaErrorPeerAccessNotEnabled); });
+}
+
+cudaError_t cudaDeviceSynchronize() { return CudaCall(__func__, WaitForCurrentGpu); }
+cudaError_t cudaDeviceReset() { return CudaCall(__func__, WaitForCurrentGpu); }

@@ -1,0 +1,32 @@
+// The CUDA runtime's memory, and what a pointer of the program's leads to.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "harness/emulator/gpu/own_gpus.h"
+
+namespace ranktest::internal {
+
+struct Located {
+  Allocation* allocation =
+      nullptr;                 // Null for pageable memory of the host, and if there is a flaw.
+  std::uintptr_t address = 0;  // The host's.
+  // Such as "memory that has been freed". With it goes a place, as in GpuMisused.
+  std::string flaw{};
+  std::string origin{};
+  int origin_site = 0;
+  bool overruns = false;
+
+  char* data() const {
+    return allocation == nullptr ? AsPointer(address) : allocation->Data(address);
+  }
+  bool is_on_gpu() const { return allocation != nullptr && allocation->gpu != kPinned; }
+};
+
+Located Locate(const void* pointer, std::size_t bytes);
+// For memory that work on `gpu` is to use: pageable memory is a flaw too, and so is another GPU's
+// unless `peers` and access to it is enabled.
+Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers);
+
+}  // namespace ranktest::internal

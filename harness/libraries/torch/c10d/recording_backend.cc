@@ -1,0 +1,352 @@
+#include "harness/libraries/torch/c10d/recording_backend.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <utility>
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include "harness/libraries/torch/c10d/recorded_work.h"
+#include "harness/libraries/torch/gradient_watch.h"
+#include "harness/libraries/torch/joined_work.h"
+#include "harness/libraries/torch/nccl/emulated_stream.h"
+#include "harness/libraries/torch/nccl/real_gpus.h"
+#include "harness/libraries/torch/tensor_watch.h"
+#include "harness/runner/rank/context.h"
+#include "harness/support/base/limits.h"
+
+namespace ranktest::internal {
+namespace {
+
+// Gloo crashes on some of these, and finds others out only when the call starts, which may be later
+// on one rank than another.
+void CheckPeer(const Request& request, int size) {
+  using enum CallKind;
+  const auto kinds = {kBroadcast, kReduce, kGather, kGatherSingle, kScatter, kSend, kRecv};
+  TORCH_CHECK_VALUE(
+      std::ranges::count(kinds, request.kind) == 0 || (request.peer >= 0 && request.peer < size),
+      CallName(request.kind), ": invalid root or peer rank ", request.peer, " in a group of ",
+      size);
+}
+
+// The tensors whose memory Gloo uses as one run, whatever their strides say.
+std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
+  std::vector<at::Tensor*> tensors;
+  const auto add = [&](Tensors& side) {
+    for (at::Tensor& tensor : side) tensors.push_back(&tensor);
+  };
+  using enum CallKind;
+  if (request.kind == kAllreduce || request.kind == kBroadcast || request.kind == kReduce)
+    add(request.inputs);
+  if (request.kind == kScatter) add(request.inputs);
+  // Gloo refuses a strided input to this one, and does not look at its output.
+  const bool unchecked_output =
+      request.kind == kAlltoallSingle && request.inputs[0].is_contiguous();
+  if (request.kind == kScatter || request.kind == kReduceScatter || unchecked_output)
+    add(request.outputs);
+  return tensors;
+}
+
+// Gloo gets a copy instead, so that the misuse is reported and not a crash that it leads to.
+void GuardAgainstGaps(Request& request, const Call& call) {
+  bool found = false;
+  for (at::Tensor* tensor : TakenAsContiguous(request)) {
+    if (!RegionOf(*tensor) || tensor->is_non_overlapping_and_dense()) continue;
+    *tensor = tensor->detach().contiguous();
+    found = true;
+  }
+  if (found) ThisRank().calls().Report({Misuse::kLayout, call});
+}
+
+class RecordingBackend : public BackendAdapter {
+ public:
+  RecordingBackend(BackendPointer real, Membership membership,
+                   std::shared_ptr<Recordings> recordings)
+      : BackendAdapter(std::move(real)),
+        recordings_(std::move(recordings)),
+        membership_(std::move(membership)),
+        transport_(getBackendName() == "gloo" ? Transport::kGloo : Transport::kNccl) {
+    if (GlooImitatesNccl(RulesFor(ThisRank().spec()), transport_))
+      stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
+    if (gloo_ == nullptr) return;
+    for (const auto& device : gloo_->getOptions()->devices)
+      ThisRank().calls().waits().ExemptPollingThread(device.get());
+  }
+
+  const Membership& membership() const { return membership_; }
+
+  void AbortCalls() {
+    recordings_->altered = true;
+    CloseConnections(inner());
+  }
+
+  void setTimeout(std::chrono::milliseconds timeout) override {
+    recordings_->altered = true;
+    inner().setTimeout(timeout);
+  }
+
+  void abort() override {
+    recordings_->altered = true;
+    inner().abort();
+  }
+
+  void shutdown() override {
+    recordings_->altered = true;
+    inner().shutdown();
+  }
+
+  bool supportsCoalescing() const override { return stream_ || inner().supportsCoalescing(); }
+
+  void startCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    if (!stream_) inner().startCoalescing();
+    if (batch_) return;
+    batch_.emplace();
+    ++batches_;
+  }
+
+  WorkPointer endCoalescing() override {
+    const std::scoped_lock lock(mutex_);
+    Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
+    WorkPointer work = stream_ ? WorkPointer() : inner().endCoalescing();
+    if (stream_ && !batch.works.empty()) work = JoinWorks(std::move(batch.works));
+    if (work) work = RecordWork(std::move(work), batch.calls);
+    if (batch.last_is_async && work) return work;
+    if (work) work->wait();
+    for (const IssuedCall& call : batch.calls) call.open->End().Completed();
+    return NoWork(std::move(work));
+  }
+
+  BackendPointer split(const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+                       const c10::intrusive_ptr<Options>& options) override {
+    Membership membership = MeetToSplit(membership_, ranks, transport_);
+    BackendPointer real;
+    {
+      const BackendAtWork backend;
+      const Turns::Busy busy(ThisRank().turns());
+      // The first collective makes the communicator, and a rank that is left out crashes without.
+      if (carrier() == Carrier::kNccl && !kNccl2) inner().barrier()->wait();
+      real = inner().split(store, ranks, options);
+    }
+    ThisRank().turns().AfterWait();
+    return real ? recordings_->Record(std::move(real), std::move(membership)) : real;
+  }
+
+ private:
+  struct Batch {
+    std::vector<IssuedCall> calls;
+    std::vector<WorkPointer> works;
+    bool last_is_async = true;
+  };
+
+  WorkPointer Handle(Request request) override {
+    CallLog& log = ThisRank().calls();
+    Call call = Describe(request);
+    call.group = membership_.group;
+    if (const at::Tensor factor = PremulTensor(request.reduce_op); factor.defined())
+      call.factor_dtype = DtypeName(factor.scalar_type());
+    // A group of one moves nothing.
+    call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
+    if (call.site == 0) call.site = log.SiteOfCall();
+    recordings_->Add(request);
+    WatchGradients(request, call.site);
+    const bool times_out = TimesOut(request);
+    TakeTurn(request);
+    ThisRank().fault_injector().BeforeCall();
+    // Held until the backend has the call, so that it sees calls in the order that is reported.
+    std::unique_lock lock(mutex_);
+    call.batch = request.batch = batch_ ? batches_ : 0;
+    log.Begin(call);
+    if (call.kind == CallKind::kMonitoredBarrier) {
+      log.Settle(call.number, false);
+      lock.unlock();
+      return MonitoredBarrier(call, std::move(request), times_out);
+    }
+    WorkPointer work = Issue(call, std::move(request));
+    // In a batch of NCCL's, only the batch's own Work means anything.
+    const IssuedCall open{
+        std::make_shared<OpenCall>(ThisRank().open_calls(), call,
+                                   std::make_shared<WorkPointer>(work), times_out),
+        batch_ && !stream_ ? WorkPointer() : work,
+        transport_ == Transport::kGloo ? &inner() : nullptr};
+    if (!work && !batch_) {
+      // NCCL, with asyncOp = false.
+      open.open->End().Completed();
+      return work;
+    }
+    if (batch_) return AddToBatch(*batch_, call, open, std::move(work));
+    lock.unlock();
+    work = RecordWork(std::move(work), {open});
+    if (call.async) return work;
+    work->wait();
+    return NoWork(std::move(work));
+  }
+
+  // The emulated GPU has taken it, before its own locks.
+  void TakeTurn(Request& request) const {
+    Turns& turns = ThisRank().turns();
+    if (request.kind != CallKind::kRecvAnysource) {
+      if (!request.on_emulated_gpu) turns.BeforeCall();
+    } else if (const int source = turns.BeforeWildcard(membership_.group, request.tag);
+               source >= 0) {
+      request.kind = CallKind::kRecv;
+      request.peer = source;
+    }
+  }
+
+  WorkPointer AddToBatch(Batch& batch, const Call& call, const IssuedCall& open, WorkPointer work) {
+    batch.calls.push_back(open);
+    batch.works.push_back(work);
+    batch.last_is_async = call.async;
+    if (!work || !stream_) return work;
+    work = RecordWork(std::move(work), {open});
+    return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
+  }
+
+  WorkPointer Issue(const Call& call, Request request) {
+    RankContext& rank = ThisRank();
+    std::optional<EmulatedStream::Substitute> substitute;
+    if (rank.spec().check) {
+      if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
+      if (const auto shadow = WatchTensors(call, request, getRank(), carrier());
+          shadow && stream_) {
+        substitute = {shadow->request(),
+                      [shadow, &calls = rank.open_calls(), number = call.number] {
+                        calls.Verify(number);
+                        shadow->Deliver();
+                      }};
+      }
+    }
+    try {
+      if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
+      const BackendAtWork backend;
+      WorkPointer work = stream_ ? stream_->Issue(std::move(request), std::move(substitute))
+                                 : Forward(inner(), std::move(request));
+      rank.calls().Settle(call.number, false);
+      return work;
+    } catch (const std::exception& error) {
+      rank.open_calls().bytes().End(call.number);
+      rank.calls().Settle(call.number, true);
+      rank.calls().Fail(call.number, error.what());
+      throw;
+    }
+  }
+
+  Carrier carrier() const {
+    if (const c10d::Backend& real = inner(); typeid(real) == typeid(c10d::ProcessGroupGloo))
+      return stream_ ? Carrier::kImitatedNccl : Carrier::kGloo;
+    const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
+    return is_nccl ? Carrier::kNccl : Carrier::kUnknown;
+  }
+
+  // The one call that does all its waiting within itself.
+  WorkPointer MonitoredBarrier(const Call& call, Request request, bool times_out) {
+    OpenCall open(ThisRank().open_calls(), call, nullptr, times_out);
+    open.Wait(kNoTimeout, [&] { return !Forward(inner(), std::move(request)); });
+    open.End().Completed();
+    ThisRank().turns().AfterWait(call.number);
+    return {};
+  }
+
+  // Whether the test may be counting on the backend to end the call with a timeout.
+  bool TimesOut(const Request& request) {
+    RankContext& rank = ThisRank();
+    return rank.spec().group_timeout.count() > 0 || rank.calls().EndsInTime(request.timeout) ||
+           (gloo_ != nullptr && rank.calls().EndsInTime(gloo_->getOptions()->timeout));
+  }
+
+  // Where NCCL returns null, so does a Gloo that is held to its rules.
+  WorkPointer NoWork(WorkPointer work) const {
+    if (stream_ && !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
+    return work;
+  }
+
+  std::shared_ptr<Recordings> recordings_;
+  Membership membership_;
+  Transport transport_;
+  c10d::ProcessGroupGloo* gloo_ = dynamic_cast<c10d::ProcessGroupGloo*>(&inner());
+  std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
+  // Recursive, since a call may complete at once and run a callback that makes another.
+  std::recursive_mutex mutex_;
+  std::optional<Batch> batch_;
+  int batches_ = 0;
+};
+
+}  // namespace
+
+const Membership& MembershipOf(const c10d::Backend& recording) {
+  return dynamic_cast<const RecordingBackend&>(recording).membership();
+}
+
+void AbortCalls(c10d::Backend& recording) {
+  dynamic_cast<RecordingBackend&>(recording).AbortCalls();
+}
+
+Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
+                       int site) {
+  RankContext& rank = ThisRank();
+  Call call;
+  call.kind = CallKind::kNewGroup;
+  call.members = members;
+  call.site = site;
+  const bool member = std::ranges::find(members, rank.assignment().rank) != members.end();
+  call.group = member ? rank.calls().JoinGroup(name, members, transport) : kNoGroup;
+  rank.Serve(call);
+  return {call.group, std::move(members)};
+}
+
+Membership MeetToSplit(const Membership& parent, const std::vector<int>& ranks,
+                       Transport transport) {
+  std::vector<int> members;
+  for (const int rank : ranks) {
+    TORCH_CHECK(rank >= 0 && std::cmp_less(rank, parent.members.size()), "cannot split rank ", rank,
+                " off a group of ", parent.members.size());
+    members.push_back(parent.members[static_cast<std::size_t>(rank)]);
+  }
+  CallLog& log = ThisRank().calls();
+  return MeetMembers(log.GroupKey(parent.group) + "/split", members, transport, log.CallerSite());
+}
+
+BackendPointer Recordings::Record(BackendPointer real, Membership membership) {
+  BackendPointer recording = c10::make_intrusive<RecordingBackend>(
+      std::move(real), std::move(membership), shared_from_this());
+  const std::scoped_lock lock(mutex_);
+  return backends_.emplace_back(std::move(recording));
+}
+
+std::vector<BackendPointer> Recordings::Backends() {
+  const std::scoped_lock lock(mutex_);
+  return backends_;
+}
+
+void Recordings::Release() {
+  // A backend's destructor joins threads, which must not find the mutex taken.
+  const std::vector<BackendPointer> last = Backends();
+  const std::scoped_lock lock(mutex_);
+  backends_.clear();
+}
+
+void Recordings::Add(const Request& request) {
+  CallRecord record{std::string(CallName(request.kind)), {}, 0};
+  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
+    if (!tensor.defined()) continue;
+    record.shapes.push_back(tensor.sizes().vec());
+    record.bytes += tensor.numel() * tensor.element_size();
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto next = static_cast<std::uint32_t>(distinct_calls_.size());
+  calls_.push_back(distinct_calls_.try_emplace(std::move(record), next).first->second);
+}
+
+std::vector<CallRecord> Recordings::Calls() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<const CallRecord*> by_index(distinct_calls_.size());
+  for (const auto& [record, index] : distinct_calls_) by_index[index] = &record;
+  std::vector<CallRecord> calls;
+  calls.reserve(calls_.size());
+  for (const std::uint32_t index : calls_) calls.push_back(*by_index[index]);
+  return calls;
+}
+
+}  // namespace ranktest::internal

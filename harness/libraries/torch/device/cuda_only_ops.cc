@@ -1,0 +1,155 @@
+// Ops that libtorch has only for CUDA, written with other ops: the fused cells of LSTM and GRU, and
+// the steps of SyncBatchNorm.
+
+#include <ATen/ATen.h>
+#include <torch/library.h>
+
+#include "harness/libraries/torch/device/kernels.h"
+
+namespace ranktest::internal {
+namespace {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+Tensor Plus(const Tensor& tensor, const OptionalTensor& other) {
+  return other && other->defined() ? tensor + *other : tensor;
+}
+
+// The last result is what the backward needs.
+std::tuple<Tensor, Tensor, Tensor> LstmCell(const Tensor& input, const Tensor& hidden,
+                                            const Tensor& state, const OptionalTensor& input_bias,
+                                            const OptionalTensor& hidden_bias) {
+  const auto gates = (Plus(hidden, hidden_bias) + Plus(input, input_bias)).chunk(4, 1);
+  const Tensor in = gates[0].sigmoid();
+  const Tensor forget = gates[1].sigmoid();
+  const Tensor cell = gates[2].tanh();
+  const Tensor out = gates[3].sigmoid();
+  const Tensor next = forget * state + in * cell;
+  return {out * next.tanh(), next, at::cat({in, forget, cell, out}, 1)};
+}
+
+std::tuple<Tensor, Tensor, Tensor> LstmCellBackward(const OptionalTensor& grad_hidden,
+                                                    const OptionalTensor& grad_next,
+                                                    const Tensor& state, const Tensor& next,
+                                                    const Tensor& saved, bool has_bias) {
+  const auto gates = saved.chunk(4, 1);
+  const Tensor grad = Plus(at::zeros_like(next), grad_hidden);
+  const Tensor squashed = next.tanh();
+  const Tensor grad_state = Plus(at::tanh_backward(grad * gates[3], squashed), grad_next);
+  const Tensor grad_gates = at::cat({at::sigmoid_backward(grad_state * gates[2], gates[0]),
+                                     at::sigmoid_backward(grad_state * state, gates[1]),
+                                     at::tanh_backward(grad_state * gates[0], gates[2]),
+                                     at::sigmoid_backward(grad * squashed, gates[3])},
+                                    1);
+  return {grad_gates, grad_state * gates[1], has_bias ? grad_gates.sum(0) : Tensor()};
+}
+
+std::tuple<Tensor, Tensor> GruCell(const Tensor& input, const Tensor& hidden, const Tensor& state,
+                                   const OptionalTensor& input_bias,
+                                   const OptionalTensor& hidden_bias) {
+  const auto from_input = Plus(input, input_bias).chunk(3, 1);
+  const auto from_hidden = Plus(hidden, hidden_bias).chunk(3, 1);
+  const Tensor reset = (from_hidden[0] + from_input[0]).sigmoid();
+  const Tensor keep = (from_hidden[1] + from_input[1]).sigmoid();
+  const Tensor fresh = (from_input[2] + from_hidden[2] * reset).tanh();
+  return {(state - fresh) * keep + fresh, at::cat({reset, keep, fresh, state, from_hidden[2]}, 1)};
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> GruCellBackward(const Tensor& grad,
+                                                                   const Tensor& saved,
+                                                                   bool has_bias) {
+  const auto parts = saved.chunk(5, 1);
+  const Tensor fresh = at::tanh_backward(grad - grad * parts[1], parts[2]);
+  const Tensor reset = at::sigmoid_backward(fresh * parts[4], parts[0]);
+  const Tensor keep = at::sigmoid_backward(grad * (parts[3] - parts[2]), parts[1]);
+  const Tensor input = at::cat({reset, keep, fresh}, 1);
+  const Tensor hidden = at::cat({reset, keep, fresh * parts[0]}, 1);
+  return {input, hidden, grad * parts[1], has_bias ? input.sum(0) : Tensor(),
+          has_bias ? hidden.sum(0) : Tensor()};
+}
+
+// Half-precision input has statistics of full precision.
+Tensor Precise(const Tensor& tensor) {
+  return tensor.to(at::promote_types(tensor.scalar_type(), at::kFloat));
+}
+
+// One row for each channel.
+Tensor ByChannel(const Tensor& input) { return Precise(input).transpose(0, 1).flatten(1); }
+
+// One value for each channel, shaped to go with `input`.
+Tensor Along(const Tensor& input, const OptionalTensor& values, double otherwise = 0) {
+  std::vector<std::int64_t> shape(static_cast<std::size_t>(input.dim()), 1);
+  shape[1] = -1;
+  return (values && values->defined() ? *values : at::full({1}, otherwise, input.options()))
+      .view(shape);
+}
+
+std::tuple<Tensor, Tensor> NormStats(const Tensor& input, double epsilon) {
+  const auto [variance, mean] = at::var_mean(ByChannel(input), {1}, /*unbiased=*/false);
+  return {mean, (variance + epsilon).rsqrt()};
+}
+
+std::tuple<Tensor, Tensor> NormGatherStats(const Tensor& /*input*/, const Tensor& means,
+                                           const Tensor& invstds,
+                                           const OptionalTensor& running_mean,
+                                           const OptionalTensor& running_var, double momentum,
+                                           double epsilon, const Tensor& counts) {
+  const Tensor weights = counts.to(means.scalar_type()).view({-1, 1});
+  const Tensor total = weights.sum();
+  const Tensor mean = (means * weights).sum(0) / total;
+  const Tensor variances = at::where(weights > 0, invstds.pow(-2) - epsilon, 0);
+  const Tensor squares = ((variances + (means - mean).square()) * weights).sum(0);
+  const auto update = [&](const OptionalTensor& running, const Tensor& value) {
+    if (running && running->defined()) running->mul_(1 - momentum).add_(value, momentum);
+  };
+  update(running_mean, mean);
+  update(running_var, squares / (total - 1));
+  return {mean, (squares / total + epsilon).rsqrt()};
+}
+
+Tensor NormApply(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,
+                 const Tensor& mean, const Tensor& invstd, double /*epsilon*/) {
+  return ((input - Along(input, mean)) * Along(input, invstd) * Along(input, weight, 1) +
+          Along(input, bias))
+      .to(input.scalar_type());
+}
+
+std::tuple<Tensor, Tensor, Tensor, Tensor> NormBackwardSums(
+    const Tensor& grad, const Tensor& input, const Tensor& mean, const Tensor& invstd,
+    const OptionalTensor& weight, bool for_input, bool for_weight, bool for_bias) {
+  const Tensor sum = ByChannel(grad).sum(1);
+  const Tensor centred = ByChannel(grad * (input - Along(input, mean))).sum(1);
+  const auto dtype = (weight && weight->defined() ? *weight : mean).scalar_type();
+  return {for_input ? sum : Tensor(), for_input ? centred : Tensor(),
+          for_weight ? (centred * invstd).to(dtype) : Tensor(),
+          for_bias ? sum.to(dtype, false, true) : Tensor()};
+}
+
+Tensor NormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean,
+                    const Tensor& invstd, const OptionalTensor& weight, const Tensor& sum,
+                    const Tensor& centred, const Tensor& counts) {
+  const Tensor total = counts.sum();
+  const Tensor slope = Along(input, centred / total * invstd.square());
+  return ((grad - Along(input, sum / total) - (input - Along(input, mean)) * slope) *
+          Along(input, invstd) * Along(input, weight, 1))
+      .to(input.scalar_type());
+}
+
+}  // namespace
+
+void RegisterCudaOnlyOps() {
+  static auto& library =
+      *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
+  library.impl("_thnn_fused_lstm_cell", LstmCell);
+  library.impl("_thnn_fused_lstm_cell_backward_impl", LstmCellBackward);
+  library.impl("_thnn_fused_gru_cell", GruCell);
+  library.impl("_thnn_fused_gru_cell_backward", GruCellBackward);
+  library.impl("batch_norm_stats", NormStats);
+  library.impl("batch_norm_gather_stats_with_counts", NormGatherStats);
+  library.impl("batch_norm_elemt", NormApply);
+  library.impl("batch_norm_backward_reduce", NormBackwardSums);
+  library.impl("batch_norm_backward_elemt", NormBackward);
+}
+
+}  // namespace ranktest::internal

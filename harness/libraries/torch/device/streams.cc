@@ -1,0 +1,132 @@
+#include "harness/libraries/torch/device/streams.h"
+
+#include <array>
+
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include "harness/libraries/torch/device/memory.h"
+#include "harness/support/base/limits.h"
+
+namespace ranktest::internal {
+namespace {
+
+using c10::Device;
+using c10::DeviceIndex;
+using c10::Stream;
+
+thread_local std::array<StreamHandle, kMaxEmulatedGpus> current_streams{};
+
+StreamHandle& CurrentHandle(Device on) {
+  return current_streams.at(static_cast<unsigned char>(on.index()));
+}
+
+Device CurrentDevice() { return {c10::kCUDA, static_cast<DeviceIndex>(CurrentGpu())}; }
+int GpuOf(Device device) { return static_cast<unsigned char>(Resolve(device).index()); }
+
+const VectorClock& ClockOf(void* event) { return static_cast<GpuEvent*>(event)->clock; }
+
+class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
+ public:
+  c10::DeviceType type() const override { return c10::kCUDA; }
+  DeviceIndex deviceCount() const noexcept override {
+    return static_cast<DeviceIndex>(VisibleGpus());
+  }
+  Device getDevice() const override { return CurrentDevice(); }
+  void setDevice(Device device) const override { CurrentGpu() = GpuOf(device); }
+  void uncheckedSetDevice(Device device) const noexcept override {
+    if (device.has_index()) CurrentGpu() = static_cast<unsigned char>(device.index());
+  }
+  Device exchangeDevice(Device device) const override {
+    const Device before = CurrentDevice();
+    setDevice(device);
+    return before;
+  }
+
+  Stream getStream(Device device) const override {
+    device = Resolve(device);
+    return Stream(Stream::UNSAFE, device, CurrentHandle(device));
+  }
+  Stream getDefaultStream(Device device) const override {
+    return Stream(Stream::DEFAULT, Resolve(device));
+  }
+  Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
+    device = Resolve(device);
+    return AsTorchStream(device, TheGpus().PoolStream(device.index(), high_priority));
+  }
+  Stream getNewStream(Device device, int priority) const override {
+    return getStreamFromGlobalPool(device, priority < 0);
+  }
+  Stream exchangeStream(Stream stream) const override {
+    return Stream(Stream::UNSAFE, stream.device(),
+                  std::exchange(CurrentHandle(stream.device()), stream.id()));
+  }
+  bool queryStream(const Stream& stream) const override {
+    return TheGpus().Query(TheGpus().Record(IdOf(stream)));
+  }
+  void synchronizeStream(const Stream& stream) const override {
+    TheGpus().Synchronize(IdOf(stream));
+  }
+  void synchronizeDevice(DeviceIndex index) const override {
+    TheGpus().HostWaits(TheGpus().RecordAllStreams(Resolve({c10::kCUDA, index}).index()));
+  }
+  void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
+    if (Allocation* const allocation = AllocationOf(data))
+      TheGpus().RecordStream(*allocation, IdOf(stream));
+  }
+
+  void record(void** event, const Stream& stream, DeviceIndex index,
+              c10::EventFlag /*flag*/) const override {
+    TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", +index,
+                " does not match recording stream's device index ", +stream.device_index(), ".");
+    if (*event == nullptr) *event = new GpuEvent;
+    *static_cast<GpuEvent*>(*event) = RecordEvent(IdOf(stream));
+  }
+  void destroyEvent(void* event, DeviceIndex /*index*/) const noexcept override {
+    delete static_cast<GpuEvent*>(event);
+  }
+  void block(void* event, const Stream& stream) const override {
+    if (event != nullptr) TheGpus().StreamWaits(IdOf(stream), ClockOf(event));
+  }
+  bool queryEvent(void* event) const override {
+    return event == nullptr || TheGpus().Query(ClockOf(event));
+  }
+  void synchronizeEvent(void* event) const override {
+    if (event != nullptr) TheGpus().HostWaits(ClockOf(event));
+  }
+  double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
+    return MillisecondsBetween(*static_cast<GpuEvent*>(start), *static_cast<GpuEvent*>(end));
+  }
+};
+
+}  // namespace
+
+void ResetCurrentStreams() { current_streams = {}; }
+
+Device Resolve(Device device) {
+  if (!device.has_index()) device = CurrentDevice();
+  TORCH_CHECK(VisibleGpus() > 0, "No CUDA GPUs are available");
+  TORCH_CHECK(device.index() < VisibleGpus(), "CUDA error: invalid device ordinal");
+  return device;
+}
+
+StreamId IdOf(Stream stream) {
+  const std::optional<StreamId> id = TheGpus().FindStream(stream.id(), stream.device_index());
+  if (!id)
+    C10_THROW_ERROR(Error, "CUDA error: invalid resource handle. The stream has been destroyed.");
+  return *id;
+}
+
+Stream AsTorchStream(Device device, StreamId id) {
+  return Stream(Stream::UNSAFE, device, TheGpus().InfoOf(id).handle);
+}
+
+StreamId CurrentStream(Device device) {
+  return IdOf(Stream(Stream::UNSAFE, device, CurrentHandle(device)));
+}
+
+void RegisterDeviceGuard() {
+  static const auto* const guard = new EmulatedGuard;
+  const c10::impl::DeviceGuardImplRegistrar registered(c10::kCUDA, guard);
+}
+
+}  // namespace ranktest::internal

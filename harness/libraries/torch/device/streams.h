@@ -1,0 +1,23 @@
+// The current GPU and its current stream, as libtorch's guards, streams and events see them.
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include "harness/emulator/gpu/own_gpus.h"
+
+namespace ranktest::internal {
+
+// Of the calling thread, for a new case.
+void ResetCurrentStreams();
+
+// "cuda" becomes the current GPU. Throws c10::Error for one that does not exist.
+c10::Device Resolve(c10::Device device);
+
+StreamId IdOf(c10::Stream stream);
+c10::Stream AsTorchStream(c10::Device device, StreamId id);
+// For a resolved device.
+StreamId CurrentStream(c10::Device device);
+
+void RegisterDeviceGuard();
+
+}  // namespace ranktest::internal

@@ -1,0 +1,88 @@
+#include "harness/libraries/torch/op_traits.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <string_view>
+
+#include "harness/support/os/of_this_thread.h"
+
+namespace ranktest::internal {
+namespace {
+
+OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
+  using enum OpTraits::Kind;
+  static const auto& by_name = *new std::map<std::string_view, OpTraits::Kind>{
+      {"aten::empty", kMetadata},
+      {"aten::empty_strided", kMetadata},
+      {"aten::resize_", kMetadata},
+      {"aten::set_", kMetadata},
+      {"aten::is_set_to", kMetadata},
+      {"aten::index", kIndexing},
+      {"aten::_index_put_impl_", kIndexing},
+      {"aten::native_batch_norm", kBatchNorm},
+      {"aten::_softmax", kSoftmax},
+      {"aten::_log_softmax", kSoftmax},
+      {"aten::_softmax_backward_data", kSoftmaxBackward},
+      {"aten::_log_softmax_backward_data", kSoftmaxBackward}};
+  const c10::FunctionSchema& schema = op.schema();
+  if (const auto found = by_name.find(schema.name()); found != by_name.end()) {
+    const bool is_softmax = found->second == kSoftmax || found->second == kSoftmaxBackward;
+    return is_softmax && !schema.overload_name().empty() ? kPlain : found->second;
+  }
+  constexpr auto kProducts = std::to_array<std::string_view>(
+      {"aten::mm", "aten::addmm", "aten::addmm_", "aten::bmm", "aten::baddbmm", "aten::baddbmm_",
+       "aten::addbmm", "aten::addbmm_", "aten::addmv", "aten::addmv_", "aten::dot", "aten::vdot"});
+  if (std::ranges::count(kProducts, schema.name()) > 0) return kProduct;
+  const c10::AliasInfo* const result =
+      schema.returns().empty() ? nullptr : schema.returns().front().alias_info();
+  if (result != nullptr && !result->isWrite()) return kView;
+  return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output)
+             ? kWaitsForStream
+             : kPlain;
+}
+
+OpTraits::Argument RoleOf(const c10::Argument& argument) {
+  const auto* const optional = argument.type()->castRaw<c10::OptionalType>();
+  if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
+    return OpTraits::Argument::kGenerator;
+  const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+  return written ? OpTraits::Argument::kWritten : OpTraits::Argument::kRead;
+}
+
+}  // namespace
+
+OpTraits TraitsOf(const c10::OperatorHandle& op) {
+  constexpr auto kPickers = std::to_array<std::string_view>(
+      {"aten::index", "aten::_index_put", "aten::gather", "aten::scatter", "aten::masked_",
+       "aten::take", "aten::narrow_copy", "aten::put_", "aten::_embedding_bag",
+       "aten::embedding_renorm_"});
+  const std::string& name = op.schema().name();
+  OpTraits traits{
+      KindOf(op),
+      std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
+      {}};
+  for (const c10::Argument& argument : op.schema().arguments())
+    traits.arguments.push_back(RoleOf(argument));
+  return traits;
+}
+
+const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
+  // These have no kernel of the CPU's, and yet call no op that reads their arguments.
+  constexpr auto kOthers = std::to_array<std::string_view>({"aten::copy_", "aten::convolution"});
+  auto& known =
+      OfThisThread<std::map<std::pair<const char*, const char*>, std::optional<OpTraits>>>();
+  const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
+  std::optional<OpTraits>& traits = entry->second;
+  if (is_new) {
+    const auto op = c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()});
+    if (op && (op->hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+               std::ranges::count(kOthers, op->schema().name()) > 0))
+      traits = TraitsOf(*op);
+  }
+  if (!traits || traits->kind == OpTraits::Kind::kView || traits->kind == OpTraits::Kind::kMetadata)
+    return nullptr;
+  return &*traits;
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,302 @@
+#include "harness/runner/check/call_checker.h"
+
+#include <algorithm>
+#include <iterator>
+#include <numeric>
+#include <stdexcept>
+#include <utility>
+
+namespace ranktest::internal {
+
+CallChecker::CallChecker(int world_size, Rules rules, bool calls_time_out)
+    : rules_(rules), calls_time_out_(calls_time_out), ranks_(static_cast<std::size_t>(world_size)) {
+  std::vector<int> all(ranks_.size());
+  std::iota(all.begin(), all.end(), 0);
+  GroupLedger& harness = ledgers_.try_emplace("", all).first->second;
+  for (const int rank : all) {
+    State(rank).groups[kHarnessGroup] = {&harness, rank, ""};
+    State(rank).last.rank = rank;
+  }
+}
+
+std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
+  RankState& state = State(rank);
+  if (const auto* made = std::get_if<CallMade>(&event)) return Make(rank, made->call);
+  if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
+  if (const auto* completed = std::get_if<CallCompleted>(&event)) return Complete(rank, *completed);
+  const auto* crashed = std::get_if<Crashed>(&event);
+  if (const auto* joined = std::get_if<GroupJoined>(&event)) {
+    Join(rank, *joined);
+  } else if (const auto* site = std::get_if<SiteSeen>(&event)) {
+    encounters_.AddSite(rank, *site);
+  } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
+    for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
+    if (std::exchange(state.last_refused, 0) != failed->number) order_.GiveUp();
+    const auto open = state.open.find(failed->number);
+    if (!failed->seen || open == state.open.end()) return {};
+    calls_time_out_ ? Break(LedgerOf(open->second)) : GiveUp(rank, failed->number);
+  } else if (const auto* asked = std::get_if<WorkAsked>(&event)) {
+    if (PortabilityChecker* const portability = state.groups.at(asked->call.group).portability)
+      portability->Add(rank, *asked);
+  } else if (const auto* aborted = std::get_if<CallAborted>(&event)) {
+    order_.GiveUp();
+    GiveUp(rank, aborted->number);
+  } else if (const auto* needed = std::get_if<CallNeeded>(&event)) {
+    state.given_up.erase(needed->number);
+    if (state.open.contains(needed->number)) state.needed.insert(needed->number);
+  } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
+    SetRest(state, state.finished, *stuck);
+  } else if (std::holds_alternative<CellEnded>(event)) {
+    idle_.insert(rank);
+    SetRest(state, true, std::nullopt);
+  } else if (std::holds_alternative<Resumed>(event)) {
+    SetRest(state, state.finished, std::nullopt);
+  } else if (std::holds_alternative<Finished>(event) || std::holds_alternative<Exited>(event) ||
+             (crashed != nullptr && crashed->fatal)) {
+    MarkFinished(rank);
+  }
+  return {};
+}
+
+std::vector<Recorded> CallChecker::Complete(int rank, const CallCompleted& completed) {
+  RankState& state = State(rank);
+  const auto open = state.open.find(completed.number);
+  if (open == state.open.end() || open->second.call->kind != CallKind::kRecvAnysource) return {};
+  GroupLedger& ledger = LedgerOf(open->second);
+  std::vector<Recorded> closed = Close(ledger, ledger.Resolve(open->second, completed.source));
+  // A send that the wildcard might have taken may now have no partner.
+  if (!finished_.empty()) ListSuspects();
+  return closed;
+}
+
+void CallChecker::Wake(int rank) {
+  idle_.erase(rank);
+  SetRest(State(rank), false, std::nullopt);
+}
+
+void CallChecker::Reopen(int rank) {
+  finished_.erase(rank);
+  SetRest(State(rank), false, std::nullopt);
+}
+
+void CallChecker::GiveUp(int rank, std::uint64_t number) {
+  if (State(rank).open.contains(number)) State(rank).given_up.insert(number);
+}
+
+void CallChecker::MarkFinished(int rank) {
+  SetRest(State(rank), true, std::nullopt);
+  if (finished_.insert(rank).second) ListSuspects();
+}
+
+void CallChecker::ListSuspects() {
+  for (RankState& state : ranks_) {
+    for (const auto& [number, recorded] : state.open) {
+      if (LacksFinishedRank(recorded)) state.suspects.insert(number);
+    }
+  }
+}
+
+std::vector<Recorded> CallChecker::Excuse(int rank) {
+  excused_.insert(rank);
+  order_.GiveUp();
+  std::vector<Recorded> completed;
+  for (auto& [key, ledger] : ledgers_) {
+    if (!ledger.HasMember(rank)) continue;
+    if (!key.empty()) Break(ledger);
+    std::ranges::copy(Close(ledger, ledger.Drop(rank)), std::back_inserter(completed));
+  }
+  MarkFinished(rank);
+  return completed;
+}
+
+void CallChecker::Break(GroupLedger& ledger) {
+  ledger.Break();
+  for (RankState& state : ranks_) {
+    std::erase_if(state.open, [&](const auto& open) {
+      return &LedgerOf(open.second) == &ledger && !IsServedBySupervisor(open.second.call->kind);
+    });
+  }
+}
+
+bool CallChecker::WaitsForOthers(int rank) const {
+  return IsFinishedOrInACall(rank) || ranks_.at(static_cast<std::size_t>(rank)).stuck;
+}
+
+bool CallChecker::AllFinishedOrWaiting() const {
+  return std::ranges::all_of(ranks_, [this](const RankState& state) {
+    const auto lacks_partner = [&](std::uint64_t call) {
+      return LacksPartner(state.last.rank, call);
+    };
+    const Call* const last = state.last.call.get();
+    return state.finished || state.stuck || std::ranges::any_of(state.needed, lacks_partner) ||
+           (last != nullptr && IsServedBySupervisor(last->kind) && lacks_partner(last->number));
+  });
+}
+
+bool CallChecker::IsFinishedOrInACall(int rank) const {
+  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  return state.finished || !state.open.empty();
+}
+
+void CallChecker::SetRest(RankState& state, bool finished, std::optional<Stuck> stuck) {
+  ++rest_changes_;
+  is_rest_confirmed_ = false;
+  if (state.finished || state.stuck) --resting_;
+  state.finished = finished;
+  state.stuck = std::move(stuck);
+  if (state.finished || state.stuck) ++resting_;
+}
+
+void CallChecker::Join(int rank, const GroupJoined& joined) {
+  if (joined.members.at(static_cast<std::size_t>(joined.member)) != rank)
+    throw std::out_of_range("a rank joined a group as a member that another holds");
+  const auto [entry, is_new] = ledgers_.try_emplace(joined.key, joined.members);
+  GroupLedger& ledger = entry->second;
+  const RankSet members(joined.members.begin(), joined.members.end());
+  for (const int lost : excused_) {
+    if (!members.contains(lost)) continue;
+    ledger.Break();
+    ledger.Drop(lost);
+  }
+  std::string label = joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}";
+  if (ledger.has_shared_rank()) label += " as member " + std::to_string(joined.member);
+  std::vector<const GroupLedger*>* const twins =
+      joined.key == kWorldKey ? nullptr : &by_members_[members];
+  if (twins != nullptr && is_new) twins->push_back(&ledger);
+  State(rank).groups[joined.group] = {
+      &ledger, joined.member, label,
+      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr, twins};
+}
+
+GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
+  return *ranks_.at(static_cast<std::size_t>(recorded.rank)).groups.at(recorded.call->group).ledger;
+}
+
+std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
+  RankState& state = State(rank);
+  state.last = {rank, std::make_shared<const Call>(call), {state.last.before[1], state.last.call}};
+  if (IsMeeting(call.kind)) return meetings_.Add(state.last);
+  if (call.group == kNoGroup) {
+    state.null_group = state.last.call;
+    return {};
+  }
+  constexpr std::int64_t kLarge = 1 << 20;
+  has_large_call_ = has_large_call_ || std::ranges::any_of(call.inputs, [](const TensorInfo& t) {
+                      return ElementCount(t.shape) > kLarge;
+                    });
+  state.last.member = state.groups.at(call.group).member;
+  state.unsettled[call.number] = state.last;
+  return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
+                                         : std::vector<Recorded>();
+}
+
+std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
+  RankState& state = State(rank);
+  auto node = state.unsettled.extract(settled.number);
+  if (settled.refused) state.ever_refused = state.last_refused = settled.number;
+  if (node.empty() || settled.refused) return {};
+  if (LedgerOf(node.mapped()).broken() && !IsServedBySupervisor(node.mapped().call->kind))
+    return {};
+  const Recorded& recorded = state.open.insert(std::move(node)).position->second;
+  GroupLedger& ledger = LedgerOf(recorded);
+  // Most of those rules are libtorch's, and the C interface refuses what NCCL does.
+  const bool is_raw = recorded.call->nccl_group != 0;
+  PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability;
+  if (portability != nullptr && !is_raw) portability->Add(recorded);
+  if (portability != nullptr || is_raw) order_.Add(ledger, recorded);
+  std::vector<Recorded> completed = Close(ledger, ledger.Add(recorded));
+  if (const auto open = state.open.find(settled.number);
+      !finished_.empty() && open != state.open.end() && LacksFinishedRank(open->second))
+    state.suspects.insert(settled.number);
+  return completed;
+}
+
+std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
+                                         std::vector<Recorded> completed) {
+  has_mismatch_ = has_mismatch_ || ledger.has_mismatch();
+  encounters_.Add(ledger, completed);
+  for (const Recorded& recorded : completed) {
+    RankState& state = State(recorded.rank);
+    state.open.erase(recorded.call->number);
+    if (ledger.IsNearWildcard(recorded)) state.near_wildcard[recorded.call->number] = recorded;
+    constexpr std::size_t kMostKept = 256;
+    if (state.near_wildcard.size() > kMostKept)
+      state.near_wildcard.erase(state.near_wildcard.begin());
+    for (auto* calls : {&state.needed, &state.given_up, &state.suspects})
+      calls->erase(recorded.call->number);
+  }
+  return completed;
+}
+
+bool CallChecker::IsOpen(const Recorded& recorded) const {
+  return ranks_.at(static_cast<std::size_t>(recorded.rank)).open.contains(recorded.call->number);
+}
+
+// Until the rank relies on the call, it may yet abort it, or wait with a timeout and go on.
+bool CallChecker::Hopeless(const Recorded& recorded) const {
+  const RankState& state = ranks_.at(static_cast<std::size_t>(recorded.rank));
+  const std::uint64_t number = recorded.call->number;
+  return !state.given_up.contains(number) &&
+         (state.finished || state.stuck || state.needed.contains(number) ||
+          IsServedBySupervisor(recorded.call->kind)) &&
+         LacksFinishedRank(recorded);
+}
+
+bool CallChecker::LacksFinishedRank(const Recorded& recorded) const {
+  const RankSet needs = LedgerOf(recorded).Needs(recorded);
+  const auto gone = [this](int rank) { return finished_.contains(rank); };
+  if (recorded.call->kind != CallKind::kRecvAnysource) return std::ranges::any_of(needs, gone);
+  return !needs.empty() && std::ranges::all_of(needs, gone);
+}
+
+bool CallChecker::Doomed() const {
+  if (has_mismatch_ || meetings_.mismatch()) return true;
+  return !finished_.empty() && std::ranges::any_of(ranks_, [this](const RankState& state) {
+    return std::ranges::any_of(state.suspects, [&](std::uint64_t number) {
+      const auto open = state.open.find(number);
+      return open != state.open.end() && Hopeless(open->second);
+    });
+  });
+}
+
+const Recorded* CallChecker::Doubtful(const RankState& state, std::uint64_t number) const {
+  for (const auto* calls : {&state.open, &state.near_wildcard}) {
+    const auto found = calls->find(number);
+    if (found != calls->end() && !has_large_call_ &&
+        LedgerOf(found->second).IsNearWildcard(found->second))
+      return &found->second;
+  }
+  return nullptr;
+}
+
+bool CallChecker::LacksPartner(int rank, std::uint64_t number) const {
+  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  const auto open = state.open.find(number);
+  if (open == state.open.end()) return meetings_.FindOpen(rank, number) != nullptr;
+  const GroupLedger& ledger = LedgerOf(open->second);
+  return ledger.has_mismatch() || !ledger.Needs(open->second).empty();
+}
+
+std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) const {
+  const Membership& membership = ranks_.at(static_cast<std::size_t>(rank)).groups.at(group);
+  return membership.ledger->WaitingSenders(membership.member, tag);
+}
+
+CallChecker::Rest CallChecker::rest() const {
+  if (!AllFinishedOrStuck() || idle_.size() == ranks_.size()) return Rest::kNone;
+  // An idle rank's other threads may still make calls.
+  Rest all = idle_.empty() ? Rest::kProven : Rest::kLikely;
+  for (const RankState& state : ranks_) {
+    if (state.finished || !state.stuck) continue;
+    if (state.stuck->awaited.empty() && state.stuck->keys.empty()) return Rest::kNone;
+    if (!state.stuck->keys.empty()) all = Rest::kLikely;
+    for (const std::uint64_t number : state.stuck->awaited) {
+      if (LacksPartner(state.last.rank, number)) continue;
+      if (Doubtful(state, number) == nullptr) return Rest::kNone;
+      all = Rest::kLikely;
+    }
+  }
+  return all;
+}
+
+}  // namespace ranktest::internal

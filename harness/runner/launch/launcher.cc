@@ -1,0 +1,106 @@
+#include "harness/runner/launch/launcher.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "harness/runner/launch/rank_host.h"
+#include "harness/runner/launch/role.h"
+#include "harness/support/os/openmp.h"
+#include "harness/support/os/process.h"
+#include "harness/support/os/scratch_dir.h"
+#include "harness/support/os/signals.h"
+#include "harness/support/os/socket.h"
+
+namespace ranktest::internal {
+
+Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
+  LeaveProcessGroup();
+  AdoptOrphans();
+  const SignalsBlocked blocked;
+  // The end of the stream would do, were it not that a plain test's child may hold it open.
+  SignalOnParentDeath(SIGTERM);
+  const Descriptor terminated = WatchSignal(SIGTERM);
+  const Descriptor child_ended = WatchSignal(SIGCHLD);
+  const std::time_t start = std::time(nullptr);
+  const pid_t supervisor = getppid();
+  std::set<pid_t> hosts;
+  while (true) {
+    const std::set<int> ready =
+        WaitForAny({terminated.get(), child_ended.get(), requests.get()}, std::chrono::hours(1));
+    if (ready.contains(terminated.get())) break;
+    if (ready.contains(child_ended.get())) {
+      TakeSignal(child_ended);
+      std::erase_if(hosts, ReapIfEnded);
+      // What a rank host that was killed has left behind.
+      KillStrays(hosts);
+    }
+    if (!ready.contains(requests.get())) continue;
+    Descriptor channel = ReceiveDescriptor(requests.get());
+    if (!channel) break;
+    pid_t host = 0;
+    try {
+      host = Fork();
+    } catch (const std::exception& error) {
+      RefuseCase(channel, error.what());
+      continue;
+    }
+    if (host == 0) {
+      requests = {};
+      return RunRankHost(std::move(channel), launch);
+    }
+    hosts.insert(host);
+  }
+  for (const pid_t host : hosts) kill(host, SIGTERM);
+  for (const pid_t host : hosts) Reap(host, std::chrono::seconds(5));
+  KillDescendants();
+  RemoveAbandonedScratchDirs();
+  RemoveOpenMpMarkersSince(start);
+  RemoveOpenMpMarker(getpid());
+  if (getppid() != supervisor) RemoveOpenMpMarker(supervisor);
+  _exit(EXIT_SUCCESS);
+}
+
+Launcher::Launcher(LaunchKind kind, Surroundings surroundings)
+    : kind_(kind), surroundings_(std::move(surroundings)) {}
+
+Launcher::~Launcher() {
+  if (!fork_server_) return;
+  ShutDown(fork_server_.get());
+  Reap(fork_server_pid_, std::chrono::seconds(10));
+}
+
+Descriptor Launcher::StartForkServer(const std::function<void()>& prepare) {
+  const bool forks = kind_ == LaunchKind::kFork;
+  OpenMissingStandardStreams();
+
+  Ends ends;
+  try {
+    ends = MakeSocketPair();
+    fork_server_pid_ = forks ? Fork() : SpawnForkServer(surroundings_, ends.theirs);
+  } catch (const std::exception& error) {
+    fork_server_error_ = error.what();
+    return {};
+  }
+  if (fork_server_pid_ != 0) {
+    fork_server_ = std::move(ends.ours);
+    return {};
+  }
+  ends.ours = {};
+  prepare();
+  return RunForkServer(std::move(ends.theirs), kind_);
+}
+
+Descriptor Launcher::NewRankHost() {
+  if (!fork_server_error_.empty()) throw std::runtime_error(fork_server_error_);
+  Ends ends = MakeSocketPair();
+  if (!SendDescriptor(fork_server_.get(), ends.theirs.get()))
+    ThrowErrno("reach the template process");
+  return std::move(ends.ours);
+}
+
+}  // namespace ranktest::internal

@@ -1,0 +1,47 @@
+// Provides the supervisor with rank hosts, and sees them all out at the end.
+//
+// It holds the fork server, which forks a rank host on request, and ends what a killed rank host
+// leaves. To fork ranks, the fork server is a copy of the process from before any test ran. To
+// spawn them, it is the program started again, and held before its static initialisers.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+
+#include "harness/runner/config/case_spec.h"
+#include "harness/support/os/descriptor.h"
+
+namespace ranktest::internal {
+
+// The life of the fork server. It returns only in a forked rank, with the rank's channel.
+Descriptor RunForkServer(Descriptor requests, LaunchKind launch);
+
+class Launcher {
+ public:
+  Launcher(LaunchKind kind, Surroundings surroundings);
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  // Waits for the processes that it started. Close the rank hosts' channels first.
+  ~Launcher();
+
+  // Like fork(), this returns more than once: with nothing in the supervisor, and later with its
+  // channel in every forked rank. The launcher is of no use in a rank.
+  // A fork server that forks its ranks runs `prepare` first, once for all of them.
+  Descriptor StartForkServer(const std::function<void()>& prepare);
+
+  // The channel to a new rank host. Throws std::runtime_error.
+  Descriptor NewRankHost();
+
+  const Surroundings& surroundings() const { return surroundings_; }
+
+ private:
+  LaunchKind kind_;
+  Surroundings surroundings_;
+  Descriptor fork_server_;
+  pid_t fork_server_pid_ = 0;
+  std::string fork_server_error_;
+};
+
+}  // namespace ranktest::internal

@@ -1,0 +1,96 @@
+#include "harness/support/stacks/frame.h"
+
+#include <algorithm>
+#include <array>
+
+#include "harness/support/base/text.h"
+#include "harness/support/stacks/unwind.h"
+
+namespace ranktest::internal {
+
+// nvcc's name for the function that launches a kernel.
+constexpr std::string_view kKernelStub = "__device_stub_";
+
+bool IsLibraryModule(std::string_view path) {
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"libc.",    "libc-",      "libm.",       "libpthread", "libdl",      "librt.",
+       "ld-linux", "linux-vdso", "libgcc_s",    "libstdc++",  "libc++",     "libgomp",
+       "libomp",   "libiomp",    "libmkl",      "libtorch.",  "libtorch_c", "libc10",
+       "libgtest", "libgmock",   "libnccl",     "libcuda",    "libasan",    "libtsan",
+       "libubsan", "liblsan",    "libclang_rt", "libuv.",     "libdnnl",    "libopenblas"});
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+const CallerFinder& SharedCallerFinder() {
+  static const auto* const finder = new CallerFinder(IsLibraryModule);
+  return *finder;
+}
+
+bool IsHarnessFrame(const Frame& frame) {
+  constexpr std::string_view kThisFile = __FILE__;
+  return Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("support/stacks/")));
+}
+
+bool IsLibraryFrame(const Frame& frame) {
+  if (IsLibraryModule(frame.module) || Contains(frame.function, kKernelStub)) return true;
+  constexpr auto kFolders = std::to_array<std::string_view>(
+      {"/include/c++/", "/usr/include/", "/include/gtest/", "/include/gmock/", "/googletest/src/",
+       "/googlemock/src/", "/include/ATen/", "/include/c10/", "/include/torch/",
+       "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", ".cudafe1.stub.c"});
+  // The file is the better witness: an inlined lambda may bear the name of the code around it.
+  if (!frame.file.empty()) {
+    return IsHarnessFrame(frame) ||
+           std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });
+  }
+  const std::string name = ShortFunctionName(frame.function);
+  // A test may be written in any namespace, libtorch's included.
+  if (Contains(name, "_Test::TestBody")) return false;
+  constexpr auto kNamespaces = std::to_array<std::string_view>(
+      {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
+       "c10d::Backend::", "c10d::emulated::", "at::", "gloo::", "__sanitizer", "__interceptor",
+       "__cuda", "__cxa_", "__wrap__ZN7testing"});
+  // The C interfaces of CUDA and NCCL. A function of the user's has its parameters in its name.
+  if (frame.function == name && (name.starts_with("cuda") || name.starts_with("nccl"))) return true;
+  // The emulated GPU's stand-ins for the C library.
+  constexpr auto kFileCalls = std::to_array<std::string_view>(
+      {"read", "write", "pread", "pwrite", "pread64", "pwrite64", "writev", "fread", "fwrite"});
+  if (std::ranges::count(kFileCalls, frame.function) > 0) return true;
+  return std::ranges::any_of(kNamespaces, [&](auto prefix) { return name.starts_with(prefix); });
+}
+
+bool IsKernelOfStub(const Frame& frame, const Frame& callee) {
+  const std::string name = ShortFunctionName(frame.function);
+  return Contains(callee.function, kKernelStub) && !name.empty() &&
+         Contains(callee.function, name.substr(name.rfind(':') + 1));
+}
+
+std::string ShortFunctionName(std::string_view function) {
+  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
+  std::string name;
+  int depth = 0;
+  for (std::size_t i = 0; i < function.size(); ++i) {
+    const std::string_view rest = function.substr(i);
+    const char c = rest.front();
+    if (depth == 0 && rest.starts_with("operator")) {
+      return name + std::string(rest.substr(0, rest.find('(', sizeof("operator"))));
+    }
+    if (rest.starts_with(kAnonymous)) {
+      i += kAnonymous.size() - 1;
+    } else if (c == '<' || c == '(' || c == '[') {
+      ++depth;
+    } else if (c == '>' || c == ')' || c == ']') {
+      depth = std::max(0, depth - 1);
+    } else if (depth == 0 && rest.starts_with(" const")) {
+      i += sizeof("const") - 1;
+    } else if (depth == 0 && c == ' ') {
+      // What went before was the return type, unless a remark such as "[clone .cold]" follows.
+      if (!rest.starts_with(" [") && !rest.starts_with(" &")) name.clear();
+    } else if (depth == 0) {
+      name += c;
+    }
+  }
+  return name;
+}
+
+}  // namespace ranktest::internal
