@@ -6,7 +6,7 @@ set(core_sources
   runner/calls/bytes_in_use.cc
   runner/calls/call_log.cc
   runner/calls/open_call.cc
-  runner/calls/stream_order.cc
+  runner/calls/start_order.cc
   runner/calls/turns.cc
   runner/calls/waits.cc
   runner/check/call_checker.cc
@@ -65,7 +65,7 @@ set(core_sources
   frontends/gtest/shelf.cc
   frontends/gtest/test_options.cc
   runner/launch/launcher.cc
-  runner/launch/rank_host.cc
+  runner/launch/rank_parent.cc
   runner/launch/relay.cc
   runner/launch/role.cc
   support/os/descriptor.cc
@@ -155,8 +155,8 @@ set(torch_sources
   libraries/torch/debug_support.cc
   libraries/torch/gradient_watch.cc
   libraries/torch/joined_work.cc
-  libraries/torch/nccl/emulated_stream.cc
-  libraries/torch/nccl/nccl_emulation.cc
+  libraries/torch/nccl/imitated_nccl.cc
+  libraries/torch/nccl/gloo_plan.cc
   libraries/torch/op_traits.cc
   libraries/torch/request.cc
   libraries/torch/shadow.cc

@@ -135,7 +135,7 @@ compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
 if(under_tsan)
   # These bring no other threads together than the rest do.
-  set(left_out "*/spawn:AcrossHosts.VerdictsAre*:Surroundings.*:Distributed.*:ExploredFiles.TheMended*")
+  set(left_out "*/spawn:AcrossMachines.VerdictsAre*:Surroundings.*:Distributed.*:ExploredFiles.TheMended*")
   ranktest_discover_tests(outside_tests TEST_FILTER "Slots.*/spawn" PROPERTIES LABELS outside)
 elseif(under_sanitizer)
   set(left_out "*/spawn:*.VerdictsAre*:ExploredFiles.TheMended*")

@@ -170,11 +170,11 @@ TEST(Cluster, WithoutTheFlagALaunchersCopiesSaySoOnce) {
   }
 }
 
-class AcrossHosts : public WithTwoHosts {};
+class AcrossMachines : public WithTwoMachines {};
 
-TEST_F(AcrossHosts, RanksKnowTheirRealPlaces) {
+TEST_F(AcrossMachines, RanksKnowTheirRealPlaces) {
   for (const char* address : {"MASTER_ADDR=10.7.0.1", "MASTER_ADDR=fd00:7::1"}) {
-    Job job(4, {FEATURE_SUBJECT, "--gtest_filter=Placed.*"}, hosts());
+    Job job(4, {FEATURE_SUBJECT, "--gtest_filter=Placed.*"}, machines());
     job.StartAll({address});
     const std::vector<Result> slots = job.Finish();
     ExpectAllExit(slots, 0);
@@ -186,12 +186,12 @@ TEST_F(AcrossHosts, RanksKnowTheirRealPlaces) {
   }
 }
 
-TEST_F(AcrossHosts, ASharedDirIsCommonToAll) {
+TEST_F(AcrossMachines, ASharedDirIsCommonToAll) {
   const internal::ScratchDir shared;
   Job job(2,
           {FEATURE_SUBJECT, "--gtest_filter=Placed.*",
            "--ranktest_shared_dir=" + shared.path().string()},
-          hosts());
+          machines());
   job.StartAll();
   const Result result = job.Finish().front();
   EXPECT_EQ(result["Placed.Shows/ws2"].properties.at("place.rank1"), "node 1, 0 of 1, sees 2");
@@ -199,13 +199,13 @@ TEST_F(AcrossHosts, ASharedDirIsCommonToAll) {
   EXPECT_TRUE(std::filesystem::is_empty(shared.path()));
 }
 
-TEST_F(AcrossHosts, VerdictsAreThoseOfOneMachine) {
-  // A slot whose rank host is killed is lost.
+TEST_F(AcrossMachines, VerdictsAreThoseOfOneMachine) {
+  // A slot whose rank parent is killed is lost.
   const Words command{
       CORE_SUBJECT,
-      std::string("--gtest_filter=") + kFailingCases + "-*KillsItsRankHost*:*AllFailAlike*",
+      std::string("--gtest_filter=") + kFailingCases + "-*KillsItsRankParent*:*AllFailAlike*",
       "--ranktest_world_sizes=4", "--ranktest_timeout_scale=3"};
-  Job job(4, command, hosts());
+  Job job(4, command, machines());
   job.StartAll();
   const Result across = job.Finish().front();
   EXPECT_EQ(VerdictsOf(across), VerdictsOf(Execute(command)));
@@ -226,7 +226,7 @@ TEST(Cluster, WaitingOnOneMachineBringsNoHintAboutLoopback) {
   }
 }
 
-TEST_F(AcrossHosts, SlotZeroWaitsUntilItsNameResolves) {
+TEST_F(AcrossMachines, SlotZeroWaitsUntilItsNameResolves) {
   const internal::ScratchDir folder;
   const std::string names = folder.path() / "hosts";
   const std::string sources = folder.path() / "nsswitch.conf";
@@ -241,28 +241,28 @@ TEST_F(AcrossHosts, SlotZeroWaitsUntilItsNameResolves) {
                 names,
                 sources};
   command.insert(command.end(), kOneCase.begin(), kOneCase.end());
-  Job job(2, command, hosts());
+  Job job(2, command, machines());
   job.StartAll({"MASTER_ADDR=pod0"});
   job[0].AwaitOutput("waiting for MASTER_ADDR: cannot resolve pod0");
   std::ofstream(names, std::ios::app) << "10.7.0.1 pod0\n";
   ExpectAllExit(job.Finish(), 0);
 }
 
-TEST_F(AcrossHosts, AWrongMasterAddressIsExplained) {
-  Job job(2, kOneCase, hosts());
+TEST_F(AcrossMachines, AWrongMasterAddressIsExplained) {
+  Job job(2, kOneCase, machines());
   job.StartAll({"MASTER_ADDR=localhost", "RANKTEST_CLUSTER_TIMEOUT=200ms"});
   ExpectAllExit(job.Finish(), 2, {"MASTER_ADDR=localhost is a loopback address"});
 
-  Job misnamed(2, kOneCase, hosts());
+  Job misnamed(2, kOneCase, machines());
   misnamed.Start(0, {"MASTER_ADDR=10.7.0.2"});
   ExpectAllExit(misnamed.Finish(), 2, {"must name the machine of slot 0"});
 }
 
-TEST_F(AcrossHosts, ACutLinkEndsBothSides) {
-  Job job(2, kLostCases, hosts());
+TEST_F(AcrossMachines, ACutLinkEndsBothSides) {
+  Job job(2, kLostCases, machines());
   job.StartAll();
   job[0].AwaitOutput("in mid-case", 2);
-  hosts()->CutLink();
+  machines()->CutLink();
   const std::vector<Result> slots = job.Finish();
   ExpectLossOf("slot 1 on beta", slots[0]);
   ExpectAllExit({slots[1]}, 1, {"slot 0 was lost"});

@@ -1,4 +1,4 @@
-// Programs with a group, across two hosts under the real launchers, and in the other ways of
+// Programs with a group, across two machines under the real launchers, and in the other ways of
 // running.
 #include <fstream>
 #include <set>
@@ -125,7 +125,7 @@ TEST(WithAGroup, GdbShowsATensorOfAnEmulatedGpu) {
   ExpectAllPassed(gdb.End("quit"), 1);
 }
 
-class Launchers : public WithTwoHosts {
+class Launchers : public WithTwoMachines {
  protected:
   // `across` runs a program on four slots and returns slot 0's result.
   static void ExpectTheVerdictsOfOneMachine(const Words& program,
@@ -154,18 +154,18 @@ class Launchers : public WithTwoHosts {
 };
 
 TEST_F(Launchers, ByHandOverIpv6) {
-  Job job(2, {TORCH_TESTS, "--gtest_filter=Recovery.*/ws2"}, hosts());
+  Job job(2, {TORCH_TESTS, "--gtest_filter=Recovery.*/ws2"}, machines());
   job.StartAll({"MASTER_ADDR=fd00:7::1", "RANKTEST_TIMEOUT_SCALE=3"});
   const Result result = job.Finish().front();
   EXPECT_EQ(result.status, 0) << result.output;
   EXPECT_TRUE(result["Recovery.AKilledPeerIsAnError/ws2"].passed());
 }
 
-TEST_F(Launchers, NcclsCInterfaceCrossesHosts) {
+TEST_F(Launchers, NcclsCInterfaceCrossesMachines) {
   const ranktest::internal::ScratchDir shared;
   Job job(4,
           {NCCL_TESTS, "--gtest_filter=Ring.*", "--ranktest_shared_dir=" + shared.path().string()},
-          hosts());
+          machines());
   job.StartAll({"RANKTEST_TIMEOUT_SCALE=3"});
   ExpectAllPassed(job.Finish().front(), 2);
 }
@@ -177,24 +177,24 @@ TEST_F(Launchers, Mpirun) {
     const ranktest::internal::ScratchDir folder;
     const std::string agent = folder.path() / "agent";
     std::ofstream(agent) << "#!/bin/sh\nshift\nexec "
-                         << ranktest::internal::Join(hosts()->On(1, {"sh -c \"$*\"\n"}), " ");
+                         << ranktest::internal::Join(machines()->On(1, {"sh -c \"$*\"\n"}), " ");
     std::filesystem::permissions(agent, std::filesystem::perms::owner_all);
     return Execute(
-        hosts()->On(0, Words{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
-                             "none", "--mca", "plm_rsh_agent", agent, "-H", "10.7.0.1:2,10.7.0.2:2",
-                             "-n", "4", "-x", "MASTER_ADDR=10.7.0.1"} +
-                           program));
+        machines()->On(0, Words{"mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to",
+                                "none", "--mca", "plm_rsh_agent", agent, "-H",
+                                "10.7.0.1:2,10.7.0.2:2", "-n", "4", "-x", "MASTER_ADDR=10.7.0.1"} +
+                              program));
   });
 }
 
 TEST_F(Launchers, Torchrun) {
   if (FindProgram("torchrun").empty()) GTEST_SKIP() << "there is no torchrun";
   ExpectTheVerdictsOfOneMachine(kTraining, [&](const Words& program) {
-    const auto node = [&](int host) {
-      return hosts()->On(host, Words{"torchrun", "--nnodes=2", "--nproc-per-node=2",
-                                     "--node-rank=" + std::to_string(host),
-                                     "--master-addr=10.7.0.1", "--no-python"} +
-                                   program);
+    const auto node = [&](int machine) {
+      return machines()->On(machine, Words{"torchrun", "--nnodes=2", "--nproc-per-node=2",
+                                           "--node-rank=" + std::to_string(machine),
+                                           "--master-addr=10.7.0.1", "--no-python"} +
+                                         program);
     };
     Process first(node(0));
     Process second(node(1));

@@ -133,14 +133,14 @@ TEST_P(Surroundings, NothingOutlivesASupervisorThatGetsASignal) {
 }
 
 TEST_P(Surroundings, NothingOutlivesAKilledProcessBetweenSupervisorAndRanks) {
-  for (const bool kill_host : {true, false}) {
+  for (const bool kill_parent : {true, false}) {
     Process process(Command(CORE_SUBJECT, "Children.WaitForASignal", {"--ranktest_output=all"}));
-    const auto host =
+    const auto parent =
         static_cast<pid_t>(NumberAfter(process.AwaitOutput("ready", 2), "ready under "));
     const auto its_parent = static_cast<pid_t>(
-        NumberAfter(Contents("/proc/" + std::to_string(host) + "/status"), "PPid:\t"));
+        NumberAfter(Contents("/proc/" + std::to_string(parent) + "/status"), "PPid:\t"));
     ASSERT_NE(its_parent, process.pid());
-    kill(kill_host ? host : its_parent, SIGKILL);
+    kill(kill_parent ? parent : its_parent, SIGKILL);
     EXPECT_EQ(process.Finish().only().cause, "setup");
   }
 }
@@ -151,7 +151,7 @@ TEST_P(Surroundings, RanksEndThoughAChildOfAPlainTestOutlivesTheSupervisor) {
   const auto bystander =
       static_cast<pid_t>(NumberAfter(process.AwaitOutput("bystander"), "bystander "));
   kill(process.pid(), SIGKILL);
-  // The rank host holds the output open for as long as it lives.
+  // The rank parent holds the output open for as long as it lives.
   process.AwaitEndOfOutput();
   kill(bystander, SIGKILL);
   EXPECT_EQ(process.Finish().signal, SIGKILL);

@@ -117,9 +117,9 @@ TEST_P(Verdicts, NoOtherWayOfLeavingPasses) {
   ExpectFailure(RunCase("Verdict.ClosesAllDescriptors"), "exit", "1");
 }
 
-TEST_P(Verdicts, TheNextCaseRunsEvenIfTheRankHostIsKilled) {
-  const Result result = RunCases(CORE_SUBJECT, "Verdict.KillsItsRankHost:Verdict.Passes");
-  EXPECT_EQ(result["Verdict.KillsItsRankHost/ws2"].cause, "setup");
+TEST_P(Verdicts, TheNextCaseRunsEvenIfTheRankParentIsKilled) {
+  const Result result = RunCases(CORE_SUBJECT, "Verdict.KillsItsRankParent:Verdict.Passes");
+  EXPECT_EQ(result["Verdict.KillsItsRankParent/ws2"].cause, "setup");
   EXPECT_TRUE(result["Verdict.Passes/ws2"].passed());
 }
 

@@ -104,7 +104,7 @@ DIST_TEST(Verdict, ClosesAllDescriptors) {
   for (int fd = 3; Rank() == 1 && fd < 256; ++fd) close(fd);
 }
 
-DIST_TEST(Verdict, KillsItsRankHost) {
+DIST_TEST(Verdict, KillsItsRankParent) {
   if (Rank() == 1) kill(getppid(), SIGKILL);
   SleepForEver();
 }

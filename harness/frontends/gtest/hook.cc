@@ -55,7 +55,7 @@ std::string CurrentDir() {
   _exit(status);
 }
 
-// A rank dies with its rank host, and has a process group of its own.
+// A rank dies with its rank parent, and has a process group of its own.
 void SetRankApart() {
   SignalOnParentDeath(SIGKILL);
   LeaveProcessGroup();

@@ -28,16 +28,16 @@ endif()
 
 # ---- The programs that hold the ranks ----
 
-add_library(ranktest_shell_case OBJECT host/host.cc)
+add_library(ranktest_shell_case OBJECT worker/worker.cc)
 target_link_libraries(ranktest_shell_case PRIVATE ranktest_core)
 target_include_directories(ranktest_shell_case PRIVATE "${PROJECT_SOURCE_DIR}")
-foreach(host IN ITEMS ranktest_shell_host "ranktest_shell_gpu_host;ranktest_emulated_gpu")
-  list(POP_FRONT host name)
+foreach(worker IN ITEMS ranktest_shell_worker "ranktest_shell_gpu_worker;ranktest_emulated_gpu")
+  list(POP_FRONT worker name)
   add_executable(${name} $<TARGET_OBJECTS:ranktest_shell_case>)
   # Cells may use all of these.
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
-  ranktest_link_tests(${name} ${host} ranktest_c10d ranktest_core GTest::gmock GTest::gtest)
-  list(APPEND hosts ${name})
+  ranktest_link_tests(${name} ${worker} ranktest_c10d ranktest_core GTest::gmock GTest::gtest)
+  list(APPEND workers ${name})
 endforeach()
 
 # ---- How cells are compiled ----
@@ -108,13 +108,13 @@ else()
                  "conda install --channel conda-forge xeus xeus-zmq")
 endif()
 foreach(front_end IN LISTS front_ends)
-  add_dependencies(${front_end} ${hosts})
+  add_dependencies(${front_end} ${workers})
 endforeach()
 
 if(RANKTEST_INSTALL)
-  set_target_properties(${front_ends} ${hosts} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(${front_ends} ${workers} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS ${front_ends})
-  install(TARGETS ${hosts} DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}/ranktest")
+  install(TARGETS ${workers} DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}/ranktest")
   install(FILES "${CMAKE_CURRENT_BINARY_DIR}/installed/cell_flags.txt"
           DESTINATION "${CMAKE_INSTALL_LIBEXECDIR}/ranktest")
 endif()

@@ -23,7 +23,7 @@ constexpr const char* kCommands =
 
 std::atomic<bool> interrupted{false};
 
-// The hosts are beside this program in a build, and elsewhere once it is installed.
+// The workers are beside this program in a build, and elsewhere once it is installed.
 fs::path FindHome() {
   const fs::path own = fs::read_symlink("/proc/self/exe").parent_path();
   return fs::exists(own / "cell_flags.txt") ? own : (own / RANKTEST_SHELL_HOME).lexically_normal();
@@ -76,7 +76,7 @@ RankSet Shell::AllRanks() const {
 Shell::Result Shell::Start() try {
   Result result;
   if (!ranks_) {
-    ranks_.emplace(home_ / (options_.gpu ? "ranktest_shell_gpu_host" : "ranktest_shell_host"),
+    ranks_.emplace(home_ / (options_.gpu ? "ranktest_shell_gpu_worker" : "ranktest_shell_worker"),
                    options_.ranks, folder_.path(), print_, interrupted);
     Take(ranks_->AwaitStart(), result);
     for (const fs::path& library : libraries_) {

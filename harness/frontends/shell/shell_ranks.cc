@@ -13,7 +13,7 @@ namespace ranktest::internal {
 
 using nlohmann::json;
 
-ShellRanks::ShellRanks(const std::filesystem::path& host, int count,
+ShellRanks::ShellRanks(const std::filesystem::path& worker, int count,
                        const std::filesystem::path& folder, Print print,
                        const std::atomic<bool>& interrupted)
     : print_(std::move(print)), interrupted_(interrupted) {
@@ -28,7 +28,7 @@ ShellRanks::ShellRanks(const std::filesystem::path& host, int count,
                       name));
   });
   Ends ends = MakeSocketPair();
-  pid_ = StartProgram({host,
+  pid_ = StartProgram({worker,
                        {"--ranktest_cells", "--ranktest_world_sizes=" + std::to_string(count),
                         "--ranktest_timeout=480h", "--ranktest_output=all",
                         "--ranktest_state_dir=" + folder.string()},

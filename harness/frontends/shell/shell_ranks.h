@@ -27,7 +27,7 @@ class ShellRanks {
   using Print = std::function<void(const std::string& text)>;
 
   // `print` gets what the ranks print. Once `interrupted` is set, a wait ends as if they were lost.
-  ShellRanks(const std::filesystem::path& host, int count, const std::filesystem::path& folder,
+  ShellRanks(const std::filesystem::path& worker, int count, const std::filesystem::path& folder,
              Print print, const std::atomic<bool>& interrupted);
   ShellRanks(const ShellRanks&) = delete;
   ShellRanks& operator=(const ShellRanks&) = delete;

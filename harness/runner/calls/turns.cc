@@ -35,8 +35,8 @@ int Turns::Take(AtPoint point, bool is_callback) {
   point.ticket = ++tickets_;
   held_[point.ticket] = id;
   stretches_.erase(id);
-  servants_.erase(id);
-  if (is_callback) takers_.insert(id);
+  background_threads_.erase(id);
+  if (is_callback) callback_threads_.insert(id);
   uplink_.Send(point);
   TryToAnswer();
   given_.wait(lock, [&] { return sources_.contains(point.ticket); });
@@ -61,7 +61,7 @@ void Turns::Ask() {
   calls_.waits().RequestLook();
   const std::scoped_lock lock(mutex_);
   slept_.emplace();
-  doubts_ = 0;
+  busy_samples_ = 0;
   last_look_ = Clock::now();
 }
 
@@ -78,7 +78,7 @@ bool Turns::AnyHeld() {
 
 void Turns::TryToAnswer() {
   if (!slept_ || !sources_.empty() || busy_ > 0) return;
-  Waits::Glance before = calls_.waits().Now();
+  Waits::Snapshot before = calls_.waits().Now();
   if (!before.have_looked || !AreThreadsQuiet(before.threads) || busy_ > 0 ||
       calls_.waits().Now().activity != before.activity)
     return;
@@ -88,7 +88,7 @@ void Turns::TryToAnswer() {
 }
 
 bool Turns::AreThreadsQuiet(std::set<int> waiting) {
-  waiting.insert(servants_.begin(), servants_.end());
+  waiting.insert(background_threads_.begin(), background_threads_.end());
   for (const auto& [ticket, id] : held_) waiting.insert(id);
   const std::vector<ThreadState> threads = LookAtOtherThreads(waiting);
   if (!AreQuiet(threads) || MayWaitForALock(threads)) return false;
@@ -99,9 +99,10 @@ bool Turns::AreThreadsQuiet(std::set<int> waiting) {
 // A parked thread is about to go on if it wants a lock that a running thread holds, also one whose
 // work is otherwise of no interest.
 bool Turns::MayWaitForALock(const std::vector<ThreadState>& threads) {
-  constexpr int kMostDoubts = 200;  // A millisecond or more apart. Some threads spin as they wait.
+  constexpr int kMostBusySamples =
+      200;  // A millisecond or more apart. Some threads spin as they wait.
   const auto is_parked = [this](const ThreadState& thread) {
-    return thread.motion == Motion::kParked && !servants_.contains(thread.id);
+    return thread.motion == Motion::kParked && !background_threads_.contains(thread.id);
   };
   const auto runs = [this](const ThreadState& thread) {
     const auto stretch = stretches_.find(thread.id);
@@ -109,7 +110,7 @@ bool Turns::MayWaitForALock(const std::vector<ThreadState>& threads) {
            (stretch == stretches_.end() || !RunsForEver(stretch->second));
   };
   return std::ranges::any_of(threads, is_parked) &&
-         std::ranges::any_of(LookAtOtherThreads(), runs) && ++doubts_ <= kMostDoubts;
+         std::ranges::any_of(LookAtOtherThreads(), runs) && ++busy_samples_ <= kMostBusySamples;
 }
 
 bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {
@@ -122,11 +123,11 @@ bool Turns::AreQuiet(const std::vector<ThreadState>& threads) {
   for (const ThreadState& thread : threads) {
     if (thread.name == kControlThreadName || thread.name == "gloo_tcp_loop" ||
         (thread.name == "pt_gloo_runloop" && thread.motion == Motion::kParked &&
-         !takers_.contains(thread.id))) {
-      servants_.insert(thread.id);
+         !callback_threads_.contains(thread.id))) {
+      background_threads_.insert(thread.id);
     } else if (thread.motion == Motion::kParked || thread.in_epoll ||
                (thread.name == "pt_gloo_runloop" && thread.motion == Motion::kSleeping &&
-                !takers_.contains(thread.id))) {
+                !callback_threads_.contains(thread.id))) {
       stretches_.erase(thread.id);
     } else if (IsStillAwaited(thread, step)) {
       quiet = false;

@@ -96,10 +96,10 @@ class Turns {
   std::map<std::uint64_t, int> sources_;  // Of the turns that have been given.
   std::map<int, Stretch> stretches_;
   // The harness's and Gloo's. What they do shows in the calls, unless one runs a callback.
-  std::set<int> servants_;
-  std::set<int> takers_;
+  std::set<int> background_threads_;
+  std::set<int> callback_threads_;
   std::optional<Clock::duration> slept_;  // Since the question, while it is open.
-  int doubts_ = 0;                        // Since the question too.
+  int busy_samples_ = 0;                  // Since the question too.
   Clock::time_point last_look_;
 };
 

@@ -104,17 +104,17 @@ StacksTaken Waits::Describe() {
   return state;
 }
 
-Waits::Glance Waits::Now() {
+Waits::Snapshot Waits::Now() {
   const std::scoped_lock lock(mutex_);
-  Glance glance{activity_, {awaited_.begin(), awaited_.end()}, foreign_threads_};
-  glance.threads.insert(blocking_threads_.begin(), blocking_threads_.end());
+  Snapshot snapshot{activity_, {awaited_.begin(), awaited_.end()}, foreign_threads_};
+  snapshot.threads.insert(blocking_threads_.begin(), blocking_threads_.end());
   for (const auto& [thread, wait] : on_store_) {
     if (wait->key_.key.empty()) continue;
-    glance.threads.insert(thread);
-    glance.on_store = true;
-    glance.have_looked = glance.have_looked && wait->last_look_ == requests_;
+    snapshot.threads.insert(thread);
+    snapshot.on_store = true;
+    snapshot.have_looked = snapshot.have_looked && wait->last_look_ == requests_;
   }
-  return glance;
+  return snapshot;
 }
 
 void Waits::RequestLook() {

@@ -63,14 +63,14 @@ class Waits {
 
   // All but the stacks.
   StacksTaken Describe();
-  struct Glance {
+  struct Snapshot {
     std::uint64_t activity = 0;
     std::vector<std::uint64_t> awaited;
     std::set<int> threads;  // Those whose wait is known, and those that are not the program's.
     bool on_store = false;
     bool have_looked = true;  // At the store, since RequestLook().
   };
-  Glance Now();
+  Snapshot Now();
   void RequestLook();
   // Those that keep the rank from being stuck.
   std::set<int> BusyThreads();

@@ -32,7 +32,7 @@ constexpr std::uint32_t kMaxCredentialBytes = 4096;
 constexpr std::uint32_t kMaxMemberBytes = 64 << 20;
 constexpr std::size_t kMaxStrangers = 128;
 
-void Say(const Member& own, const std::string& text) {
+void Say(const SlotInfo& own, const std::string& text) {
   std::cerr << "ranktest: " + NameSlot(own) + ": " + text + "\n";
 }
 
@@ -49,7 +49,7 @@ std::string LoopbackHint(const SlotIdentity& slot, const std::string& address, O
          "several machines, give an address of slot 0's that all of them can reach.";
 }
 
-void Introduce(const Descriptor& channel, const Settings& settings, const Member& own) {
+void Introduce(const Descriptor& channel, const Settings& settings, const SlotInfo& own) {
   FailAfterSilence(channel.get(), kSlotSilence);
   SendMessage(channel, Greeting(Credentials{settings.slot.job, settings.cluster_token}));
   SendMessage(channel, Greeting(own));
@@ -68,7 +68,7 @@ std::optional<Greeting> AwaitGreeting(SlotZeroLink& link, std::chrono::milliseco
 }
 
 // Whoever has the port may be another slot 0 of this job, which then shows both.
-[[noreturn]] void ExplainTakenPort(const Settings& settings, const Member& own,
+[[noreturn]] void ExplainTakenPort(const Settings& settings, const SlotInfo& own,
                                    const std::string& address, const std::string& error) {
   SlotZeroLink link{Connect(address, settings.slot.port, kLinger), {}};
   Introduce(link.channel, settings, own);
@@ -79,7 +79,7 @@ std::optional<Greeting> AwaitGreeting(SlotZeroLink& link, std::chrono::milliseco
 }
 
 // On Kubernetes a pod's name resolves only some time after the pod has started.
-std::vector<std::string> AwaitOwnName(const Settings& settings, const Member& own) {
+std::vector<std::string> AwaitOwnName(const Settings& settings, const SlotInfo& own) {
   const auto start = Clock::now();
   for (auto reminder = start + kQuietWait;; std::this_thread::sleep_for(100ms)) {
     try {
@@ -93,7 +93,7 @@ std::vector<std::string> AwaitOwnName(const Settings& settings, const Member& ow
   }
 }
 
-Port OpenPort(const Settings& settings, const Member& own) try {
+Port OpenPort(const Settings& settings, const SlotInfo& own) try {
   std::string problem;
   for (const std::string& address : AwaitOwnName(settings, own)) {
     try {
@@ -114,7 +114,7 @@ Port OpenPort(const Settings& settings, const Member& own) try {
 
 class Gathering {
  public:
-  Gathering(const Settings& settings, const Member& own)
+  Gathering(const Settings& settings, const SlotInfo& own)
       : settings_(settings),
         own_(own),
         port_(OpenPort(settings, own)),
@@ -142,7 +142,7 @@ class Gathering {
     }
     SendToMembers(Welcome{MonotonicMicroseconds()});
     Cluster cluster{port_.address, Present(), {}};
-    std::ranges::sort(cluster.members, {}, &Member::rank);
+    std::ranges::sort(cluster.members, {}, &SlotInfo::rank);
     cluster.channels.resize(cluster.members.size());
     for (Guest& guest : guests_) {
       if (guest.member)
@@ -157,11 +157,11 @@ class Gathering {
     Descriptor channel;
     FrameReader frames;
     bool trusted = false;
-    std::optional<Member> member;
+    std::optional<SlotInfo> member;
   };
 
-  std::vector<Member> Present() const {
-    std::vector<Member> present{own_};
+  std::vector<SlotInfo> Present() const {
+    std::vector<SlotInfo> present{own_};
     for (const Guest& guest : guests_) {
       if (guest.member) present.push_back(*guest.member);
     }
@@ -172,7 +172,7 @@ class Gathering {
   std::string Missing() const {
     RankSet missing;
     for (int rank = 0; rank < own_.size; ++rank) missing.insert(rank);
-    for (const Member& member : Present()) missing.erase(member.rank);
+    for (const SlotInfo& member : Present()) missing.erase(member.rank);
     if (missing.empty()) return "";
     return (missing.size() == 1 ? "slot " : "slots ") + RankRanges(missing);
   }
@@ -230,7 +230,7 @@ class Gathering {
                                       "--ranktest_cluster_token."}));
       return guest.trusted;
     }
-    auto& member = std::get<Member>(greeting);
+    auto& member = std::get<SlotInfo>(greeting);
     if (const std::string conflict = Conflict(Present(), member); !conflict.empty()) {
       Refuse(guest, conflict);
       return false;
@@ -247,7 +247,7 @@ class Gathering {
   }
 
   const Settings& settings_;
-  const Member& own_;
+  const SlotInfo& own_;
   Port port_;
   Clock::time_point deadline_;
   std::list<Guest> guests_;
@@ -270,7 +270,7 @@ Descriptor Knock(const SlotIdentity& slot, Occasion occasion, std::string& probl
   return {};
 }
 
-Descriptor ReachSlotZero(const Settings& settings, const Member& own) {
+Descriptor ReachSlotZero(const Settings& settings, const SlotInfo& own) {
   const auto start = Clock::now();
   auto reminder = start + kQuietWait;
   for (std::string problem;; std::this_thread::sleep_for(50ms)) {
@@ -290,12 +290,12 @@ Descriptor ReachSlotZero(const Settings& settings, const Member& own) {
 
 }  // namespace
 
-Cluster GatherSlots(const Settings& settings, const Member& own) {
+Cluster GatherSlots(const Settings& settings, const SlotInfo& own) {
   RaiseDescriptorLimit(DescriptorsFor(own.size));
   return Gathering(settings, own).Run();
 }
 
-SlotZeroLink JoinSlotZero(const Settings& settings, const Member& own) {
+SlotZeroLink JoinSlotZero(const Settings& settings, const SlotInfo& own) {
   SlotZeroLink link{ReachSlotZero(settings, own), {}};
   Introduce(link.channel, settings, own);
   while (const auto greeting = AwaitGreeting(link, kReminderInterval + kSlotSilence)) {

@@ -15,12 +15,12 @@ namespace ranktest::internal {
 struct Cluster {
   std::string address;  // Of slot 0.
   // In the order of their ranks. Slot 0 has no channel to itself.
-  std::vector<Member> members;
+  std::vector<SlotInfo> members;
   std::vector<Descriptor> channels;
 };
 
 // On slot 0. It stops listening once all have come.
-Cluster GatherSlots(const Settings& settings, const Member& own);
+Cluster GatherSlots(const Settings& settings, const SlotInfo& own);
 
 struct SlotZeroLink {
   Descriptor channel;
@@ -29,6 +29,6 @@ struct SlotZeroLink {
 };
 
 // On the others.
-SlotZeroLink JoinSlotZero(const Settings& settings, const Member& own);
+SlotZeroLink JoinSlotZero(const Settings& settings, const SlotInfo& own);
 
 }  // namespace ranktest::internal

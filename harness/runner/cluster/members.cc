@@ -6,18 +6,18 @@
 namespace ranktest::internal {
 namespace {
 
-std::string NameProcess(const Member& member) {
+std::string NameProcess(const SlotInfo& member) {
   return NameSlot(member) + " (process " + std::to_string(member.pid) + ")";
 }
 
-std::string ShowBoth(const std::string& what, const Member& a, const std::string& of_a,
-                     const Member& b, const std::string& of_b) {
+std::string ShowBoth(const std::string& what, const SlotInfo& a, const std::string& of_a,
+                     const SlotInfo& b, const std::string& of_b) {
   return "the slots' " + what + " differ:\n  " + NameProcess(a) + ": " + of_a + "\n  " +
          NameProcess(b) + ": " + of_b;
 }
 
 // With the first test that the other lacks.
-std::string DescribeTests(const Member& member, const Member& other) {
+std::string DescribeTests(const SlotInfo& member, const SlotInfo& other) {
   const std::set<std::string> others(other.tests.begin(), other.tests.end());
   const auto own =
       std::ranges::find_if(member.tests, [&](const auto& t) { return !others.contains(t); });
@@ -27,17 +27,17 @@ std::string DescribeTests(const Member& member, const Member& other) {
 
 }  // namespace
 
-std::string NameSlot(const Member& member) {
-  return "slot " + std::to_string(member.rank) + " on " + member.host;
+std::string NameSlot(const SlotInfo& member) {
+  return "slot " + std::to_string(member.rank) + " on " + member.machine_name;
 }
 
-std::string Conflict(std::span<const Member> present, const Member& newcomer) {
-  const Member& first = present.front();
+std::string Conflict(std::span<const SlotInfo> present, const SlotInfo& newcomer) {
+  const SlotInfo& first = present.front();
   if (newcomer.size != first.size || newcomer.rank < 0 || newcomer.rank >= first.size) {
-    const auto slots = [](const Member& m) { return "one of " + std::to_string(m.size); };
+    const auto slots = [](const SlotInfo& m) { return "one of " + std::to_string(m.size); };
     return ShowBoth("sizes of the job", first, slots(first), newcomer, slots(newcomer));
   }
-  if (const auto twin = std::ranges::find(present, newcomer.rank, &Member::rank);
+  if (const auto twin = std::ranges::find(present, newcomer.rank, &SlotInfo::rank);
       twin != present.end()) {
     return "two slots claim one rank:\n  " + NameProcess(*twin) + "\n  " + NameProcess(newcomer);
   }
@@ -53,12 +53,12 @@ std::string Conflict(std::span<const Member> present, const Member& newcomer) {
   return "";
 }
 
-std::vector<Placement> PlaceOnCluster(std::span<const Member> members) {
+std::vector<Placement> PlaceOnCluster(std::span<const SlotInfo> members) {
   std::map<std::string, int> nodes;
   std::map<int, int> sizes;
   std::vector<Placement> placements;
   placements.reserve(members.size());
-  for (const Member& member : members) {
+  for (const SlotInfo& member : members) {
     const int node =
         nodes.try_emplace(member.machine, static_cast<int>(nodes.size())).first->second;
     placements.push_back({.local_rank = sizes[node]++, .node = node});
@@ -70,7 +70,7 @@ std::vector<Placement> PlaceOnCluster(std::span<const Member> members) {
   return placements;
 }
 
-std::string ClusterObstacle(const CaseSpec& spec, std::span<const Member> members,
+std::string ClusterObstacle(const CaseSpec& spec, std::span<const SlotInfo> members,
                             bool has_shared_dir) {
   const auto size = static_cast<std::size_t>(spec.world_size);
   if (!spec.stages.empty())

@@ -11,17 +11,17 @@
 namespace ranktest::internal {
 
 // "slot 2 on host1".
-std::string NameSlot(const Member& member);
+std::string NameSlot(const SlotInfo& member);
 
 // Why `newcomer` cannot run with those that have come, of which the first is slot 0. Empty if it
 // can.
-std::string Conflict(std::span<const Member> present, const Member& newcomer);
+std::string Conflict(std::span<const SlotInfo> present, const SlotInfo& newcomer);
 
 // For a case on `members`, which are in the order of their ranks. The addresses are left out.
-std::vector<Placement> PlaceOnCluster(std::span<const Member> members);
+std::vector<Placement> PlaceOnCluster(std::span<const SlotInfo> members);
 
 // Why the case cannot run on these slots, or nothing.
-std::string ClusterObstacle(const CaseSpec& spec, std::span<const Member> members,
+std::string ClusterObstacle(const CaseSpec& spec, std::span<const SlotInfo> members,
                             bool has_shared_dir);
 
 }  // namespace ranktest::internal

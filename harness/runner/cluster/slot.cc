@@ -61,15 +61,16 @@ std::vector<Assignment> Slot::Assign(const Assignment& common) {
   const std::string name = "/case" + std::to_string(++cases_);
   std::vector<Assignment> assignments(members.size(), common);
   for (std::size_t rank = 0; rank < members.size(); ++rank) {
-    const Member& host = settings_.shared_dir.empty()
-                             ? *std::ranges::find(members, members[rank].machine, &Member::machine)
-                             : own_;
+    const SlotInfo& owner =
+        settings_.shared_dir.empty()
+            ? *std::ranges::find(members, members[rank].machine, &SlotInfo::machine)
+            : own_;
     Assignment& assignment = assignments[rank];
     assignment.surroundings = {};
     assignment.on_cluster = true;
     assignment.rank = static_cast<int>(rank);
     assignment.placement = placements[rank];
-    assignment.folder = host.folder + name;
+    assignment.folder = owner.folder + name;
   }
   Localise(assignments.front(), cluster_.address, cluster_.address);
   return assignments;
@@ -95,7 +96,7 @@ int Slot::Serve(Launcher& launcher) {
 }
 
 void Slot::Bridge(SlotZeroLink& link, Launcher& launcher, Farewell& farewell) {
-  const Descriptor host = launcher.NewRankHost();
+  const Descriptor parent = launcher.NewRankParent();
   const int upstream = link.channel.get();
   std::vector<char> buffer(std::size_t{64} << 10);
   while (true) {
@@ -109,15 +110,15 @@ void Slot::Bridge(SlotZeroLink& link, Launcher& launcher, Farewell& farewell) {
         Localise(*assignment, PeerAddress(upstream), OwnAddress(upstream));
         assignment->placement.clock_offset_us = link.clock_offset_us;
       }
-      SendMessage(host, command);
+      SendMessage(parent, command);
     }
-    const std::set<int> ready = WaitForAny({upstream, host.get()}, std::chrono::hours(1));
+    const std::set<int> ready = WaitForAny({upstream, parent.get()}, std::chrono::hours(1));
     if (ready.contains(upstream)) {
       const std::string_view bytes = ReadSome(upstream, buffer);
       if (bytes.empty()) return;
       link.commands.Feed(bytes);
-    } else if (ready.contains(host.get())) {
-      const std::string_view bytes = ReadSome(host.get(), buffer);
+    } else if (ready.contains(parent.get())) {
+      const std::string_view bytes = ReadSome(parent.get(), buffer);
       if (bytes.empty()) throw std::runtime_error("the process that starts the ranks has died.");
       SendAll(upstream, bytes);
     }

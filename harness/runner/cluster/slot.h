@@ -1,5 +1,5 @@
 // This process as one slot of a cluster. Slot 0 supervises; each other slot passes its commands to
-// a rank host of its own, and the rank host's events back.
+// a rank parent of its own, and the rank parent's events back.
 #pragma once
 
 #include <string>
@@ -41,7 +41,7 @@ class Slot {
   // The cases' folders lie in that of a machine's first slot, or under `shared_dir` in slot 0's.
   ScratchDir folder_;
   std::string last_case_folder_;
-  Member own_;
+  SlotInfo own_;
   Cluster cluster_;
   int cases_ = 0;
 };

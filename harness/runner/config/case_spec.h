@@ -128,8 +128,8 @@ struct Assignment {
   int store_port = 0;
 
   bool on_cluster = false;
-  bool outnumbers_cores = false;  // The ranks on its machine do. The rank host fills it in.
-  // The rank host fills these in, unless the case is on a cluster.
+  bool outnumbers_cores = false;  // The ranks on its machine do. The rank parent fills it in.
+  // The rank parent fills these in, unless the case is on a cluster.
   int rank = 0;
   Placement placement;
   int master_port = 0;

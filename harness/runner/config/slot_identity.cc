@@ -11,7 +11,7 @@ namespace ranktest::internal {
 namespace {
 
 // "gpu07" for Slurm's "gpu[07-09,12],login1".
-std::string FirstHost(const std::string& node_list) {
+std::string FirstMachine(const std::string& node_list) {
   std::string host;
   for (std::size_t i = 0; i < node_list.size() && node_list[i] != ','; ++i) {
     if (node_list[i] != '[') {
@@ -94,7 +94,7 @@ void Read(const Variables& variables, const Convention& convention, SlotIdentity
     slot.address = slot.address.substr(1, slot.address.size() - 2);
   if (slot.address.empty() && (slot.size == 1 || slot.local_size == slot.size))
     slot.address = "127.0.0.1";
-  if (slot.address.empty()) slot.address = FirstHost(value("SLURM_STEP_NODELIST"));
+  if (slot.address.empty()) slot.address = FirstMachine(value("SLURM_STEP_NODELIST"));
   if (slot.address.empty()) {
     throw UsageError(
         "cluster needs MASTER_ADDR, the name or address of slot 0's machine. Open MPI passes it on "

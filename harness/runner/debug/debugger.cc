@@ -58,7 +58,7 @@ void Debugger::Attach(const CaseSpec& spec, const DebugNews& news, int first) {
   for (const auto& [rank, process] : news.ranks) {
     ranks.push_back({{"rank", rank}, {"pid", process.pid}, {"held", news.held.contains(rank)}});
     if (spec.debug != DebugMode::kWait) continue;
-    std::cout << "ranktest: rank " << rank << " waits for a debugger on " << process.host
+    std::cout << "ranktest: rank " << rank << " waits for a debugger on " << process.machine
               << ", as process " << process.pid << ":\n  gdb -p " << process.pid << " -ex 'tbreak "
               << spec.body_function << "' -ex continue\n"
               << std::flush;

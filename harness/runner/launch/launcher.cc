@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "harness/runner/launch/rank_host.h"
+#include "harness/runner/launch/rank_parent.h"
 #include "harness/runner/launch/role.h"
 #include "harness/support/os/openmp.h"
 #include "harness/support/os/process.h"
@@ -28,35 +28,35 @@ Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
   const Descriptor child_ended = WatchSignal(SIGCHLD);
   const std::time_t start = std::time(nullptr);
   const pid_t supervisor = getppid();
-  std::set<pid_t> hosts;
+  std::set<pid_t> parents;
   while (true) {
     const std::set<int> ready =
         WaitForAny({terminated.get(), child_ended.get(), requests.get()}, std::chrono::hours(1));
     if (ready.contains(terminated.get())) break;
     if (ready.contains(child_ended.get())) {
       TakeSignal(child_ended);
-      std::erase_if(hosts, ReapIfEnded);
-      // What a rank host that was killed has left behind.
-      KillStrays(hosts);
+      std::erase_if(parents, ReapIfEnded);
+      // What a rank parent that was killed has left behind.
+      KillStrays(parents);
     }
     if (!ready.contains(requests.get())) continue;
     Descriptor channel = ReceiveDescriptor(requests.get());
     if (!channel) break;
-    pid_t host = 0;
+    pid_t parent = 0;
     try {
-      host = Fork();
+      parent = Fork();
     } catch (const std::exception& error) {
       RefuseCase(channel, error.what());
       continue;
     }
-    if (host == 0) {
+    if (parent == 0) {
       requests = {};
-      return RunRankHost(std::move(channel), launch);
+      return RunRankParent(std::move(channel), launch);
     }
-    hosts.insert(host);
+    parents.insert(parent);
   }
-  for (const pid_t host : hosts) kill(host, SIGTERM);
-  for (const pid_t host : hosts) Reap(host, std::chrono::seconds(5));
+  for (const pid_t parent : parents) kill(parent, SIGTERM);
+  for (const pid_t parent : parents) Reap(parent, std::chrono::seconds(5));
   KillDescendants();
   RemoveAbandonedScratchDirs();
   RemoveOpenMpMarkersSince(start);
@@ -95,7 +95,7 @@ Descriptor Launcher::StartForkServer(const std::function<void()>& prepare) {
   return RunForkServer(std::move(ends.theirs), kind_);
 }
 
-Descriptor Launcher::NewRankHost() {
+Descriptor Launcher::NewRankParent() {
   if (!fork_server_error_.empty()) throw std::runtime_error(fork_server_error_);
   Ends ends = MakeSocketPair();
   if (!SendDescriptor(fork_server_.get(), ends.theirs.get()))

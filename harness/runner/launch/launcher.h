@@ -1,8 +1,8 @@
-// Provides the supervisor with rank hosts, and sees them all out at the end.
+// Provides the supervisor with rank parents, and sees them all out at the end.
 //
-// It holds the fork server, which forks a rank host on request, and ends what a killed rank host
-// leaves. To fork ranks, the fork server is a copy of the process from before any test ran. To
-// spawn them, it is the program started again, and held before its static initialisers.
+// It holds the fork server, which forks a rank parent on request, and ends what a killed rank
+// parent leaves. To fork ranks, the fork server is a copy of the process from before any test ran.
+// To spawn them, it is the program started again, and held before its static initialisers.
 #pragma once
 
 #include <sys/types.h>
@@ -23,7 +23,7 @@ class Launcher {
   Launcher(LaunchKind kind, Surroundings surroundings);
   Launcher(const Launcher&) = delete;
   Launcher& operator=(const Launcher&) = delete;
-  // Waits for the processes that it started. Close the rank hosts' channels first.
+  // Waits for the processes that it started. Close the rank parents' channels first.
   ~Launcher();
 
   // Like fork(), this returns more than once: with nothing in the supervisor, and later with its
@@ -31,8 +31,8 @@ class Launcher {
   // A fork server that forks its ranks runs `prepare` first, once for all of them.
   Descriptor StartForkServer(const std::function<void()>& prepare);
 
-  // The channel to a new rank host. Throws std::runtime_error.
-  Descriptor NewRankHost();
+  // The channel to a new rank parent. Throws std::runtime_error.
+  Descriptor NewRankParent();
 
   const Surroundings& surroundings() const { return surroundings_; }
 

@@ -1,4 +1,4 @@
-// The rank host's event loop, between the supervisor and the ranks of one case.
+// The rank parent's event loop, between the supervisor and the ranks of one case.
 #pragma once
 
 #include <sys/types.h>
@@ -18,7 +18,7 @@ struct RankProcess {
 };
 
 // Returns when the ranks and all their descendants are gone, or when all ranks were reset, in which
-// case they alone are left, in `ranks`. False if the supervisor is gone too, or the rank host was
+// case they alone are left, in `ranks`. False if the supervisor is gone too, or the rank parent was
 // told to terminate. A rank's Exited follows all else that it sent or printed. Call it with signals
 // blocked.
 bool RelayCase(const Descriptor& supervisor, FrameReader& commands,

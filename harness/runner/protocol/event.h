@@ -82,7 +82,7 @@ struct FaultDue {
 // The first word of a rank that is to be debugged.
 struct Debuggable {
   int pid = 0;
-  std::string host;
+  std::string machine;
 };
 // It waits until a debugger has attached.
 struct Held {};
@@ -130,7 +130,7 @@ struct Exited {
   int signal = 0;
   bool stopped_by_harness = false;
 };
-// A rank host's last event of a case: the files are gone, and so is each process that was not
+// A rank parent's last event of a case: the files are gone, and so is each process that was not
 // reset.
 struct Cleared {};
 
@@ -396,7 +396,7 @@ struct SuspendRanks {
 
 // In place of Release: the case has passed, and its ranks are to be ready for another.
 struct Keep {};
-// To an idle rank host: fork the ranks of the next case now.
+// To an idle rank parent: fork the ranks of the next case now.
 struct Prepare {
   int ranks = 0;
 };

@@ -15,11 +15,11 @@ struct Credentials {
   std::string token;
 };
 // Its second.
-struct Member {
+struct SlotInfo {
   int rank = 0;
   int size = 0;
   int pid = 0;
-  std::string host;
+  std::string machine_name;
   std::string machine;  // Equal where two slots share a network and processes.
   std::string folder;   // A temporary one of its own.
   std::string program;
@@ -40,6 +40,6 @@ struct Farewell {
   std::string reason;
 };
 
-using Greeting = std::variant<Credentials, Member, Notice, Welcome, Farewell>;
+using Greeting = std::variant<Credentials, SlotInfo, Notice, Welcome, Farewell>;
 
 }  // namespace ranktest::internal

@@ -48,7 +48,7 @@ struct CaseRecord {
   std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.
   std::optional<Platform> platform;        // That the ranks ran on.
   std::string logs;                        // Where the whole output is, if anywhere.
-  std::vector<std::string> hosts;          // By rank, on a cluster.
+  std::vector<std::string> machines;       // By rank, on a cluster.
   std::string wrapper;                     // The program that ran `wrapped_ranks`.
   RankSet wrapped_ranks;
   Timeline timeline;

@@ -88,19 +88,19 @@ void AppendParagraph(std::string& text, const std::string& paragraph) {
   text += "\n\n" + paragraph;
 }
 
-std::string NameHosts(const std::vector<std::string>& hosts) {
+std::string NameMachines(const std::vector<std::string>& machines) {
   std::map<int, std::string> by_rank;
-  for (int rank = 0; const std::string& host : hosts) by_rank[rank++] = host;
+  for (int rank = 0; const std::string& machine : machines) by_rank[rank++] = machine;
   std::vector<std::string> clauses;
-  for (const auto& [host, ranks] : GroupByText(by_rank))
-    clauses.push_back(NameRanks(ranks) + " on " + host);
+  for (const auto& [machine, ranks] : GroupByText(by_rank))
+    clauses.push_back(NameRanks(ranks) + " on " + machine);
   return Join(clauses, "; ");
 }
 
 std::string NextSteps(const CaseRecord& record, const Verdict& verdict,
                       const std::optional<Rerun>& rerun) {
   std::string text;
-  if (!record.hosts.empty()) text += "Hosts: " + NameHosts(record.hosts) + "\n";
+  if (!record.machines.empty()) text += "Hosts: " + NameMachines(record.machines) + "\n";
   if (!record.logs.empty()) text += "Logs: " + record.logs + "\n";
   if (!rerun) return text;
   if (verdict.failures.front().cause != Cause::kSetup && record.spec.debug == DebugMode::kOff &&
@@ -222,8 +222,8 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
   CaseReport report;
   report.duration =
       std::chrono::milliseconds((record.timeline.end_us - record.timeline.begin_us) / 1000);
-  if (!record.hosts.empty())
-    report.properties["ranktest_hosts"] = Printable(NameHosts(record.hosts));
+  if (!record.machines.empty())
+    report.properties["ranktest_hosts"] = Printable(NameMachines(record.machines));
   if (record.spec.jitter)
     report.properties["ranktest_jitter"] = std::to_string(record.spec.jitter_seed);
   report.outcome = verdict.outcome;

@@ -13,7 +13,7 @@ namespace {
 
 // Reached only if something is badly wrong: ranks that cannot answer are known and not waited for.
 constexpr std::chrono::seconds kStacksPatience{2};
-constexpr std::chrono::seconds kHostPatience{20};
+constexpr std::chrono::seconds kParentPatience{20};
 
 // Apart from the ranks' not having exited yet.
 bool IsFailure(const CaseRecord& record) {
@@ -55,7 +55,7 @@ void CaseRun::ReleaseKeptRanks() {
 
 void CaseRun::OnEvent(int rank, Event event) {
   if (rank == kAllRanks) {
-    OnHostEvent(std::move(event));
+    OnParentEvent(std::move(event));
     return;
   }
   RankProgress& progress = Progress(rank);
@@ -86,17 +86,17 @@ void CaseRun::OnEvent(int rank, Event event) {
              state_);
 }
 
-void CaseRun::OnHostEvent(Event event) {
+void CaseRun::OnParentEvent(Event event) {
   if (auto* const failed = std::get_if<SetupFailed>(&event)) {
     recorder_.Note(kAllRanks, std::move(*failed));
     if (auto* const running = std::get_if<Running>(&state_)) running->lost = true;
   } else if (std::holds_alternative<Cleared>(event)) {
     const auto* const releasing = std::get_if<Releasing>(&state_);
-    // One that could not even start the ranks may be no rank host at all.
-    HostState host = All(&RankProgress::exited) ? HostState::kEmpty : HostState::kUnusable;
+    // One that could not even start the ranks may be no rank parent at all.
+    ParentState parent = All(&RankProgress::exited) ? ParentState::kEmpty : ParentState::kUnusable;
     if (releasing != nullptr && releasing->kept && All(&RankProgress::was_reset))
-      host = HostState::kKeepsRanks;
-    Enter(Done{host});
+      parent = ParentState::kKeepsRanks;
+    Enter(Done{parent});
   }
 }
 
@@ -195,7 +195,7 @@ void CaseRun::Advance(Clock::time_point now) {
   }
   if (const auto* const stopping = std::get_if<Stopping>(&state_);
       stopping != nullptr && now >= stopping->end) {
-    Abandon("the ranks were still there " + FormatDuration(kHostPatience) +
+    Abandon("the ranks were still there " + FormatDuration(kParentPatience) +
             " after they were killed.");
   }
 }
@@ -444,7 +444,7 @@ void CaseRun::StopRanks() {
       taking != nullptr && taking->timed_out && spec().check)
     recorder_.record().last_calls = calls_.Table(taking->awaited);
   send_(kAllRanks, Stop{});
-  Enter(Stopping{now_ + kHostPatience});
+  Enter(Stopping{now_ + kParentPatience});
 }
 
 void CaseRun::Interrupt(int signal, Clock::time_point now) {

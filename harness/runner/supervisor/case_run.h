@@ -21,8 +21,8 @@
 
 namespace ranktest::internal {
 
-// What a case leaves of its rank host.
-enum class HostState : std::uint8_t { kUnusable, kEmpty, kKeepsRanks };
+// What a case leaves of its rank parent.
+enum class ParentState : std::uint8_t { kUnusable, kEmpty, kKeepsRanks };
 
 class CaseRun {
  public:
@@ -45,7 +45,7 @@ class CaseRun {
   Clock::time_point wake_time() const;
 
   void Interrupt(int signal, Clock::time_point now);
-  // The rank host is gone, or cannot be trusted any more. That ends the case.
+  // The rank parent is gone, or cannot be trusted any more. That ends the case.
   void Abandon(const std::string& reason);
   void LoseMachine(int rank, const std::string& reason);
 
@@ -61,7 +61,7 @@ class CaseRun {
 
   bool done() const { return std::holds_alternative<Done>(state_); }
   // These two are for a run that is done.
-  HostState host() const { return std::get<Done>(state_).host; }
+  ParentState parent() const { return std::get<Done>(state_).parent; }
   CaseRecord Close() &&;
 
  private:
@@ -97,13 +97,13 @@ class CaseRun {
     Clock::time_point end;
   };
   struct Done {
-    HostState host = HostState::kUnusable;
+    ParentState parent = ParentState::kUnusable;
   };
   using State = std::variant<Running, Diagnosed, Releasing, TakingStacks, Stopping, Done>;
 
   // The only way to change the state, which never goes back.
   void Enter(State next);
-  void OnHostEvent(Event event);
+  void OnParentEvent(Event event);
   void OnRankEvent(Running& running, int rank, const Event& event);
   void OnRankEvent(Releasing& releasing, int rank, const Event& event);
   // Gives the event to the checks.

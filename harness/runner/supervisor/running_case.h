@@ -1,4 +1,4 @@
-// Connects one CaseRun to its rank hosts and to the clock, on the scheduler's event loop.
+// Connects one CaseRun to its rank parents and to the clock, on the scheduler's event loop.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 #include <boost/asio/steady_timer.hpp>
 
 #include "harness/runner/supervisor/case_run.h"
-#include "harness/runner/supervisor/host_link.h"
+#include "harness/runner/supervisor/parent_link.h"
 #include "harness/runner/supervisor/rank_output.h"
 #include "harness/runner/supervisor/run_clock.h"
 #include "harness/support/base/limits.h"
@@ -31,11 +31,11 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
 
   CaseRun& run() { return run_; }
 
-  // With one link for all ranks, or on a cluster one for each, and then their `hosts`.
-  void Start(std::vector<std::shared_ptr<HostLink>> links, std::vector<std::string> hosts,
+  // With one link for all ranks, or on a cluster one for each, and then their `machines`.
+  void Start(std::vector<std::shared_ptr<ParentLink>> links, std::vector<std::string> machines,
              RankOutput output) {
     links_ = std::move(links);
-    hosts_ = std::move(hosts);
+    machines_ = std::move(machines);
     output_.emplace(std::move(output));
     uncleared_ = links_.size();
     for (std::size_t link = 0; link < links_.size(); ++link) Listen(link);
@@ -64,13 +64,13 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
 
   // Stops the ranks as Ctrl-Z does, or lets them go on.
   void Suspend(bool suspend) { Send(kAllRanks, SuspendRanks{suspend}); }
-  bool HasSentAll() const { return std::ranges::all_of(links_, &HostLink::idle); }
+  bool HasSentAll() const { return std::ranges::all_of(links_, &ParentLink::idle); }
 
   CaseRecord Close() {
     CaseRecord record = std::move(run_).Close();
     record.timeline.begin_us = begin_us_;
     record.timeline.end_us = MonotonicMicroseconds();
-    record.hosts = hosts_;
+    record.machines = machines_;
     if (output_) output_->Close(record);
     return record;
   }
@@ -92,12 +92,12 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
     });
   }
 
-  // False once the rank host has said all that it will of this case.
+  // False once the rank parent has said all that it will of this case.
   bool Take(std::size_t link, FrameReader* frames) try {
     if (frames == nullptr && link > 0) {
       run_.LoseMachine(
           static_cast<int>(link),
-          "slot " + std::to_string(link) + " on " + hosts_[link] +
+          "slot " + std::to_string(link) + " on " + machines_[link] +
               " was lost: its process has ended, or its machine has not answered for " +
               FormatDuration(kSlotSilence) + ".");
       return false;
@@ -112,8 +112,8 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
       } else if (output_) {
         output_->Add(frame->rank, event);
       }
-      // On a cluster, a rank host speaks of its own rank.
-      const bool own = !hosts_.empty() && std::holds_alternative<SetupFailed>(event);
+      // On a cluster, a rank parent speaks of its own rank.
+      const bool own = !machines_.empty() && std::holds_alternative<SetupFailed>(event);
       run_.OnEvent(own ? static_cast<int>(link) : frame->rank, std::move(event));
     }
     return true;
@@ -126,8 +126,8 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
   CaseRun run_;
   boost::asio::steady_timer timer_;
   std::function<void()> changed_;
-  std::vector<std::shared_ptr<HostLink>> links_;
-  std::vector<std::string> hosts_;
+  std::vector<std::shared_ptr<ParentLink>> links_;
+  std::vector<std::string> machines_;
   std::optional<RankOutput> output_;
   std::int64_t begin_us_ = MonotonicMicroseconds();
   std::size_t uncleared_ = 0;

@@ -20,7 +20,7 @@ class Scheduler::Loop {
   ~Loop() {  // NOLINT(bugprone-exception-escape): nothing could be done about it.
     if (thread_.awake()) thread_.Rest();
     for (const auto& [id, task] : tasks_) {
-      if (task.resources.host.link) task.resources.host.link->Close();
+      if (task.resources.parent.link) task.resources.parent.link->Close();
     }
   }
 
@@ -115,10 +115,10 @@ class Scheduler::Loop {
   }
 
   void EndKeptRanksBeyond(std::size_t sets) {
-    while (std::optional<RankHost> host = starter_.pool().TakeSurplus(sets)) {
+    while (std::optional<RankParent> parent = starter_.pool().TakeSurplus(sets)) {
       Task& task = tasks_[++last_id_];
-      task.job = {host->last, "kept-ranks-" + std::to_string(++kept_sets_ended_)};
-      task.resources.host = std::move(*host);
+      task.job = {parent->last, "kept-ranks-" + std::to_string(++kept_sets_ended_)};
+      task.resources.parent = std::move(*parent);
       queue_.AddRunningCleanUp(last_id_);
       Start(last_id_);
     }
@@ -135,7 +135,7 @@ class Scheduler::Loop {
         starter_.Start(task.job, queue_.Running().size(), std::move(output), task.resources,
                        *task.running);
       } else {
-        task.running->Start({task.resources.host.link}, {}, std::move(output));
+        task.running->Start({task.resources.parent.link}, {}, std::move(output));
         task.running->run().ReleaseKeptRanks();
       }
     } catch (const std::exception& error) {
@@ -167,8 +167,8 @@ class Scheduler::Loop {
     Task task = std::move(tasks_.extract(id).mapped());
     queue_.End(id);
     Publish();
-    const std::vector<std::string> cases = task.resources.host.cases;
-    starter_.Return(std::exchange(task.resources, {}).host, task.job.spec, run.host());
+    const std::vector<std::string> cases = task.resources.parent.cases;
+    starter_.Return(std::exchange(task.resources, {}).parent, task.job.spec, run.parent());
     boost::asio::post(thread_.io(), [this] {
       StartJobs();
       EndKeptRanksBeyond(kSpareSets + queue_.Running().size());

@@ -1,4 +1,4 @@
-// Runs cases on rank hosts, as many at once as `jobs` allows, away from GoogleTest's thread.
+// Runs cases on rank parents, as many at once as `jobs` allows, away from GoogleTest's thread.
 #pragma once
 
 #include <chrono>
@@ -68,7 +68,7 @@ class Scheduler {
   int interruption() const;
   // For a program whose own handler lets it go on.
   void ForgetInterruption();
-  // Whether a cluster has lost a slot or a rank host, and can run no more cases.
+  // Whether a cluster has lost a slot or a rank parent, and can run no more cases.
   bool cluster_broken() const;
 
  private:

@@ -30,7 +30,7 @@ inline constexpr std::size_t kMaxComparedBytes = std::size_t{1000} << 20;
 inline constexpr std::size_t kMaxShadowedBytes = std::size_t{16} << 20;
 inline constexpr std::size_t kMaxTracedCalls = 100'000;
 
-// A rank holds one per peer and group, a rank host two per rank, and a TCPStore one per rank.
+// A rank holds one per peer and group, a rank parent two per rank, and a TCPStore one per rank.
 constexpr std::uint64_t DescriptorsFor(int ranks) {
   return 4 * static_cast<std::uint64_t>(ranks) + 256;
 }

@@ -88,7 +88,7 @@ DIST_TEST_F(Runtime, BadArgumentsGetTheRealCodes, GpuMemory(1 << 20)) {
   EXPECT_EQ(cudaDeviceEnablePeerAccess(0, 0), cudaErrorPeerAccessAlreadyEnabled);
 }
 
-DIST_TEST_F(Runtime, TheDefaultStreamOrdersBlockingOnes) {
+DIST_TEST_F(Runtime, TheDefaultStartOrdersBlockingOnes) {
   int* const memory = Ints(4);
   cudaStream_t first = NewStream(cudaStreamDefault);
   cudaStream_t second = NewStream(cudaStreamDefault);
@@ -152,7 +152,7 @@ DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows) {
   EXPECT_THAT(column, ElementsAre(0, 4));
 }
 
-DIST_TEST_F(Runtime, MemoryComesAndGoesInStreamOrder) {
+DIST_TEST_F(Runtime, MemoryComesAndGoesInStartOrder) {
   cudaStream_t stream = NewStream();
   cudaStream_t other = NewStream();
   int* memory = nullptr;

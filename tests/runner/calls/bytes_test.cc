@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/runner/calls/bytes_in_use.h"
-#include "harness/runner/calls/stream_order.h"
+#include "harness/runner/calls/start_order.h"
 #include "tests/tools/rounds.h"
 
 namespace ranktest::internal::bytes {
@@ -50,7 +50,7 @@ TEST(ByteRegions, OverlapExactlyWhenTheyShareAByte) {
 struct Modelled {
   Bytes read;
   Bytes written;
-  StreamOrder::Entry entry;
+  StartOrder::Entry entry;
   bool started = false;
 
   bool ConflictsWith(const Modelled& other) const {
@@ -70,10 +70,10 @@ Modelled RandomCall(std::mt19937& dice) {
   return call;
 }
 
-TEST(StreamOrder, StartsEachCallExactlyWhenNoEarlierOneIsInItsWay) {
+TEST(StartOrder, StartsEachCallExactlyWhenNoEarlierOneIsInItsWay) {
   for (std::uint32_t seed = 0; seed < Rounds(75); ++seed) {
     std::mt19937 dice(seed);
-    StreamOrder order;
+    StartOrder order;
     std::map<std::uint64_t, Modelled> unfinished;
     for (std::uint64_t step = 1; step < 100 || !unfinished.empty(); ++step) {
       if (step < 100 && dice() % 3 != 0) {
@@ -97,9 +97,9 @@ TEST(StreamOrder, StartsEachCallExactlyWhenNoEarlierOneIsInItsWay) {
   }
 }
 
-TEST(StreamOrder, CallsOnOneTensorEachWaitForOne) {
-  StreamOrder order;
-  const StreamOrder::Entry entry{{{}, {ByteRegion(64, 4, {8}, {2})}}, {}, {}};
+TEST(StartOrder, CallsOnOneTensorEachWaitForOne) {
+  StartOrder order;
+  const StartOrder::Entry entry{{{}, {ByteRegion(64, 4, {8}, {2})}}, {}, {}};
   order.Add(1, entry);
   for (std::uint64_t call = 2; call < 10; ++call)
     EXPECT_THAT(order.Add(call, entry), testing::ElementsAre(call - 1));

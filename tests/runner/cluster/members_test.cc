@@ -8,7 +8,7 @@ namespace {
 using testing::HasSubstr;
 
 TEST(Placement, RanksThatAlternateBetweenMachinesAreNotEqualBlocks) {
-  std::vector<Member> members(4);
+  std::vector<SlotInfo> members(4);
   members[1].machine = members[3].machine = "other";
   const Placement last = PlaceOnCluster(members).back();
   EXPECT_EQ(std::tie(last.node, last.local_rank, last.local_size, last.nodes),

@@ -41,7 +41,7 @@ CaseSpec SpecOf(std::size_t ranks, bool reuse) {
   return spec;
 }
 
-// Plays the ranks and their host, and checks each command as it comes.
+// Plays the ranks and their parent, and checks each command as it comes.
 class ScriptedCase {
  public:
   ScriptedCase(const std::vector<Script>& scripts, bool reuse, std::uint32_t seed)
@@ -62,12 +62,12 @@ class ScriptedCase {
       run_.Advance(now_);
       EXPECT_TRUE(run_.done() || run_.wake_time() > now_) << "the scheduler would spin";
     }
-    host_ = run_.host();
+    parent_ = run_.parent();
     return Judge(spec_, std::move(run_).Close().history);
   }
 
   bool interrupted() const { return interrupted_; }
-  HostState host() const { return host_; }
+  ParentState parent() const { return parent_; }
   CaseRun::Clock::duration elapsed() const { return now_.time_since_epoch(); }
 
  private:
@@ -155,7 +155,7 @@ class ScriptedCase {
   std::vector<Rank> ranks_;
   CaseRun::Clock::time_point now_;
   CaseRun run_{spec_, now_, [this](int rank, const Command& command) { Receive(rank, command); }};
-  HostState host_ = HostState::kUnusable;
+  ParentState parent_ = ParentState::kUnusable;
   bool started_ = false;
   bool stopped_ = false;
   bool interrupted_ = false;
@@ -183,8 +183,9 @@ TEST(CaseRunProperty, ItEndsInTimeAndPassesOnlyIfAllRanksDo) {
       ASSERT_EQ(verdict.outcome == Outcome::kPassed, all_pass);
     }
     ASSERT_LE(scripted.elapsed(), 60s) << "it waited for a rank that cannot answer";
-    ASSERT_EQ(scripted.host(), all_pass && reuse && !scripted.interrupted() ? HostState::kKeepsRanks
-                                                                            : HostState::kEmpty);
+    ASSERT_EQ(scripted.parent(), all_pass && reuse && !scripted.interrupted()
+                                     ? ParentState::kKeepsRanks
+                                     : ParentState::kEmpty);
     ASSERT_FALSE(HasFailure());
   }
 }
@@ -241,7 +242,7 @@ TEST(CaseRun, AHostThatNeverAnswersIsGivenUp) {
   CaseRun run(SpecOf(2, false), {}, [](int, const Command&) {});
   for (int step = 0; step < 3 && !run.done(); ++step) run.Advance(run.wake_time());
   ASSERT_TRUE(run.done());
-  EXPECT_EQ(run.host(), HostState::kUnusable);
+  EXPECT_EQ(run.parent(), ParentState::kUnusable);
 }
 
 TEST(CaseRun, ItsMemoryDoesNotGrowWithTheCalls) {

@@ -10,7 +10,7 @@
 #include "harness/libraries/torch/c10d/recorded_work.h"
 #include "harness/libraries/torch/gradient_watch.h"
 #include "harness/libraries/torch/joined_work.h"
-#include "harness/libraries/torch/nccl/emulated_stream.h"
+#include "harness/libraries/torch/nccl/imitated_nccl.h"
 #include "harness/libraries/torch/nccl/real_gpus.h"
 #include "harness/libraries/torch/tensor_watch.h"
 #include "harness/runner/rank/context.h"
@@ -68,7 +68,7 @@ class RecordingBackend : public BackendAdapter {
         membership_(std::move(membership)),
         transport_(getBackendName() == "gloo" ? Transport::kGloo : Transport::kNccl) {
     if (GlooImitatesNccl(RulesFor(ThisRank().spec()), transport_))
-      stream_ = std::make_shared<EmulatedStream>(inner(), ThisRank().spec().group_timeout);
+      imitation_ = std::make_shared<ImitatedNccl>(inner(), ThisRank().spec().group_timeout);
     if (gloo_ == nullptr) return;
     for (const auto& device : gloo_->getOptions()->devices)
       ThisRank().calls().waits().ExemptPollingThread(device.get());
@@ -96,11 +96,11 @@ class RecordingBackend : public BackendAdapter {
     inner().shutdown();
   }
 
-  bool supportsCoalescing() const override { return stream_ || inner().supportsCoalescing(); }
+  bool supportsCoalescing() const override { return imitation_ || inner().supportsCoalescing(); }
 
   void startCoalescing() override {
     const std::scoped_lock lock(mutex_);
-    if (!stream_) inner().startCoalescing();
+    if (!imitation_) inner().startCoalescing();
     if (batch_) return;
     batch_.emplace();
     ++batches_;
@@ -109,8 +109,8 @@ class RecordingBackend : public BackendAdapter {
   WorkPointer endCoalescing() override {
     const std::scoped_lock lock(mutex_);
     Batch batch = std::exchange(batch_, std::nullopt).value_or(Batch());
-    WorkPointer work = stream_ ? WorkPointer() : inner().endCoalescing();
-    if (stream_ && !batch.works.empty()) work = JoinWorks(std::move(batch.works));
+    WorkPointer work = imitation_ ? WorkPointer() : inner().endCoalescing();
+    if (imitation_ && !batch.works.empty()) work = JoinWorks(std::move(batch.works));
     if (work) work = RecordWork(std::move(work), batch.calls);
     if (batch.last_is_async && work) return work;
     if (work) work->wait();
@@ -168,7 +168,7 @@ class RecordingBackend : public BackendAdapter {
     const IssuedCall open{
         std::make_shared<OpenCall>(ThisRank().open_calls(), call,
                                    std::make_shared<WorkPointer>(work), times_out),
-        batch_ && !stream_ ? WorkPointer() : work,
+        batch_ && !imitation_ ? WorkPointer() : work,
         transport_ == Transport::kGloo ? &inner() : nullptr};
     if (!work && !batch_) {
       // NCCL, with asyncOp = false.
@@ -199,18 +199,18 @@ class RecordingBackend : public BackendAdapter {
     batch.calls.push_back(open);
     batch.works.push_back(work);
     batch.last_is_async = call.async;
-    if (!work || !stream_) return work;
+    if (!work || !imitation_) return work;
     work = RecordWork(std::move(work), {open});
     return IsPointToPoint(call.kind) || !call.async ? NoWork(std::move(work)) : work;
   }
 
   WorkPointer Issue(const Call& call, Request request) {
     RankContext& rank = ThisRank();
-    std::optional<EmulatedStream::Substitute> substitute;
+    std::optional<ImitatedNccl::Substitute> substitute;
     if (rank.spec().check) {
       if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
       if (const auto shadow = WatchTensors(call, request, getRank(), carrier());
-          shadow && stream_) {
+          shadow && imitation_) {
         substitute = {shadow->request(),
                       [shadow, &calls = rank.open_calls(), number = call.number] {
                         calls.Verify(number);
@@ -221,8 +221,8 @@ class RecordingBackend : public BackendAdapter {
     try {
       if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
       const BackendAtWork backend;
-      WorkPointer work = stream_ ? stream_->Issue(std::move(request), std::move(substitute))
-                                 : Forward(inner(), std::move(request));
+      WorkPointer work = imitation_ ? imitation_->Issue(std::move(request), std::move(substitute))
+                                    : Forward(inner(), std::move(request));
       rank.calls().Settle(call.number, false);
       return work;
     } catch (const std::exception& error) {
@@ -235,7 +235,7 @@ class RecordingBackend : public BackendAdapter {
 
   Carrier carrier() const {
     if (const c10d::Backend& real = inner(); typeid(real) == typeid(c10d::ProcessGroupGloo))
-      return stream_ ? Carrier::kImitatedNccl : Carrier::kGloo;
+      return imitation_ ? Carrier::kImitatedNccl : Carrier::kGloo;
     const bool is_nccl = InstalledGpus() != nullptr && InstalledGpus()->IsNcclBackend(inner());
     return is_nccl ? Carrier::kNccl : Carrier::kUnknown;
   }
@@ -258,7 +258,7 @@ class RecordingBackend : public BackendAdapter {
 
   // Where NCCL returns null, so does a Gloo that is held to its rules.
   WorkPointer NoWork(WorkPointer work) const {
-    if (stream_ && !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
+    if (imitation_ && !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
     return work;
   }
 
@@ -266,7 +266,7 @@ class RecordingBackend : public BackendAdapter {
   Membership membership_;
   Transport transport_;
   c10d::ProcessGroupGloo* gloo_ = dynamic_cast<c10d::ProcessGroupGloo*>(&inner());
-  std::shared_ptr<EmulatedStream> stream_;  // Null unless Gloo stands in for NCCL.
+  std::shared_ptr<ImitatedNccl> imitation_;  // Null unless Gloo stands in for NCCL.
   // Recursive, since a call may complete at once and run a callback that makes another.
   std::recursive_mutex mutex_;
   std::optional<Batch> batch_;

@@ -1,4 +1,4 @@
-#include "harness/libraries/torch/nccl/emulated_stream.h"
+#include "harness/libraries/torch/nccl/imitated_nccl.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,7 +7,7 @@
 
 #include "harness/libraries/torch/backend_adapter.h"
 #include "harness/libraries/torch/joined_work.h"
-#include "harness/libraries/torch/nccl/nccl_emulation.h"
+#include "harness/libraries/torch/nccl/gloo_plan.h"
 #include "harness/libraries/torch/tensor_watch.h"
 
 namespace ranktest::internal {
@@ -21,10 +21,12 @@ struct Unobserved {
 
 }  // namespace
 
-class EmulatedStream::Operation : public c10d::Work {
+class ImitatedNccl::Operation : public c10d::Work {
  public:
-  Operation(std::shared_ptr<EmulatedStream> stream, Request call, int rank)
-      : Work(rank, OpTypeOf(call.kind)), request(std::move(call)), stream_(std::move(stream)) {}
+  Operation(std::shared_ptr<ImitatedNccl> imitation, Request call, int rank)
+      : Work(rank, OpTypeOf(call.kind)),
+        request(std::move(call)),
+        imitation_(std::move(imitation)) {}
 
   bool wait(std::chrono::milliseconds timeout) override {
     // A callback of the future may wait for the very Work that runs it.
@@ -32,7 +34,7 @@ class EmulatedStream::Operation : public c10d::Work {
       future_->waitAndThrow();
       return true;
     }
-    stream_->WaitHere(Self(), timeout);
+    imitation_->WaitHere(Self(), timeout);
     std::unique_lock lock(mutex_);
     const auto over = [this] { return completed_ || aborted; };
     timeout == kNoTimeout ? cv_.wait(lock, over)
@@ -43,11 +45,11 @@ class EmulatedStream::Operation : public c10d::Work {
     return Work::wait(std::chrono::milliseconds(1));
   }
   bool isCompleted() override {
-    stream_->WaitInBackground(Self());
+    imitation_->WaitInBackground(Self());
     return Work::isCompleted();
   }
   FuturePointer getFuture() override {
-    stream_->WaitInBackground(Self());
+    imitation_->WaitInBackground(Self());
     const std::scoped_lock lock(future_mutex_);
     future_taken_ = true;
     return future_;
@@ -65,7 +67,7 @@ class EmulatedStream::Operation : public c10d::Work {
       aborted = true;
     }
     cv_.notify_all();
-    const std::scoped_lock lock(stream_->mutex_);
+    const std::scoped_lock lock(imitation_->mutex_);
     InterruptSteps();
   }
 
@@ -132,22 +134,22 @@ class EmulatedStream::Operation : public c10d::Work {
 
   OperationPointer Self() { return OperationPointer::reclaim_copy(this); }
 
-  std::shared_ptr<EmulatedStream> stream_;
+  std::shared_ptr<ImitatedNccl> imitation_;
   FuturePointer future_ = NewFuture();
   std::mutex future_mutex_;
   bool future_taken_ = false;
   std::atomic<std::thread::id> finisher_;
 };
 
-EmulatedStream::EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds timeout)
+ImitatedNccl::ImitatedNccl(c10d::Backend& gloo, std::chrono::milliseconds timeout)
     : gloo_(gloo),
       timeout_(timeout),
       // A send and a receive with every peer need not take turns.
       background_(std::make_shared<BackgroundWaits>(8 + 2 * gloo.getSize())) {}
-EmulatedStream::~EmulatedStream() = default;
+ImitatedNccl::~ImitatedNccl() = default;
 
-WorkPointer EmulatedStream::Issue(Request request, std::optional<Substitute> substitute) {
-  StreamOrder::Entry entry{FootprintOf(request, gloo_.getRank()), {}, {}};
+WorkPointer ImitatedNccl::Issue(Request request, std::optional<Substitute> substitute) {
+  StartOrder::Entry entry{FootprintOf(request, gloo_.getRank()), {}, {}};
   auto operation =
       c10::make_intrusive<Operation>(shared_from_this(), std::move(request), gloo_.getRank());
   operation->substitute = std::move(substitute);
@@ -174,7 +176,7 @@ WorkPointer EmulatedStream::Issue(Request request, std::optional<Substitute> sub
   return operation;
 }
 
-void EmulatedStream::Start(const OperationPointer& operation) {
+void ImitatedNccl::Start(const OperationPointer& operation) {
   operation->started = true;
   const Request& request = operation->request;
   if (operation->IsTransferToSelf()) {
@@ -199,7 +201,7 @@ void EmulatedStream::Start(const OperationPointer& operation) {
 }
 
 // Apart from Start, since a callback may run at once and needs the mutex.
-void EmulatedStream::Follow(const OperationPointer& operation) {
+void ImitatedNccl::Follow(const OperationPointer& operation) {
   if (operation->IsTransferToSelf()) {
     DeliverToSelf();
   } else if (!operation->step_futures.empty()) {
@@ -210,7 +212,7 @@ void EmulatedStream::Follow(const OperationPointer& operation) {
   }
 }
 
-void EmulatedStream::End(const OperationPointer& operation, std::exception_ptr error) {
+void ImitatedNccl::End(const OperationPointer& operation, std::exception_ptr error) {
   if (operation->IsTransfer()) {
     Complete(operation, std::move(error));
     return;
@@ -222,7 +224,7 @@ void EmulatedStream::End(const OperationPointer& operation, std::exception_ptr e
   CompleteCollectives();
 }
 
-void EmulatedStream::CompleteCollectives() {
+void ImitatedNccl::CompleteCollectives() {
   std::unique_lock lock(mutex_);
   if (std::exchange(completing_, true)) return;
   while (!collectives_.empty()) {
@@ -237,7 +239,7 @@ void EmulatedStream::CompleteCollectives() {
   completing_ = false;
 }
 
-void EmulatedStream::Complete(const OperationPointer& operation, std::exception_ptr error) {
+void ImitatedNccl::Complete(const OperationPointer& operation, std::exception_ptr error) {
   const Request& request = operation->request;
   Tensors value = IsInPlace(request.kind) ? request.inputs : request.outputs;
   try {
@@ -280,7 +282,7 @@ void EmulatedStream::Complete(const OperationPointer& operation, std::exception_
   to_do = nullptr;
 }
 
-void EmulatedStream::WantEarlierCollectives(const OperationPointer& operation) {
+void ImitatedNccl::WantEarlierCollectives(const OperationPointer& operation) {
   if (operation->IsTransfer() || operation->number <= last_wanted_collective_) return;
   auto earlier =
       collectives_.upper_bound(std::exchange(last_wanted_collective_, operation->number));
@@ -289,7 +291,7 @@ void EmulatedStream::WantEarlierCollectives(const OperationPointer& operation) {
 }
 
 // A second wait() on a transfer of Gloo's would hang, so whoever claims it does that.
-void EmulatedStream::Want(const OperationPointer& operation) {
+void ImitatedNccl::Want(const OperationPointer& operation) {
   WantEarlierCollectives(operation);
   operation->wanted = true;
   if (!operation->started || std::exchange(operation->claimed, true)) return;
@@ -306,7 +308,7 @@ void EmulatedStream::Want(const OperationPointer& operation) {
                    {wait, [operation] { operation->InterruptSteps(); }});
 }
 
-void EmulatedStream::WaitInBackground(const OperationPointer& operation) {
+void ImitatedNccl::WaitInBackground(const OperationPointer& operation) {
   {
     const std::scoped_lock lock(mutex_);
     Want(operation);
@@ -315,8 +317,7 @@ void EmulatedStream::WaitInBackground(const OperationPointer& operation) {
 }
 
 // It returns at once if another thread, or a callback, is to complete the call.
-void EmulatedStream::WaitHere(const OperationPointer& operation,
-                              std::chrono::milliseconds timeout) {
+void ImitatedNccl::WaitHere(const OperationPointer& operation, std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
   WantEarlierCollectives(operation);
   operation->wanted = operation->wanted || !operation->started;
@@ -333,8 +334,8 @@ void EmulatedStream::WaitHere(const OperationPointer& operation,
 }
 
 // False if the wait was interrupted.
-bool EmulatedStream::WaitForSteps(const OperationPointer& operation,
-                                  std::chrono::milliseconds timeout) {
+bool ImitatedNccl::WaitForSteps(const OperationPointer& operation,
+                                std::chrono::milliseconds timeout) {
   std::exception_ptr error;
   try {
     const Unobserved unobserved;
@@ -349,7 +350,7 @@ bool EmulatedStream::WaitForSteps(const OperationPointer& operation,
 }
 
 // Gloo has no connection from a rank to itself.
-void EmulatedStream::DeliverToSelf() {
+void ImitatedNccl::DeliverToSelf() {
   std::unique_lock lock(mutex_);
   if (sends_to_self_.empty() || receives_from_self_.empty()) return;
   const OperationPointer send = sends_to_self_.front();

@@ -1,4 +1,4 @@
-// The rank host: a process that runs one case at a time on this machine for the supervisor.
+// The rank parent: a process that runs one case at a time on this machine for the supervisor.
 //
 // It makes the case's folder, starts the ranks as its children, and relays their events and
 // output over its one channel. It adopts whatever the ranks start, so that it can end all of that
@@ -13,7 +13,7 @@
 namespace ranktest::internal {
 
 // Exits when the supervisor has gone. It returns only in a forked rank, with the rank's channel.
-Descriptor RunRankHost(Descriptor supervisor, LaunchKind launch);
+Descriptor RunRankParent(Descriptor supervisor, LaunchKind launch);
 
 // Answers for a case that cannot be started.
 void RefuseCase(const Descriptor& supervisor, const std::string& reason);

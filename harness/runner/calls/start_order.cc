@@ -1,11 +1,11 @@
-#include "harness/runner/calls/stream_order.h"
+#include "harness/runner/calls/start_order.h"
 
 #include <cassert>
 #include <utility>
 
 namespace ranktest::internal {
 
-std::set<std::uint64_t> StreamOrder::Add(std::uint64_t call, Entry entry) {
+std::set<std::uint64_t> StartOrder::Add(std::uint64_t call, Entry entry) {
   assert(unfinished_.empty() || unfinished_.rbegin()->first < call);
   std::set<std::uint64_t> blockers;
   std::vector<std::pair<std::uint64_t, ByteRegion>> overwritten;
@@ -28,7 +28,7 @@ std::set<std::uint64_t> StreamOrder::Add(std::uint64_t call, Entry entry) {
   return blockers;
 }
 
-std::optional<std::uint64_t> StreamOrder::TakeReady() {
+std::optional<std::uint64_t> StartOrder::TakeReady() {
   for (; !may_be_ready_.empty(); may_be_ready_.erase(may_be_ready_.begin())) {
     std::deque<std::uint64_t>& queue = unstarted_.at(*may_be_ready_.begin());
     if (queue.empty() || unfinished_.at(queue.front()).blockers > 0) continue;
@@ -39,7 +39,7 @@ std::optional<std::uint64_t> StreamOrder::TakeReady() {
   return std::nullopt;
 }
 
-void StreamOrder::Finish(std::uint64_t call) {
+void StartOrder::Finish(std::uint64_t call) {
   const Node node = std::move(unfinished_.extract(call).mapped());
   assert(node.blockers == 0);
   bytes_.Erase(call, node.entry.footprint);

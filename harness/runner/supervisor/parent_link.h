@@ -1,4 +1,4 @@
-// The scheduler's channel to one rank host, here or on another slot.
+// The scheduler's channel to one rank parent, here or on another slot.
 #pragma once
 
 #include <array>
@@ -17,12 +17,12 @@
 namespace ranktest::internal {
 
 // Handlers hold it, so that it outlives them.
-class HostLink : public std::enable_shared_from_this<HostLink> {
+class ParentLink : public std::enable_shared_from_this<ParentLink> {
  public:
-  HostLink(boost::asio::io_context& io, Descriptor channel)
+  ParentLink(boost::asio::io_context& io, Descriptor channel)
       : stream_(io, boost::asio::generic::stream_protocol(AF_UNSPEC, 0), channel.Release()) {}
 
-  // Never waits: the rank host may itself be waiting for us to read.
+  // Never waits: the rank parent may itself be waiting for us to read.
   void Send(int rank, const Command& command) {
     const bool was_idle = idle();
     AppendFrame(rank, command, outbox_);
@@ -43,7 +43,7 @@ class HostLink : public std::enable_shared_from_this<HostLink> {
                             });
   }
 
-  // The rank host ends its ranks and itself when it sees this.
+  // The rank parent ends its ranks and itself when it sees this.
   void Close() {
     const Descriptor channel(stream_.release());
     ShutDown(channel.get());
@@ -58,7 +58,7 @@ class HostLink : public std::enable_shared_from_this<HostLink> {
                                                          std::size_t) { self->Write(); });
   }
 
-  // A socket and not a plain descriptor, so that writing to a rank host that has gone raises no
+  // A socket and not a plain descriptor, so that writing to a rank parent that has gone raises no
   // SIGPIPE.
   boost::asio::generic::stream_protocol::socket stream_;
   std::array<char, std::size_t{64} << 10> buffer_{};

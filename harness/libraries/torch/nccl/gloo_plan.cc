@@ -1,4 +1,4 @@
-#include "harness/libraries/torch/nccl/nccl_emulation.h"
+#include "harness/libraries/torch/nccl/gloo_plan.h"
 
 #include <algorithm>
 #include <optional>

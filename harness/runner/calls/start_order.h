@@ -18,7 +18,7 @@
 namespace ranktest::internal {
 
 // It has no lock of its own.
-class StreamOrder {
+class StartOrder {
  public:
   struct Entry {
     Footprint footprint;

@@ -12,15 +12,15 @@
 
 #include "harness/libraries/torch/request.h"
 #include "harness/runner/calls/background_waits.h"
-#include "harness/runner/calls/stream_order.h"
+#include "harness/runner/calls/start_order.h"
 
 namespace ranktest::internal {
 
-class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
+class ImitatedNccl : public std::enable_shared_from_this<ImitatedNccl> {
  public:
   // `gloo` must outlive every call. `timeout`, unless zero, is for transfers that nobody waits for.
-  EmulatedStream(c10d::Backend& gloo, std::chrono::milliseconds timeout);
-  ~EmulatedStream();
+  ImitatedNccl(c10d::Backend& gloo, std::chrono::milliseconds timeout);
+  ~ImitatedNccl();
 
   // Gloo works on `request` in place of the call's own. The call then stays incomplete until
   // somebody needs it, and `deliver` runs first.
@@ -56,7 +56,7 @@ class EmulatedStream : public std::enable_shared_from_this<EmulatedStream> {
   std::shared_ptr<BackgroundWaits> background_;
   std::mutex mutex_;
   std::uint64_t issued_ = 0;
-  StreamOrder order_;
+  StartOrder order_;
   std::map<std::uint64_t, OperationPointer> unfinished_;
   std::map<std::uint64_t, OperationPointer> collectives_;  // Those of the unfinished.
   std::uint64_t last_wanted_collective_ = 0;

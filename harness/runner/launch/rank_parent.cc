@@ -1,4 +1,4 @@
-#include "harness/runner/launch/rank_host.h"
+#include "harness/runner/launch/rank_parent.h"
 
 #include <unistd.h>
 
@@ -24,7 +24,7 @@ namespace ranktest::internal {
 
 namespace {
 
-// The rank host holds two descriptors per rank; a rank holds one per peer and group.
+// The rank parent holds two descriptors per rank; a rank holds one per peer and group.
 void ProvideDescriptors(int world_size) {
   const auto ranks = static_cast<std::uint64_t>(world_size);
   const std::uint64_t needed = 2 * ranks + 24;
@@ -35,12 +35,12 @@ void ProvideDescriptors(int world_size) {
       " descriptors in one process, and the limit is " + std::to_string(limit));
 }
 
-class RankHost {
+class RankParent {
  public:
-  RankHost(Descriptor supervisor, LaunchKind launch)
+  RankParent(Descriptor supervisor, LaunchKind launch)
       : supervisor_(std::move(supervisor)), launch_(launch) {}
 
-  // Returns in a forked rank with its channel, and in the rank host with nothing.
+  // Returns in a forked rank with its channel, and in the rank parent with nothing.
   Descriptor Run() {
     std::array<char, 16384> buffer{};
     const Descriptor terminated = WatchSignal(SIGTERM);
@@ -166,13 +166,13 @@ void RefuseCase(const Descriptor& supervisor, const std::string& reason) {
   SendMessage(supervisor, Event(Cleared{}));
 }
 
-Descriptor RunRankHost(Descriptor supervisor, LaunchKind launch) {
+Descriptor RunRankParent(Descriptor supervisor, LaunchKind launch) {
   LeaveProcessGroup();
   AdoptOrphans();
   SignalOnParentDeath(SIGTERM);
   // Signals wait until it can act on them: it must not die while it has ranks or files.
   const SignalsBlocked blocked;
-  if (Descriptor channel = RankHost(std::move(supervisor), launch).Run()) return channel;
+  if (Descriptor channel = RankParent(std::move(supervisor), launch).Run()) return channel;
   _exit(EXIT_SUCCESS);
 }
 
