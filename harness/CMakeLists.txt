@@ -10,21 +10,29 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN OFF)
 
 # Static even under BUILD_SHARED_LIBS: only code in the program itself can replace the sanitizers'
 # hooks and reach gcov's counters.
-add_library(ranktest_core STATIC ${core_sources})
-add_library(ranktest::core ALIAS ranktest_core)
-set_target_properties(ranktest_core PROPERTIES EXPORT_NAME core POSITION_INDEPENDENT_CODE ON)
-target_compile_features(ranktest_core PUBLIC cxx_std_20)
-target_include_directories(ranktest_core
+function(_ranktest_add_library name export_name)
+  add_library(${name} STATIC ${ARGN})
+  set_target_properties(${name} PROPERTIES EXPORT_NAME ${export_name} POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
+  ranktest_compile_by_folder(${name})
+  list(APPEND exported_targets ${name})
+  return(PROPAGATE exported_targets)
+endfunction()
+set(exported_targets "")
+
+_ranktest_add_library(ranktest_runner detail_runner ${runner_sources})
+target_compile_features(ranktest_runner PUBLIC cxx_std_20)
+target_include_directories(ranktest_runner
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
-         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>"
-  PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(ranktest_core
-  PUBLIC GTest::gtest
-  PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ranktest::boost)
-ranktest_compile_by_folder(ranktest_core)
+         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(ranktest_runner PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ranktest::boost)
 # Header-only, so users of the installed package do not need it.
-target_include_directories(ranktest_core SYSTEM PRIVATE
+target_include_directories(ranktest_runner SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
+
+_ranktest_add_library(ranktest_core core ${core_sources})
+add_library(ranktest::core ALIAS ranktest_core)
+target_link_libraries(ranktest_core PUBLIC ranktest_runner GTest::gtest PRIVATE ranktest::boost)
 # Linking is the whole set-up, so the entry must be kept although nothing calls it.
 target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore,-u,RanktestSeeThrows")
 # For a filter that main() sets late. frontends/gtest/hook.cc has the wrapper of UnitTest::Run().
@@ -42,8 +50,6 @@ find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
              PATHS "${toolchain_programs}" NO_DEFAULT_PATH DOC "What finds the lines of stacks")
 set_source_files_properties(support/stacks/symbols.cc PROPERTIES
   COMPILE_DEFINITIONS "RANKTEST_ADDR2LINE=\"${RANKTEST_ADDR2LINE}\"")
-# Apart, so that the client needs no GoogleTest.
-set_source_files_properties(frontends/ctest/warm_match.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
 set_source_files_properties(support/stacks/throws.cc support/stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -55,18 +61,14 @@ set_source_files_properties(frontends/gtest/private_members.cc PROPERTIES SKIP_U
 file(READ runner/debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runner/debug/ranktest_gdb.py)
-target_include_directories(ranktest_core PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(ranktest_runner PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 
-# It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
-add_executable(ranktest_client frontends/ctest/client.cc)
-add_dependencies(ranktest_client ranktest_core)
-target_link_libraries(ranktest_client PRIVATE "$<TARGET_FILE:ranktest_core>")
+add_executable(ranktest_client frontends/ctest/client.cc frontends/ctest/warm_match.cc)
+target_link_libraries(ranktest_client PRIVATE ranktest_runner)
 add_executable(ranktest::client ALIAS ranktest_client)
 set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
-target_compile_features(ranktest_client PRIVATE cxx_std_20)
-target_include_directories(ranktest_client
-  PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
-set(exported_targets ranktest_core ranktest_client)
+target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
+list(APPEND exported_targets ranktest_client)
 
 if(RANKTEST_WITH_TORCH)
   ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/libraries/torch/gloo_declarations")
@@ -76,26 +78,20 @@ if(RANKTEST_WITH_TORCH)
     ranktest_use_nccl()
   endif()
   # What the next two share. It links only the part of libtorch that is for the CPU.
-  add_library(ranktest_c10d STATIC ${torch_sources})
-  set_target_properties(ranktest_c10d PROPERTIES EXPORT_NAME detail_c10d POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(ranktest_c10d PRIVATE "${PROJECT_SOURCE_DIR}")
+  _ranktest_add_library(ranktest_c10d detail_c10d ${torch_sources})
   target_link_libraries(ranktest_c10d PUBLIC ranktest_core GTest::gmock ranktest::libtorch_cpu)
   # libtorch's headers have debug checks on state that only a debug build of libtorch keeps.
   target_compile_definitions(ranktest_c10d PRIVATE NDEBUG)
   target_link_options(ranktest_c10d INTERFACE "LINKER:-u,RanktestLoadTorch,-u,RanktestShowTensor")
-  ranktest_compile_by_folder(ranktest_c10d)
 
-  add_library(ranktest_torch STATIC libraries/torch/nccl/real_gpus.cc)
+  _ranktest_add_library(ranktest_torch ranktest libraries/torch/nccl/real_gpus.cc)
   add_library(ranktest::ranktest ALIAS ranktest_torch)
-  set_target_properties(ranktest_torch PROPERTIES EXPORT_NAME ranktest POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(ranktest_torch PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(ranktest_torch PUBLIC ranktest_c10d ranktest::libtorch)
   if(RANKTEST_WITH_NCCL)
     # USE_C10D_NCCL cannot tell: a CUDA libtorch's target defines it whatever the option says.
     target_compile_definitions(ranktest_torch PRIVATE NDEBUG RANKTEST_WITH_NCCL=1)
     target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadNccl")
   endif()
-  list(APPEND exported_targets ranktest_c10d ranktest_torch)
 
   add_library(ranktest_emulated_gpu STATIC ${emulated_gpu_sources})
   add_library(ranktest::emulated_gpu ALIAS ranktest_emulated_gpu)

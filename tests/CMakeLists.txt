@@ -43,7 +43,7 @@ set(logic_on_one_thread
   runner/config/settings_test.cc
   runner/config/slot_identity_test.cc
   emulator/gpu/race_detector_test.cc
-  frontends/gtest/test_options_test.cc
+  runner/config/test_options_test.cc
   support/os/machine_test.cc
   runner/protocol/codec_test.cc
   runner/report/report_test.cc

@@ -2,7 +2,11 @@
 // std::logic_error with an explanation.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <iosfwd>
+#include <string>
+#include <vector>
 
 namespace ranktest {
 
@@ -36,5 +40,18 @@ std::filesystem::path SharedDir();
 
 // Returns once every rank has called it. It needs no group.
 void Barrier(detail::Here here = detail::Here());
+
+struct CallRecord {
+  std::string kind;  // The method's name, such as "allreduce".
+  // Of the tensors that the rank passed in; where it passed none, of those that it received.
+  std::vector<std::vector<std::int64_t>> shapes;
+  std::int64_t bytes = 0;
+
+  auto operator<=>(const CallRecord&) const = default;
+};
+std::ostream& operator<<(std::ostream& out, const CallRecord& call);
+
+// The calls that this rank has made on all its groups so far, in order.
+std::vector<CallRecord> Calls();
 
 }  // namespace ranktest

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "harness/frontends/gtest/test_options.h"
-#include "harness/runner/config/name_filter.h"
+#include "harness/frontends/gtest/name_filter.h"
+#include "harness/runner/config/test_options.h"
 
 namespace ranktest::internal {
 

@@ -24,13 +24,14 @@
 #include "harness/frontends/gtest/flags.h"
 #include "harness/frontends/gtest/last_failed.h"
 #include "harness/frontends/gtest/local_case.h"
+#include "harness/frontends/gtest/name_filter.h"
 #include "harness/frontends/gtest/outside_ranks.h"
 #include "harness/frontends/gtest/plain_tests.h"
 #include "harness/frontends/gtest/private_members.h"
 #include "harness/frontends/gtest/proxy_test.h"
 #include "harness/frontends/gtest/rank_run.h"
 #include "harness/frontends/gtest/session.h"
-#include "harness/runner/config/name_filter.h"
+#include "harness/runner/config/test_options.h"
 #include "harness/runner/launch/launcher.h"
 #include "harness/runner/launch/role.h"
 #include "harness/runner/rank/context.h"
@@ -47,12 +48,6 @@ namespace {
 std::string CurrentDir() {
   std::error_code error;
   return std::filesystem::current_path(error);
-}
-
-[[noreturn]] void EndProgram(int status) {
-  FlushStreams();
-  RemoveOpenMpMarker(getpid());
-  _exit(status);
 }
 
 // A rank dies with its rank parent, and has a process group of its own.
@@ -105,7 +100,7 @@ class Program {
     settings_ = CurrentSettings();
     is_initialised_ = true;
     if (settings_.help) {
-      std::cout << HelpText();
+      std::cout << HelpText() << "--help lists GoogleTest's own flags.\n";
       EndProgram(EXIT_SUCCESS);
     }
     catalog_.RegisterCases(settings_);

@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "harness/frontends/gtest/catalog.h"
-#include "harness/runner/config/name_filter.h"
+#include "harness/frontends/gtest/name_filter.h"
 #include "harness/support/os/environment.h"
 
 namespace ranktest::internal {

@@ -11,7 +11,7 @@
 #include "harness/frontends/gtest/catalog.h"
 #include "harness/runner/protocol/codec.h"
 #include "harness/runner/rank/runtime.h"
-#include "harness/support/os/openmp.h"
+#include "harness/runner/supervisor/run.h"
 #include "harness/support/os/process.h"
 #include "harness/support/os/signals.h"
 #include "harness/support/stacks/symbol_table.h"
@@ -34,11 +34,6 @@ CaseReport ReportOf(CaseRecord record) {
   }
   const Verdict verdict = Judge(record.spec, record.history);
   return ReportCase(record, verdict, NameStacks(StacksToName(record, verdict)), std::nullopt);
-}
-
-[[noreturn]] void EndRun() {
-  RemoveOpenMpMarker(getpid());
-  _exit(EXIT_FAILURE);
 }
 
 }  // namespace
@@ -77,7 +72,7 @@ RankContext& LocalCase::Context() {
 LocalCase::LocalCase(Assignment assignment)
     : context_([this](std::string_view bytes) { TakeEvents(bytes); }, std::move(assignment)),
       run_(context_.spec(), CaseRun::Clock::now(), [this](int /*rank*/, const Command& command) {
-        if (!std::holds_alternative<RunCell>(command)) commands_.push_back(command);
+        if (!std::holds_alternative<PartBegun>(command)) commands_.push_back(command);
       }) {}
 
 // The sender holds locks that a command may need, so this leaves those to the control thread.
@@ -108,7 +103,7 @@ void LocalCase::Control() {
           return std::holds_alternative<Stop>(command);
         })) {
       Conclude();
-      EndRun();
+      EndProgram(EXIT_FAILURE);
     }
     const bool is_quiet =
         commands.empty() &&
@@ -131,18 +126,18 @@ std::optional<CaseReport> LocalCase::EndPart(bool ends_test) {
     context_.open_calls().ReportUnawaited();
   }
   context_.uplink().Flush();
-  context_.BeginPart();
+  context_.StartAfresh();
   std::unique_lock lock(mutex_);
   if (!std::exchange(has_news_, false)) return std::nullopt;
-  run_.OnEvent(0, CellEnded{});
+  run_.OnEvent(0, PartEnded{});
   run_.Advance(CaseRun::Clock::now());
-  std::optional<CellNews> news = run_.TakeCellNews();
+  std::optional<PartNews> news = run_.TakePartNews();
   if (!news) {
     run_.OnEvent(0, Finished{true});
     Conclude();
-    EndRun();
+    EndProgram(EXIT_FAILURE);
   }
-  run_.BeginCell({}, {0});
+  run_.BeginPart({}, {0});
   lock.unlock();
   CaseReport report = ReportOf(std::move(news->record));
   if (report.outcome == Outcome::kPassed && report.notes.empty()) return std::nullopt;
@@ -187,7 +182,7 @@ void LocalCase::OnCrash(const CrashReport& crash) {
     own->run_.OnEvent(0, Crashed{crash.signal, true, PortableStack(crash.stack.view()),
                                  std::string(crash.exception)});
     own->Conclude();
-    if (own->has_read_gpu_memory_) EndRun();
+    if (own->has_read_gpu_memory_) EndProgram(EXIT_FAILURE);
   }
   if (!crash.fatal) return;
   std::signal(crash.signal, SIG_DFL);

@@ -1,17 +1,13 @@
 #include "harness/frontends/gtest/outside_ranks.h"
 
-#include <unistd.h>
-
 #include <cstdlib>
 #include <iostream>
 
 #include "harness/frontends/gtest/local_case.h"
 #include "harness/frontends/gtest/private_members.h"
 #include "harness/frontends/gtest/proxy_test.h"
-#include "harness/frontends/gtest/test_options.h"
-#include "harness/support/base/limits.h"
-#include "harness/support/os/openmp.h"
-#include "harness/support/os/process.h"
+#include "harness/runner/supervisor/run.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
@@ -23,10 +19,7 @@ void FailForLateFindings(int status, void* /*argument*/) {
   const std::optional<CaseReport> report = local != nullptr ? local->EndPart(false) : std::nullopt;
   if (!report) return;
   std::cout << report->notes << AsPrinted(report->parts);
-  if (report->outcome != Outcome::kFailed) return;
-  FlushStreams();
-  RemoveOpenMpMarker(getpid());
-  _exit(status == 0 ? EXIT_FAILURE : status);
+  if (report->outcome == Outcome::kFailed) EndProgram(status == 0 ? EXIT_FAILURE : status);
 }
 
 }  // namespace
@@ -90,29 +83,6 @@ std::optional<Part> OutsideRanks::TakeSkip(
             << Count(static_cast<std::uint64_t>(local->gpus()), "GPU")
             << ", and some cases have more. So their ranks decide for themselves.\n";
   return skip;
-}
-
-CaseSpec SpecOfLocalCase(const Settings& settings, const std::optional<Options>& plain_options) {
-  int gpus = settings.gpus.value_or(2);
-  if (plain_options) {
-    // What a parameter generator makes of them must be there for each size.
-    const TestOptions plain = ReadOptions(settings, {}, *plain_options);
-    gpus =
-        std::min(std::ranges::min(plain.world_sizes) * plain.spec.gpus_per_rank, kMaxEmulatedGpus);
-  }
-  CaseSpec spec;
-  spec.gpus_per_rank = gpus;
-  spec.file = "ranktest";
-  spec.group = false;
-  spec.takes_cells = true;
-  spec.timeout = kNoDeadline;
-  spec.timeout_scale = settings.timeout_scale;
-  spec.backend = settings.backend;
-  spec.nccl_rules = settings.nccl_rules;
-  spec.warnings = settings.warnings;
-  spec.check = settings.check;
-  spec.seed = settings.seed;
-  return spec;
 }
 
 }  // namespace ranktest::internal

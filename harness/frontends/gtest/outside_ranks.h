@@ -37,7 +37,4 @@ class OutsideRanks {
   std::optional<Part> skip_of_suite_;
 };
 
-// What the local case is, given the test's options in a program under ranktest_distribute().
-CaseSpec SpecOfLocalCase(const Settings& settings, const std::optional<Options>& plain_options);
-
 }  // namespace ranktest::internal

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "harness/frontends/gtest/catalog.h"
-#include "harness/frontends/gtest/test_options.h"
+#include "harness/runner/config/test_options.h"
 
 namespace ranktest::internal {
 

@@ -9,9 +9,7 @@
 
 #include "harness/frontends/gtest/case_queue.h"
 #include "harness/frontends/gtest/catalog.h"
-#include "harness/runner/cluster/slot.h"
-#include "harness/runner/report/summary.h"
-#include "harness/runner/supervisor/supervisor.h"
+#include "harness/runner/supervisor/run.h"
 
 namespace ranktest::internal {
 
@@ -20,9 +18,7 @@ class Session {
   // Throws UsageError if it is not, and the run should have used GPUs.
   static bool IsNeeded(const Settings& settings, const Catalog& catalog);
 
-  // These three throw UsageError. The second returns as Launcher::StartForkServer() does. The third
-  // returns at once with nothing, except on a slot other than 0, which it serves until the run
-  // ends.
+  // As those of Run.
   Session(Settings& settings, const Catalog& catalog, const Surroundings& surroundings);
   Descriptor StartForkServer();
   std::optional<int> JoinCluster();
@@ -33,23 +29,15 @@ class Session {
   void RunCase(const testing::TestInfo& test);
   void EndRanks();
   void EndIteration(const testing::UnitTest& unit);
-  void End();
+  void End() { run_.End(failed_); }
 
  private:
-  std::string WhySkipped(const CaseSpec& spec) const;
-
-  // Why the rest of a cluster's tests cannot run, or nothing.
-  std::string ReasonToHalt();
-
   const Settings& settings_;
   const Catalog& catalog_;
-  std::optional<Slot> slot_;
-  Supervisor supervisor_;
+  Run run_;
   CaseQueue case_queue_{catalog_,
-                        [this](const CaseSpec& spec) { return WhySkipped(spec).empty(); }};
-  Summary summary_;
+                        [this](const CaseSpec& spec) { return run_.WhySkipped(spec).empty(); }};
   bool failed_ = false;
-  bool tried_gpus_ = false;  // A case that may use GPUs has passed or failed.
 };
 
 }  // namespace ranktest::internal

@@ -28,15 +28,16 @@ endif()
 
 # ---- The programs that hold the ranks ----
 
-add_library(ranktest_shell_case OBJECT worker/worker.cc)
-target_link_libraries(ranktest_shell_case PRIVATE ranktest_core)
+add_library(ranktest_shell_case OBJECT worker/cell_server.cc worker/worker.cc)
+ranktest_compile_by_folder(ranktest_shell_case)
+target_link_libraries(ranktest_shell_case PRIVATE ranktest_core nlohmann_json::nlohmann_json)
 target_include_directories(ranktest_shell_case PRIVATE "${PROJECT_SOURCE_DIR}")
 foreach(worker IN ITEMS ranktest_shell_worker "ranktest_shell_gpu_worker;ranktest_emulated_gpu")
   list(POP_FRONT worker name)
   add_executable(${name} $<TARGET_OBJECTS:ranktest_shell_case>)
   # Cells may use all of these.
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
-  ranktest_link_tests(${name} ${worker} ranktest_c10d ranktest_core GTest::gmock GTest::gtest)
+  ranktest_link_tests(${name} ${worker} ranktest_c10d ranktest_core ranktest_runner GTest::gmock GTest::gtest)
   list(APPEND workers ${name})
 endforeach()
 
@@ -80,13 +81,11 @@ file(GENERATE OUTPUT installed/cell_flags.txt CONTENT
 
 add_library(ranktest_cells STATIC
   cell_compiler.cc cell_parser.cc cell_scope.cc cell_splitter.cc clang_unit.cc shell.cc shell_ranks.cc)
-add_dependencies(ranktest_cells ranktest_core)
 target_compile_features(ranktest_cells PUBLIC cxx_std_20)
 target_compile_definitions(ranktest_cells PRIVATE "RANKTEST_SHELL_HOME=\"${to_home}\"")
 target_include_directories(ranktest_cells PUBLIC "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include")
 target_include_directories(ranktest_cells SYSTEM PUBLIC "${RANKTEST_LIBCLANG_INCLUDE_DIR}")
-# It takes what it needs from the core's archive, and neither GoogleTest nor the hook.
-target_link_libraries(ranktest_cells PUBLIC "$<TARGET_FILE:ranktest_core>" ranktest::boost
+target_link_libraries(ranktest_cells PUBLIC ranktest_runner ranktest::boost
                       "${RANKTEST_LIBCLANG}" nlohmann_json::nlohmann_json)
 ranktest_compile_by_folder(ranktest_cells)
 

@@ -28,14 +28,14 @@ ShellRanks::ShellRanks(const std::filesystem::path& worker, int count,
                       name));
   });
   Ends ends = MakeSocketPair();
-  pid_ = StartProgram({worker,
-                       {"--ranktest_cells", "--ranktest_world_sizes=" + std::to_string(count),
-                        "--ranktest_timeout=480h", "--ranktest_output=all",
-                        "--ranktest_state_dir=" + folder.string()},
-                       environment,
-                       std::filesystem::current_path(),
-                       ends.theirs.get(),
-                       ends.theirs.get()});
+  pid_ =
+      StartProgram({worker,
+                    {"--ranktest_world_sizes=" + std::to_string(count), "--ranktest_timeout=480h",
+                     "--ranktest_output=all", "--ranktest_state_dir=" + folder.string()},
+                    environment,
+                    std::filesystem::current_path(),
+                    ends.theirs.get(),
+                    ends.theirs.get()});
   socket_ = std::move(ends.ours);
 }
 

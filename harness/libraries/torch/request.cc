@@ -69,6 +69,13 @@ Call Describe(const Request& request) {
   return call;
 }
 
+std::int64_t BytesOf(const Request& request) {
+  std::int64_t bytes = 0;
+  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs)
+    bytes += tensor.defined() ? tensor.numel() * tensor.element_size() : 0;
+  return bytes;
+}
+
 std::string DtypeName(at::ScalarType type) {
   switch (type) {
     case at::kByte:

@@ -39,6 +39,8 @@ struct Request {
 
 // All but the number and the group.
 Call Describe(const Request& request);
+// As CallHistory takes them.
+std::int64_t BytesOf(const Request& request);
 
 // Such as "float32".
 std::string DtypeName(at::ScalarType type);

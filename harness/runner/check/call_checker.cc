@@ -46,7 +46,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     if (state.open.contains(needed->number)) state.needed.insert(needed->number);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     SetRest(state, state.finished, *stuck);
-  } else if (std::holds_alternative<CellEnded>(event)) {
+  } else if (std::holds_alternative<PartEnded>(event)) {
     idle_.insert(rank);
     SetRest(state, true, std::nullopt);
   } else if (std::holds_alternative<Resumed>(event)) {

@@ -37,8 +37,8 @@ class CallChecker {
   // An injected fault has ended the rank. Barrier() and NewGroup() go on without it, and its groups
   // are checked no more. Returns the calls that this completes.
   std::vector<Recorded> Excuse(int rank);
-  // A rank of the shell is idle from a CellEnded until this. Unlike one that has finished, it may
-  // make further calls, but not before the others have ended their cell.
+  // In a case with parts, a rank is idle from a PartEnded until this. Unlike one that has finished,
+  // it may make further calls, but not before the others have ended their part.
   void Wake(int rank);
   // The rank has finished its test, and may yet make calls as its static objects are destroyed.
   void Reopen(int rank);

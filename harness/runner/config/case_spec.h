@@ -13,9 +13,9 @@ namespace ranktest::internal {
 
 // One test at one world size, with its options and the run's settings already merged.
 struct CaseSpec {
-  std::string name;       // GoogleTest's full name, with /wsN.
+  std::string name;       // The test's full name, with /wsN.
   std::string filter;     // Selects it alone.
-  std::string parameter;  // GetParam() as GoogleTest prints it.
+  std::string parameter;  // That of a parameterised test, as it is printed.
   std::string file;
   int line = 0;
   int world_size = 1;
@@ -41,7 +41,7 @@ struct CaseSpec {
   std::uint64_t seed = 0;
   int threads = 1;
   int gtest_seed = 0;
-  bool takes_cells = false;  // It is the shell's.
+  bool in_parts = false;  // Its ranks run one part after the other, and each part gets a verdict.
   bool joins_first = false;  // Before its Environments, which may make a group.
   bool exclusive = false;
   bool reuse = false;  // Its ranks may come from a case before it, and go on to one after it.

@@ -162,7 +162,7 @@ const std::vector<Flag>& Flags() {
       {"shared_dir", "FOLDER", "", "A folder that every machine of the cluster sees.",
        [](Text v, Settings& s) { s.shared_dir = v; }, kNotInRerun},
       {"help", "", "off", "Print this text.", [](Text v, Settings& s) { s.help = ParseBool(v); }},
-      {"cells", "", "off", "", [](Text v, Settings& s) { s.cells = ParseBool(v); }},
+
       {"ctest_manifest", "FILE", "", "", [](Text v, Settings& s) { s.ctest_manifest = v; }},
       {"ctest_parameter", "DIGEST", "", "", [](Text v, Settings& s) { s.ctest_parameter = v; }},
       {"ctest_gpus", "N", "", "",
@@ -341,9 +341,7 @@ std::string HelpText() {
             "\n      " + flag.meaning +
             " Default: " + (flag.preset.empty() ? "none" : flag.preset) + ".\n";
   }
-  return text +
-         "\nA duration is a number with ms, s, min or h, or a bare number of seconds.\n"
-         "--help lists GoogleTest's own flags.\n";
+  return text + "\nA duration is a number with ms, s, min or h, or a bare number of seconds.\n";
 }
 
 }  // namespace ranktest::internal

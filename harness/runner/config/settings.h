@@ -72,7 +72,6 @@ struct Settings {
   std::string shared_dir;
   bool help{};
 
-  bool cells{};  // Passed by the shell: the one case takes cells from standard input.
   // Passed by ranktest_discover_tests, not by people.
   std::string ctest_manifest;
   bool ctest_case{};

@@ -27,12 +27,12 @@ constexpr const char* kScript =
 
 }  // namespace
 
-void CheckDebuggable(const CaseSpec& spec) {
+void CheckDebuggable(const CaseSpec& spec, const std::string& how_to_select) {
   for (const int rank : spec.debug_ranks) {
     if (rank < spec.world_size) continue;
     throw UsageError("cannot debug rank " + std::to_string(rank) + ": " + spec.name + " has only " +
-                     Count(static_cast<std::uint64_t>(spec.world_size), "rank") +
-                     ". Choose a case with --gtest_filter.");
+                     Count(static_cast<std::uint64_t>(spec.world_size), "rank") + ". " +
+                     how_to_select);
   }
   if (spec.debug != DebugMode::kStart && spec.debug != DebugMode::kFailure) return;
   const std::string way_out = " To attach a debugger yourself, add --ranktest_debug_mode=wait.";

@@ -35,6 +35,6 @@ class Debugger {
 };
 
 // Throws UsageError if the case cannot be debugged as it asks.
-void CheckDebuggable(const CaseSpec& spec);
+void CheckDebuggable(const CaseSpec& spec, const std::string& how_to_select);
 
 }  // namespace ranktest::internal

@@ -64,7 +64,7 @@ struct SetupFailed {
 struct PlatformChosen {
   Platform platform;
 };
-// The rank's GoogleTest run is over. It now waits for Release or Keep.
+// The rank's test is over. It now waits for Release or Keep.
 struct Finished {
   bool ran_test = false;
   bool reusable = false;
@@ -316,13 +316,14 @@ struct Quiet {
   std::chrono::milliseconds slept{};  // Of the time until this answer.
 };
 
-// ---- In the shell ----
+// ---- In a case that has parts ----
 
-// The rank is idle until the next RunCell. It says so once at the start too.
-struct CellEnded {
-  int variables = 0;  // How many of the cell's it has constructed.
-  std::string value;  // Of the last expression, if it has one.
+// The rank is idle until the next PartBegun. It says so once at the start too.
+struct PartEnded {
+  std::string answer;  // For the front end.
 };
+
+// ---- Values ----
 
 // The value's slices follow, and then a ValueEnded.
 struct ValueShared {
@@ -344,7 +345,7 @@ using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, Setu
                            CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
                            WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
                            ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed, GpuMisused,
-                           Launched, StillAtRest, AtPoint, Quiet, CellEnded, WorkAsked, Leaving>;
+                           Launched, StillAtRest, AtPoint, Quiet, PartEnded, WorkAsked, Leaving>;
 
 // ---- From the supervisor ----
 
@@ -376,11 +377,8 @@ struct Turn {
   int source = -1;  // The member whose message a recvAnysource is to take, if it has a choice.
 };
 struct TellWhenQuiet {};
-// Loads a shared object, and calls the function `entry` unless that is empty. With no library, the
-// rank ends its case as a test does.
-struct RunCell {
-  std::string library;
-  std::string entry;
+struct PartBegun {
+  std::string request;  // From the front end.
 };
 // The rank is about to be killed. It also aborts its NCCL communicators before it answers.
 struct TakeStacks {};
@@ -402,7 +400,7 @@ struct Prepare {
 };
 
 using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
-                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet, RunCell>;
+                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet, PartBegun>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

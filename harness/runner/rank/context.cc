@@ -1,5 +1,6 @@
 #include "harness/runner/rank/context.h"
 
+#include <ostream>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -80,20 +81,20 @@ bool RankContext::HoldForDebugger() {
   return true;
 }
 
-void RankContext::GiveCell(RunCell cell) {
-  const std::scoped_lock lock(cell_mutex_);
-  cell_ = std::move(cell);
-  cell_given_.notify_one();
+void RankContext::GivePart(PartBegun part) {
+  const std::scoped_lock lock(part_mutex_);
+  part_ = std::move(part);
+  part_given_.notify_one();
 }
 
-RunCell RankContext::AwaitCell() {
-  std::unique_lock lock(cell_mutex_);
-  cell_given_.wait(lock, [this] { return cell_.has_value(); });
-  BeginPart();
-  return std::exchange(cell_, std::nullopt).value_or(RunCell());
+PartBegun RankContext::AwaitPart() {
+  std::unique_lock lock(part_mutex_);
+  part_given_.wait(lock, [this] { return part_.has_value(); });
+  StartAfresh();
+  return std::exchange(part_, std::nullopt).value_or(PartBegun());
 }
 
-void RankContext::BeginPart() {
+void RankContext::StartAfresh() {
   cut_short_ = false;
   calls_.waits().NoteActivity();
   calls_.ForgetReports();
@@ -156,6 +157,14 @@ void Barrier(detail::Here here) {
   call.site = rank.calls().SiteAt(here.file, here.line);
   rank.Serve(std::move(call));
   rank.turns().AfterWait();
+}
+
+std::vector<CallRecord> Calls() { return RankContext::For("ranktest::Calls()").history().List(); }
+
+std::ostream& operator<<(std::ostream& out, const CallRecord& call) {
+  out << call.kind;
+  for (const auto& shape : call.shapes) out << " [" << internal::JoinNumbers(shape, ",") << "]";
+  return out << " (" << call.bytes << " bytes)";
 }
 
 }  // namespace ranktest

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string_view>
 
+#include "harness/runner/calls/call_history.h"
 #include "harness/runner/calls/call_log.h"
 #include "harness/runner/calls/open_call.h"
 #include "harness/runner/calls/turns.h"
@@ -34,6 +35,7 @@ class RankContext {
 
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
+  CallHistory& history() { return history_; }
   OpenCalls& open_calls() { return open_calls_; }
   FaultInjector& fault_injector() { return fault_injector_; }
   Turns& turns() { return turns_; }
@@ -53,11 +55,11 @@ class RankContext {
   void Report(Failed failed);
   void Report(Skipped skipped);
 
-  // For the shell: the control thread gives a cell, and the test's thread waits for it.
-  void GiveCell(RunCell cell);
-  RunCell AwaitCell();
-  // A new part of a long case, such as a cell, reports again what an earlier one has.
-  void BeginPart();
+  // In a case with parts, the control thread gives a part, and the test's thread waits for it.
+  void GivePart(PartBegun part);
+  PartBegun AwaitPart();
+  // A new part reports again what an earlier one has.
+  void StartAfresh();
 
   // Waits until a debugger has attached. False if ranktest's own has gone instead.
   bool HoldForDebugger();
@@ -69,10 +71,11 @@ class RankContext {
   std::atomic<bool> cut_short_{false};
   std::atomic<bool> has_told_of_mpi_{false};
   std::mutex value_mutex_;
-  std::mutex cell_mutex_;
-  std::condition_variable cell_given_;
-  std::optional<RunCell> cell_;
+  std::mutex part_mutex_;
+  std::condition_variable part_given_;
+  std::optional<PartBegun> part_;
   CallLog calls_;
+  CallHistory history_;
   OpenCalls open_calls_{calls_};
   FaultInjector fault_injector_;
   Turns turns_{assignment_.spec, uplink_, calls_};

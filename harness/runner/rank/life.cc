@@ -127,8 +127,8 @@ bool RankLife::Obey(const Command& command) {
     context().turns().Give(*turn);
   } else if (std::holds_alternative<TellWhenQuiet>(command)) {
     context().turns().Ask();
-  } else if (const auto* cell = std::get_if<RunCell>(&command)) {
-    context().GiveCell(*cell);
+  } else if (const auto* part = std::get_if<PartBegun>(&command)) {
+    context().GivePart(*part);
   } else if (const auto* look = std::get_if<LookAgain>(&command)) {
     context().calls().waits().LookAgain(look->round);
   } else if (std::holds_alternative<TakeStacks>(command)) {

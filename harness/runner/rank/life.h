@@ -1,4 +1,4 @@
-// The life of a rank, around the GoogleTest runs that it exists for.
+// The life of a rank, around the tests that it exists for.
 #pragma once
 
 #include <deque>

@@ -41,9 +41,10 @@ struct CaseRecord {
   std::vector<RankCalls> last_calls;              // If it timed out.
   std::optional<Finding> suspected_cycle;
   std::vector<Encounter> encounters;
-  std::vector<Overtaking> overtakings;     // The last few before the first failure.
-  int file_points = 0;                     // The most that a thread has passed in a row.
-  std::map<int, std::string> output;       // Of the ranks whose output is to be shown.
+  std::vector<Overtaking> overtakings;                // The last few before the first failure.
+  int file_points = 0;                                // The most that a thread has passed in a row.
+  std::map<int, std::string> output;                  // Of the ranks whose output is to be shown.
+  std::map<int, std::string> output_before_bad_exit;  // Shown or not.
   std::map<int, std::string> death_hints;  // What may explain a rank's crash or bad status.
   std::vector<Finding> warnings;           // Of nccl_rules=warn. All others are in the history.
   std::optional<Platform> platform;        // That the ranks ran on.

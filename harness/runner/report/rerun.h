@@ -11,7 +11,9 @@ namespace ranktest::internal {
 // variables, and drops what selects, repeats or records tests.
 class Rerun {
  public:
-  Rerun(const CaseSpec& spec, const Settings& settings, const Surroundings& surroundings);
+  // `words` are the program and its arguments, with those that select the case.
+  Rerun(const CaseSpec& spec, const Settings& settings, std::vector<std::string> words,
+        const std::string& start_dir);
 
   // For a shell, with one more flag if it is given.
   std::string Command(const std::string& flag = "") const;

@@ -31,7 +31,7 @@ CaseRun::CaseRun(const CaseSpec& spec, Clock::time_point now, Send send)
              spec.group_timeout.count() > 0),
       values_(spec.world_size),
       turns_(spec, send_),
-      cells_(spec.world_size),
+      parts_(spec.world_size),
       debug_(spec),
       ranks_(static_cast<std::size_t>(spec.world_size)),
       now_(now),
@@ -61,9 +61,9 @@ void CaseRun::OnEvent(int rank, Event event) {
   RankProgress& progress = Progress(rank);
   // What its other threads still do is no part of the test.
   if (progress.excused() && !std::holds_alternative<Exited>(event)) return;
-  // A failure ends a cell, and not its rank.
-  if (spec().takes_cells && std::holds_alternative<Skipped>(event)) return;
-  if (!spec().takes_cells || !std::holds_alternative<Failed>(event)) progress.OnEvent(event);
+  // A failure ends a part, and not its rank.
+  if (spec().in_parts && std::holds_alternative<Skipped>(event)) return;
+  if (!spec().in_parts || !std::holds_alternative<Failed>(event)) progress.OnEvent(event);
   debug_.OnEvent(rank, event);
   turns_.OnEvent(rank, event);
 
@@ -123,7 +123,7 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
       return;
   }
   Check(rank, event);
-  if (spec().takes_cells) cells_.OnEvent(rank, event, calls_);
+  if (spec().in_parts) parts_.OnEvent(rank, event, calls_);
 }
 
 void CaseRun::OnRankEvent(Releasing& releasing, int rank, const Event& event) {
@@ -155,12 +155,12 @@ void CaseRun::AnswerClaims() {
   for (const auto& [rank, answer] : claims_.TakeAnswers(now_, is_elsewhere)) send_(rank, answer);
 }
 
-void CaseRun::BeginCell(const RunCell& cell, const RankSet& ranks) {
+void CaseRun::BeginPart(const PartBegun& part, const RankSet& ranks) {
   if (!std::holds_alternative<Running>(state_)) return;
-  cells_.Begin(ranks);
+  parts_.Begin(ranks);
   for (const int rank : ranks) {
     calls_.Wake(rank);
-    send_(rank, cell);
+    send_(rank, part);
   }
 }
 
@@ -224,9 +224,9 @@ void CaseRun::Advance(Running& running) {
     WatchRest(running);
     const bool lost = IsLost(running);
     GiveTurns(lost);
-    if (cells_.has_ended() && !lost) {
+    if (parts_.has_ended() && !lost) {
       NotePortability();
-      cell_news_ = cells_.End(recorder_.TakePart());
+      part_news_ = parts_.End(recorder_.TakePart());
       values_.ForgetReports();
       calls_.ForgetBreaches();
     }
@@ -388,7 +388,7 @@ void CaseRun::OnDebuggerGone() {
 
 void CaseRun::NotePortability() {
   for (Finding& finding : calls_.PortabilityFindings()) {
-    if (!cells_.IsNews(finding)) continue;
+    if (!parts_.IsNews(finding)) continue;
     if (spec().nccl_rules == RulesMode::kWarn) {
       recorder_.record().warnings.push_back(std::move(finding));
     } else {

@@ -12,9 +12,9 @@
 #include "harness/runner/check/call_checker.h"
 #include "harness/runner/check/value_checker.h"
 #include "harness/runner/debug/debug_watch.h"
-#include "harness/runner/supervisor/cell_watch.h"
 #include "harness/runner/supervisor/event_recorder.h"
 #include "harness/runner/supervisor/gpu_claims.h"
+#include "harness/runner/supervisor/part_watch.h"
 #include "harness/runner/supervisor/rank_progress.h"
 #include "harness/runner/supervisor/rest_watch.h"
 #include "harness/runner/supervisor/turn_giver.h"
@@ -55,9 +55,9 @@ class CaseRun {
   // The case so far, once it has a suspected cycle.
   std::optional<CaseRecord> TakeSuspicion() { return std::exchange(suspicion_, std::nullopt); }
 
-  // For the shell's case. There is news once those ranks have ended the cell, unless the case ends.
-  void BeginCell(const RunCell& cell, const RankSet& ranks);
-  std::optional<CellNews> TakeCellNews() { return std::exchange(cell_news_, std::nullopt); }
+  // For a case in parts. There is news once those ranks have ended the part, unless the case ends.
+  void BeginPart(const PartBegun& part, const RankSet& ranks);
+  std::optional<PartNews> TakePartNews() { return std::exchange(part_news_, std::nullopt); }
 
   bool done() const { return std::holds_alternative<Done>(state_); }
   // These two are for a run that is done.
@@ -141,8 +141,8 @@ class CaseRun {
   ValueChecker values_;
   GpuClaims claims_;
   TurnGiver turns_;
-  CellWatch cells_;
-  std::optional<CellNews> cell_news_;
+  PartWatch parts_;
+  std::optional<PartNews> part_news_;
   DebugWatch debug_;
   std::optional<DebugNews> debug_news_;
   std::optional<CaseRecord> suspicion_;

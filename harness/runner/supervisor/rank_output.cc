@@ -13,27 +13,15 @@ namespace {
 
 constexpr std::size_t kHalf = kMaxOutputBytes / 2;
 
-// The line in which a sanitizer, or gMock at exit, sums up why the process failed.
+// The line in which a sanitizer sums up why the process failed.
 std::string Headline(const std::string& output) {
   for (const std::string& line : Split(output, '\n')) {
     if ((line.starts_with("SUMMARY: ") && Contains(line, "Sanitizer: ")) ||
-        Contains(line, ": runtime error: ") || Contains(line, "ERROR: this mock object")) {
+        Contains(line, ": runtime error: ")) {
       return line;
     }
   }
   return "";
-}
-
-// A rank never returns from main(), so the mocks that main() holds look leaked. gMock names a test
-// for all that were first used within one, and the supervisor's own exit judges the others.
-void ForgiveMainsMocks(int rank, const std::string& output, History& history) {
-  if (!Contains(output, "ERROR: this mock object should be deleted") ||
-      Contains(output, "ERROR: this mock object (used in test"))
-    return;
-  for (Entry& entry : history) {
-    auto* const exited = std::get_if<Exited>(&entry.fact);
-    if (entry.rank == rank && exited != nullptr && exited->status == 1) exited->status = 0;
-  }
 }
 
 // Some versions of Gloo print this for each group.
@@ -66,7 +54,9 @@ void RankOutput::Add(int rank, const Event& event) {
     Keep(stream, printed->bytes);
     if (settings_.output == OutputMode::kAll && Shown(rank)) ShowLive(rank, stream, printed->bytes);
     Log(rank, printed->bytes);
-  } else if (std::holds_alternative<CellEnded>(event)) {
+  } else if (const auto* exited = std::get_if<Exited>(&event)) {
+    streams_.at(static_cast<std::size_t>(rank)).has_exited_badly = exited->status != 0;
+  } else if (std::holds_alternative<PartEnded>(event)) {
     if (Stream& stream = streams_.at(static_cast<std::size_t>(rank)); !stream.line.empty())
       ShowLive(rank, stream, "\n");
   } else if (const auto* failed = std::get_if<Failed>(&event);
@@ -121,7 +111,7 @@ void RankOutput::Close(CaseRecord& record) {
     const std::uint64_t left_out = stream.size - stream.head.size() - stream.tail.size();
     std::string text = WithoutGloosGreeting(
         stream.head + (left_out > 0 ? OmissionLine(left_out) : "") + stream.tail);
-    ForgiveMainsMocks(rank, text, record.history);
+    if (stream.has_exited_badly) record.output_before_bad_exit[rank] = text;
     if (std::string headline = Headline(text); !headline.empty())
       record.death_hints[rank] = std::move(headline);
     if (settings_.output == OutputMode::kFailed && Shown(rank) && !text.empty())

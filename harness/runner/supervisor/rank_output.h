@@ -25,6 +25,7 @@ class RankOutput {
     std::string tail;
     std::uint64_t size = 0;
     std::string line;  // In live output, the one that has not ended yet.
+    bool has_exited_badly = false;
   };
 
   bool Shown(int rank) const;

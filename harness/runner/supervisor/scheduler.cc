@@ -156,9 +156,9 @@ class Scheduler::Loop {
       const std::scoped_lock lock(mutex_);
       suspicions_.push_back(std::move(*suspicion));
     }
-    if (std::optional<CellNews> news = run.TakeCellNews()) {
+    if (std::optional<PartNews> news = run.TakePartNews()) {
       const std::scoped_lock lock(mutex_);
-      cell_news_ = std::move(news);
+      part_news_ = std::move(news);
     }
     if (run.done()) End(id, run);
   }
@@ -199,7 +199,7 @@ class Scheduler::Loop {
   std::vector<std::string> names_;
   std::vector<DebugNews> debug_news_;
   std::vector<CaseRecord> suspicions_;
-  std::optional<CellNews> cell_news_;
+  std::optional<PartNews> part_news_;
 
   // The loop's.
   RunClock clock_;
@@ -258,15 +258,15 @@ std::vector<DebugNews> Scheduler::TakeDebugNews() {
   return std::exchange(loop_->debug_news_, {});
 }
 
-void Scheduler::BeginCell(RunCell cell, RankSet ranks) {
-  loop_->Post([this, cell = std::move(cell), ranks = std::move(ranks)] {
-    loop_->ForEach(Loop::Which::kJobs, [&](CaseRun& run) { run.BeginCell(cell, ranks); });
+void Scheduler::BeginPart(PartBegun part, RankSet ranks) {
+  loop_->Post([this, part = std::move(part), ranks = std::move(ranks)] {
+    loop_->ForEach(Loop::Which::kJobs, [&](CaseRun& run) { run.BeginPart(part, ranks); });
   });
 }
 
-std::optional<CellNews> Scheduler::TakeCellNews() {
+std::optional<PartNews> Scheduler::TakePartNews() {
   const std::scoped_lock lock(loop_->mutex_);
-  return std::exchange(loop_->cell_news_, std::nullopt);
+  return std::exchange(loop_->part_news_, std::nullopt);
 }
 
 std::vector<CaseRecord> Scheduler::TakeSuspicions() {

@@ -1,4 +1,4 @@
-// Runs cases on rank parents, as many at once as `jobs` allows, away from GoogleTest's thread.
+// Runs cases on rank parents, as many at once as `jobs` allows, away from the front end's thread.
 #pragma once
 
 #include <chrono>
@@ -12,7 +12,7 @@
 #include "harness/runner/debug/debug_watch.h"
 #include "harness/runner/launch/launcher.h"
 #include "harness/runner/report/case_record.h"
-#include "harness/runner/supervisor/cell_watch.h"
+#include "harness/runner/supervisor/part_watch.h"
 #include "harness/support/os/network.h"
 
 namespace ranktest::internal {
@@ -55,9 +55,9 @@ class Scheduler {
   std::vector<std::string> RunningCases();
   std::vector<DebugNews> TakeDebugNews();
   void OnDebuggerGone();
-  // For the shell's case.
-  void BeginCell(RunCell cell, RankSet ranks);
-  std::optional<CellNews> TakeCellNews();
+  // For a case in parts.
+  void BeginPart(PartBegun part, RankSet ranks);
+  std::optional<PartNews> TakePartNews();
   // Running cases in which a cycle of calls is suspected.
   std::vector<CaseRecord> TakeSuspicions();
 

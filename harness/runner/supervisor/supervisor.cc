@@ -1,7 +1,5 @@
 #include "harness/runner/supervisor/supervisor.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -15,7 +13,6 @@
 #include "harness/runner/report/rerun.h"
 #include "harness/runner/report/trace.h"
 #include "harness/runner/report/ways.h"
-#include "harness/runner/supervisor/cell_server.h"
 #include "harness/runner/supervisor/live_line.h"
 #include "harness/runner/supervisor/series.h"
 #include "harness/runner/verdict/expected_failure.h"
@@ -23,19 +20,6 @@
 
 namespace ranktest::internal {
 namespace {
-
-void PrepareFolder(const std::string& flag, std::string& folder,
-                   const std::filesystem::path& start_dir) {
-  if (folder.empty()) return;
-  folder = (start_dir / folder).lexically_normal();
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (!error && access(folder.c_str(), W_OK | X_OK) != 0)
-    error.assign(errno, std::generic_category());
-  if (error)
-    throw UsageError("cannot use " + folder + " for --ranktest_" + flag + ": " + error.message() +
-                     ".");
-}
 
 // Beyond this, idle ranks cost more than forking them ahead saves.
 constexpr int kMostRanksForkedAhead = 8;
@@ -59,15 +43,10 @@ void NoteRetries(const CaseReport& first, int attempts, CaseReport& last) {
 
 }  // namespace
 
-void PrepareFolders(Settings& settings, const std::string& start_dir) {
-  PrepareFolder("log_dir", settings.log_dir, start_dir);
-  PrepareFolder("trace", settings.trace, start_dir);
-  if (settings.cluster) PrepareFolder("shared_dir", settings.shared_dir, start_dir);
-}
-
 Supervisor::Supervisor(const Settings& settings, Surroundings surroundings,
-                       StoreServer store_server)
+                       StoreServer store_server, FrontEnd front_end)
     : settings_(settings),
+      front_end_(std::move(front_end)),
       launcher_(settings.launch, std::move(surroundings)),
       scheduler_(launcher_, settings, std::move(store_server)) {}
 
@@ -130,10 +109,13 @@ CaseReport Supervisor::RunNow(const CaseSpec& spec, const CasesAhead& later_case
 }
 
 CaseReport Supervisor::Run(const CaseSpec& spec, const CasesAhead& later_cases) {
-  if (spec.takes_cells) {
-    return ServeCells(scheduler_, Submit({spec, ""}).record, [this](CaseRecord record) {
-      return Report(std::move(record), "", /*with_commands=*/false);
-    });
+  if (front_end_.serve_parts) {
+    Job job{spec, ""};
+    job.spec.in_parts = true;
+    return front_end_.serve_parts(scheduler_, Submit(std::move(job)).record,
+                                  [this](CaseRecord record) {
+                                    return Report(std::move(record), "", /*with_commands=*/false);
+                                  });
   }
   CaseReport first;
   if (IsSeries(spec)) {
@@ -224,6 +206,7 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
     record.wrapper = settings_.wrapper.front();
     record.wrapped_ranks.insert(rank);
   }
+  front_end_.review(record);
   SymbolTable symbols;
   if (MayHaveCrossedLines(record)) {
     symbols = NameStacks(StacksOfSites(record));
@@ -256,9 +239,13 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
         verdict);
   }
   std::optional<Rerun> rerun;
-  if (with_commands) rerun.emplace(spec, settings_, launcher_.surroundings());
+  if (with_commands) {
+    std::vector<std::string> arguments = launcher_.surroundings().arguments;
+    front_end_.select_case(spec, arguments);
+    rerun.emplace(spec, settings_, std::move(arguments), launcher_.surroundings().start_dir);
+  }
   CaseReport report = ReportCase(record, verdict, symbols, rerun);
-  // GoogleTest's own time is how long it waited for the result.
+  // The front end's own time is how long it waited for the result.
   if (settings_.jobs != 1)
     report.properties["ranktest_time_ms"] = std::to_string(report.duration.count());
   return report;

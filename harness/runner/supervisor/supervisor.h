@@ -7,6 +7,7 @@
 
 #include "harness/runner/debug/debugger.h"
 #include "harness/runner/report/case_report.h"
+#include "harness/runner/supervisor/front_end.h"
 #include "harness/runner/supervisor/scheduler.h"
 
 namespace ranktest::internal {
@@ -20,7 +21,8 @@ struct CasesAhead {
 
 class Supervisor {
  public:
-  Supervisor(const Settings& settings, Surroundings surroundings, StoreServer store_server);
+  Supervisor(const Settings& settings, Surroundings surroundings, StoreServer store_server,
+             FrontEnd front_end);
 
   Launcher& launcher() { return launcher_; }
   Scheduler& scheduler() { return scheduler_; }
@@ -52,13 +54,11 @@ class Supervisor {
   std::string FileStem(const std::string& case_name);
 
   const Settings& settings_;
+  FrontEnd front_end_;
   Launcher launcher_;
   Scheduler scheduler_;
   std::map<std::string, Ticket> ahead_;
   std::map<std::string, int> runs_;
 };
-
-// Makes the folders that the settings name, and their paths absolute. Throws UsageError.
-void PrepareFolders(Settings& settings, const std::string& start_dir);
 
 }  // namespace ranktest::internal

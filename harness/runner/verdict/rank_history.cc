@@ -91,7 +91,7 @@ class HistoryReader {
     fate().phase = Phase::kFinished;
     notes().death = {};
     if (!finished.ran_test && !notes().failed && !fate().skip) {
-      ClaimForRank(Cause::kSetup, SetupFailed{"GoogleTest did not run the test. Does the program "
+      ClaimForRank(Cause::kSetup, SetupFailed{"the rank did not find the test. Does the program "
                                               "register the same tests each time it starts?"});
     }
   }

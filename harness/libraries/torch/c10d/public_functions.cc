@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <ranktest/detail/groups.h>
 #include <ranktest/gpu.h>
-#include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "harness/libraries/torch/c10d/torch_runtime.h"
@@ -83,11 +83,6 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
   return Groups::recordings().Record(std::move(backend), {group, members});
 }
 
-std::vector<CallRecord> Calls() {
-  RankContext::For("ranktest::Calls()");
-  return Groups::recordings().Calls();
-}
-
 detail::Members detail::MembersOf(c10d::Backend& backend) {
   RankContext& rank = RankContext::For("An assertion in a group");
   auto* const adapter = dynamic_cast<internal::BackendAdapter*>(&backend);
@@ -118,12 +113,6 @@ std::int64_t PeakGpuMemory() {
   internal::GpuEmulator* const emulator = internal::InstalledEmulator();
   return emulator != nullptr ? static_cast<std::int64_t>(emulator->PeakBytes())
                              : internal::InstalledGpus()->PeakBytes(device);
-}
-
-std::ostream& operator<<(std::ostream& out, const CallRecord& call) {
-  out << call.kind;
-  for (const auto& shape : call.shapes) out << " [" << internal::JoinNumbers(shape, ",") << "]";
-  return out << " (" << call.bytes << " bytes)";
 }
 
 }  // namespace ranktest

@@ -149,7 +149,7 @@ class RecordingBackend : public BackendAdapter {
     // A group of one moves nothing.
     call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
     if (call.site == 0) call.site = log.SiteOfCall();
-    recordings_->Add(request);
+    ThisRank().history().Add(call, BytesOf(request));
     WatchGradients(request, call.site);
     const bool times_out = TimesOut(request);
     TakeTurn(request);
@@ -325,28 +325,6 @@ void Recordings::Release() {
   const std::vector<BackendPointer> last = Backends();
   const std::scoped_lock lock(mutex_);
   backends_.clear();
-}
-
-void Recordings::Add(const Request& request) {
-  CallRecord record{std::string(CallName(request.kind)), {}, 0};
-  for (const at::Tensor& tensor : request.inputs.empty() ? request.outputs : request.inputs) {
-    if (!tensor.defined()) continue;
-    record.shapes.push_back(tensor.sizes().vec());
-    record.bytes += tensor.numel() * tensor.element_size();
-  }
-  const std::scoped_lock lock(mutex_);
-  const auto next = static_cast<std::uint32_t>(distinct_calls_.size());
-  calls_.push_back(distinct_calls_.try_emplace(std::move(record), next).first->second);
-}
-
-std::vector<CallRecord> Recordings::Calls() {
-  const std::scoped_lock lock(mutex_);
-  std::vector<const CallRecord*> by_index(distinct_calls_.size());
-  for (const auto& [record, index] : distinct_calls_) by_index[index] = &record;
-  std::vector<CallRecord> calls;
-  calls.reserve(calls_.size());
-  for (const std::uint32_t index : calls_) calls.push_back(*by_index[index]);
-  return calls;
 }
 
 }  // namespace ranktest::internal

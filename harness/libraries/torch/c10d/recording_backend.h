@@ -2,13 +2,10 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
-
-#include <ranktest/torch.h>
 
 #include "harness/libraries/torch/backend_adapter.h"
 #include "harness/runner/config/platform.h"
@@ -35,7 +32,7 @@ Membership MeetMembers(const std::string& name, std::vector<int> members, Transp
 Membership MeetToSplit(const Membership& parent, const std::vector<int>& ranks,
                        Transport transport);
 
-// The recording backends of one case, and the calls made on them. Each backend holds it.
+// The recording backends of one case. Each backend holds it.
 class Recordings : public std::enable_shared_from_this<Recordings> {
  public:
   // Wraps `real`, and keeps it until Release(): closing its connections earlier would break peers
@@ -44,18 +41,12 @@ class Recordings : public std::enable_shared_from_this<Recordings> {
   std::vector<BackendPointer> Backends();
   void Release();
 
-  void Add(const Request& request);
-  std::vector<CallRecord> Calls();
-
   // Whether the test has shut a backend down, or given it another timeout.
   std::atomic<bool> altered{false};
 
  private:
   std::mutex mutex_;
   std::vector<BackendPointer> backends_;
-  // Calls repeat, so each kind and shape is stored once.
-  std::map<CallRecord, std::uint32_t> distinct_calls_;
-  std::vector<std::uint32_t> calls_;
 };
 
 }  // namespace ranktest::internal

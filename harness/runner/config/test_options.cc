@@ -1,4 +1,4 @@
-#include "harness/frontends/gtest/test_options.h"
+#include "harness/runner/config/test_options.h"
 
 #include <algorithm>
 #include <map>
@@ -184,6 +184,18 @@ void Apply(const Options& options, TestOptions& out) {
   }
 }
 
+// With the settings that say how any code is checked, be it on ranks or outside them.
+CaseSpec CheckedAs(const Settings& settings) {
+  CaseSpec spec;
+  spec.timeout_scale = settings.timeout_scale;
+  spec.backend = settings.backend;
+  spec.nccl_rules = settings.nccl_rules;
+  spec.warnings = settings.warnings;
+  spec.check = settings.check;
+  spec.seed = settings.seed;
+  return spec;
+}
+
 }  // namespace
 
 std::string ReasonToSkip(const CaseSpec& spec) {
@@ -196,21 +208,14 @@ std::string ReasonToSkip(const CaseSpec& spec) {
 TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own) {
   TestOptions options;
   options.world_sizes = settings.world_sizes;
-  CaseSpec& spec = options.spec;
+  CaseSpec& spec = options.spec = CheckedAs(settings);
   spec.timeout = settings.timeout;
-  spec.timeout_scale = settings.timeout_scale;
-  spec.backend = settings.backend;
   spec.gpus_per_rank = settings.gpus.value_or(1);
   spec.require_gpus = settings.require_gpus;
   spec.share_gpus = settings.share_gpus;
   spec.gpu_limit = settings.ctest_gpus;
-  spec.nccl_rules = settings.nccl_rules;
-  spec.warnings = settings.warnings;
   spec.store = settings.store;
-  spec.check = settings.check;
-  spec.takes_cells = settings.cells;
   spec.trace = !settings.trace.empty();
-  spec.seed = settings.seed;
   spec.threads = settings.threads;
   spec.jitter = settings.jitter != JitterMode::kOff;
   spec.jitter_seed = settings.jitter_seed;
@@ -240,6 +245,22 @@ TestOptions ReadOptions(const Settings& settings, const Options& fixture, const 
       throw UsageError(misfit);
   }
   return options;
+}
+
+CaseSpec SpecOfLocalCase(const Settings& settings, const std::optional<Options>& plain_options) {
+  CaseSpec spec = CheckedAs(settings);
+  spec.gpus_per_rank = settings.gpus.value_or(2);
+  if (plain_options) {
+    // What a parameter generator makes of them must be there for each size.
+    const TestOptions plain = ReadOptions(settings, {}, *plain_options);
+    spec.gpus_per_rank =
+        std::min(std::ranges::min(plain.world_sizes) * plain.spec.gpus_per_rank, kMaxEmulatedGpus);
+  }
+  spec.file = "ranktest";
+  spec.group = false;
+  spec.in_parts = true;
+  spec.timeout = kNoDeadline;
+  return spec;
 }
 
 }  // namespace ranktest::internal

@@ -1,4 +1,4 @@
-// Follows the shell's cells within their one long case.
+// Follows the parts of a long case, each of which gets a verdict of its own.
 #pragma once
 
 #include <map>
@@ -11,22 +11,22 @@
 
 namespace ranktest::internal {
 
-struct CellNews {
-  std::map<int, CellEnded> ends;  // By rank.
+struct PartNews {
+  std::map<int, PartEnded> ends;  // By rank.
   CaseRecord record;              // Its last_calls are each rank's latest.
 };
 
-class CellWatch {
+class PartWatch {
  public:
   // At first it waits for all ranks to be ready.
-  explicit CellWatch(int world_size) : due_(static_cast<std::size_t>(world_size)) {}
+  explicit PartWatch(int world_size) : due_(static_cast<std::size_t>(world_size)) {}
 
   void Begin(const RankSet& ranks) { due_ = ranks.size(); }
 
   // After `calls` has had the event.
   void OnEvent(int rank, const Event& event, const CallChecker& calls) {
     constexpr std::size_t kMostRows = 20;
-    if (const auto* ended = std::get_if<CellEnded>(&event)) ends_[rank] = *ended;
+    if (const auto* ended = std::get_if<PartEnded>(&event)) ends_[rank] = *ended;
     if (!std::holds_alternative<CallMade>(event)) return;
     std::vector<RankCalls::Row>& rows = rows_[rank];
     rows.push_back(calls.LastRow(rank));
@@ -43,14 +43,14 @@ class CellWatch {
     return told_.insert(key).second;
   }
 
-  CellNews End(CaseRecord record) {
+  PartNews End(CaseRecord record) {
     for (const auto& [rank, rows] : rows_) record.last_calls.push_back({rank, rows, ""});
     return {std::exchange(ends_, {}), std::move(record)};
   }
 
  private:
   std::size_t due_;
-  std::map<int, CellEnded> ends_;
+  std::map<int, PartEnded> ends_;
   std::map<int, std::vector<RankCalls::Row>> rows_;
   std::set<std::string> told_;
 };

@@ -1,4 +1,4 @@
-#include "harness/runner/supervisor/cell_server.h"
+#include "harness/frontends/shell/worker/cell_server.h"
 
 #include <unistd.h>
 
@@ -32,7 +32,7 @@ class CellServer {
   void Step() {
     for (const CaseRecord& suspect : scheduler_.TakeSuspicions())
       std::cout << ReportSuspicion(suspect, NameStacks(StacksOfSites(suspect))) << std::flush;
-    if (std::optional<CellNews> news = scheduler_.TakeCellNews()) EndCell(std::move(*news));
+    if (std::optional<PartNews> news = scheduler_.TakePartNews()) EndCell(std::move(*news));
     if (has_left_ || !WaitReadable(STDIN_FILENO, std::chrono::milliseconds(is_running_ ? 5 : 100)))
       return;
     std::array<char, 4096> buffer{};
@@ -47,7 +47,7 @@ class CellServer {
   void Obey(const json& request) {
     if (request.contains("library")) {
       is_running_ = true;
-      scheduler_.BeginCell({request.at("library"), request.at("entry")}, request.at("ranks"));
+      scheduler_.BeginPart({request.dump()}, request.at("ranks"));
       return;
     }
     const SymbolTable symbols = NameStacks(StacksOfSites(last_));
@@ -55,12 +55,14 @@ class CellServer {
            {"report", Printable(ShowCallTable(last_.last_calls, {}, Places(last_, symbols)))}});
   }
 
-  void EndCell(CellNews news) {
+  void EndCell(PartNews news) {
     is_running_ = false;
     last_ = std::move(news.record);
     json reply = ReplyFor(make_report_(last_));
-    for (const auto& [rank, end] : news.ends)
-      reply["ends"].push_back({rank, end.variables, Printable(end.value)});
+    for (const auto& [rank, end] : news.ends) {
+      const json answer = json::parse(end.answer);
+      reply["ends"].push_back({rank, answer.at(0), answer.at(1)});
+    }
     Reply(reply);
   }
 

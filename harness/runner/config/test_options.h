@@ -1,6 +1,7 @@
 // Checks a test's options, and lays them over its fixture's and the run's settings.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,5 +23,9 @@ std::string ReasonToSkip(const CaseSpec& spec);
 
 // Throws UsageError.
 TestOptions ReadOptions(const Settings& settings, const Options& fixture, const Options& own);
+
+// For the code that uses emulated GPUs outside ranks. `plain_options` are those that
+// ranktest_distribute() gives to plain tests, if it does.
+CaseSpec SpecOfLocalCase(const Settings& settings, const std::optional<Options>& plain_options);
 
 }  // namespace ranktest::internal

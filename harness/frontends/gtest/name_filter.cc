@@ -1,4 +1,4 @@
-#include "harness/runner/config/name_filter.h"
+#include "harness/frontends/gtest/name_filter.h"
 
 #include <algorithm>
 #include <vector>

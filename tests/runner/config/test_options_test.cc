@@ -1,4 +1,4 @@
-#include "harness/frontends/gtest/test_options.h"
+#include "harness/runner/config/test_options.h"
 
 #include <gmock/gmock.h>
 
