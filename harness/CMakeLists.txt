@@ -70,6 +70,27 @@ set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
 target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
 list(APPEND exported_targets ranktest_client)
 
+# The emulated GPUs with their C interfaces. It is built only for a program that links it.
+_ranktest_add_library(ranktest_emulator detail_emulator ${emulator_sources})
+set_target_properties(ranktest_emulator PROPERTIES
+  # As system headers, its stand-ins might come after those that they replace.
+  EXPORT_NO_SYSTEM ON SYSTEM OFF EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+target_include_directories(ranktest_emulator
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
+         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>")
+target_link_libraries(ranktest_emulator PUBLIC ranktest_runner PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+# GCC says so wrongly of nested braces.
+target_compile_options(ranktest_emulator PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# The second brings libraries/cuda/file_calls.cc.
+target_link_options(ranktest_emulator INTERFACE "LINKER:-u,RanktestLoadEmulator,-u,writev")
+
+add_library(ranktest_emulated_cuda INTERFACE)
+add_library(ranktest::emulated_cuda ALIAS ranktest_emulated_cuda)
+set_target_properties(ranktest_emulated_cuda PROPERTIES EXPORT_NAME emulated_cuda)
+target_link_libraries(ranktest_emulated_cuda INTERFACE ranktest_emulator ranktest_core)
+list(APPEND exported_targets ranktest_emulated_cuda)
+include(gloo.cmake)
+
 if(RANKTEST_WITH_TORCH)
   ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/libraries/torch/gloo_declarations")
   ranktest_detect_nccl(nccl_found)
@@ -93,24 +114,17 @@ if(RANKTEST_WITH_TORCH)
     target_link_options(ranktest_torch INTERFACE "LINKER:-u,RanktestLoadNccl")
   endif()
 
-  add_library(ranktest_emulated_gpu STATIC ${emulated_gpu_sources})
+  _ranktest_add_library(ranktest_emulated_gpu emulated_gpu ${emulated_gpu_sources})
   add_library(ranktest::emulated_gpu ALIAS ranktest_emulated_gpu)
-  set_target_properties(ranktest_emulated_gpu PROPERTIES
-    # As system headers, its stand-ins might come after those of libtorch that they replace.
-    EXPORT_NO_SYSTEM ON SYSTEM OFF
-    EXPORT_NAME emulated_gpu POSITION_INDEPENDENT_CODE ON EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
-  target_include_directories(ranktest_emulated_gpu
-    PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
-           "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>"
-    PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_link_libraries(ranktest_emulated_gpu PUBLIC ranktest_c10d PRIVATE Boost::headers)
+  set_target_properties(ranktest_emulated_gpu PROPERTIES EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+  target_link_libraries(ranktest_emulated_gpu PUBLIC ranktest_emulator ranktest_c10d PRIVATE Boost::headers)
   target_compile_definitions(ranktest_emulated_gpu PUBLIC USE_C10D_NCCL PRIVATE NDEBUG)
   # GCC says so wrongly of libtorch's Future.
   target_compile_options(ranktest_emulated_gpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  # The second brings libraries/cuda/file_calls.cc.
-  target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu,-u,writev")
-  ranktest_compile_by_folder(ranktest_emulated_gpu)
-  list(APPEND exported_targets ranktest_emulated_gpu)
+  target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")
+  if(NOT RANKTEST_GLOO_FOUND)
+    target_link_libraries(ranktest_emulated_cuda INTERFACE ranktest_c10d)
+  endif()
 
   option(RANKTEST_WITH_SHELL "Build ranktest-shell, if clang is there" ${PROJECT_IS_TOP_LEVEL})
   if(RANKTEST_WITH_SHELL)

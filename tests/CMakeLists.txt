@@ -29,8 +29,10 @@ add_library(program_generator STATIC tools/program_generator.cc)
 target_link_libraries(program_generator PUBLIC ranktest::core)
 
 set(logic_with_threads runner/calls/background_waits_test.cc runner/check/value_checker_test.cc
+    emulator/collectives/communicator_test.cc emulator/gpu/machine_test.cc emulator/gpu/random_programs_test.cc
     support/os/program_test.cc support/os/socket_test.cc support/stacks/threads_test.cc)
 set(logic_on_one_thread
+  emulator/collectives/small_float_test.cc
   runner/calls/bytes_test.cc
   runner/check/call_checker_test.cc
   runner/check/call_order_test.cc
@@ -42,7 +44,6 @@ set(logic_on_one_thread
   runner/config/schedule_test.cc
   runner/config/settings_test.cc
   runner/config/slot_identity_test.cc
-  emulator/gpu/race_detector_test.cc
   runner/config/test_options_test.cc
   support/os/machine_test.cc
   runner/protocol/codec_test.cc
@@ -58,7 +59,9 @@ add_executable(logic_tests ${logic_with_threads})
 if(NOT under_tsan)
   target_sources(logic_tests PRIVATE ${logic_on_one_thread})
 endif()
-target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main)
+target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main
+                      "$<TARGET_FILE:ranktest_emulator>" ranktest_runner)
+add_dependencies(logic_tests ranktest_emulator)
 compile_as_one(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
@@ -111,11 +114,16 @@ add_executable(plain_suite subjects/plain_suite.cc)
 target_link_libraries(plain_suite GTest::gtest)
 target_compile_options(plain_suite PRIVATE -g2)
 ranktest_distribute(plain_suite WORLD_SIZES 2 3)
+add_executable(cuda_subject libraries/cuda/kernel_test.cc libraries/cuda/queue_test.cc libraries/cuda/runtime_test.cc
+               libraries/nccl/nccl_test.cc subjects/cuda_cases.cc)
+target_link_libraries(cuda_subject PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
+compile_as_one(cuda_subject)
 add_subdirectory(discovery)
 
 add_executable(outside_tests
   outside/cluster_test.cc
   outside/ctest_test.cc
+  outside/cuda_test.cc
   outside/debug_test.cc
   outside/distribute_test.cc
   outside/ending_test.cc
@@ -130,7 +138,7 @@ add_executable(outside_tests
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
-              plain_suite ranktest_client)
+              cuda_subject plain_suite ranktest_client)
 compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
 if(under_tsan)

@@ -1,7 +1,7 @@
 set(CMAKE_UNITY_BUILD ${RANKTEST_UNITY_BUILD})
 
 add_executable(nccl_tests four_gpus_test.cc ring_test.cc)
-target_link_libraries(nccl_tests PRIVATE ranktest::emulated_gpu GTest::gtest_main)
+target_link_libraries(nccl_tests PRIVATE ranktest::emulated_cuda GTest::gtest_main)
 ranktest_discover_tests(nccl_tests)
 
 find_program(RANKTEST_NVCC nvcc)
@@ -23,7 +23,7 @@ target_link_libraries(nccl_tests PRIVATE kernels)
 find_path(RANKTEST_TOOLKIT_NCCL nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 if(RANKTEST_TOOLKIT_NCCL)
   add_executable(nccl_tests_toolkit four_gpus_test.cc kernel_test.cc ring_test.cc)
-  target_link_libraries(nccl_tests_toolkit PRIVATE kernels ranktest::emulated_gpu GTest::gtest_main)
+  target_link_libraries(nccl_tests_toolkit PRIVATE kernels ranktest::emulated_cuda GTest::gtest_main)
   target_compile_definitions(nccl_tests_toolkit PRIVATE RANKTEST_TOOLKIT_HEADERS)
   target_include_directories(nccl_tests_toolkit SYSTEM PRIVATE
     ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} "${RANKTEST_TOOLKIT_NCCL}")

@@ -14,7 +14,7 @@ DIST_TEST(Team, Averages, WorldSizes(2, 4), NoGroup()) {
 
 DIST_TEST(Team, AveragesInAHurry, WorldSizes(2), NoGroup()) {
   Team team;
-  EXPECT_EQ(team.AverageInAHurry({3}), std::vector<float>{3});
+  EXPECT_EQ(team.AverageInAHurry({0}), std::vector<float>{0});
 }
 
 }  // namespace

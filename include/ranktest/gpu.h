@@ -1,5 +1,5 @@
-// For programs that link ranktest::emulated_gpu. This header needs neither libtorch nor GoogleTest,
-// and nvcc can compile it.
+// For programs that link ranktest::emulated_cuda or ranktest::emulated_gpu. This header needs
+// neither libtorch nor GoogleTest, and nvcc can compile it.
 #pragma once
 
 #include <array>

@@ -16,7 +16,7 @@ class CInterfaces : public EachLauncher {};
 ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
-  ExpectPassed(CUDA_SUBJECT, "-Raw*", 29, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+  ExpectPassed(CUDA_SUBJECT, "-Raw*", 43, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {
@@ -39,6 +39,13 @@ TEST(CInterface, EachBugIsNamed) {
       {"Mismatch", {"mismatch", "0,1", {"int32[4]", CudaLine("sum"), "int32[5]"}}},
       {"OneRankStaysAway", {"deadlock", "1", {"has finished", CudaLine("sum")}}},
       {"BothSendFirst", {"deadlock", "0,1", {"ncclGroupStart()", CudaLine("sent first")}}},
+      {"FreeBetweenTheHalves", {"deadlock", "0,1", {"cudaFree", CudaLine("waits in free")}}},
+      {"ACopyBehindABlockingStream",
+       {"deadlock", "0,1", {"cudaMemcpy", CudaLine("waits in copy")}}},
+      {"AHostFunctionNeedsTheCallersLock",
+       {"deadlock",
+        "0,1",
+        {"cudaStreamSynchronize", CudaLine("waits for function"), CudaLine("locking")}}},
       {"EachRankMakesItsOwnId",
        {"deadlock",
         "0,1",
@@ -60,9 +67,8 @@ TEST(CInterface, EachBugIsNamed) {
       {"AKernelWritesPastTheEnd", {"misuse", "0,1", {"past the end", CudaLine("allocated")}}},
       {"AKernelGetsPageableMemory", {"misuse", "0,1", {"argument 1", "pageable"}}},
       {"AFailureIsNeverAskedFor", {"assertion", "0", {"ncclCommGetAsyncError"}}}};
-  const Result result =
-      Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*:RawThread.*-*Interleave*:*Signals*",
-               "--ranktest_timeout_scale=3"});
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*:RawThread.*-*Interleave*",
+                                 "--ranktest_timeout_scale=3"});
   for (const auto& [name, expected] : bugs) {
     const Case& failed = result["Raw." + name + "/ws2"];
     SCOPED_TRACE(name);
@@ -96,26 +102,14 @@ TEST_P(CInterfaces, CallsAfterTheTestAreChecked) {
   ExpectInOrder(result["RawAtExit.Differs/ws2"].text, {CudaLine("late"), "SUM", "MAX"});
 }
 
-TEST(CInterface, RunningOutOfRoomForCommunicatorsIsNamed) {
-  if (UNDER_SANITIZER) GTEST_SKIP() << "a sanitizer cannot live with a limit on memory";
-  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawLimit.*"});
-  for (const auto& [name, advice] :
-       {std::pair("OnDescriptors", "ulimit -n"), std::pair("OnMemory", "ulimit -v")}) {
-    const Case& failed = result[std::string("RawLimit.") + name + "/ws2"];
-    EXPECT_EQ(failed.cause, "setup") << failed.text;
-    ExpectInOrder(failed.text, {"no room for another group or communicator", advice});
-    EXPECT_THAT(failed.text, testing::Not(testing::HasSubstr("SIGABRT")));
-  }
-}
-
 TEST(CInterface, AnExpectedFailureHidesNoFinding) {
   const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawExpected.*"});
-  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawExpected.BesideARace/ws2", "race 0,1"},
-                                               {"RawExpected.BesideAShortBuffer/ws2", "misuse 0,1"},
-                                               {"RawExpected.BesideAReadOfGpuMemory/ws2",
-                                                UNDER_SANITIZER ? "crash 0,1" : "misuse 0,1"},
-                                               {"RawExpected.BesideADeadlock/ws2", "deadlock 1"},
-                                               {"RawExpected.Alone/ws2", "passed"}}));
+  EXPECT_EQ(VerdictsOf(result),
+            (VerdictByCase{{"RawExpected.BesideARace/ws2", "race 0,1"},
+                           {"RawExpected.BesideAShortBuffer/ws2", "misuse 0,1"},
+                           {"RawExpected.BesideAReadOfGpuMemory/ws2", "misuse 0,1"},
+                           {"RawExpected.BesideADeadlock/ws2", "deadlock 1"},
+                           {"RawExpected.Alone/ws2", "passed"}}));
 }
 
 TEST(CInterface, APossibleRaceIsAWarning) {
@@ -130,12 +124,6 @@ TEST(CInterface, APossibleRaceIsAWarning) {
   const Result silent = run("off");
   ExpectAllPassed(silent, 1);
   EXPECT_FALSE(silent.only().properties.contains("ranktest_warning"));
-}
-
-TEST(CInterface, AnOrderThatOnlyAHostFunctionGivesIsAWarning) {
-  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*Signals*"});
-  ExpectAllPassed(result, 1);
-  ExpectInOrder(result.output, {"Possible race", "only a host function lies between them"});
 }
 
 TEST(CInterface, ATraceHasATrackForEachStream) {

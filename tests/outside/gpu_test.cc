@@ -56,8 +56,9 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 }
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
-  const Result result = GetParam() == "fork" ? ExpectPassed(GPU_SUBJECT, "*", 42)
-                                             : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*", 40);
+  const Result result = GetParam() == "fork"
+                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 53)
+                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 51);
   EXPECT_THAT(
       result.cases,
       testing::Contains(testing::Pair(
@@ -67,9 +68,15 @@ TEST_P(EmulatedGpu, CorrectProgramsPass) {
 
 TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
   const Result result =
-      Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*", "--ranktest_reuse",
+      Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*:NoBarrier.*", "--ranktest_reuse",
                "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
-  ExpectAllPassed(result, 40);
+  ExpectAllPassed(result, 51);
+}
+
+TEST(EmulatedGpus, AScheduleShowsThatAnOpAfterACollectiveIsNoBarrier) {
+  const Case failed = Execute({GPU_SUBJECT, "--gtest_filter=NoBarrier.*"}).only();
+  ExpectFailure(failed, "assertion", "1");
+  ExpectInOrder(failed.text, {"no weights", "v2-behind0"});
 }
 
 TEST(EmulatedGpus, KeptRanksNeverGainGpus) {

@@ -32,7 +32,7 @@ std::vector<Expected> Bugs() {
       {"SharedBetweenGroups", "misuse", "0,1", {"on another group", "read a tensor"}, "race"},
       {"InPlace", "portability", "1", {"the rank's own part"}},
       {"Transposed", "mismatch", "0,1", {"permuted(1,4)", "contiguous one"}},
-      {"GroupsInACircle", "portability", "0,1,2", {"different orders"}},
+      {"GroupsInACircle", "portability", "0,1,2", {"different orders"}, kNccl2 ? "" : "deadlock"},
       {"CrossedLines", "warning", "0,1", {"the other way round"}},
       {"CutGraph", "warning", "0,1", {"no gradient flows"}},
       {"Throw", "assertion", "1", {"thrown on rank 1", "(in at::", "Layer"}},
@@ -87,7 +87,7 @@ TEST_P(Reported, EachBugIsNamedWithItsLine) {
       continue;
     }
     // A sanitizer takes the signal, and has its own words for it.
-    if (UNDER_SANITIZER && (bug.cause == "crash" || (OnGpu() && bug.name == "RawWrite"))) {
+    if (UNDER_SANITIZER && bug.cause == "crash") {
       EXPECT_EQ(failed.cause, "crash");
       continue;
     }

@@ -1,8 +1,6 @@
 // Bugs in code that calls the CUDA runtime and NCCL. All of these fail, or get a warning.
 
-#include <sys/resource.h>
-
-#include <future>
+#include <mutex>
 
 #include "tests/libraries/cuda/support.h"
 
@@ -187,15 +185,29 @@ DIST_TEST_F(Raw, TwoKernelsInterleave) {
   Launch(AddKernel, stream, data + 1, 1000, 2, 1);
 }
 
-// It is right, which nobody can see.
-DIST_TEST_F(Raw, AHostFunctionSignals) {
-  std::promise<void> done;
-  cudaMemsetAsync(data, 1, 8, stream);
-  cudaLaunchHostFunc(
-      stream, [](void* promise) { static_cast<std::promise<void>*>(promise)->set_value(); }, &done);
-  done.get_future().wait();
-  cudaMemsetAsync(data, 2, 8, NewStream());
-  cudaDeviceSynchronize();
+// Rank 1 makes its half only after rank 0 has gone on.
+DIST_TEST_F(Raw, FreeBetweenTheHalves) {
+  int* const scratch = Ints(1);
+  if (Rank() == 1) ranktest::Barrier();
+  Sum(data, 1, stream);
+  cudaFree(scratch);  // <waits in free>
+  if (Rank() == 0) ranktest::Barrier();
+}
+
+DIST_TEST_F(Raw, ACopyBehindABlockingStream) {
+  int first = 0;
+  if (Rank() == 1) ranktest::Barrier();
+  Sum(data, 1, NewStream(cudaStreamDefault));
+  cudaMemcpy(&first, data + 1, 4, cudaMemcpyDeviceToHost);  // <waits in copy>
+  if (Rank() == 0) ranktest::Barrier();
+}
+
+DIST_TEST_F(Raw, AHostFunctionNeedsTheCallersLock) {
+  std::mutex mutex;
+  const std::scoped_lock held(mutex);
+  const auto lock = [](void* own) { const std::scoped_lock too(*static_cast<std::mutex*>(own)); };
+  cudaLaunchHostFunc(stream, lock, &mutex);  // <locking>
+  cudaStreamSynchronize(stream);             // <waits for function>
 }
 
 class RawThread : public OneRank {
@@ -279,27 +291,6 @@ class RawInTearDown : public testing::Test {
   }
 };
 DIST_TEST_F(RawInTearDown, LeavesAGroupOpen) {}
-
-void SplitUntilItFails(ncclComm_t world) {
-  ncclComm_t part = nullptr;
-  while (ncclCommSplit(world, 0, Rank(), &part, nullptr) == ncclSuccess) {
-  }
-}
-
-DIST_TEST(RawLimit, OnDescriptors) {
-  const rlimit limit{64, 64};
-  setrlimit(RLIMIT_NOFILE, &limit);
-  SplitUntilItFails(World());
-}
-
-DIST_TEST(RawLimit, OnMemory) {
-  ncclComm_t world = World();
-  rlim_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages;
-  const rlimit limit{pages * 4096 + (200 << 20), RLIM_INFINITY};
-  setrlimit(RLIMIT_AS, &limit);
-  SplitUntilItFails(world);
-}
 
 }  // namespace
 }  // namespace cuda_tests

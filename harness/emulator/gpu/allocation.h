@@ -1,31 +1,15 @@
-// Memory that the emulated GPUs can use, and the parts of it that a launch uses.
+// Memory that the emulated GPUs can use.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <span>
+#include <mutex>
+#include <vector>
 
-#include "harness/emulator/gpu/pages.h"
+#include "harness/emulator/gpu/address_space.h"
 #include "harness/emulator/gpu/race_detector.h"
-#include "harness/runner/calls/footprint.h"
 
-namespace ranktest::internal {
-
-// A GPU's pointer is that of the host's bytes, moved into the kernel's half of the address space.
-// Sums of pointers work, and host code that follows one gets a SIGSEGV with the address.
-inline constexpr std::uintptr_t kGpuAddressBits = ~std::uintptr_t{0} << 47;
-inline bool IsGpuAddress(std::uintptr_t address) {
-  return (address & kGpuAddressBits) == kGpuAddressBits;
-}
-inline std::uintptr_t AddressOf(const void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer);
-}
-inline std::uintptr_t HostAddress(const void* pointer) {
-  return AddressOf(pointer) & ~kGpuAddressBits;
-}
-// NOLINTNEXTLINE(performance-no-int-to-ptr)
-inline char* AsPointer(std::uintptr_t address) { return reinterpret_cast<char*>(address); }
+namespace ranktest::internal::gpu {
 
 // What new memory holds. Bytes of all ones are NaN in every floating-point type.
 inline constexpr int kPoison = 0xff;
@@ -33,64 +17,59 @@ inline constexpr int kPoison = 0xff;
 // In place of a GPU: pinned memory of the host.
 inline constexpr int kPinned = -1;
 
-struct Allocation {
+// Whoever holds one may go on using its bytes after the program has freed them.
+class Allocation {
+ public:
   enum class Kind : std::uint8_t {
     kTensor,      // libtorch's, on a GPU or pinned.
     kRaw,         // From the C interface, on a GPU or pinned.
     kManaged,     // It counts for a GPU, and the host may use it too.
     kRegistered,  // The program's own bytes, which it has pinned.
   };
+  struct Request {
+    Kind kind;
+    int gpu;
+    std::size_t bytes;
+    int site = 0;
+    // The bytes, if they exist already. With `is_filled` they are to stay as they are.
+    std::shared_ptr<char> data{};
+    bool is_filled = false;
+  };
 
-  Kind kind = Kind::kTensor;
-  int gpu = kPinned;
-  std::uintptr_t begin = 0;  // Like all regions, in the host's addresses.
-  std::size_t bytes = 0;
-  int site = 0;
-  // Whoever holds it may go on using the bytes after the program has freed them.
-  std::shared_ptr<void> owner{};
-  Pages* pages = nullptr;  // The owner, if it is that.
-  AccessLog log{};
+  Allocation(const Request& request, AddressSpace::Range range);
 
   bool host_may_use() const { return gpu == kPinned || kind == Kind::kManaged; }
-  // The pointer that the program has to the byte at `address`.
-  char* ForProgram(std::uintptr_t address) const {
-    return AsPointer(host_may_use() ? address : address | kGpuAddressBits);
-  }
-  // The one through which the emulation reaches it.
-  char* Data(std::uintptr_t address) const {
-    return pages == nullptr ? AsPointer(address) : pages->data() + (address - begin);
-  }
+  // Whether the host can be kept from its pages.
+  bool is_guardable() const { return host_may_use() && kind != Kind::kRegistered; }
+  std::uintptr_t end() const { return begin + bytes; }
+  ByteRegion whole() const { return ByteRegion::Between(begin, end()); }
+
+  // The pointer through which the emulation reaches the program's `address`. It may use `count`
+  // bytes from there. Any thread may call it.
+  char* Reach(std::uintptr_t address, std::size_t count);
+
+  const Kind kind;
+  const int gpu;
+  const std::uintptr_t begin;
+  const std::size_t bytes;
+  int site;
+
+  // The rest belongs to the machine.
+  AccessLog log;
+  bool is_freed = false;
+  bool is_left_unguarded = false;  // A race of the host's has been reported.
+  // libtorch's allocator gives freed memory back to the stream that was current when it was made.
+  std::shared_ptr<Timeline> home;
+  std::vector<const Timeline*> recorded;  // The allocator waits for these first.
+  std::vector<Access> foreign_uses;       // The last of each other stream.
+  std::vector<Access> inherited;          // Those of freed memory that this one may have got.
+
+ private:
+  std::shared_ptr<void> addresses_;
+  std::shared_ptr<char> data_;
+  // Large memory is poisoned in blocks, each when it is first reached.
+  std::mutex mutex_;
+  std::vector<bool> untouched_;
 };
 
-struct Operand {
-  Allocation* allocation;
-  ByteRegion region;
-  bool write;
-  Extent extent = Extent::kAll;
-  std::shared_ptr<const Runs> runs{};
-};
-
-// A gather in place leaves its input, which lies within its output, as it is. This takes the input
-// out of `output`, and returns the part that lies behind it. Both are without gaps.
-inline std::optional<Operand> SpareInput(const Operand& input, Operand& output) {
-  if (!output.region.Covers(input.region)) return std::nullopt;
-  const auto run = [](std::uintptr_t begin, std::uintptr_t end) {
-    return ByteRegion(begin, static_cast<std::int64_t>(end - begin), {}, {});
-  };
-  Operand behind = output;
-  behind.region = run(input.region.end(), output.region.end());
-  output.region = run(output.region.begin(), input.region.begin());
-  // An operand has some bytes.
-  if (output.region.begin() == output.region.end()) std::swap(output, behind);
-  if (output.region.begin() == output.region.end()) output = input;
-  return behind.region.begin() == behind.region.end() ? std::nullopt : std::optional(behind);
-}
-
-inline Footprint FootprintOf(std::span<const Operand> operands) {
-  Footprint footprint;
-  for (const Operand& operand : operands)
-    (operand.write ? footprint.written : footprint.read).push_back(operand.region);
-  return footprint;
-}
-
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

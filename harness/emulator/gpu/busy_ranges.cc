@@ -1,49 +1,48 @@
 #include "harness/emulator/gpu/busy_ranges.h"
 
 #include <algorithm>
+#include <span>
 
-namespace ranktest::internal {
+namespace ranktest::internal::gpu {
 
-void BusyRanges::Range::CopyFrom(const Range& other) {
-  begin = other.begin.load();
-  end = other.end.load();
-  write = other.write.load();
-  owner = other.owner;
-  launch = other.launch;
+void BusyRanges::Range::Set(std::uintptr_t new_begin, std::uintptr_t new_end, bool new_write) {
+  begin = new_begin;
+  write = new_write;
+  end = new_end;
 }
 
-void BusyRanges::Add(const void* owner, const Access& access) {
+std::size_t BusyRanges::Add(std::uintptr_t begin, std::uintptr_t end, bool write) {
   const std::size_t count = count_;
-  if (arrays_.empty() || count == arrays_.back().size()) {
+  if (free_.empty() && (arrays_.empty() || count == arrays_.back().size())) {
     std::vector<Range>& larger = arrays_.emplace_back(std::max<std::size_t>(16, 2 * count));
-    for (std::size_t i = 0; i < count; ++i) larger[i].CopyFrom(ranges_[i]);
+    for (std::size_t i = 0; i < count; ++i)
+      larger[i].Set(ranges_[i].begin, ranges_[i].end, ranges_[i].write);
     ranges_ = larger.data();
   }
-  ranges_[count].CopyFrom(
-      {access.region.begin(), access.region.end(), access.write, owner, access.launch});
-  lowest_ = std::min(lowest_.load(), access.region.begin());
-  highest_ = std::max(highest_.load(), access.region.end());
-  count_ = count + 1;
+  if (free_.empty()) free_.push_back(count_++);
+  const std::size_t slot = free_.back();
+  free_.pop_back();
+  ranges_[slot].Set(begin, end, write);
+  lowest_ = std::min(lowest_.load(), begin);
+  highest_ = std::max(highest_.load(), end);
+  return slot;
 }
 
-void BusyRanges::RemoveIf(const std::function<bool(const void*, const Launch&)>& is_over) {
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < count_; ++i) {
-    if (!is_over(ranges_[i].owner, ranges_[i].launch)) ranges_[kept++].CopyFrom(ranges_[i]);
-  }
-  count_ = kept;
+void BusyRanges::Remove(std::size_t slot) {
+  ranges_[slot].end = 0;
+  free_.push_back(slot);
+  if (free_.size() < count_) return;
+  free_.clear();
+  count_ = 0;
 }
 
 bool BusyRanges::MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const {
   if (begin >= highest_ || begin + bytes <= lowest_) return false;
-  // The count first, so that the array is long enough. And from the back, since RemoveIf() moves
-  // ranges to the front.
-  std::size_t i = count_;
-  for (const Range* const ranges = ranges_; i-- > 0;) {
-    const Range& range = ranges[i];
-    if (begin < range.end && range.begin < begin + bytes && (write || range.write)) return true;
-  }
-  return false;
+  // The count first, so that the array is long enough.
+  const std::size_t count = count_;
+  return std::ranges::any_of(std::span(ranges_.load(), count), [&](const Range& range) {
+    return begin < range.end && range.begin < begin + bytes && (write || range.write);
+  });
 }
 
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

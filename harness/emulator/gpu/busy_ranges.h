@@ -5,19 +5,16 @@
 
 #include <atomic>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
-#include "harness/emulator/gpu/race_detector.h"
-
-namespace ranktest::internal {
+namespace ranktest::internal::gpu {
 
 // One thread at a time may change it, while any number call MayConflict().
 class BusyRanges {
  public:
-  // It stands for the hull of the access. `owner` is only compared.
-  void Add(const void* owner, const Access& access);
-  void RemoveIf(const std::function<bool(const void* owner, const Launch& launch)>& is_over);
+  // Returns what Remove() takes.
+  std::size_t Add(std::uintptr_t begin, std::uintptr_t end, bool write);
+  void Remove(std::size_t slot);
 
   // True at least if the bytes meet a range, and one of the two is written.
   bool MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const;
@@ -25,17 +22,15 @@ class BusyRanges {
  private:
   struct Range {
     std::atomic<std::uintptr_t> begin;
-    std::atomic<std::uintptr_t> end;
+    std::atomic<std::uintptr_t> end;  // 0 in a free slot.
     std::atomic<bool> write;
-    // Readers do not look at these.
-    const void* owner = nullptr;
-    Launch launch{};
 
-    void CopyFrom(const Range& other);
+    void Set(std::uintptr_t new_begin, std::uintptr_t new_end, bool new_write);
   };
 
   // Each is twice as long as the one before, which stays for readers that still use it.
   std::vector<std::vector<Range>> arrays_;
+  std::vector<std::size_t> free_;
   std::atomic<Range*> ranges_{nullptr};
   std::atomic<std::size_t> count_{0};
   // Around all ranges so far, so that most buffers need no search.
@@ -43,4 +38,4 @@ class BusyRanges {
   std::atomic<std::uintptr_t> highest_{0};
 };
 
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

@@ -3,56 +3,64 @@
 // where a stream reads part of one, a write shows by the bytes that it changes.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <set>
 #include <string>
-#include <thread>
+#include <tuple>
+#include <vector>
 
-#include "harness/emulator/gpu/allocation.h"
 #include "harness/emulator/gpu/busy_ranges.h"
+#include "harness/emulator/gpu/command.h"
 
-namespace ranktest::internal {
+namespace ranktest::internal::gpu {
 
 // Not thread-safe, but for busy().
 class HostGuards {
  public:
-  explicit HostGuards(const RaceDetector& detector) : detector_(detector) {}
+  // It is told of each read whose bytes the host has changed.
+  using OnChange = std::function<void(const Allocation&, const Access&)>;
+  explicit HostGuards(OnChange on_change) : on_change_(std::move(on_change)) {}
 
-  // The last access in its log is new.
-  void Guard(Allocation& allocation);
-  // The reads whose bytes the host has changed. Call it before Refresh().
-  std::vector<std::pair<const Allocation*, Access>> TakeChanged();
-  // Call it when the host has waited.
-  void Refresh();
-  // For an allocation that is freed, or with `for_good`, one on which a race has been reported.
-  void Release(Allocation& allocation, bool for_good);
-  // Those that were released for good, from their next access on.
-  void GuardAllAgain() { given_up_.clear(); }
-  // A host function may use what the host may not, and nobody knows what it will. Calls nest.
-  void Pause(bool pause);
+  // Call it before the command uses the bytes.
+  void Guard(const std::shared_ptr<Allocation>& allocation, const Access& access);
+  // The host has learnt of more of this stream's commands.
+  void Release(const Timeline& stream);
+  void Release(const Allocation& allocation);
 
+  // The accesses with which this use of the host's races.
+  std::vector<Access> Conflicts(const Use& use) const;
   // It has at least all bytes that the host is kept from.
   const BusyRanges& busy() const { return busy_; }
 
  private:
   // What a read found on a page that it uses in part.
   struct Sample {
-    Access read;
     std::uintptr_t begin;
     std::string bytes;
-    // Only it compares. Another thread might look between an op's write and its entry in the log.
-    std::thread::id thread = std::this_thread::get_id();
+  };
+  struct Entry {
+    std::shared_ptr<Allocation> allocation;
+    Access access;
+    std::size_t slot;  // Among the busy ranges.
+    Runs pages{};      // That it closes.
+    std::vector<Sample> samples{};
   };
 
-  void Restrict(Allocation& allocation, const Access& access) const;
-  static void TakeSamples(const Allocation& allocation, std::deque<Sample>& samples);
+  std::vector<std::uint64_t> Overlapping(const ByteRegion& region, bool reads_too) const;
+  void TakeSamples(Entry& entry) const;
+  void CompareSamples(Entry& entry) const;
+  // Closes the pages of `run` as far as the entries ask for. They are open, or as `from` says.
+  void Close(const Runs::value_type& run, Rights from) const;
+  // With `reopens`, unless another entry closes all its pages.
+  void Drop(std::uint64_t id, bool reopens);
 
-  const RaceDetector& detector_;
-  std::map<Allocation*, std::deque<Sample>> guarded_;
-  std::set<Allocation*> given_up_;
-  int pauses_ = 0;
+  OnChange on_change_;
+  std::map<std::uint64_t, Entry> entries_;
+  FootprintIndex index_;
+  std::set<std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>> by_tick_;  // Stream, tick, id.
+  std::uint64_t added_ = 0;
+  std::size_t closed_runs_ = 0;
   BusyRanges busy_;
 };
 
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

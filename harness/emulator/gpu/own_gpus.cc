@@ -9,6 +9,7 @@
 #include "harness/runner/rank/context.h"
 #include "harness/support/base/limits.h"
 #include "harness/support/base/text.h"
+#include "harness/support/stacks/crash_handler.h"
 
 namespace ranktest::internal {
 namespace {
@@ -24,7 +25,7 @@ struct OwnGpus {
   std::vector<int> physical;
   std::atomic<int> visible{kNoCase};
   std::optional<std::string> ignored_list;
-  std::vector<std::function<void()>> checks;
+  std::multimap<When, std::function<void()>> checks;
   std::set<std::pair<int, std::string>> misuses;
 };
 
@@ -50,27 +51,58 @@ std::vector<int> ReadVisibleGpus(int on_node, const std::optional<std::string>& 
   return physical;
 }
 
-EmulatedGpus::Observers ObserversFor(RankContext& rank) {
-  EmulatedGpus::Observers observers;
-  if (rank.spec().check) {
-    observers.race = [](BadAccess access) {
-      access.failures_before = ThisRank().failures();
-      ThisRank().uplink().Send(std::move(access));
-    };
+class RankObserver final : public gpu::Observer {
+ public:
+  explicit RankObserver(RankContext& rank) : rank_(rank) {}
+
+  int CallerSite() override { return rank_.calls().CallerSite(); }
+  std::uint64_t Failures() override { return rank_.failures(); }
+  void OnRace(const BadAccess& race) override {
+    if (rank_.spec().check) rank_.uplink().Send(race);
   }
-  if (rank.spec().trace) {
-    observers.launch = [](Launched launched) {
-      ThisRank().uplink().SendLater(std::move(launched));
-    };
-    observers.now_us = [] { return ThisRank().calls().Now(); };
+
+  std::int64_t Now() override { return rank_.spec().trace ? rank_.calls().Now() : 0; }
+  void OnTraced(const gpu::Launch& launch, std::int64_t begin_us) override {
+    const gpu::Timeline& stream = *launch.tick.stream;
+    rank_.uplink().SendLater(
+        Launched{static_cast<int>(stream.number),
+                 "cuda:" + std::to_string(stream.info.gpu) + ", " + stream.info.name,
+                 std::string(launch.op), launch.site, begin_us, Now()});
   }
-  return observers;
+
+  std::shared_ptr<void> BeginWait(GpuWait wait) override {
+    // Outside ranks, nobody looks for a deadlock until there is such a sign of life.
+    if (wait.host_function != kNoHostFunction && RankContext::Find() == nullptr)
+      rank_.uplink().Send(Resumed{});
+    return rank_.calls().waits().OnGpu(std::move(wait));
+  }
+  std::shared_ptr<void> BeginHold() override {
+    return std::make_shared<Turns::Busy>(rank_.turns());
+  }
+
+  void AfterCall(std::uint64_t call) override {
+    rank_.fault_injector().AtCompletion(call);
+    rank_.turns().AfterWait(call);
+  }
+  void AfterPoll() override { rank_.turns().AtPoll(); }
+
+ private:
+  RankContext& rank_;
+};
+
+gpu::Machine::Settings SettingsFor(const CaseSpec& spec) {
+  using std::chrono::milliseconds;
+  // The ranks may spend their time one after the other, and must stay well within the deadline.
+  const milliseconds holdback = std::min(milliseconds(2000), spec.timeout / (4 * spec.world_size));
+  // Under a schedule, the peers may be held until this thread has gone on.
+  return {spec.gpu_memory, spec.check ? holdback : milliseconds(),
+          milliseconds(IsScheduled(spec) ? 0 : 20)};
 }
 
 }  // namespace
 
-EmulatedGpus& TheGpus() {
-  static auto* const gpus = new EmulatedGpus;
+gpu::Machine& TheGpus() {
+  static auto* const gpus = new gpu::Machine;
   return *gpus;
 }
 
@@ -83,6 +115,7 @@ void BeginGpuCase(int count) {
   own.checks.clear();
   own.misuses.clear();
   CurrentGpu() = 0;
+  TheGpus().BeginCase(SettingsFor(ThisRank().spec()), std::make_shared<RankObserver>(ThisRank()));
   if (count == 0) return;
   // The value that the run was started with is for real GPUs, of which the case has none.
   own.ignored_list.reset();
@@ -92,20 +125,25 @@ void BeginGpuCase(int count) {
              start.contains("CUDA_VISIBLE_DEVICES")) {
     own.ignored_list = start.at("CUDA_VISIBLE_DEVICES");
   }
-  TheGpus().BeginCase(ThisRank().spec().gpu_memory, ObserversFor(ThisRank()));
 }
 
 void EndGpuCase() {
   std::unique_lock lock(TheState().mutex);
   const auto checks = TheState().checks;
   lock.unlock();
-  for (const auto& check : checks) check();
-  TheGpus().EndCase();
+  const auto run = [&](When now) {
+    for (const auto& [when, check] : checks) {
+      if (when == now) check();
+    }
+  };
+  run(When::kBeforeTheWait);
+  TheGpus().HostWaits(TheGpus().RecordAll(std::nullopt), kAfterTheTest);
+  run(When::kAfterTheWait);
 }
 
-void AtEndOfGpuCase(std::function<void()> check) {
+void AtEndOfGpuCase(When when, std::function<void()> check) {
   const std::scoped_lock lock(TheState().mutex);
-  TheState().checks.push_back(std::move(check));
+  TheState().checks.emplace(when, std::move(check));
 }
 
 std::uint64_t GpuCaseNumber() {
@@ -125,7 +163,7 @@ int VisibleGpus() {
   return std::max(0, own.visible.load());
 }
 
-bool SeesAllGpus() { return VisibleGpus() == TheState().on_node; }
+int GpusOnNode() { return TheState().on_node; }
 
 int GpuIdentity(int gpu) {
   return ThisRank().assignment().placement.node * kMaxEmulatedGpus +
@@ -143,6 +181,10 @@ std::string FindDuplicateGpu(const std::vector<Arrival>& members) {
     }
   }
   return "";
+}
+
+int OwnGpu() {
+  return ThisRank().assignment().placement.local_rank * ThisRank().spec().gpus_per_rank;
 }
 
 int& CurrentGpu() {
@@ -175,21 +217,32 @@ void ForgetGpuReports() {
 
 // It allocates, which is safe here: malloc() never follows such a pointer.
 bool ExplainGpuFault(const void* address, bool write) {
-  const Allocation* const allocation = TheGpus().Find(address);
+  const std::shared_ptr<gpu::Allocation> allocation = TheGpus().memory().Find(address);
   if (allocation == nullptr) return false;
-  if (allocation->host_may_use()) return TheGpus().ExplainFault(address, write, CallerSite());
+  const std::uintptr_t byte = gpu::AddressOf(address);
+  if (allocation->host_may_use()) {
+    // Not every processor tells a write from a read. And another thread may have waited meanwhile,
+    // so that there is no race to find.
+    gpu::Operand operand{allocation, {ByteRegion::Between(byte, byte + 1), write}};
+    const int site = CallerSite();
+    if (!TheGpus().HostUses(operand, gpu::kThroughPointer, site) && !kTellsWritesFromReads) {
+      operand.use.write = true;
+      TheGpus().HostUses(operand, gpu::kThroughPointer, site);
+    }
+    return allocation->is_guardable();
+  }
   ReportGpuMisuse({"host code", CallerSite(),
                    std::string(write ? "wrote" : "read") + " GPU memory: byte " +
-                       std::to_string(HostAddress(address) - allocation->begin) + " of " +
+                       std::to_string(byte - allocation->begin) + " of " +
                        std::to_string(allocation->bytes),
-                   allocation->kind == Allocation::Kind::kTensor
+                   allocation->kind == gpu::Allocation::Kind::kTensor
                        ? "Copy the tensor with cpu() first, or use item()."
                        : "Copy the bytes with cudaMemcpy(), or use pinned or managed memory.",
                    "It was allocated", allocation->site, true});
   return false;
 }
 
-GpuEvent RecordEvent(StreamId stream) {
+GpuEvent RecordEvent(const gpu::Stream& stream) {
   return {TheGpus().Record(stream), std::chrono::steady_clock::now()};
 }
 

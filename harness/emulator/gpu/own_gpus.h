@@ -1,5 +1,5 @@
-// What both front ends of the emulated GPU share: the model, which GPUs the process sees,
-// and which of them is current.
+// The machine of this process, as a case uses it: which GPUs it sees, which of them is current, and
+// how its findings reach the supervisor.
 #pragma once
 
 #include <chrono>
@@ -8,27 +8,30 @@
 #include <memory>
 #include <mutex>
 
-#include "harness/emulator/gpu/emulated_gpus.h"
+#include "harness/emulator/gpu/machine.h"
 
 namespace ranktest::internal {
 
-EmulatedGpus& TheGpus();
+gpu::Machine& TheGpus();
 
 // The node has `count` GPUs, unless CUDA_VISIBLE_DEVICES says otherwise at their first use.
 void BeginGpuCase(int count);
-// Runs what AtEndOfGpuCase() was given, and then waits for all work. It may be called again.
+// Waits for all work, and runs what AtEndOfGpuCase() was given. It may be called again.
 void EndGpuCase();
-void AtEndOfGpuCase(std::function<void()> check);
+enum class When : std::uint8_t { kBeforeTheWait, kAfterTheWait };
+void AtEndOfGpuCase(When when, std::function<void()> check);
 // It changes with each case.
 std::uint64_t GpuCaseNumber();
 
+int GpusOnNode();
 int VisibleGpus();
-bool SeesAllGpus();
 // The same for two ranks exactly if they mean the same GPU.
 int GpuIdentity(int gpu);
 // NCCL's complaint if two members are on one GPU, or else nothing. The first number of each is its
 // GPU's identity, or -1.
 std::string FindDuplicateGpu(const std::vector<Arrival>& members);
+// The first of this rank's.
+int OwnGpu();
 // The calling thread's.
 int& CurrentGpu();
 // Whether the calling thread runs a host function of a stream.
@@ -36,7 +39,7 @@ bool& InHostFunction();
 
 // The place in the program that has called the emulation.
 int CallerSite();
-// As Runtime::ExplainFault().
+// As Emulator::ExplainFault().
 bool ExplainGpuFault(const void* address, bool write);
 // Fails the case, once for each place. Give `failures_before` for a misuse that lies further back.
 void ReportGpuMisuse(GpuMisused misused,
@@ -46,10 +49,10 @@ void ReportGpuMisuse(GpuMisused misused,
 void ForgetGpuReports();
 
 struct GpuEvent {
-  VectorClock clock;
+  gpu::Event event;
   std::chrono::steady_clock::time_point time;
 };
-GpuEvent RecordEvent(StreamId stream);
+GpuEvent RecordEvent(const gpu::Stream& stream);
 double MillisecondsBetween(const GpuEvent& start, const GpuEvent& end);
 
 // The one T of the current case. Those of earlier cases stay, since the program may point at them.

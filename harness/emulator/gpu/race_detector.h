@@ -1,44 +1,26 @@
-// Finds uses of the same bytes that nothing orders. Kernels run at once on the emulated GPU, and
-// only the vector clocks here know that on a real one they might still be running.
+// Finds uses of the same bytes that nothing orders. It must see each command after all those that
+// the command follows.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "harness/runner/calls/byte_region.h"
+#include "harness/emulator/gpu/clock.h"
+#include "harness/runner/calls/footprint.h"
 
-namespace ranktest::internal {
+namespace ranktest::internal::gpu {
 
-using StreamId = std::size_t;
-// The host is a stream that all others follow, since it launches their kernels. There is one for
-// all its threads: their locks and joins cannot be seen, so what one has waited for, all have.
-inline constexpr StreamId kHost = 0;
-
-// One kernel, copy or collective.
+// A command, as far as a report needs it.
 struct Launch {
-  StreamId stream = kHost;
-  std::uint64_t tick = 0;  // From 1 on each stream.
+  Tick tick;  // It has no stream if this is the host's own doing.
   std::string_view op;
   int site = 0;
-};
-
-// The launches that are known to have ended. An event is one of these.
-class VectorClock {
- public:
-  bool Knows(const Launch& launch) const {
-    return launch.stream < ticks_.size() && ticks_[launch.stream] >= launch.tick;
-  }
-  void Join(const VectorClock& other);
-  std::uint64_t Tick(StreamId stream);
-  std::uint64_t TickOf(StreamId stream) const {
-    return stream < ticks_.size() ? ticks_[stream] : 0;
-  }
-
- private:
-  std::vector<std::uint64_t> ticks_;
+  std::uint64_t number = 0;  // In the order in which the host has launched, over all streams.
+  std::uint64_t failures_before = 0;
 };
 
 // Stretches of bytes, each from its first to its second address, in order and apart.
@@ -47,67 +29,48 @@ using Runs = std::vector<std::pair<std::uintptr_t, std::uintptr_t>>;
 enum class Extent : std::uint8_t {
   kAll,
   kPicked,   // Some of the region, chosen by an index or a mask.
-  kUnknown,  // Perhaps none of it. A race with such an access is only possible.
+  kUnknown,  // Perhaps none of it. A race with such a use is only possible.
 };
 
-struct Access {
-  Launch launch;
+// Some bytes, by the program's addresses, and what is done with them.
+struct Use {
   ByteRegion region;
   bool write;
   Extent extent = Extent::kAll;
-  std::shared_ptr<const Runs> runs{};  // If given, it uses only these bytes of the region.
+  std::shared_ptr<const Runs> runs{};  // If given, only these bytes of the region.
 };
 
-// What may still be running on one allocation.
-struct AccessLog {
-  // It was current at the allocation, and gets the memory back. kHost unless libtorch caches it.
-  StreamId home = kHost;
-  std::vector<StreamId> recorded;  // The allocator waits for these before it reuses the memory.
-  std::vector<Access> accesses;
-  std::vector<Access> inherited;  // From freed allocations whose memory this one may have got.
+// Whether the two would race if nothing ordered them.
+bool Conflict(const Use& a, const Use& b);
+// Whether all that conflicts with `earlier` conflicts with `later` too.
+bool Includes(const Use& later, const Use& earlier);
+
+struct Access {
+  Launch launch;
+  Use use;
 };
 
-struct Race {
-  Access earlier;
-  Access later;
-  bool through_reuse;  // The earlier one was to an allocation that has been freed.
-
-  bool only_possible() const {
-    return earlier.extent == Extent::kUnknown || later.extent == Extent::kUnknown;
-  }
-};
-
-// Not thread-safe.
-class RaceDetector {
+// The accesses to one allocation with which a later one may still race. Not thread-safe.
+class AccessLog {
  public:
-  StreamId NewStream();
-  // If all its launches have ended, makes it as good as new and says so.
-  bool Recycle(StreamId stream);
-
-  Launch Begin(StreamId stream, std::string_view op, int site);
-  // Call it for each operand of the latest launch of its stream. It appends to `races`.
-  void Touch(AccessLog& log, Access access, std::vector<Race>& races);
-
-  // All that has been launched on the stream, and that it waits for.
-  const VectorClock& Now(StreamId stream);
-  void Wait(StreamId stream, const VectorClock& event) { streams_.at(stream).clock.Join(event); }
-  bool HasEnded(const Launch& launch) const { return streams_[kHost].clock.Knows(launch); }
-  // A host function has begun after `before`. It may tell the host so, by means that nobody sees.
-  void HostMayLearn(const VectorClock& before) { hearsay_.Join(before); }
-  bool HostMayKnow(const Launch& launch) const { return hearsay_.Knows(launch); }
-
-  AccessLog Allocate(StreamId home);
-  void Free(const AccessLog& log);
+  // Returns those with which it races. No clock of a later access has an epoch before `oldest`.
+  std::vector<Access> Add(const Access& access, const Clock& clock, Epoch oldest);
 
  private:
-  struct Stream {
-    VectorClock clock;
-    // For each other stream, its last use of memory that has gone back to this one.
-    std::vector<Access> uses_of_freed;
+  // Those of one stream. So the many that are in order need not be looked at.
+  struct Lane {
+    Tick last;
+    std::map<std::uint64_t, Access> accesses{};
+    FootprintIndex index{};
+    std::size_t size_after_sweep = 0;
+
+    void Erase(std::uint64_t id);
+    void Judge(const Access& access, const Clock& clock, std::vector<Access>& races);
+    void Sweep(Epoch oldest);
   };
 
-  std::vector<Stream> streams_{1};
-  VectorClock hearsay_;
+  std::vector<Lane> lanes_;
+  std::uint64_t added_ = 0;
 };
 
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

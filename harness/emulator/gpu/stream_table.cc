@@ -1,75 +1,83 @@
 #include "harness/emulator/gpu/stream_table.h"
 
+#include <array>
 #include <utility>
 
-namespace ranktest::internal {
-namespace {
+namespace ranktest::internal::gpu {
 
-// A handle has the stream's id in its low bits, and above them a number that is used only once.
-constexpr int kIdBits = 24;
+using StreamKind = StreamInfo::Kind;
 
-}  // namespace
-
-StreamId StreamTable::Create(StreamInfo info) {
-  // Every clock has an entry for every id, so ids are used again.
-  StreamId stream = streams_.size();
-  if (!destroyed_.empty() && detector_.Recycle(destroyed_.front())) {
-    stream = destroyed_.front();
-    destroyed_.pop_front();
-    std::erase(gpus_[streams_[stream].gpu].blocking, stream);
-  } else {
-    detector_.NewStream();
-    streams_.emplace_back();
-  }
+Stream StreamTable::Create(StreamInfo info) {
+  // CUDA has meanings for the smallest numbers.
+  constexpr StreamHandle kHandleStep = 16;
   if (info.name.empty()) info.name = "stream " + std::to_string(++numbered_);
-  info.handle = ++created_ << kIdBits | static_cast<StreamHandle>(stream);
-  if (info.kind == StreamInfo::Kind::kBlocking) gpus_[info.gpu].blocking.push_back(stream);
-  streams_[stream] = std::move(info);
-  return stream;
+  const auto handle = static_cast<StreamHandle>(++created_) * kHandleStep;
+  return by_handle_[handle] =
+             std::make_shared<Queue>(std::make_shared<Timeline>(created_, std::move(info)), handle);
 }
 
-void StreamTable::Destroy(StreamId stream) {
-  streams_[stream].handle = 0;
-  destroyed_.push_back(stream);
-}
-
-StreamId StreamTable::FromPool(int gpu, bool high_priority) {
+Stream StreamTable::FromPool(int gpu, bool high_priority) {
   constexpr std::size_t kPoolSize = 32;
-  std::vector<StreamId>& pool = pools_[{gpu, high_priority}];
+  std::vector<Stream>& pool = pools_[{gpu, high_priority}];
   const std::size_t turn = pool_turns_[{gpu, high_priority}]++ % kPoolSize;
   if (turn == pool.size())
-    pool.push_back(Create({gpu, StreamInfo::Kind::kNonBlocking, high_priority ? -1 : 0}));
+    pool.push_back(Create({gpu, StreamKind::kNonBlocking, high_priority ? -1 : 0}));
   return pool[turn];
 }
 
-std::optional<StreamId> StreamTable::Find(StreamHandle handle, int gpu) {
+Stream StreamTable::Find(StreamHandle handle, int gpu) {
   if (handle == 0) {
-    std::optional<StreamId>& stream = gpus_[gpu].default_stream;
-    if (!stream) stream = Create({gpu, StreamInfo::Kind::kDefault, 0, "the default stream"});
+    Stream& stream = gpus_[gpu].default_stream;
+    if (!stream) stream = Create({gpu, StreamKind::kDefault, 0, "the default stream"});
     return stream;
   }
-  const auto stream = static_cast<StreamId>(handle) & ((StreamId{1} << kIdBits) - 1);
-  if (stream >= streams_.size() || streams_[stream].handle != handle) return std::nullopt;
-  return stream;
+  const auto found = by_handle_.find(handle);
+  return found == by_handle_.end() ? nullptr : found->second;
 }
 
-void StreamTable::ImposeOrder(StreamId stream) {
-  const StreamInfo& info = streams_[stream];
-  const Gpu& gpu = gpus_[info.gpu];
-  detector_.Wait(stream, gpu.all_wait_for);
-  if (info.kind == StreamInfo::Kind::kDefault) {
-    for (const StreamId other : gpu.blocking) detector_.Wait(stream, detector_.Now(other));
-  } else if (info.kind == StreamInfo::Kind::kBlocking && gpu.default_stream) {
-    detector_.Wait(stream, detector_.Now(*gpu.default_stream));
+Event StreamTable::Tail(const Stream& stream, Epoch now) {
+  Gpu& gpu = gpus_[stream->info().gpu];
+  boost::container::small_vector<Event, 4> leaders{stream->tail_, gpu.all_wait_for};
+  if (stream->info().kind == StreamKind::kDefault) {
+    for (const auto& [number, other] : std::exchange(gpu.ahead_of_default, {}))
+      leaders.push_back(other->tail_);
+  } else if (stream->info().kind == StreamKind::kBlocking && gpu.default_stream) {
+    leaders.push_back(gpu.default_stream->tail_);
   }
+  Event tail = scheduler_.Join({leaders.data(), leaders.size()}, now);
+  if (tail && tail != stream->tail_) Extend(stream, tail);
+  return tail;
 }
 
-VectorClock StreamTable::RecordAll(std::optional<int> gpu) {
-  VectorClock all = gpu ? gpus_[*gpu].all_wait_for : VectorClock();
-  for (StreamId stream = 0; stream < streams_.size(); ++stream) {
-    if (!gpu || streams_[stream].gpu == *gpu) all.Join(detector_.Now(stream));
+void StreamTable::Extend(const Stream& stream, Event tail) {
+  Gpu& gpu = gpus_[stream->info().gpu];
+  stream->tail_ = std::move(tail);
+  gpu.used.try_emplace(stream->timeline->number, stream);
+  if (stream->info().kind == StreamKind::kBlocking)
+    gpu.ahead_of_default.try_emplace(stream->timeline->number, stream);
+  if (gpu.used.size() > 2 * gpu.used_after_sweep + 16) Sweep(gpu);
+}
+
+void StreamTable::Sweep(Gpu& gpu) {
+  for (Streams* streams : {&gpu.used, &gpu.ahead_of_default})
+    std::erase_if(*streams, [](const auto& entry) { return IsKnownToHost(entry.second->tail_); });
+  gpu.used_after_sweep = gpu.used.size();
+}
+
+Event StreamTable::TailOfAll(std::optional<int> gpu, Epoch now) {
+  std::vector<Event> leaders;
+  for (auto& [index, one] : gpus_) {
+    if (gpu && index != *gpu) continue;
+    Sweep(one);
+    leaders.push_back(one.all_wait_for);
+    for (const auto& [number, stream] : one.used) leaders.push_back(stream->tail_);
   }
-  return all;
+  return scheduler_.Join(leaders, now);
 }
 
-}  // namespace ranktest::internal
+void StreamTable::AllWait(int gpu, const Event& event, Epoch now) {
+  Event& all = gpus_[gpu].all_wait_for;
+  all = scheduler_.Join(std::array{all, event}, now);
+}
+
+}  // namespace ranktest::internal::gpu

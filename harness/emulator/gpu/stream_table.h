@@ -1,76 +1,81 @@
-// The streams of a rank's GPUs: their kinds and handles, and the order that the default stream
-// imposes without being asked.
+// The streams of a rank's GPUs: their handles, the ends of their queues, and the order that the
+// default stream imposes without being asked.
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
+#include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "harness/emulator/gpu/race_detector.h"
+#include "harness/emulator/gpu/scheduler.h"
 
-namespace ranktest::internal {
+namespace ranktest::internal::gpu {
 
 // A cudaStream_t as a number, which is also the id of a c10::Stream. 0 is a GPU's default stream.
 using StreamHandle = std::int64_t;
 
-struct StreamInfo {
-  enum class Kind : std::uint8_t {
-    kNonBlocking,
-    kDefault,
-    kBlocking,  // It and the default stream wait for each other.
-    kOfGroup,   // libtorch's own, which the program cannot name.
-  };
+class Queue {
+ public:
+  Queue(std::shared_ptr<Timeline> timeline, StreamHandle handle)
+      : timeline(std::move(timeline)), handle(handle) {}
 
-  int gpu;
-  Kind kind;
-  int priority = 0;
-  std::string name{};  // As a sentence has it.
-  StreamHandle handle = 0;
+  const StreamInfo& info() const { return timeline->info; }
+
+  const std::shared_ptr<Timeline> timeline;
+  const StreamHandle handle;
+
+ private:
+  friend class StreamTable;
+  Event tail_;
 };
+using Stream = std::shared_ptr<Queue>;
 
 // Not thread-safe.
 class StreamTable {
  public:
-  explicit StreamTable(RaceDetector& detector) : detector_(detector) {}
+  explicit StreamTable(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   // Without a name it gets a number.
-  StreamId Create(StreamInfo info);
-  // Its launches go on.
-  void Destroy(StreamId stream);
+  Stream Create(StreamInfo info);
+  // Its commands go on.
+  void Destroy(const Stream& stream) { by_handle_.erase(stream->handle); }
   // Each GPU hands out the same 32 in turn, as libtorch does, for each of two priorities.
-  StreamId FromPool(int gpu, bool high_priority);
+  Stream FromPool(int gpu, bool high_priority);
   void RewindPools() { pool_turns_.clear(); }
+  // `gpu` says whose default stream is meant. Null for a handle that is not a live stream's.
+  Stream Find(StreamHandle handle, int gpu);
 
-  // `gpu` says whose default stream is meant. Nothing for a handle that is not a live stream's.
-  std::optional<StreamId> Find(StreamHandle handle, int gpu);
-  const StreamInfo& operator[](StreamId stream) const { return streams_[stream]; }
-
-  // Call it before anything is queued on the stream.
-  void ImposeOrder(StreamId stream);
-  // All that has been launched on the GPU, or with no GPU, anywhere.
-  VectorClock RecordAll(std::optional<int> gpu);
+  // All that the stream's next command would follow. The host's epoch is `now`.
+  Event Tail(const Stream& stream, Epoch now);
+  // `tail` must follow Tail().
+  void Extend(const Stream& stream, Event tail);
+  // The same for all streams of the GPU, or with no GPU, of all.
+  Event TailOfAll(std::optional<int> gpu, Epoch now);
   // Also those that are yet to be made.
-  void AllWait(int gpu, const VectorClock& event) { gpus_[gpu].all_wait_for.Join(event); }
+  void AllWait(int gpu, const Event& event, Epoch now);
 
  private:
+  using Streams = std::map<std::uint64_t, Stream>;
   struct Gpu {
-    std::optional<StreamId> default_stream;
-    std::vector<StreamId> blocking;
-    VectorClock all_wait_for;
+    Stream default_stream;
+    Event all_wait_for;
+    // Each of these two has at least those whose tails the host does not know.
+    Streams used;
+    Streams ahead_of_default;  // Blocking ones that the default stream has yet to follow.
+    std::size_t used_after_sweep = 0;
   };
   using Pool = std::pair<int, bool>;
 
-  RaceDetector& detector_;
-  std::vector<StreamInfo> streams_{{-1, StreamInfo::Kind::kNonBlocking, 0, "the host"}};
-  std::deque<StreamId> destroyed_;
+  static void Sweep(Gpu& gpu);
+
+  Scheduler& scheduler_;
+  std::map<StreamHandle, Stream> by_handle_;
   std::map<int, Gpu> gpus_;
-  std::map<Pool, std::vector<StreamId>> pools_;
+  std::map<Pool, std::vector<Stream>> pools_;
   std::map<Pool, std::size_t> pool_turns_;
-  std::int64_t created_ = 0;
+  std::uint64_t created_ = 0;
   int numbered_ = 0;
 };
 
-}  // namespace ranktest::internal
+}  // namespace ranktest::internal::gpu

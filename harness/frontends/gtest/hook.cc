@@ -35,6 +35,7 @@
 #include "harness/runner/launch/launcher.h"
 #include "harness/runner/launch/role.h"
 #include "harness/runner/rank/context.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/os/environment.h"
 #include "harness/support/os/openmp.h"
@@ -189,7 +190,7 @@ class Program {
     const Runtime* const runtime = InstalledRuntime();
     if (!settings.help) {
       SettleBackend(settings, runtime != nullptr && runtime->HasNccl(),
-                    runtime != nullptr && runtime->HasEmulatedGpu());
+                    InstalledEmulator() != nullptr);
     }
     return settings;
   }

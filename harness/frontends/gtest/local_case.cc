@@ -10,6 +10,7 @@
 
 #include "harness/frontends/gtest/catalog.h"
 #include "harness/runner/protocol/codec.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/runner/supervisor/run.h"
 #include "harness/support/os/process.h"
@@ -57,12 +58,14 @@ RankContext& LocalCase::Context() {
   const std::scoped_lock lock(mutex);
   if (begun != nullptr) return begun->context_;
   begun = new LocalCase(describe_local_case());
-  InstalledRuntime()->BeginLocalCase();
+  begun->context_.RunOn(ChoosePlatform(begun->context_.spec(), 1).platform);
+  InstalledEmulator()->BeginCase();
+  if (Runtime* const runtime = InstalledRuntime()) runtime->BeginLocalCase();
   begun->context_.EnterPhase(Phase::kBody);
   InstallCrashHandler(
       OnCrash,
       [](const void* address, bool write) {
-        return InstalledRuntime()->ExplainFault(address, write);
+        return InstalledEmulator()->ExplainFault(address, write);
       },
       /*debugged=*/false);
   local_case = begun;
@@ -71,9 +74,8 @@ RankContext& LocalCase::Context() {
 
 LocalCase::LocalCase(Assignment assignment)
     : context_([this](std::string_view bytes) { TakeEvents(bytes); }, std::move(assignment)),
-      run_(context_.spec(), CaseRun::Clock::now(), [this](int /*rank*/, const Command& command) {
-        if (!std::holds_alternative<PartBegun>(command)) commands_.push_back(command);
-      }) {}
+      run_(context_.spec(), CaseRun::Clock::now(),
+           [this](int /*rank*/, const Command& command) { commands_.push_back(command); }) {}
 
 // The sender holds locks that a command may need, so this leaves those to the control thread.
 void LocalCase::TakeEvents(std::string_view bytes) {
@@ -85,7 +87,9 @@ void LocalCase::TakeEvents(std::string_view bytes) {
     has_news_ = true;
     if (const auto* misused = std::get_if<GpuMisused>(&event))
       has_read_gpu_memory_ = misused->ends_rank;
-    if (std::holds_alternative<CallMade>(event) && !control_.joinable()) {
+    const bool may_get_stuck =
+        std::holds_alternative<CallMade>(event) || std::holds_alternative<Resumed>(event);
+    if (may_get_stuck && !control_.joinable()) {
       const SignalsBlocked blocked;
       control_ = std::thread([this] { Control(); });
     }
@@ -109,12 +113,9 @@ void LocalCase::Control() {
         commands.empty() &&
         changed_.wait_for(lock, std::chrono::milliseconds(20)) == std::cv_status::timeout;
     lock.unlock();
-    for (const Command& command : commands) {
-      if (const auto* proceed = std::get_if<Proceed>(&command)) context_.calls().Proceed(*proceed);
-      if (const auto* look = std::get_if<LookAgain>(&command))
-        context_.calls().waits().LookAgain(look->round);
-    }
+    for (const Command& command : commands) context_.Obey(command);
     if (!is_quiet) continue;
+    InstalledEmulator()->EndOverdueCalls();
     context_.uplink().Flush();
     context_.calls().waits().ReportIfStuck();
   }
@@ -122,7 +123,7 @@ void LocalCase::Control() {
 
 std::optional<CaseReport> LocalCase::EndPart(bool ends_test) {
   if (ends_test) {
-    InstalledRuntime()->FinishEmulatedCalls();
+    InstalledEmulator()->FinishWork();
     context_.open_calls().ReportUnawaited();
   }
   context_.uplink().Flush();

@@ -41,8 +41,8 @@ class LocalCase {
   static void OnCrash(const CrashReport& crash);
 
   void TakeEvents(std::string_view bytes);
-  // The life of a thread like a rank's control thread. It exists only once there are calls, since
-  // ranks cannot be forked from a process with threads.
+  // The life of a thread like a rank's control thread. It exists only once the code may get stuck,
+  // since ranks cannot be forked from a process with threads.
   void Control();
   // Prints the report of a case that cannot go on. Call it with the mutex held.
   void Conclude();

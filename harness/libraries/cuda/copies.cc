@@ -7,7 +7,6 @@
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/memory.h"
 #include "harness/libraries/cuda/streams.h"
-#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
@@ -27,16 +26,14 @@ struct Rows {
   std::size_t bytes() const { return (height - 1) * pitch + width; }
   bool is_pageable() const { return memory.allocation == nullptr; }
   bool is_device_only() const { return !is_pageable() && !memory.allocation->host_may_use(); }
-  std::shared_ptr<void> owner() const { return is_pageable() ? nullptr : memory.allocation->owner; }
 
-  void AddTo(std::vector<Operand>& operands, bool write) const {
+  void AddTo(gpu::Operands& operands, bool write) const {
     if (is_pageable()) return;
-    operands.push_back({memory.allocation,
-                        {memory.address,
-                         static_cast<std::int64_t>(1),
-                         {static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)},
-                         {static_cast<std::int64_t>(pitch), 1}},
-                        write});
+    const auto columns = static_cast<std::int64_t>(width);
+    const auto rows = static_cast<std::int64_t>(height);
+    const ByteRegion region(memory.address, 1, {rows, columns},
+                            {static_cast<std::int64_t>(pitch), 1});
+    operands.push_back({memory.allocation, {region, write}, {}, {rows * columns}});
   }
 
   std::size_t pitch;
@@ -45,41 +42,28 @@ struct Rows {
   Located memory;
 };
 
-// The work waits for what it needs, and the host does not.
-void Enqueue(const char* op, StreamId stream, const std::vector<Operand>& operands,
-             std::size_t bytes, std::function<void()> work) {
-  EmulatedGpus& gpus = TheGpus();
-  gpus.pending().FinishJoins(gpus.Record(stream));
-  const Launch launch = gpus.Run(
-      stream, {op, CallerSite(), operands, [&](std::size_t) { return Count(bytes, "byte"); }});
-  gpus.pending().RunWhenReady(launch, FootprintOf(operands), gpus.Record(stream), std::move(work));
-}
-
-void EnqueueCopy(const char* op, StreamId stream, const Rows& to, const Rows& from) {
-  std::vector<Operand> operands;
-  from.AddTo(operands, false);
-  to.AddTo(operands, true);
-  const char* source = from.memory.data();
-  std::shared_ptr<void> source_owner = from.owner();
+void EnqueueCopy(const char* op, const gpu::Stream& stream, const Rows& to, const Rows& from) {
+  gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
+  from.AddTo(command.operands, false);
+  to.AddTo(command.operands, true);
   // The program may use a pageable source again as soon as the call returns.
-  if (from.is_pageable() && !TheGpus().pending().empty()) {
-    const auto staged = std::make_shared<std::vector<char>>(source, source + from.bytes());
-    source = staged->data();
-    source_owner = staged;
-  }
-  Enqueue(op, stream, operands, to.width * to.height,
-          [to, from_pitch = from.pitch, source, target = to.memory.data(),
-           owners = std::pair(source_owner, to.owner())] {
-            for (std::size_t row = 0; row < to.height; ++row)
-              std::memmove(target + row * to.pitch, source + row * from_pitch, to.width);
-          });
+  std::string staged(from.is_pageable() ? from.memory.Reach(0) : "",
+                     from.is_pageable() ? from.bytes() : 0);
+  command.run = [to, from, staged = std::move(staged)](const gpu::Event& /*own*/) {
+    const char* const source = from.is_pageable() ? staged.data() : from.memory.Reach(from.bytes());
+    char* const target = to.memory.Reach(to.bytes());
+    for (std::size_t row = 0; row < to.height; ++row)
+      std::memmove(target + row * to.pitch, source + row * from.pitch, to.width);
+  };
+  TheGpus().Enqueue(stream, std::move(command));
 }
 
 // On the default stream, a copy between two GPUs comes after all their work, and before all to
 // come.
-void EnqueueBetweenAll(const char* op, StreamId stream, const Rows& to, const Rows& from) {
+void EnqueueBetweenAll(const char* op, const gpu::Stream& stream, const Rows& to,
+                       const Rows& from) {
   const auto both = {to.memory.allocation->gpu, from.memory.allocation->gpu, CurrentGpu()};
-  for (const int gpu : both) TheGpus().StreamWaits(stream, TheGpus().RecordAllStreams(gpu));
+  for (const int gpu : both) TheGpus().StreamWaits(stream, TheGpus().RecordAll(gpu));
   EnqueueCopy(op, stream, to, from);
   for (const int gpu : both) TheGpus().AllStreamsWait(gpu, TheGpus().Record(stream));
 }
@@ -93,7 +77,7 @@ struct CopyCall {
 
 void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* source,
           std::size_t from_pitch, std::size_t width, std::size_t height) {
-  const StreamId stream = StreamOf(call.stream);
+  const gpu::Stream stream = StreamOf(call.stream);
   const auto kind = static_cast<unsigned>(call.kind);
   Require(kind <= cudaMemcpyDefault, cudaErrorInvalidMemcpyDirection,
           "there is no such kind of copy");
@@ -111,14 +95,14 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
   const bool stays_on_gpus = to.is_device_only() && from.is_device_only();
   const bool stages = from.is_pageable() && to.is_device_only();
   const bool on_host = !to.memory.is_on_gpu() && !from.memory.is_on_gpu();
-  if (stages && !call.async) TheGpus().Synchronize(stream);
+  if (stages && !call.async) TheGpus().Synchronize(stream, call.op);
   if (stays_on_gpus && to.memory.allocation->gpu != from.memory.allocation->gpu && !call.async) {
     EnqueueBetweenAll(call.op, stream, to, from);
   } else {
     EnqueueCopy(call.op, stream, to, from);
   }
   if (on_host || to.is_pageable() || (!call.async && !stays_on_gpus && !stages))
-    TheGpus().Synchronize(stream);
+    TheGpus().Synchronize(stream, call.op);
 }
 
 cudaError_t CopyRows(const CopyCall& call, void* to, std::size_t to_pitch, const void* from,
@@ -142,16 +126,17 @@ cudaError_t CopyToPeer(const CopyCall& call, void* to, int to_gpu, const void* f
 cudaError_t Set(const char* op, cudaStream_t handle, bool async, void* pointer, int value,
                 std::size_t bytes) {
   return CudaCall(op, [&] {
-    const StreamId stream = StreamOf(handle);
+    const gpu::Stream stream = StreamOf(handle);
     if (bytes == 0) return;
     const Rows rows(pointer, bytes, bytes, 1);
     Require(!rows.is_pageable(), cudaErrorInvalidValue, "it was given pageable memory of the host");
-    std::vector<Operand> operands;
-    rows.AddTo(operands, true);
-    Enqueue(op, stream, operands, bytes, [=, data = rows.memory.data(), owner = rows.owner()] {
-      std::memset(data, value, bytes);
-    });
-    if (!async && !rows.is_device_only()) TheGpus().Synchronize(stream);
+    gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
+    rows.AddTo(command.operands, true);
+    command.run = [=](const gpu::Event& /*own*/) {
+      std::memset(rows.memory.Reach(bytes), value, bytes);
+    };
+    TheGpus().Enqueue(stream, std::move(command));
+    if (!async && !rows.is_device_only()) TheGpus().Synchronize(stream, op);
   });
 }
 

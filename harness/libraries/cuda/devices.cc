@@ -19,7 +19,7 @@ cudaDeviceProp PropertiesOf(int gpu) {
   std::strcpy(own.name, "ranktest emulated GPU");
   std::snprintf(own.uuid.bytes, sizeof own.uuid.bytes, "gpu%d", identity);
   own.pciBusID = 1 + identity % kMaxEmulatedGpus;
-  own.totalGlobalMem = TheGpus().UsageOf(gpu).size;
+  own.totalGlobalMem = TheGpus().memory().UsageOf(gpu).size;
   own.major = 8;
   own.warpSize = 32;
   own.multiProcessorCount = 108;
@@ -77,13 +77,8 @@ void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
   Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
 }
 
-void WaitForCurrentGpu() { TheGpus().HostWaits(TheGpus().RecordAllStreams(CurrentGpu())); }
-
-template <typename Code>
-Code GiveVersion(int* version, int value, Code if_null) {
-  if (version == nullptr) return if_null;
-  *version = value;
-  return {};
+cudaError_t WaitForCurrentGpu(const char* name) {
+  return CudaCall(name, [&] { TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), name); });
 }
 
 }  // namespace
@@ -100,12 +95,11 @@ int ExistingGpu(int gpu) {
 using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
-  return GiveVersion(version, CUDART_VERSION, cudaErrorInvalidValue);
+  if (version == nullptr) return cudaErrorInvalidValue;
+  *version = CUDART_VERSION;
+  return cudaSuccess;
 }
 cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
-ncclResult_t ncclGetVersion(int* version) {
-  return GiveVersion(version, NCCL_VERSION_CODE, ncclInvalidArgument);
-}
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (count != nullptr) *count = 0;
@@ -164,5 +158,5 @@ cudaError_t cudaDeviceDisablePeerAccess(int peer) {
   return CudaCall(__func__, [&] { SetPeerAccess(peer, false, cudaErrorPeerAccessNotEnabled); });
 }
 
-cudaError_t cudaDeviceSynchronize() { return CudaCall(__func__, WaitForCurrentGpu); }
-cudaError_t cudaDeviceReset() { return CudaCall(__func__, WaitForCurrentGpu); }
+cudaError_t cudaDeviceSynchronize() { return WaitForCurrentGpu(__func__); }
+cudaError_t cudaDeviceReset() { return WaitForCurrentGpu(__func__); }

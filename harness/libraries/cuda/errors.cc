@@ -1,13 +1,11 @@
 #include "harness/libraries/cuda/errors.h"
 
-#include <array>
 #include <cstdio>
 #include <map>
 #include <utility>
 
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/support/base/text.h"
-#include "harness/support/os/of_this_thread.h"
 
 namespace ranktest::internal {
 namespace {
@@ -20,21 +18,9 @@ cudaError_t& LastCudaError() {
   return error;
 }
 
-std::string& LastNcclReason() { return OfThisThread<std::string, struct NcclReason>(); }
-
-void Tell(const char* function, const char* error, const char* why) {
-  std::fprintf(stderr, "ranktest: %s: %s: %s\n", function, error, WithoutTorchFrames(why).c_str());
-}
-
 cudaError_t Fail(const char* function, cudaError_t code, const char* why) {
-  Tell(function, cudaGetErrorString(code), why);
+  PrintReason(function, cudaGetErrorString(code), why);
   return LastCudaError() = code;
-}
-
-ncclResult_t Fail(const char* function, ncclResult_t code, const char* why) {
-  Tell(function, ncclGetErrorString(code), why);
-  LastNcclReason() = why;
-  return code;
 }
 
 std::pair<const char*, const char*> NameAndText(cudaError_t error) {
@@ -79,7 +65,7 @@ cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
   return cudaSuccess;
 } catch (const CudaError& error) {
   return Fail(name, error.code, error.what());
-} catch (const OutOfGpuMemory& error) {
+} catch (const gpu::OutOfMemory& error) {
   return Fail(name, cudaErrorMemoryAllocation, error.what());
 } catch (const std::bad_alloc&) {
   return Fail(name, cudaErrorMemoryAllocation,
@@ -88,20 +74,8 @@ cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
   return Fail(name, cudaErrorLaunchFailure, error.what());
 }
 
-ncclResult_t NcclCall(const char* name, const std::function<void()>& body) try {
-  Require(
-      VisibleGpus() > 0, cudaErrorNoDevice,
-      "there are no emulated GPUs on the backend gloo, or with all hidden by CUDA_VISIBLE_DEVICES");
-  Require(!InHostFunction(), cudaErrorNotPermitted,
-          "a host function of a stream may not call NCCL");
-  body();
-  return ncclSuccess;
-} catch (const NcclError& error) {
-  return Fail(name, error.code, error.what());
-} catch (const CudaError& error) {
-  return Fail(name, ncclUnhandledCudaError, error.what());
-} catch (const std::exception& error) {
-  return Fail(name, ncclSystemError, error.what());
+void PrintReason(const char* function, const char* error, const char* why) {
+  std::fprintf(stderr, "ranktest: %s: %s: %s\n", function, error, WithoutTorchFrames(why).c_str());
 }
 
 }  // namespace ranktest::internal
@@ -112,18 +86,3 @@ cudaError_t cudaGetLastError() { return std::exchange(LastCudaError(), cudaSucce
 cudaError_t cudaPeekAtLastError() { return LastCudaError(); }
 const char* cudaGetErrorName(cudaError_t error) { return NameAndText(error).first; }
 const char* cudaGetErrorString(cudaError_t error) { return NameAndText(error).second; }
-
-const char* ncclGetErrorString(ncclResult_t result) {
-  constexpr std::array kTexts{"no error",
-                              "unhandled cuda error",
-                              "unhandled system error",
-                              "internal error",
-                              "invalid argument",
-                              "invalid usage",
-                              "remote process exited or there was a network error",
-                              "NCCL operation in progress"};
-  return static_cast<std::size_t>(result) < kTexts.size() ? kTexts.at(result)
-                                                          : "unknown result code";
-}
-
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return LastNcclReason().c_str(); }

@@ -1,7 +1,7 @@
-// How the functions of both C interfaces fail: they throw within, and return a code at the edge.
+// How the functions of the C interfaces fail: they throw within, and return a code at the edge.
 #pragma once
 
-#include <nccl.h>
+#include <cuda_runtime_api.h>
 
 #include <functional>
 #include <stdexcept>
@@ -15,7 +15,6 @@ struct ApiError : std::runtime_error {
   Code code;
 };
 using CudaError = ApiError<cudaError_t>;
-using NcclError = ApiError<ncclResult_t>;
 
 template <typename Code>
 void Require(bool holds, Code code, const char* otherwise) {
@@ -32,6 +31,6 @@ T& Out(T* pointer, Code code = cudaErrorInvalidValue) {
 // Runs the body of the function `name`, unless there is no GPU. An error becomes the last one, and
 // its reason goes to the rank's output.
 cudaError_t CudaCall(const char* name, const std::function<void()>& body);
-ncclResult_t NcclCall(const char* name, const std::function<void()>& body);
+void PrintReason(const char* function, const char* error, const char* why);
 
 }  // namespace ranktest::internal

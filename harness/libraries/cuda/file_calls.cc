@@ -18,28 +18,28 @@ namespace {
 class FileBuffer {
  public:
   FileBuffer(const void* pointer, std::size_t bytes, bool write)
-      : address_(AddressOf(pointer)), write_(write) {
-    if (TheGpus().MayBeBusy(pointer, bytes, write)) allocation_ = TheGpus().Find(pointer);
+      : address_(gpu::AddressOf(pointer)), bytes_(bytes), write_(write) {
+    if (TheGpus().MayBeBusy(pointer, bytes, write)) allocation_ = TheGpus().memory().Find(pointer);
   }
 
   // The same bytes, in reach.
   void* open() const {
-    return allocation_ == nullptr ? AsPointer(address_) : allocation_->Data(address_);
+    return allocation_ == nullptr ? gpu::AsPointer(address_) : allocation_->Reach(address_, bytes_);
   }
 
   void Used(const char* op, std::size_t bytes) const {
-    if (allocation_ == nullptr || !allocation_->host_may_use() || bytes == 0 || InHostFunction())
-      return;
+    if (allocation_ == nullptr || !allocation_->host_may_use() || bytes == 0) return;
     const int error = errno;
-    TheGpus().HostUses({allocation_, {address_, static_cast<std::int64_t>(bytes), {}, {}}, write_},
-                       op, CallerSite());
+    TheGpus().HostUses({allocation_, {ByteRegion::Between(address_, address_ + bytes), write_}}, op,
+                       CallerSite());
     errno = error;
   }
 
  private:
   std::uintptr_t address_;
+  std::size_t bytes_;
   bool write_;
-  Allocation* allocation_ = nullptr;
+  std::shared_ptr<gpu::Allocation> allocation_;
 };
 
 // The C library's own function.

@@ -20,20 +20,20 @@ void SetWord(char* bytes, std::uintptr_t word) { std::memcpy(bytes, &word, kWord
 
 }  // namespace
 
-KernelMemory::Copy::Copy(Allocation& given, std::size_t given_element)
-    : allocation(&given),
-      pages(given.bytes + kMargin, false),
+KernelMemory::Copy::Copy(std::shared_ptr<gpu::Allocation> given, std::size_t given_element)
+    : allocation(std::move(given)),
+      pages(gpu::MapPages(allocation->bytes + kMargin)),
       element(given_element),
-      lowest(given.bytes) {
-  std::memcpy(pages.data(), given.Data(given.begin), given.bytes);
-  std::memset(pages.data() + given.bytes, kPoison, kMargin);
+      lowest(allocation->bytes) {
+  std::memcpy(data(), allocation->Reach(allocation->begin, allocation->bytes), allocation->bytes);
+  std::memset(data() + allocation->bytes, gpu::kPoison, kMargin);
 }
 
 void KernelMemory::Translate(std::span<char> argument, std::size_t element) {
   TranslateWords(argument, element);
   for (; translated_ < copies_.size(); ++translated_) {
     Copy& copy = copies_[translated_];
-    const std::span bytes(copy.pages.data(), copy.allocation->bytes);
+    const std::span bytes(copy.data(), copy.allocation->bytes);
     TranslateWords(bytes, 1);
     copy.before.assign(bytes.begin(), bytes.end());
   }
@@ -43,29 +43,29 @@ void KernelMemory::Translate(std::span<char> argument, std::size_t element) {
 void KernelMemory::TranslateWords(std::span<char> bytes, std::size_t element) {
   for (std::size_t at = 0; at + kWord <= bytes.size(); at += kWord) {
     const std::uintptr_t word = WordAt(&bytes[at]);
-    const bool may_point =
-        IsGpuAddress(word) || (word >= host_bounds_.first && word < host_bounds_.second);
-    if (!may_point || word == ~std::uintptr_t{0}) continue;
-    Allocation* allocation = TheGpus().Find(AsPointer(word));
-    if (allocation == nullptr) allocation = TheGpus().Find(AsPointer(word - 1));
+    if (word < bounds_.first || word > bounds_.second) continue;
+    auto allocation = TheGpus().memory().FindForKernel(gpu::AsPointer(word));
+    if (allocation == nullptr)
+      allocation = TheGpus().memory().FindForKernel(gpu::AsPointer(word - 1));
     if (allocation == nullptr) continue;
-    Copy*& copy = by_allocation_[allocation];
+    Copy*& copy = by_allocation_[allocation.get()];
     if (copy == nullptr) {
-      copy = &copies_.emplace_back(*allocation, element);
-      by_address_[copy->pages.address()] = copy;
+      copy = &copies_.emplace_back(allocation, element);
+      by_address_[gpu::AddressOf(copy->data())] = copy;
     }
-    const std::size_t offset = HostAddress(AsPointer(word)) - allocation->begin;
+    const std::size_t offset = word - allocation->begin;
     copy->lowest = std::min(copy->lowest, offset);
     copy->element = std::min(copy->element, element);
-    SetWord(&bytes[at], copy->pages.address() + offset);
+    SetWord(&bytes[at], gpu::AddressOf(copy->data()) + offset);
   }
 }
 
-const Allocation* KernelMemory::Overrun() const {
+const gpu::Allocation* KernelMemory::Overrun() const {
   for (const Copy& copy : copies_) {
-    const std::span margin(copy.pages.data() + copy.allocation->bytes, kMargin);
-    if (std::ranges::any_of(margin, [](char byte) { return byte != static_cast<char>(kPoison); }))
-      return copy.allocation;
+    const std::span margin(copy.data() + copy.allocation->bytes, kMargin);
+    if (std::ranges::any_of(margin,
+                            [](char byte) { return byte != static_cast<char>(gpu::kPoison); }))
+      return copy.allocation.get();
   }
   return nullptr;
 }
@@ -73,7 +73,7 @@ const Allocation* KernelMemory::Overrun() const {
 // Those that the twin has stored or changed. Each then differs from before in all its bytes.
 void KernelMemory::RestorePointers(Copy& copy) const {
   for (std::size_t at = 0; at + kWord <= copy.before.size(); at += kWord) {
-    const std::uintptr_t word = WordAt(copy.pages.data() + at);
+    const std::uintptr_t word = WordAt(copy.data() + at);
     const std::uintptr_t earlier = WordAt(&copy.before[at]);
     if (word == earlier) continue;
     const auto target_of = [this](std::uintptr_t address) -> const Copy* {
@@ -87,16 +87,15 @@ void KernelMemory::RestorePointers(Copy& copy) const {
     if (target == nullptr && target_of(earlier) == nullptr) continue;
     const std::uintptr_t restored =
         target == nullptr ? word
-                          : AddressOf(target->allocation->ForProgram(
-                                target->allocation->begin + (word - target->pages.address())));
-    SetWord(copy.pages.data() + at, restored);
+                          : target->allocation->begin + (word - gpu::AddressOf(target->data()));
+    SetWord(copy.data() + at, restored);
     SetWord(&copy.before[at], ~restored);
   }
 }
 
-Runs KernelMemory::Changes(const Copy& copy) {
-  Runs runs;
-  const char* const now = copy.pages.data();
+gpu::Runs KernelMemory::Changes(const Copy& copy) {
+  gpu::Runs runs;
+  const char* const now = copy.data();
   const std::size_t size = copy.before.size();
   for (std::size_t at = 0; at < size;) {
     if (at + kWord <= size && WordAt(now + at) == WordAt(&copy.before[at])) {
@@ -114,30 +113,33 @@ Runs KernelMemory::Changes(const Copy& copy) {
   return runs;
 }
 
-std::vector<Operand> KernelMemory::WriteBack() {
-  const auto region = [](std::uintptr_t begin, std::uintptr_t end) {
-    return ByteRegion(begin, static_cast<std::int64_t>(end - begin), {}, {});
-  };
-  std::vector<Operand> operands;
+gpu::Operands KernelMemory::Compare() {
+  gpu::Operands operands;
   for (Copy& copy : copies_) {
     RestorePointers(copy);
-    const auto runs = std::make_shared<const Runs>(Changes(copy));
-    Allocation& allocation = *copy.allocation;
-    for (const auto& [begin, end] : *runs)
-      std::memcpy(allocation.Data(begin), copy.pages.data() + (begin - allocation.begin),
-                  end - begin);
-    if (runs->empty()) continue;
-    operands.push_back({&allocation, region(runs->front().first, runs->back().second), true,
-                        Extent::kAll, runs->size() > 1 ? runs : nullptr});
+    copy.changes = std::make_shared<const gpu::Runs>(Changes(copy));
+    const gpu::Runs& runs = *copy.changes;
+    if (runs.empty()) continue;
+    operands.push_back({copy.allocation,
+                        {ByteRegion::Between(runs.front().first, runs.back().second), true,
+                         gpu::Extent::kAll, runs.size() > 1 ? copy.changes : nullptr}});
   }
   for (const Copy& copy : copies_) {
-    const std::uintptr_t begin = copy.allocation->begin;
+    const ByteRegion reachable =
+        ByteRegion::Between(copy.allocation->begin + copy.lowest, copy.allocation->end());
     if (copy.lowest < copy.allocation->bytes)
-      operands.push_back({copy.allocation,
-                          region(begin + copy.lowest, begin + copy.allocation->bytes), false,
-                          Extent::kUnknown});
+      operands.push_back({copy.allocation, {reachable, false, gpu::Extent::kUnknown}});
   }
   return operands;
+}
+
+void KernelMemory::WriteBack() const {
+  for (const Copy& copy : copies_) {
+    gpu::Allocation& allocation = *copy.allocation;
+    for (const auto& [begin, end] : *copy.changes)
+      std::memcpy(allocation.Reach(begin, end - begin), copy.data() + (begin - allocation.begin),
+                  end - begin);
+  }
 }
 
 }  // namespace ranktest::internal

@@ -19,17 +19,21 @@ class KernelMemory {
   void Translate(std::span<char> argument, std::size_t element);
 
   // One whose end the twin has written past, or null.
-  const Allocation* Overrun() const;
-  // Carries the changes back. Gives the bytes that were written, and then those that may have been
-  // read.
-  std::vector<Operand> WriteBack();
+  const gpu::Allocation* Overrun() const;
+  // The bytes that the twin has written, and then those that it may have read. Call it once.
+  gpu::Operands Compare();
+  // Carries those changes back.
+  void WriteBack() const;
 
  private:
   struct Copy {
-    Copy(Allocation& given, std::size_t given_element);
+    Copy(std::shared_ptr<gpu::Allocation> given, std::size_t given_element);
 
-    Allocation* allocation;
-    Pages pages;
+    char* data() const { return pages.get(); }
+
+    std::shared_ptr<gpu::Allocation> allocation;
+    std::shared_ptr<char> pages;
+    std::shared_ptr<const gpu::Runs> changes;
     std::vector<char> before;
     std::size_t element;
     std::size_t lowest;  // The first byte that a pointer leads to.
@@ -37,11 +41,11 @@ class KernelMemory {
 
   void TranslateWords(std::span<char> bytes, std::size_t element);
   void RestorePointers(Copy& copy) const;
-  static Runs Changes(const Copy& copy);
+  static gpu::Runs Changes(const Copy& copy);
 
-  std::pair<std::uintptr_t, std::uintptr_t> host_bounds_ = TheGpus().HostBounds();
+  std::pair<std::uintptr_t, std::uintptr_t> bounds_ = TheGpus().memory().Bounds();
   std::deque<Copy> copies_;
-  std::map<const Allocation*, Copy*> by_allocation_;
+  std::map<const gpu::Allocation*, Copy*> by_allocation_;
   std::map<std::uintptr_t, const Copy*, std::greater<>> by_address_;
   std::size_t translated_ = 0;
 };

@@ -84,9 +84,10 @@ bool IsPossible(dim3 grid, dim3 block) {
          grid.y > 0 && grid.y <= 65535 && grid.z > 0 && grid.z <= 65535;
 }
 
-[[noreturn]] void RefuseKernel(cudaError_t code, GpuMisused misused) {
+[[noreturn]] void RefuseKernel(cudaError_t code, GpuMisused misused,
+                               std::optional<std::uint64_t> failures_before = {}) {
   const std::string why = misused.who + " " + misused.did;
-  ReportGpuMisuse(std::move(misused));
+  ReportGpuMisuse(std::move(misused), failures_before);
   throw CudaError(code, why);
 }
 
@@ -104,21 +105,64 @@ void CheckPointer(const std::string& who, int site, std::size_t index, const voi
        found.origin, found.origin_site});
 }
 
-void RunTwin(const detail::KernelTwin& twin, const KernelLaunch& launch, void** arguments) {
-  const KernelLaunch* const outer = std::exchange(running_launch, &launch);
-  try {
-    twin.run(arguments);
-  } catch (const std::exception& error) {
-    ThisRank().Report(
-        Failed{"", 0, std::string("The function given to EmulateKernel() threw: ") + error.what()});
+// A launch from when it is queued, with its own copy of the arguments.
+class TwinLaunch {
+ public:
+  TwinLaunch(std::shared_ptr<detail::KernelTwin> twin, const cudaLaunchConfig_t& config,
+             void** arguments)
+      : twin_(std::move(twin)), dimensions_{AsArray(config.gridDim), AsArray(config.blockDim)} {
+    for (const detail::KernelTwin::Parameter& parameter : twin_->parameters) {
+      void* const value = values_.emplace_back(parameter.size / sizeof(Chunk) + 1).data();
+      std::memcpy(value, *arguments++, parameter.size);
+    }
   }
-  running_launch = outer;
-}
+
+  void operator()(const gpu::Event& own) {
+    KernelMemory memory;
+    std::vector<void*> arguments;
+    for (const auto& [size, element] : twin_->parameters) {
+      void* const value = arguments.emplace_back(values_[arguments.size()].data());
+      memory.Translate({static_cast<char*>(value), size}, std::max<std::size_t>(element, 1));
+    }
+    RunTwin(arguments.data());
+    TheGpus().Touch(own, memory.Compare());
+    memory.WriteBack();
+    const gpu::Allocation* const overrun = memory.Overrun();
+    if (overrun == nullptr) return;
+    RefuseKernel(cudaErrorIllegalAddress,
+                 {"the launch of " + std::string(own->launch.op), own->launch.site,
+                  "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
+                  "Check the sizes that it is given.", "That was made", overrun->site},
+                 own->launch.failures_before);
+  }
+
+ private:
+  struct alignas(128) Chunk {
+    std::array<char, 128> bytes;
+  };
+
+  static std::array<unsigned, 3> AsArray(dim3 size) { return {size.x, size.y, size.z}; }
+
+  void RunTwin(void** arguments) const {
+    const KernelLaunch* const outer = std::exchange(running_launch, &dimensions_);
+    try {
+      twin_->run(arguments);
+    } catch (const std::exception& error) {
+      ThisRank().Report(Failed{
+          "", 0, std::string("The function given to EmulateKernel() threw: ") + error.what()});
+    }
+    running_launch = outer;
+  }
+
+  std::shared_ptr<detail::KernelTwin> twin_;
+  KernelLaunch dimensions_;
+  std::vector<std::vector<Chunk>> values_;
+  std::shared_ptr<void> freed_memory_ = TheGpus().memory().KeepFreedMemory();
+};
 
 void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** arguments) {
-  EmulatedGpus& gpus = TheGpus();
-  const StreamId stream = StreamOf(config.stream);
-  Require(gpus.InfoOf(stream).gpu == CurrentGpu(), cudaErrorInvalidResourceHandle,
+  const gpu::Stream stream = StreamOf(config.stream);
+  Require(stream->info().gpu == CurrentGpu(), cudaErrorInvalidResourceHandle,
           "the stream belongs to another GPU than the current one");
   Require(IsPossible(config.gridDim, config.blockDim), cudaErrorInvalidConfiguration,
           "the grid or the block is empty or too large");
@@ -136,36 +180,8 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
   for (std::size_t i = 0; i < twin->parameters.size(); ++i) {
     if (twin->parameters[i].element > 0) CheckPointer(who, site, i, arguments[i]);
   }
-
-  // Which bytes it needs is not known, so it waits for all before it.
-  gpus.pending().FinishKnownTo(gpus.Record(stream));
-  const std::int64_t begin_us = gpus.Now();
-  struct alignas(128) Chunk {
-    std::array<char, 128> bytes;
-  };
-  KernelMemory memory;
-  std::vector<std::vector<Chunk>> values;
-  std::vector<void*> pointers;
-  for (const auto& [size, element] : twin->parameters) {
-    void* const value = values.emplace_back(size / sizeof(Chunk) + 1).data();
-    std::memcpy(value, arguments[pointers.size()], size);
-    memory.Translate({static_cast<char*>(value), size}, std::max<std::size_t>(element, 1));
-    pointers.push_back(value);
-  }
-  const auto array = [](dim3 d) { return std::array{d.x, d.y, d.z}; };
-  RunTwin(*twin, {array(config.gridDim), array(config.blockDim)}, pointers.data());
-  const std::vector<Operand> operands = memory.WriteBack();
-  gpus.Run(stream, {name, site, operands,
-                    [&](std::size_t i) {
-                      return "an allocation of " + Count(operands[i].allocation->bytes, "byte");
-                    },
-                    begin_us});
-  if (const Allocation* const overrun = memory.Overrun()) {
-    RefuseKernel(
-        cudaErrorIllegalAddress,
-        {who, site, "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
-         "Check the sizes that it is given.", "That was made", overrun->site});
-  }
+  TheGpus().Enqueue(
+      stream, {gpu::Command::Kind::kKernel, name, site, {}, TwinLaunch(twin, config, arguments)});
 }
 
 }  // namespace
@@ -246,7 +262,7 @@ cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_b
 
 // A kernel's handle is its address.
 cudaError_t __cudaGetKernel(cudaKernel_t* handle, const void* kernel) {
-  *handle = reinterpret_cast<cudaKernel_t>(AsPointer(AddressOf(kernel)));
+  *handle = reinterpret_cast<cudaKernel_t>(gpu::AsPointer(gpu::AddressOf(kernel)));
   return cudaSuccess;
 }
 

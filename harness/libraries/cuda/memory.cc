@@ -1,7 +1,6 @@
 #include "harness/libraries/cuda/memory.h"
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 
 #include "harness/libraries/cuda/errors.h"
@@ -11,12 +10,15 @@
 namespace ranktest::internal {
 namespace {
 
-using MemoryKind = Allocation::Kind;
+using gpu::AddressOf;
+using gpu::kPinned;
+using AllocationPointer = std::shared_ptr<gpu::Allocation>;
+using MemoryKind = gpu::Allocation::Kind;
 
-// The latest ones. Pages keeps their addresses from being used again.
+// The latest ones. Their addresses are not given out again soon.
 struct FreedMemory {
   struct Block {
-    std::uintptr_t begin;  // As the program has it.
+    std::uintptr_t begin;
     std::size_t bytes;
     int site;
   };
@@ -26,62 +28,59 @@ struct FreedMemory {
 
 void* NewMemory(MemoryKind kind, int gpu, std::size_t bytes) {
   if (bytes == 0) return nullptr;
-  if (gpu != kPinned) {
-    // With no limit, the size that the GPU claims still tells a count that has gone wrong.
-    Require(bytes <= TheGpus().UsageOf(gpu).size, cudaErrorMemoryAllocation,
-            "it is more than the GPU's whole memory");
-    TheGpus().RequireRoom(gpu, bytes);
-  }
-  const auto pages = std::make_shared<Pages>(bytes, gpu == kPinned || kind == MemoryKind::kManaged);
-  std::memset(pages->data(), kPoison, bytes);
-  return TheGpus()
-      .Allocate({kind, gpu, pages->address(), bytes, CallerSite(), pages, pages.get()})
-      ->ForProgram(pages->address());
+  // With no limit, the size that the GPU claims still tells a count that has gone wrong.
+  Require(gpu == kPinned || bytes <= TheGpus().memory().UsageOf(gpu).size,
+          cudaErrorMemoryAllocation, "it is more than the GPU's whole memory");
+  return gpu::AsPointer(TheGpus().Allocate({kind, gpu, bytes, CallerSite()})->begin);
 }
 
-Allocation& AllocationToFree(const void* pointer, bool pinned) {
+AllocationPointer AllocationToFree(const void* pointer, bool pinned) {
   const Located found = Locate(pointer, 1);
   if (!found.flaw.empty()) throw CudaError(cudaErrorInvalidValue, "it was given " + found.flaw);
-  Allocation* const allocation = found.allocation;
+  const AllocationPointer& allocation = found.allocation;
   Require(allocation != nullptr && allocation->begin == found.address &&
-              allocation->pages != nullptr && allocation->kind != MemoryKind::kTensor &&
-              (allocation->gpu == kPinned) == pinned,
+              allocation->kind != MemoryKind::kRegistered &&
+              allocation->kind != MemoryKind::kTensor && (allocation->gpu == kPinned) == pinned,
           cudaErrorInvalidValue, "the pointer is not one that the matching function has returned");
-  return *allocation;
+  return allocation;
 }
 
-void FreeMemory(Allocation& allocation) {
+void FreeMemory(const AllocationPointer& allocation) {
   constexpr std::size_t kMostRemembered = 512;
   auto& freed = OfThisCase<FreedMemory>();
   const std::scoped_lock lock(freed.mutex);
-  freed.blocks.push_back(
-      {AddressOf(allocation.ForProgram(allocation.begin)), allocation.bytes, CallerSite()});
+  freed.blocks.push_back({allocation->begin, allocation->bytes, CallerSite()});
   if (freed.blocks.size() > kMostRemembered) freed.blocks.pop_front();
-  TheGpus().Free(&allocation);
+  TheGpus().Free(allocation);
 }
 
 // CUDA waits for the GPU before it unmaps anything.
-void WaitAndFree(void* pointer, bool pinned) {
-  if (pointer == nullptr) return;
-  Allocation& allocation = AllocationToFree(pointer, pinned);
-  TheGpus().HostWaits(TheGpus().RecordAllStreams(pinned ? CurrentGpu() : allocation.gpu));
-  FreeMemory(allocation);
+cudaError_t WaitAndFree(const char* name, void* pointer, bool pinned) {
+  return CudaCall(name, [&] {
+    if (pointer == nullptr) return;
+    const AllocationPointer allocation = AllocationToFree(pointer, pinned);
+    TheGpus().HostWaits(TheGpus().RecordAll(pinned ? CurrentGpu() : allocation->gpu), name);
+    FreeMemory(allocation);
+  });
 }
 
 // Memory in stream order comes and goes as if it were written whole.
-void UseWhole(StreamId stream, const char* op, Allocation& allocation) {
-  const Operand whole{
-      &allocation, {allocation.begin, static_cast<std::int64_t>(allocation.bytes), {}, {}}, true};
-  TheGpus().Run(stream, {op, CallerSite(), {&whole, 1}, [&](std::size_t) {
-                           return Count(allocation.bytes, "byte");
-                         }});
+void UseWhole(const gpu::Stream& stream, const char* op, const AllocationPointer& allocation) {
+  TheGpus().Enqueue(stream, {gpu::Command::Kind::kWork,
+                             op,
+                             CallerSite(),
+                             {{allocation,
+                               {allocation->whole(), true},
+                               {},
+                               {static_cast<std::int64_t>(allocation->bytes)}}},
+                             [](const gpu::Event& /*own*/) {}});
 }
 
 }  // namespace
 
 Located Locate(const void* pointer, std::size_t bytes) {
-  Allocation* const allocation = TheGpus().Find(pointer);
-  const std::uintptr_t address = HostAddress(pointer);
+  const AllocationPointer allocation = TheGpus().memory().Find(pointer);
+  const std::uintptr_t address = AddressOf(pointer);
   if (allocation != nullptr) {
     const std::size_t offset = address - allocation->begin;
     if (bytes <= allocation->bytes - offset) return {allocation, address};
@@ -95,19 +94,18 @@ Located Locate(const void* pointer, std::size_t bytes) {
   }
   auto& freed = OfThisCase<FreedMemory>();
   const std::scoped_lock lock(freed.mutex);
-  const auto block = std::ranges::find_if(freed.blocks, [&](const FreedMemory::Block& b) {
-    return AddressOf(pointer) - b.begin < b.bytes;
-  });
+  const auto block = std::ranges::find_if(
+      freed.blocks, [&](const FreedMemory::Block& b) { return address - b.begin < b.bytes; });
   if (block != freed.blocks.end())
     return {nullptr, address, "memory that has been freed", "It was freed", block->site};
-  if (IsGpuAddress(AddressOf(pointer)))
+  if (TheGpus().memory().IsGpuPointer(pointer))
     return {nullptr, address, "GPU memory that has been freed, or lies outside any allocation"};
   return {nullptr, address};
 }
 
 Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers) {
   Located found = Locate(pointer, bytes);
-  const Allocation* const allocation = found.allocation;
+  const AllocationPointer& allocation = found.allocation;
   if (allocation == nullptr && found.flaw.empty())
     found.flaw = "pageable memory of the host, which a GPU cannot reach";
   if (allocation == nullptr || allocation->host_may_use() || allocation->gpu == gpu ||
@@ -140,9 +138,9 @@ cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t 
 cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
   return CudaCall(__func__, [&] {
     void*& result = Out(pointer);
-    const StreamId id = StreamOf(stream);
-    result = NewMemory(MemoryKind::kRaw, TheGpus().InfoOf(id).gpu, bytes);
-    if (result != nullptr) UseWhole(id, "cudaMallocAsync", *TheGpus().Find(result));
+    const gpu::Stream own = StreamOf(stream);
+    result = NewMemory(MemoryKind::kRaw, own->info().gpu, bytes);
+    if (result != nullptr) UseWhole(own, "cudaMallocAsync", TheGpus().memory().Find(result));
   });
 }
 
@@ -169,47 +167,44 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
 
 cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
   return CudaCall(__func__, [&] {
-    Require(pointer != nullptr && bytes > 0 && !IsGpuAddress(AddressOf(pointer)),
+    Require(pointer != nullptr && bytes > 0 && !TheGpus().memory().IsGpuPointer(pointer),
             cudaErrorInvalidValue, "it needs memory of the host");
-    Require(TheGpus().Find(pointer) == nullptr &&
-                TheGpus().Find(static_cast<char*>(pointer) + bytes - 1) == nullptr,
+    Require(TheGpus().memory().Find(pointer) == nullptr &&
+                TheGpus().memory().Find(static_cast<char*>(pointer) + bytes - 1) == nullptr,
             cudaErrorHostMemoryAlreadyRegistered, "it overlaps pinned memory");
-    TheGpus().Allocate({MemoryKind::kRegistered, kPinned, AddressOf(pointer), bytes, CallerSite()});
+    const std::shared_ptr<char> borrowed(std::shared_ptr<void>(), static_cast<char*>(pointer));
+    TheGpus().Allocate({MemoryKind::kRegistered, kPinned, bytes, CallerSite(), borrowed, true});
   });
 }
 
 cudaError_t cudaHostUnregister(void* pointer) {
   return CudaCall(__func__, [&] {
-    Allocation* const allocation = TheGpus().Find(pointer);
+    const AllocationPointer allocation = TheGpus().memory().Find(pointer);
     Require(allocation != nullptr && allocation->kind == MemoryKind::kRegistered &&
                 allocation->begin == AddressOf(pointer),
             cudaErrorHostMemoryNotRegistered, "cudaHostRegister() was not given this pointer");
-    TheGpus().HostWaits(TheGpus().RecordAllStreams(CurrentGpu()));
+    TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), "cudaHostUnregister");
     TheGpus().Free(allocation);
   });
 }
 
 cudaError_t cudaHostGetDevicePointer(void** on_gpu, void* pointer, unsigned flags) {
   return CudaCall(__func__, [&] {
-    const Allocation* const allocation = TheGpus().Find(pointer);
+    const AllocationPointer allocation = TheGpus().memory().Find(pointer);
     Require(allocation != nullptr && allocation->host_may_use() && flags == 0,
             cudaErrorInvalidValue, "it needs pinned memory, and flags of 0");
     Out(on_gpu) = pointer;
   });
 }
 
-cudaError_t cudaFree(void* pointer) {
-  return CudaCall(__func__, [&] { WaitAndFree(pointer, false); });
-}
+cudaError_t cudaFree(void* pointer) { return WaitAndFree(__func__, pointer, false); }
 
-cudaError_t cudaFreeHost(void* pointer) {
-  return CudaCall(__func__, [&] { WaitAndFree(pointer, true); });
-}
+cudaError_t cudaFreeHost(void* pointer) { return WaitAndFree(__func__, pointer, true); }
 
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   return CudaCall(__func__, [&] {
     if (pointer == nullptr) return;
-    Allocation& allocation = AllocationToFree(pointer, false);
+    const AllocationPointer allocation = AllocationToFree(pointer, false);
     UseWhole(StreamOf(stream), "cudaFreeAsync", allocation);
     FreeMemory(allocation);
   });
@@ -217,7 +212,7 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
   return CudaCall(__func__, [&] {
-    const MemoryUsage usage = TheGpus().UsageOf(CurrentGpu());
+    const gpu::MemoryUsage usage = TheGpus().memory().UsageOf(CurrentGpu());
     if (available != nullptr) *available = usage.size - usage.held;
     if (total != nullptr) *total = usage.size;
   });
@@ -226,8 +221,8 @@ cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return CudaCall(__func__, [&] {
     cudaPointerAttributes& result = Out(attributes) = {};
-    const Allocation* const allocation = TheGpus().Find(pointer);
-    void* const own = AsPointer(AddressOf(pointer));
+    const AllocationPointer allocation = TheGpus().memory().Find(pointer);
+    void* const own = gpu::AsPointer(AddressOf(pointer));
     result.device = cudaInvalidDeviceId;
     if (allocation == nullptr || allocation->host_may_use()) result.hostPointer = own;
     if (allocation == nullptr) return;

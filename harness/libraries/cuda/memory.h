@@ -9,19 +9,20 @@
 namespace ranktest::internal {
 
 struct Located {
-  Allocation* allocation =
-      nullptr;                 // Null for pageable memory of the host, and if there is a flaw.
-  std::uintptr_t address = 0;  // The host's.
+  // Null for pageable memory of the host, and if there is a flaw.
+  std::shared_ptr<gpu::Allocation> allocation;
+  std::uintptr_t address = 0;
   // Such as "memory that has been freed". With it goes a place, as in GpuMisused.
   std::string flaw{};
   std::string origin{};
   int origin_site = 0;
   bool overruns = false;
 
-  char* data() const {
-    return allocation == nullptr ? AsPointer(address) : allocation->Data(address);
+  // As Allocation::Reach().
+  char* Reach(std::size_t bytes) const {
+    return allocation == nullptr ? gpu::AsPointer(address) : allocation->Reach(address, bytes);
   }
-  bool is_on_gpu() const { return allocation != nullptr && allocation->gpu != kPinned; }
+  bool is_on_gpu() const { return allocation != nullptr && allocation->gpu != gpu::kPinned; }
 };
 
 Located Locate(const void* pointer, std::size_t bytes);

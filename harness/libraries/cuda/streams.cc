@@ -1,7 +1,6 @@
 #include "harness/libraries/cuda/streams.h"
 
 #include <algorithm>
-#include <future>
 
 #include "harness/libraries/cuda/errors.h"
 #include "harness/support/os/of_this_thread.h"
@@ -9,7 +8,7 @@
 namespace ranktest::internal {
 namespace {
 
-using StreamKind = StreamInfo::Kind;
+using StreamKind = gpu::StreamInfo::Kind;
 
 struct ApiEvent {
   int gpu;
@@ -27,7 +26,7 @@ class ApiEvents {
 
   cudaEvent_t Create(ApiEvent event) {
     const std::scoped_lock lock(mutex_);
-    auto* const handle = reinterpret_cast<cudaEvent_t>(AsPointer(created_ += 16));
+    auto* const handle = reinterpret_cast<cudaEvent_t>(gpu::AsPointer(created_ += 16));
     events_.emplace(handle, std::move(event));
     return handle;
   }
@@ -39,10 +38,10 @@ class ApiEvents {
     const std::scoped_lock lock(mutex_);
     return Find(handle)->second;
   }
-  void Record(cudaEvent_t handle, StreamId stream) {
+  void Record(cudaEvent_t handle, const gpu::Stream& stream) {
     const std::scoped_lock lock(mutex_);
     ApiEvent& event = Find(handle)->second;
-    Require(event.gpu == TheGpus().InfoOf(stream).gpu, cudaErrorInvalidResourceHandle,
+    Require(event.gpu == stream->info().gpu, cudaErrorInvalidResourceHandle,
             "the event and the stream belong to different GPUs");
     event.recorded = RecordEvent(stream);
   }
@@ -61,53 +60,51 @@ class ApiEvents {
 };
 
 // An event that was never recorded has come to pass.
-VectorClock ClockOfEvent(cudaEvent_t event) {
-  return ApiEvents::Get().Read(event).recorded.value_or(GpuEvent()).clock;
+gpu::Event PlaceOf(cudaEvent_t event) {
+  return ApiEvents::Get().Read(event).recorded.value_or(GpuEvent()).event;
 }
 
-StreamInfo InfoOf(cudaStream_t stream) { return TheGpus().InfoOf(StreamOf(stream)); }
+gpu::StreamInfo InfoOf(cudaStream_t stream) { return StreamOf(stream)->info(); }
 
 // Not being ready is no error to remember.
-cudaError_t Query(const char* name, const std::function<VectorClock()>& event) {
-  bool done = true;
-  const cudaError_t error = CudaCall(name, [&] { done = TheGpus().Query(event()); });
-  return done ? error : cudaErrorNotReady;
+cudaError_t Query(const char* name, const std::function<bool()>& is_ready) {
+  bool ready = true;
+  const cudaError_t error = CudaCall(name, [&] { ready = is_ready(); });
+  return ready ? error : cudaErrorNotReady;
 }
 
-// On a thread of its own as in CUDA, so that it may take a lock that the caller holds.
-void LaunchHostFunction(StreamId stream, std::function<void()> function) {
-  EmulatedGpus& gpus = TheGpus();
-  const VectorClock before = gpus.Record(stream);
-  const Launch launch = gpus.Run(stream, {"a host function", CallerSite(), {}, {}});
-  gpus.PauseGuards(true);
-  const std::shared_future done =
-      std::async(std::launch::async, [&gpus, before, function = std::move(function)] {
-        const std::shared_ptr<void> resume(nullptr, [&](void*) { gpus.PauseGuards(false); });
-        gpus.pending().FinishKnownTo(before);
-        gpus.HostFunctionBegins(before);
-        InHostFunction() = true;
-        function();
-      }).share();
-  const auto is_done = [done] {
-    return done.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  };
-  gpus.pending().Add({launch, {}, is_done, [done] { done.get(); }, true});
+void LaunchHostFunction(cudaStream_t stream, std::function<void()> function) {
+  TheGpus().Enqueue(StreamOf(stream), {gpu::Command::Kind::kHostFunction,
+                                       "a host function",
+                                       CallerSite(),
+                                       {},
+                                       [function = std::move(function)](const gpu::Event& /*own*/) {
+                                         InHostFunction() = true;
+                                         function();
+                                       }});
 }
+
+// One for each GPU. They end with their thread.
+struct PerThreadStreams {
+  ~PerThreadStreams() {
+    for (const auto& [gpu, stream] : by_gpu) TheGpus().DestroyStream(stream);
+  }
+  std::map<int, gpu::Stream> by_gpu;
+};
 
 }  // namespace
 
-StreamId StreamOf(cudaStream_t stream, int gpu) {
+gpu::Stream StreamOf(cudaStream_t stream, int gpu) {
   if (stream == cudaStreamPerThread) {
-    auto& own = OfThisThread<std::map<int, StreamId>, struct PerThreadStreams>();
-    const auto [entry, is_new] = own.try_emplace(gpu);
-    if (is_new) entry->second = TheGpus().CreateStream({gpu, StreamKind::kBlocking});
-    return entry->second;
+    gpu::Stream& own = OfThisThread<PerThreadStreams>().by_gpu[gpu];
+    if (!own) own = TheGpus().CreateStream({gpu, StreamKind::kBlocking});
+    return own;
   }
-  const auto handle = static_cast<StreamHandle>(stream == cudaStreamLegacy ? 0 : AddressOf(stream));
-  const std::optional<StreamId> id = TheGpus().FindStream(handle, gpu);
-  if (!id)
-    throw CudaError(cudaErrorInvalidResourceHandle, "the stream was destroyed, or never created");
-  return *id;
+  gpu::Stream found = TheGpus().FindStream(
+      static_cast<gpu::StreamHandle>(stream == cudaStreamLegacy ? 0 : gpu::AddressOf(stream)), gpu);
+  Require(found != nullptr, cudaErrorInvalidResourceHandle,
+          "the stream was destroyed, or never created");
+  return found;
 }
 
 }  // namespace ranktest::internal
@@ -126,19 +123,19 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
   return CudaCall("cudaStreamCreate", [&] {
     cudaStream_t& created = Out(stream);
     Require(flags <= cudaStreamNonBlocking, cudaErrorInvalidValue, "unknown flags");
-    const StreamId id = TheGpus().CreateStream(
+    const gpu::Stream made = TheGpus().CreateStream(
         {CurrentGpu(),
          flags == cudaStreamDefault ? StreamKind::kBlocking : StreamKind::kNonBlocking,
          std::clamp(priority, -1, 0)});
-    created = reinterpret_cast<cudaStream_t>(
-        AsPointer(static_cast<std::uintptr_t>(TheGpus().InfoOf(id).handle)));
+    created =
+        reinterpret_cast<cudaStream_t>(gpu::AsPointer(static_cast<std::uintptr_t>(made->handle)));
   });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return CudaCall(__func__, [&] {
-    Require(AddressOf(stream) > AddressOf(cudaStreamPerThread), cudaErrorInvalidResourceHandle,
-            "a default stream cannot be destroyed");
+    Require(gpu::AddressOf(stream) > gpu::AddressOf(cudaStreamPerThread),
+            cudaErrorInvalidResourceHandle, "a default stream cannot be destroyed");
     TheGpus().DestroyStream(StreamOf(stream));
   });
 }
@@ -156,8 +153,9 @@ cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
 
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
   return CudaCall(__func__, [&] {
-    const StreamInfo info = InfoOf(stream);
-    Out(id) = info.kind == StreamKind::kDefault ? 0 : static_cast<std::uint64_t>(info.handle);
+    const gpu::Stream own = StreamOf(stream);
+    Out(id) =
+        own->info().kind == StreamKind::kDefault ? 0 : static_cast<std::uint64_t>(own->handle);
   });
 }
 
@@ -174,15 +172,16 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return Query(__func__, [&] { return TheGpus().Record(StreamOf(stream)); });
+  return Query(__func__, [&] { return TheGpus().Query(TheGpus().Record(StreamOf(stream))); });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return CudaCall(__func__, [&] { TheGpus().Synchronize(StreamOf(stream)); });
+  return CudaCall(__func__,
+                  [&] { TheGpus().Synchronize(StreamOf(stream), "cudaStreamSynchronize"); });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  return CudaCall(__func__, [&] { TheGpus().StreamWaits(StreamOf(stream), ClockOfEvent(event)); });
+  return CudaCall(__func__, [&] { TheGpus().StreamWaits(StreamOf(stream), PlaceOf(event)); });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data,
@@ -190,14 +189,14 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
   return CudaCall(__func__, [&] {
     Require(callback != nullptr && flags == 0, cudaErrorInvalidValue,
             "it needs a callback, and flags of 0");
-    LaunchHostFunction(StreamOf(stream), [=] { callback(stream, cudaSuccess, data); });
+    LaunchHostFunction(stream, [=] { callback(stream, cudaSuccess, data); });
   });
 }
 
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
   return CudaCall(__func__, [&] {
     Require(function != nullptr, cudaErrorInvalidValue, "the function is null");
-    LaunchHostFunction(StreamOf(stream), [=] { function(data); });
+    LaunchHostFunction(stream, [=] { function(data); });
   });
 }
 
@@ -227,11 +226,11 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return Query(__func__, [&] { return ClockOfEvent(event); });
+  return Query(__func__, [&] { return TheGpus().Query(PlaceOf(event)); });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return CudaCall(__func__, [&] { TheGpus().HostWaits(ClockOfEvent(event)); });
+  return CudaCall(__func__, [&] { TheGpus().HostWaits(PlaceOf(event), "cudaEventSynchronize"); });
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
@@ -242,9 +241,10 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
         first.gpu != second.gpu)
       throw CudaError(cudaErrorInvalidResourceHandle,
                       "both events must have timing, be recorded, and belong to one GPU");
-    Out(milliseconds) = static_cast<float>(MillisecondsBetween(*first.recorded, *second.recorded));
-    VectorClock both = first.recorded->clock;
-    both.Join(second.recorded->clock);
-    return both;
+    float& result = Out(milliseconds);
+    if (!TheGpus().Query(first.recorded->event) || !TheGpus().Query(second.recorded->event))
+      return false;
+    result = static_cast<float>(MillisecondsBetween(*first.recorded, *second.recorded));
+    return true;
   });
 }

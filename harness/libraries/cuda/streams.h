@@ -8,6 +8,6 @@
 namespace ranktest::internal {
 
 // `gpu` says whose default stream is meant. Throws CudaError for a stream that does not exist.
-StreamId StreamOf(cudaStream_t stream, int gpu = CurrentGpu());
+gpu::Stream StreamOf(cudaStream_t stream, int gpu = CurrentGpu());
 
 }  // namespace ranktest::internal

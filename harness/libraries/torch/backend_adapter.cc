@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "harness/runner/rank/context.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -79,16 +81,9 @@ template struct FutureInsides<&c10::ivalue::Future::mutex_, &c10::ivalue::Future
 
 bool HasCallbacks(c10::ivalue::Future& future) { return ReadCallbacks(future); }
 
-at::Scalar PremulFactor(const c10d::ReduceOp& op) {
-  const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
-  TORCH_CHECK(supplement != nullptr, "PREMUL_SUM has no factor");
-  return supplement->tensor_factor.defined() ? supplement->tensor_factor.item()
-                                             : supplement->double_factor;
-}
-
-at::Tensor PremulTensor(const c10d::ReduceOp& op) {
-  const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
-  return supplement != nullptr ? supplement->tensor_factor : at::Tensor();
+WorkPointer NoWork(WorkPointer work) {
+  return !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError ? WorkPointer()
+                                                                      : std::move(work);
 }
 
 WorkPointer Forward(c10d::Backend& backend, Request request) {

@@ -36,9 +36,8 @@ inline constexpr bool kNccl2 = HasNccl2(RANKTEST_TORCH_VERSION);
 // Calls the method of `backend` that the request stands for.
 WorkPointer Forward(c10d::Backend& backend, Request request);
 
-// The factor of a PREMUL_SUM, and the tensor that holds it, which is undefined for a plain number.
-at::Scalar PremulFactor(const c10d::ReduceOp& op);
-at::Tensor PremulTensor(const c10d::ReduceOp& op);
+// What a backend returns where NCCL's returns null. `work` is for a test that is let off that rule.
+WorkPointer NoWork(WorkPointer work);
 
 // Whether something is to run when the future completes.
 bool HasCallbacks(c10::ivalue::Future& future);

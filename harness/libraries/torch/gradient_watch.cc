@@ -5,7 +5,7 @@
 
 #include <ATen/record_function.h>
 
-#include "harness/libraries/torch/tensor_watch.h"
+#include "harness/libraries/torch/op_watch.h"
 #include "harness/runner/rank/context.h"
 
 namespace ranktest::internal {
@@ -125,7 +125,7 @@ Origins& TheOrigins() {
 
 }  // namespace
 
-void WatchGradients(const Request& request, int site) {
+void WatchGradients(const Request& request, const Call& call) {
   const CaseSpec& spec = ThisRank().spec();
   if (request.outputs.empty() || !spec.check || spec.warnings == WarningsMode::kOff ||
       !c10::GradMode::is_enabled() || std::ranges::none_of(request.inputs, [](const auto& t) {
@@ -133,12 +133,8 @@ void WatchGradients(const Request& request, int site) {
       }))
     return;
   const std::scoped_lock lock(TheOrigins().mutex);
-  Origin& origin = TheOrigins().calls[site];
-  if (!origin) {
-    Call call = Describe(request);
-    call.site = site;
-    origin = std::make_shared<const Call>(std::move(call));
-  }
+  Origin& origin = TheOrigins().calls[call.site];
+  if (!origin) origin = std::make_shared<const Call>(call);
   for (const at::Tensor& output : request.outputs) {
     if (!output.defined()) continue;
     CutTensors::Get().Add(output, origin);

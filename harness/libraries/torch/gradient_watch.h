@@ -9,7 +9,7 @@
 namespace ranktest::internal {
 
 // Does nothing unless the call has outputs of its own, and an input that autograd is recording.
-void WatchGradients(const Request& request, int site);
+void WatchGradients(const Request& request, const Call& call);
 // At the end of a case.
 void StopWatchingGradients();
 

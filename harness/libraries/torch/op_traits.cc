@@ -5,8 +5,6 @@
 #include <map>
 #include <string_view>
 
-#include "harness/support/os/of_this_thread.h"
-
 namespace ranktest::internal {
 namespace {
 
@@ -50,6 +48,10 @@ OpTraits::Argument RoleOf(const c10::Argument& argument) {
   return written ? OpTraits::Argument::kWritten : OpTraits::Argument::kRead;
 }
 
+bool IsTensors(const c10::Argument& result) {
+  return *result.type() == *c10::TensorType::get() || *result.type() == *c10::ListType::ofTensors();
+}
+
 }  // namespace
 
 OpTraits TraitsOf(const c10::OperatorHandle& op) {
@@ -61,28 +63,11 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
   OpTraits traits{
       KindOf(op),
       std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
+      name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
       {}};
   for (const c10::Argument& argument : op.schema().arguments())
     traits.arguments.push_back(RoleOf(argument));
   return traits;
-}
-
-const OpTraits* TraitsOfKernel(const at::RecordFunction& call) {
-  // These have no kernel of the CPU's, and yet call no op that reads their arguments.
-  constexpr auto kOthers = std::to_array<std::string_view>({"aten::copy_", "aten::convolution"});
-  auto& known =
-      OfThisThread<std::map<std::pair<const char*, const char*>, std::optional<OpTraits>>>();
-  const auto [entry, is_new] = known.try_emplace({call.name(), call.overload_name()});
-  std::optional<OpTraits>& traits = entry->second;
-  if (is_new) {
-    const auto op = c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()});
-    if (op && (op->hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
-               std::ranges::count(kOthers, op->schema().name()) > 0))
-      traits = TraitsOf(*op);
-  }
-  if (!traits || traits->kind == OpTraits::Kind::kView || traits->kind == OpTraits::Kind::kMetadata)
-    return nullptr;
-  return &*traits;
 }
 
 }  // namespace ranktest::internal

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/record_function.h>
 
 namespace ranktest::internal {
 
@@ -25,11 +24,11 @@ struct OpTraits {
 
   Kind kind = Kind::kPlain;
   bool picks_elements = false;  // Of its first argument, by an index or a mask.
+  // Whether it only fills tensors. Then a trial on other values shows the shapes of its results.
+  bool may_be_queued = false;
   std::vector<Argument> arguments;
 };
 
 OpTraits TraitsOf(const c10::OperatorHandle& op);
-// Null unless the op itself touches data. A composite is seen in the ops that it calls.
-const OpTraits* TraitsOfKernel(const at::RecordFunction& call);
 
 }  // namespace ranktest::internal

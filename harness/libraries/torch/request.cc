@@ -47,9 +47,42 @@ void AddRegions(const Tensors& tensors, std::vector<ByteRegion>& regions) {
   }
 }
 
+// Whether its input and output overlap in a way that NCCL does not take for a call in place.
+// NCCL's guide has this under "In-place Operations".
+bool IsMisplaced(const Request& request, int rank) {
+  using enum CallKind;
+  const CallKind kind = request.kind;
+  const bool gathers =
+      kind == kAllgatherSingle || kind == kAllgatherSingleCoalesced || kind == kGatherSingle;
+  const bool scatters = kind == kReduceScatterSingle || kind == kReduceScatterSingleCoalesced;
+  const bool has_lists = kind == kAlltoall || kind == kGather || kind == kScatter;
+  if (!gathers && !scatters && !has_lists && kind != kAlltoallSingle) return false;
+  const auto own = static_cast<std::size_t>(rank);
+  const auto index_of_own = [&](const Tensors& side) { return side.size() > 1 ? own : 0; };
+  RegionIndex outputs;
+  for (std::size_t i = 0; i < request.outputs.size(); ++i) {
+    if (const auto region = RegionOf(request.outputs[i])) outputs.Insert(i, *region);
+  }
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    const std::optional<ByteRegion> in = RegionOf(request.inputs[i]);
+    const auto is_wrong = [&](std::uint64_t o, const ByteRegion& out) {
+      if (has_lists) {
+        return i != index_of_own(request.inputs) || o != index_of_own(request.outputs) ||
+               in->begin() != out.begin();
+      }
+      const ByteRegion& part = gathers ? *in : out;
+      const ByteRegion& whole = gathers ? out : *in;
+      return kind == kAlltoallSingle || o != i ||
+             part.begin() != whole.begin() + own * (part.end() - part.begin());
+    };
+    if (in && outputs.AnyOverlapping(*in, is_wrong)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-Call Describe(const Request& request) {
+Call Describe(const Request& request, int rank, int size) {
   constexpr auto kReduceOps = std::to_array<std::string_view>(
       {"SUM", "AVG", "PRODUCT", "MIN", "MAX", "BAND", "BOR", "BXOR", "PREMUL_SUM", "UNUSED"});
   Call call;
@@ -62,11 +95,33 @@ Call Describe(const Request& request) {
   call.input_splits = request.input_splits;
   call.output_splits = request.output_splits;
   call.async = request.async;
-  call.site = request.site;
-  call.nccl_group = request.nccl_group;
-  call.stream = request.stream;
+  if (const at::Tensor factor = PremulTensor(request.reduce_op); factor.defined())
+    call.factor_dtype = DtypeName(factor.scalar_type());
+  // A group of one moves nothing.
+  call.misplaced = size > 1 && IsMisplaced(request, rank);
   call.torch_version = RANKTEST_TORCH_VERSION;
   return call;
+}
+
+void CheckPeer(const Request& request, int size) {
+  using enum CallKind;
+  const auto kinds = {kBroadcast, kReduce, kGather, kGatherSingle, kScatter, kSend, kRecv};
+  TORCH_CHECK_VALUE(
+      std::ranges::count(kinds, request.kind) == 0 || (request.peer >= 0 && request.peer < size),
+      CallName(request.kind), ": invalid root or peer rank ", request.peer, " in a group of ",
+      size);
+}
+
+at::Scalar PremulFactor(const c10d::ReduceOp& op) {
+  const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
+  TORCH_CHECK(supplement != nullptr, "PREMUL_SUM has no factor");
+  return supplement->tensor_factor.defined() ? supplement->tensor_factor.item()
+                                             : supplement->double_factor;
+}
+
+at::Tensor PremulTensor(const c10d::ReduceOp& op) {
+  const auto* supplement = dynamic_cast<const c10d::NCCLPreMulSumSupplement*>(op.supplement_.get());
+  return supplement != nullptr ? supplement->tensor_factor : at::Tensor();
 }
 
 std::int64_t BytesOf(const Request& request) {
@@ -118,38 +173,6 @@ bool WritesInputs(const Request& request, int rank) {
   return IsInPlace(request.kind) && request.kind != CallKind::kSend &&
          (request.kind != CallKind::kBroadcast || request.peer != rank) &&
          (request.kind != CallKind::kReduce || request.peer == rank);
-}
-
-// NCCL's guide has this under "In-place Operations".
-bool IsMisplaced(const Request& request, int rank) {
-  using enum CallKind;
-  const CallKind kind = request.kind;
-  const bool gathers =
-      kind == kAllgatherSingle || kind == kAllgatherSingleCoalesced || kind == kGatherSingle;
-  const bool scatters = kind == kReduceScatterSingle || kind == kReduceScatterSingleCoalesced;
-  const bool has_lists = kind == kAlltoall || kind == kGather || kind == kScatter;
-  if (!gathers && !scatters && !has_lists && kind != kAlltoallSingle) return false;
-  const auto own = static_cast<std::size_t>(rank);
-  const auto index_of_own = [&](const Tensors& side) { return side.size() > 1 ? own : 0; };
-  RegionIndex outputs;
-  for (std::size_t i = 0; i < request.outputs.size(); ++i) {
-    if (const auto region = RegionOf(request.outputs[i])) outputs.Insert(i, *region);
-  }
-  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    const std::optional<ByteRegion> in = RegionOf(request.inputs[i]);
-    const auto is_wrong = [&](std::uint64_t o, const ByteRegion& out) {
-      if (has_lists) {
-        return i != index_of_own(request.inputs) || o != index_of_own(request.outputs) ||
-               in->begin() != out.begin();
-      }
-      const ByteRegion& part = gathers ? *in : out;
-      const ByteRegion& whole = gathers ? out : *in;
-      return kind == kAlltoallSingle || o != i ||
-             part.begin() != whole.begin() + own * (part.end() - part.begin());
-    };
-    if (in && outputs.AnyOverlapping(*in, is_wrong)) return true;
-  }
-  return false;
 }
 
 Footprint FootprintOf(const Request& request, int rank) {

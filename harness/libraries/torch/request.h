@@ -30,17 +30,18 @@ struct Request {
   std::optional<at::Tensor> sparse_indices;
   c10d::BarrierOptions barrier;
   bool wait_all_ranks = false;
-  bool on_emulated_gpu = false;  // Its tensors are the host's views of that GPU's memory.
-  // As in Call, from a front end that knows them.
-  int site = 0;
-  int nccl_group = 0;
-  int stream = 0;
 };
 
-// All but the number and the group.
-Call Describe(const Request& request);
+// All but the number, the group and the site. The caller is `rank` in a group of `size`.
+Call Describe(const Request& request, int rank, int size);
+// Throws c10::ValueError for a root or peer that is not in the group.
+void CheckPeer(const Request& request, int size);
 // As CallHistory takes them.
 std::int64_t BytesOf(const Request& request);
+
+// The factor of a PREMUL_SUM, and the tensor that holds it, which is undefined for a plain number.
+at::Scalar PremulFactor(const c10d::ReduceOp& op);
+at::Tensor PremulTensor(const c10d::ReduceOp& op);
 
 // Such as "float32".
 std::string DtypeName(at::ScalarType type);
@@ -50,8 +51,6 @@ std::optional<ByteRegion> RegionOf(const at::Tensor& tensor);
 
 // In these two, `rank` is the caller's within the group.
 bool WritesInputs(const Request& request, int rank);
-// Whether its input and output overlap in a way that NCCL does not take for a call in place.
-bool IsMisplaced(const Request& request, int rank);
 // The memory that a call uses.
 Footprint FootprintOf(const Request& request, int rank);
 

@@ -1,26 +1,12 @@
 // Notices a libtorch op that writes what a call in flight uses, or reads what it writes.
-//
-// It looks at ops as they are dispatched, not at the data, so the timing of the call does not
-// matter. A tensor's version counter would not do: all views of a buffer share one.
 #pragma once
 
+#include "harness/libraries/torch/op_watch.h"
 #include "harness/libraries/torch/request.h"
 #include "harness/libraries/torch/shadow.h"
 #include "harness/runner/calls/bytes_in_use.h"
 
 namespace ranktest::internal {
-
-// While one exists, the thread's ops are the backend's own work, and no concern of the watch.
-class BackendAtWork {
- public:
-  BackendAtWork();
-  BackendAtWork(const BackendAtWork&) = delete;
-  BackendAtWork& operator=(const BackendAtWork&) = delete;
-  ~BackendAtWork();
-};
-
-// True on Gloo's workers, and within a BackendAtWork.
-bool IsBackendThread();
 
 // What carries out a call.
 enum class Carrier : std::uint8_t { kGloo, kImitatedNccl, kNccl, kUnknown };

@@ -12,10 +12,14 @@ class ByteRegion {
   // Strides are in elements, and none is negative.
   ByteRegion(std::uintptr_t start, std::int64_t element_size,
              const std::vector<std::int64_t>& sizes, const std::vector<std::int64_t>& strides);
+  static ByteRegion Between(std::uintptr_t begin, std::uintptr_t end) {
+    return {begin, static_cast<std::int64_t>(end - begin), {}, {}};
+  }
 
   // The bounds of its bytes. They are equal if it has none.
   std::uintptr_t begin() const { return start_; }
   std::uintptr_t end() const { return run_ == 0 ? start_ : start_ + Extent(0); }
+  bool has_gaps() const { return !dimensions_.empty(); }
 
   // Exact: two columns of one matrix do not overlap.
   bool Overlaps(const ByteRegion& other) const;

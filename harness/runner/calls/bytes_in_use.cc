@@ -48,7 +48,7 @@ bool BytesInUse::IsReadable(const Entry& entry) {
 bool BytesInUse::AreOrdered(const Entry& earlier, const Use& later) {
   const Call& first = earlier.use.call;
   const Call& second = later.call;
-  if (later.order == Order::kOfEmulatedGpu || IsReadable(earlier)) return true;
+  if (IsReadable(earlier)) return true;
   if (LaneOf(first) != LaneOf(second)) return false;
   if (LaneOf(first).second == kCollectives) return true;
   return second.kind != CallKind::kRecvAnysource &&
@@ -158,7 +158,7 @@ std::optional<Call> BytesInUse::Read(const std::vector<ByteRegion>& regions, boo
         // In place, an input lies within the output.
         const auto covers = [&](const ByteRegion& input) { return input.Covers(source); };
         return (!some_elements || used.Covers(source)) && IsOutsider(accessor, entry.use) &&
-               entry.use.order != Order::kOfEmulatedGpu && !IsReadable(entry) &&
+               !IsReadable(entry) &&
                !(IsGather(entry.use.call.kind) &&
                  std::ranges::any_of(entry.use.footprint.read, covers));
       };

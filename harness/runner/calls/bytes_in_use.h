@@ -23,7 +23,6 @@ class BytesInUse {
   enum class Order : std::uint8_t {
     kOfGloo,
     kOfNccl,  // One stream for collectives and batches, and one for the transfers with each peer.
-    kOfEmulatedGpu,  // The same, and its race detector judges all that lies between two streams.
   };
   struct Use {
     Call call;

@@ -32,15 +32,21 @@ CallLog::CallLog(const Assignment& assignment, Uplink& uplink,
 std::int64_t CallLog::Now() const { return MonotonicMicroseconds() + clock_offset_us_; }
 
 int CallLog::JoinGroup(const std::string& name, const std::vector<int>& members,
-                       Transport transport, std::optional<int> as_member) {
-  const std::scoped_lock lock(mutex_);
-  const int member =
-      as_member.value_or(static_cast<int>(std::ranges::find(members, rank_) - members.begin()));
+                       Transport transport) {
   std::string key = name;
   if (name != kWorldKey) {
     key += "/" + JoinNumbers(members, ",");
-    key += "#" + std::to_string(++groups_by_name_[{key, member}]);
+    const std::scoped_lock lock(mutex_);
+    key += "#" + std::to_string(++groups_by_name_[key]);
   }
+  return JoinAsMember(key, members,
+                      static_cast<int>(std::ranges::find(members, rank_) - members.begin()),
+                      transport);
+}
+
+int CallLog::JoinAsMember(const std::string& key, const std::vector<int>& members, int member,
+                          Transport transport) {
+  const std::scoped_lock lock(mutex_);
   uplink_.SendLater(GroupJoined{++groups_, key, members, member, transport});
   keys_[groups_] = key;
   return groups_;
@@ -79,7 +85,7 @@ void CallLog::Begin(Call& call) {
   call.thread = thread;
   call.failures_before = failures_;
   call.time_us = Now();
-  if (IsServedBySupervisor(call.kind)) {
+  if (IsAnsweredBySupervisor(call)) {
     uplink_.Send(CallMade{call});
   } else if (reporting()) {
     // If the backend blocks, the control thread sends it; if the backend aborts, the crash handler
@@ -90,6 +96,17 @@ void CallLog::Begin(Call& call) {
 
 void CallLog::Settle(std::uint64_t number, bool refused) {
   if (reporting()) uplink_.SendLater(CallSettled{number, refused});
+}
+
+void CallLog::Start(std::uint64_t number, std::chrono::milliseconds timeout) {
+  waits_.BeginRunning(number, EndsInTime(timeout));
+  if (reporting()) uplink_.SendLater(CallStarted{number});
+}
+
+void CallLog::End(std::uint64_t number) {
+  waits_.EndRunning(number);
+  // The next turn is given only after that.
+  scheduled_ ? uplink_.Send(CallCompleted{number, -1, Now()}) : Complete(number);
 }
 
 void CallLog::Complete(std::uint64_t number, int source) {
@@ -174,6 +191,14 @@ bool CallLog::HasProceeded(std::uint64_t number) {
 Proceed CallLog::AwaitProceed(std::uint64_t number) {
   std::unique_lock lock(mutex_);
   proceed_.wait(lock, [&] { return proceeded_.contains(number); });
+  return proceeded_.extract(number).mapped();
+}
+
+std::optional<Proceed> CallLog::AwaitProceed(std::uint64_t number,
+                                             std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  if (!proceed_.wait_for(lock, timeout, [&] { return proceeded_.contains(number); }))
+    return std::nullopt;
   return proceeded_.extract(number).mapped();
 }
 

@@ -35,9 +35,12 @@ class CallLog {
   std::int64_t Now() const;
 
   // Announces a group, and returns its number. The nth group of one name and membership on this
-  // rank is the nth on its other members. A rank that holds several says as which it joins.
-  int JoinGroup(const std::string& name, const std::vector<int>& members, Transport transport,
-                std::optional<int> as_member = std::nullopt);
+  // rank is the nth on its other members.
+  int JoinGroup(const std::string& name, const std::vector<int>& members, Transport transport);
+  // The same for members that have agreed on a key, of which a rank may hold several. A member
+  // whose rank is not known is -1.
+  int JoinAsMember(const std::string& key, const std::vector<int>& members, int member,
+                   Transport transport = Transport::kGloo);
 
   // What the group is called on all its members.
   std::string GroupKey(int group);
@@ -52,6 +55,9 @@ class CallLog {
   // Fills in the number, time and failure count, and reports the call.
   void Begin(Call& call);
   void Settle(std::uint64_t number, bool refused);
+  // Between these two, a queued call runs. It ends by itself after `timeout`, unless that is zero.
+  void Start(std::uint64_t number, std::chrono::milliseconds timeout);
+  void End(std::uint64_t number);
   // `source` is given for recvAnysource.
   void Complete(std::uint64_t number, int source = -1);
   void Fail(std::uint64_t number, const std::string& message, bool seen = true);
@@ -86,6 +92,9 @@ class CallLog {
   std::uint64_t Serve(Call call);
   bool HasProceeded(std::uint64_t number);
   internal::Proceed AwaitProceed(std::uint64_t number);
+  // Nothing if it has not come by then.
+  std::optional<internal::Proceed> AwaitProceed(std::uint64_t number,
+                                                std::chrono::milliseconds timeout);
   void Proceed(const internal::Proceed& proceed);
 
  private:
@@ -106,7 +115,7 @@ class CallLog {
 
   std::mutex mutex_;
   std::atomic<std::uint64_t> calls_{0};
-  std::map<std::pair<std::string, int>, int> groups_by_name_;  // And by member.
+  std::map<std::string, int> groups_by_name_;
   std::map<int, std::string> keys_;
   int groups_ = kHarnessGroup;
 

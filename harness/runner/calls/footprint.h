@@ -43,6 +43,16 @@ class RegionIndex {
     return false;
   }
 
+  // Calls `visit(call)` at least for each region that `wanted` covers.
+  void ForEachWithin(const ByteRegion& wanted, const auto& visit) const {
+    const std::uintptr_t end = wanted.has_gaps() ? wanted.begin() + 1 : wanted.end();
+    for (const auto& [length_class, regions] : by_length_) {
+      auto entry = regions.lower_bound({wanted.begin(), 0});
+      for (; entry != regions.end() && entry->first.first < end; ++entry)
+        visit(entry->first.second);
+    }
+  }
+
  private:
   static unsigned LengthClass(const ByteRegion& region) {
     return static_cast<unsigned>(std::bit_width(region.end() - region.begin()));
@@ -53,9 +63,20 @@ class RegionIndex {
       by_length_;
 };
 
+inline bool OverlapEachOther(const std::vector<ByteRegion>& regions) {
+  RegionIndex earlier;
+  return regions.size() > 1 && std::ranges::any_of(regions, [&](const ByteRegion& region) {
+           if (earlier.AnyOverlapping(region, [](const auto&...) { return true; })) return true;
+           earlier.Insert(0, region);
+           return false;
+         });
+}
+
 struct FootprintIndex {
   RegionIndex read;
   RegionIndex written;
+
+  RegionIndex& Of(bool write) { return write ? written : read; }
 
   void Insert(std::uint64_t call, const Footprint& footprint) {
     for (const ByteRegion& region : footprint.read) read.Insert(call, region);

@@ -1,6 +1,7 @@
 #include "harness/runner/calls/waits.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "harness/support/os/instrumentation.h"
@@ -37,6 +38,36 @@ void Waits::End(std::uint64_t call) {
   const std::scoped_lock lock(mutex_);
   NoteActivityLocked();
   awaited_.erase(awaited_.find(call));
+}
+
+void Waits::BeginRunning(std::uint64_t call, bool times_out) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivityLocked();
+  running_[call] = times_out;
+}
+
+void Waits::EndRunning(std::uint64_t call) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivityLocked();
+  running_.erase(call);
+}
+
+std::shared_ptr<void> Waits::OnGpu(GpuWait wait) {
+  const std::scoped_lock lock(mutex_);
+  NoteActivityLocked();
+  const int thread = CurrentThreadId();
+  on_gpu_[thread] = std::move(wait);
+  return {nullptr, [this, thread](void* /*nothing*/) {
+            const std::scoped_lock again(mutex_);
+            NoteActivityLocked();
+            on_gpu_.erase(thread);
+          }};
+}
+
+std::vector<std::uint64_t> Waits::Awaited(bool with_running) const {
+  std::vector<std::uint64_t> calls(awaited_.begin(), awaited_.end());
+  if (with_running) std::ranges::copy(std::views::keys(running_), std::back_inserter(calls));
+  return calls;
 }
 
 void Waits::BeginBlocking() {
@@ -96,7 +127,7 @@ void Waits::DistrustRest() {
 
 StacksTaken Waits::Describe() {
   const std::scoped_lock lock(mutex_);
-  StacksTaken state{{}, {awaited_.begin(), awaited_.end()}, !on_store_.empty()};
+  StacksTaken state{{}, Awaited(!on_gpu_.empty()), !on_store_.empty()};
   for (const auto& [thread, wait] : on_store_) {
     if (!wait->key_.key.empty()) state.keys.push_back(wait->key_);
   }
@@ -106,7 +137,7 @@ StacksTaken Waits::Describe() {
 
 Waits::Snapshot Waits::Now() {
   const std::scoped_lock lock(mutex_);
-  Snapshot snapshot{activity_, {awaited_.begin(), awaited_.end()}, foreign_threads_};
+  Snapshot snapshot{activity_, Awaited(true), foreign_threads_};
   snapshot.threads.insert(blocking_threads_.begin(), blocking_threads_.end());
   for (const auto& [thread, wait] : on_store_) {
     if (wait->key_.key.empty()) continue;
@@ -159,7 +190,8 @@ void Waits::LookAgain(std::uint64_t round) {
 void Waits::ReportIfStuck() {
   std::unique_lock lock(mutex_);
   if (std::exchange(activity_seen_, activity_) != activity_) return;
-  const bool may_be_stuck = !stuck_ && (!awaited_.empty() || !on_store_.empty());
+  const bool may_be_stuck =
+      !stuck_ && !(awaited_.empty() && running_.empty() && on_store_.empty() && on_gpu_.empty());
   if ((!may_be_stuck && !round_) || !AllHaveLooked()) return;
   const Exempt exempt = Exemptions();
   lock.unlock();
@@ -168,7 +200,9 @@ void Waits::ReportIfStuck() {
   if (!parked_for || activity_ != activity_seen_) return;
   if (may_be_stuck) {
     stuck_ = true;
-    Stuck stuck{{awaited_.begin(), awaited_.end()}, *parked_for};
+    Stuck stuck{Awaited(true), *parked_for};
+    for (const auto& [thread, wait] : on_gpu_) stuck.gpu_waits.push_back(wait);
+    stuck.times_out = std::ranges::any_of(std::views::values(running_), std::identity());
     for (const auto& [thread, wait] : on_store_) stuck.keys.push_back(wait->key_);
     uplink_.Send(std::move(stuck));
   } else if (const auto round = std::exchange(round_, std::nullopt); round && !HasChildren()) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -29,6 +30,11 @@ class Waits {
   // Between these, completing the call could wake a thread or run a callback.
   void Begin(std::uint64_t call);
   void End(std::uint64_t call);
+  // Between these, a queued call runs on an emulated GPU, whether or not a thread waits for it.
+  void BeginRunning(std::uint64_t call, bool times_out);
+  void EndRunning(std::uint64_t call);
+  // The calling thread waits for that GPU for as long as the result lives.
+  std::shared_ptr<void> OnGpu(GpuWait wait);
   // Between these, the calling thread blocks for a call.
   void BeginBlocking();
   void EndBlocking();
@@ -87,12 +93,15 @@ class Waits {
   void NoteActivityLocked();
   Exempt Exemptions() const;
   bool AllHaveLooked() const;
+  std::vector<std::uint64_t> Awaited(bool with_running) const;
 
   Uplink& uplink_;
   const std::chrono::steady_clock::time_point deadline_;
 
   std::mutex mutex_;
   std::multiset<std::uint64_t> awaited_;
+  std::map<std::uint64_t, bool> running_;   // With whether each times out.
+  std::map<int, GpuWait> on_gpu_;           // By thread.
   std::map<int, const OnStore*> on_store_;  // By thread.
   std::multiset<int> blocking_threads_;
   std::set<int> foreign_threads_;

@@ -23,6 +23,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   RankState& state = State(rank);
   if (const auto* made = std::get_if<CallMade>(&event)) return Make(rank, made->call);
   if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
+  if (const auto* started = std::get_if<CallStarted>(&event)) return Start(rank, started->number);
   if (const auto* completed = std::get_if<CallCompleted>(&event)) return Complete(rank, *completed);
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
@@ -33,8 +34,11 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
     if (std::exchange(state.last_refused, 0) != failed->number) order_.GiveUp();
     const auto open = state.open.find(failed->number);
+    if (const auto queued = state.queued.extract(failed->number); queued && calls_time_out_)
+      return Break(LedgerOf(queued.mapped()));
     if (!failed->seen || open == state.open.end()) return {};
-    calls_time_out_ ? Break(LedgerOf(open->second)) : GiveUp(rank, failed->number);
+    if (calls_time_out_) return Break(LedgerOf(open->second));
+    GiveUp(rank, failed->number);
   } else if (const auto* asked = std::get_if<WorkAsked>(&event)) {
     if (PortabilityChecker* const portability = state.groups.at(asked->call.group).portability)
       portability->Add(rank, *asked);
@@ -43,10 +47,12 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     GiveUp(rank, aborted->number);
   } else if (const auto* needed = std::get_if<CallNeeded>(&event)) {
     state.given_up.erase(needed->number);
-    if (state.open.contains(needed->number)) state.needed.insert(needed->number);
+    if (state.open.contains(needed->number) || state.queued.contains(needed->number))
+      state.needed.insert(needed->number);
   } else if (const auto* stuck = std::get_if<Stuck>(&event)) {
     SetRest(state, state.finished, *stuck);
   } else if (std::holds_alternative<PartEnded>(event)) {
+    StartAll(rank);
     idle_.insert(rank);
     SetRest(state, true, std::nullopt);
   } else if (std::holds_alternative<Resumed>(event)) {
@@ -83,7 +89,13 @@ void CallChecker::GiveUp(int rank, std::uint64_t number) {
   if (State(rank).open.contains(number)) State(rank).given_up.insert(number);
 }
 
+// Its queues go on while it counts as finished.
+void CallChecker::StartAll(int rank) {
+  while (HasQueuedCalls(rank)) Start(rank, State(rank).queued.begin()->first);
+}
+
 void CallChecker::MarkFinished(int rank) {
+  StartAll(rank);
   SetRest(State(rank), true, std::nullopt);
   if (finished_.insert(rank).second) ListSuspects();
 }
@@ -102,20 +114,23 @@ std::vector<Recorded> CallChecker::Excuse(int rank) {
   std::vector<Recorded> completed;
   for (auto& [key, ledger] : ledgers_) {
     if (!ledger.HasMember(rank)) continue;
-    if (!key.empty()) Break(ledger);
+    if (!key.empty()) std::ranges::copy(Break(ledger), std::back_inserter(completed));
     std::ranges::copy(Close(ledger, ledger.Drop(rank)), std::back_inserter(completed));
   }
   MarkFinished(rank);
   return completed;
 }
 
-void CallChecker::Break(GroupLedger& ledger) {
+std::vector<Recorded> CallChecker::Break(GroupLedger& ledger) {
   ledger.Break();
   for (RankState& state : ranks_) {
     std::erase_if(state.open, [&](const auto& open) {
       return &LedgerOf(open.second) == &ledger && !IsServedBySupervisor(open.second.call->kind);
     });
   }
+  return meetings_.Dissolve([&](const Recorded& recorded) {
+    return !IsMeeting(recorded.call->kind) && &LedgerOf(recorded) == &ledger;
+  });
 }
 
 bool CallChecker::WaitsForOthers(int rank) const {
@@ -128,8 +143,11 @@ bool CallChecker::AllFinishedOrWaiting() const {
       return LacksPartner(state.last.rank, call);
     };
     const Call* const last = state.last.call.get();
-    return state.finished || state.stuck || std::ranges::any_of(state.needed, lacks_partner) ||
-           (last != nullptr && IsServedBySupervisor(last->kind) && lacks_partner(last->number));
+    return state.finished || (state.stuck && !state.stuck->times_out) ||
+           std::ranges::any_of(state.needed, lacks_partner) ||
+           (last != nullptr &&
+            (IsServedBySupervisor(last->kind) || state.connecting.contains(last->number)) &&
+            lacks_partner(last->number));
   });
 }
 
@@ -150,22 +168,20 @@ void CallChecker::SetRest(RankState& state, bool finished, std::optional<Stuck> 
 void CallChecker::Join(int rank, const GroupJoined& joined) {
   if (joined.members.at(static_cast<std::size_t>(joined.member)) != rank)
     throw std::out_of_range("a rank joined a group as a member that another holds");
-  const auto [entry, is_new] = ledgers_.try_emplace(joined.key, joined.members);
+  // Members that disagree about the size are named by their meeting.
+  const auto [entry, is_new] = ledgers_.try_emplace(
+      joined.key + "/" + std::to_string(joined.members.size()), joined.members);
   GroupLedger& ledger = entry->second;
-  const RankSet members(joined.members.begin(), joined.members.end());
+  const bool has_become_whole = is_new ? !ledger.HasMember(-1) : ledger.Seat(joined.member, rank);
+  if (has_become_whole && joined.key != kWorldKey) by_members_[ledger.ranks()].push_back(&ledger);
   for (const int lost : excused_) {
-    if (!members.contains(lost)) continue;
+    if (!ledger.HasMember(lost)) continue;
     ledger.Break();
     ledger.Drop(lost);
   }
-  std::string label = joined.key == kWorldKey ? "" : "{" + RankRanges(members) + "}";
-  if (ledger.has_shared_rank()) label += " as member " + std::to_string(joined.member);
-  std::vector<const GroupLedger*>* const twins =
-      joined.key == kWorldKey ? nullptr : &by_members_[members];
-  if (twins != nullptr && is_new) twins->push_back(&ledger);
   State(rank).groups[joined.group] = {
-      &ledger, joined.member, label,
-      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr, twins};
+      &ledger, joined.member, joined.key,
+      GlooImitatesNccl(rules_, joined.transport) ? &portability_[joined.key] : nullptr};
 }
 
 GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
@@ -186,6 +202,15 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
                     });
   state.last.member = state.groups.at(call.group).member;
   state.unsettled[call.number] = state.last;
+  if (call.attendance.size > 0) {
+    // Only its meeting is answered.
+    const Recorded meeting = state.last;
+    auto rest = std::make_shared<Call>(call);
+    rest->attendance = {};
+    state.unsettled[call.number].call = std::move(rest);
+    state.connecting.insert(call.number);
+    return LedgerOf(meeting).broken() ? std::vector{meeting} : meetings_.Add(meeting);
+  }
   return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
                                          : std::vector<Recorded>();
 }
@@ -193,21 +218,31 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
 std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
   RankState& state = State(rank);
   auto node = state.unsettled.extract(settled.number);
+  state.connecting.erase(settled.number);
   if (settled.refused) state.ever_refused = state.last_refused = settled.number;
   if (node.empty() || settled.refused) return {};
-  if (LedgerOf(node.mapped()).broken() && !IsServedBySupervisor(node.mapped().call->kind))
-    return {};
-  const Recorded& recorded = state.open.insert(std::move(node)).position->second;
-  GroupLedger& ledger = LedgerOf(recorded);
+  const GroupLedger& ledger = LedgerOf(node.mapped());
+  if (ledger.broken() && !IsServedBySupervisor(node.mapped().call->kind)) return {};
+  const Recorded& recorded = state.queued.insert(std::move(node)).position->second;
   // Most of those rules are libtorch's, and the C interface refuses what NCCL does.
-  const bool is_raw = recorded.call->nccl_group != 0;
+  const bool is_raw = recorded.call->group_call != 0;
   PortabilityChecker* const portability = state.groups.at(recorded.call->group).portability;
   if (portability != nullptr && !is_raw) portability->Add(recorded);
   if (portability != nullptr || is_raw) order_.Add(ledger, recorded);
-  std::vector<Recorded> completed = Close(ledger, ledger.Add(recorded));
-  if (const auto open = state.open.find(settled.number);
+  return recorded.call->is_queued ? std::vector<Recorded>() : Start(rank, settled.number);
+}
+
+std::vector<Recorded> CallChecker::Start(int rank, std::uint64_t number) {
+  RankState& state = State(rank);
+  auto node = state.queued.extract(number);
+  if (node.empty()) return {};
+  GroupLedger& ledger = LedgerOf(node.mapped());
+  if (ledger.broken() && !IsServedBySupervisor(node.mapped().call->kind)) return {};
+  std::vector<Recorded> completed =
+      Close(ledger, ledger.Add(state.open.insert(std::move(node)).position->second));
+  if (const auto open = state.open.find(number);
       !finished_.empty() && open != state.open.end() && LacksFinishedRank(open->second))
-    state.suspects.insert(settled.number);
+    state.suspects.insert(number);
   return completed;
 }
 
@@ -237,8 +272,8 @@ bool CallChecker::Hopeless(const Recorded& recorded) const {
   const RankState& state = ranks_.at(static_cast<std::size_t>(recorded.rank));
   const std::uint64_t number = recorded.call->number;
   return !state.given_up.contains(number) &&
-         (state.finished || state.stuck || state.needed.contains(number) ||
-          IsServedBySupervisor(recorded.call->kind)) &&
+         (state.finished || (state.stuck && !state.stuck->times_out) ||
+          state.needed.contains(number) || IsServedBySupervisor(recorded.call->kind)) &&
          LacksFinishedRank(recorded);
 }
 
@@ -249,9 +284,21 @@ bool CallChecker::LacksFinishedRank(const Recorded& recorded) const {
   return !needs.empty() && std::ranges::all_of(needs, gone);
 }
 
+bool CallChecker::ConnectsInVain(const Recorded& recorded) const {
+  const Call& call = *recorded.call;
+  const GroupLedger& ledger = LedgerOf(recorded);
+  return !calls_time_out_ && meetings_.FindOpen(recorded.rank, call.number) != nullptr &&
+         std::ranges::any_of(call.of_pair ? ledger.Partners(recorded) : ledger.ranks(),
+                             [this](int rank) { return finished_.contains(rank); });
+}
+
 bool CallChecker::Doomed() const {
   if (has_mismatch_ || meetings_.mismatch()) return true;
   return !finished_.empty() && std::ranges::any_of(ranks_, [this](const RankState& state) {
+    const auto connects_in_vain = [&](std::uint64_t call) {
+      return ConnectsInVain(state.unsettled.at(call));
+    };
+    if (std::ranges::any_of(state.connecting, connects_in_vain)) return true;
     return std::ranges::any_of(state.suspects, [&](std::uint64_t number) {
       const auto open = state.open.find(number);
       return open != state.open.end() && Hopeless(open->second);
@@ -282,13 +329,34 @@ std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) con
   return membership.ledger->WaitingSenders(membership.member, tag);
 }
 
+bool CallChecker::AtRest() const {
+  return IsRestCertain() && std::ranges::none_of(ranks_, [](const RankState& state) {
+           return !state.finished && state.stuck && state.stuck->times_out;
+         });
+}
+
+RankSet CallChecker::TakeRanksToGiveWay() {
+  RankSet ranks;
+  if (!IsRestCertain() || has_mismatch_) return ranks;
+  for (const RankState& state : ranks_) {
+    const auto needs_the_gone = [&](const auto& open) { return LacksFinishedRank(open.second); };
+    if (!state.finished && state.stuck &&
+        std::ranges::any_of(state.stuck->gpu_waits, &GpuWait::may_give_way) &&
+        std::ranges::none_of(state.open, needs_the_gone))
+      ranks.insert(state.last.rank);
+  }
+  for (const int rank : ranks) SetRest(State(rank), false, std::nullopt);
+  return ranks;
+}
+
 CallChecker::Rest CallChecker::rest() const {
   if (!AllFinishedOrStuck() || idle_.size() == ranks_.size()) return Rest::kNone;
   // An idle rank's other threads may still make calls.
   Rest all = idle_.empty() ? Rest::kProven : Rest::kLikely;
   for (const RankState& state : ranks_) {
     if (state.finished || !state.stuck) continue;
-    if (state.stuck->awaited.empty() && state.stuck->keys.empty()) return Rest::kNone;
+    if (state.stuck->awaited.empty() && state.stuck->keys.empty() && state.stuck->gpu_waits.empty())
+      return Rest::kNone;
     if (!state.stuck->keys.empty()) all = Rest::kLikely;
     for (const std::uint64_t number : state.stuck->awaited) {
       if (LacksPartner(state.last.rank, number)) continue;

@@ -3,7 +3,8 @@
 // It needs each rank's events in order, and nothing of the order between ranks. A deadlock is
 // proven, not timed. Suppose that each rank has finished or has said that it is stuck on calls that
 // lack a partner. The first rank to run again would need a new call from another, which would have
-// had to run first; so none ever does.
+// had to run first; so none ever does. A call in a queue of an emulated GPU counts as made
+// only once it has started.
 #pragma once
 
 #include <cstdint>
@@ -48,6 +49,9 @@ class CallChecker {
   // The same without being stuck, word of which may be out of date.
   bool IsFinishedOrInACall(int rank) const;
 
+  bool HasQueuedCalls(int rank) const {
+    return !ranks_.at(static_cast<std::size_t>(rank)).queued.empty();
+  }
   // Whether the call cannot complete until some rank makes another.
   bool LacksPartner(int rank, std::uint64_t number) const;
   // As GroupLedger's, for a recvAnysource that the rank is about to make.
@@ -57,9 +61,9 @@ class CallChecker {
   // Other ranks may still run.
   bool Doomed() const;
   // Whether no rank can make progress any more.
-  bool AtRest() const {
-    return rest() == Rest::kProven || (is_rest_confirmed_ && rest() == Rest::kLikely);
-  }
+  bool AtRest() const;
+  // If that is so but for waits that can give way: their ranks, which then count as running.
+  RankSet TakeRanksToGiveWay();
   // The same, but for ranks that wait for a key or near a wildcard, which only they can judge.
   bool SeemsAtRest() const { return rest() == Rest::kLikely; }
   // It changes whenever a rank comes to rest or leaves it, and ends what ConfirmRest() has said.
@@ -109,16 +113,17 @@ class CallChecker {
   struct Membership {
     GroupLedger* ledger;
     int member;
-    std::string label;
+    std::string key;
     PortabilityChecker* portability = nullptr;
-    const std::vector<const GroupLedger*>* twins = nullptr;  // With itself.
   };
   struct RankState {
     std::map<int, Membership> groups;
     Recorded last;
     std::shared_ptr<const Call> null_group;
     std::map<std::uint64_t, Recorded> unsettled;
-    std::map<std::uint64_t, Recorded> open;  // Settled, and still without their partners.
+    std::set<std::uint64_t> connecting;        // Of those, the ones that wait for their meeting.
+    std::map<std::uint64_t, Recorded> queued;  // Settled, and not started.
+    std::map<std::uint64_t, Recorded> open;    // Settled, and still without their partners.
     // Of the open calls: those that the rank relies on, and those that it has seen fail or aborted.
     std::set<std::uint64_t> needed;
     std::set<std::uint64_t> given_up;
@@ -134,6 +139,9 @@ class CallChecker {
   GroupLedger& LedgerOf(const Recorded& recorded) const;
   void SetRest(RankState& state, bool finished, std::optional<Stuck> stuck);
   Rest rest() const;
+  bool IsRestCertain() const {
+    return rest() == Rest::kProven || (is_rest_confirmed_ && rest() == Rest::kLikely);
+  }
   // Null unless the call is a transfer that may lack its partner because of a wildcard.
   const Recorded* Doubtful(const RankState& state, std::uint64_t number) const;
   // The call for which a rank waits in vain, or null.
@@ -141,14 +149,18 @@ class CallChecker {
   void Join(int rank, const GroupJoined& joined);
   std::vector<Recorded> Make(int rank, const Call& call);
   std::vector<Recorded> Settle(int rank, const CallSettled& settled);
+  std::vector<Recorded> Start(int rank, std::uint64_t number);
+  void StartAll(int rank);
   std::vector<Recorded> Complete(int rank, const CallCompleted& completed);
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
 
-  void Break(GroupLedger& ledger);
+  // Returns the calls that have waited to connect the group.
+  std::vector<Recorded> Break(GroupLedger& ledger);
   void GiveUp(int rank, std::uint64_t number);
   void MarkFinished(int rank);
   void ListSuspects();
   bool LacksFinishedRank(const Recorded& recorded) const;
+  bool ConnectsInVain(const Recorded& recorded) const;
   // The ranks for which a call waits in vain.
   RankSet NeededBy(const Recorded& recorded) const;
   // It has its partners, unless a recvAnysource has taken its message.
@@ -158,7 +170,14 @@ class CallChecker {
   std::optional<Finding> FindMismatch() const;
   Finding AsFinding(Mismatch mismatch) const;
   std::optional<Finding> FindHangOnNccl(Cause cause) const;
-  std::optional<Finding> FindDeadlock() const;
+  // Settles the rank's calls. If one that connects its group must wait although its partners have
+  // been made, it returns that.
+  std::optional<Recorded> SettleAll(RankState& state);
+  Finding AsUnmetConnection(const Recorded& recorded) const;
+  std::optional<Finding> FindDeadlock(bool at_rest) const;
+  // What the queues of emulated GPUs add to a deadlock.
+  void ExplainQueues(const std::vector<const Recorded*>& in_vain, bool at_rest,
+                     Finding& finding) const;
   // Null unless the rank is stuck on a meeting that lacks members.
   const Recorded* UnmetMeeting(const RankState& state) const;
   // With `recorded` as the call in question, or if there is a `state`, as the last call made.

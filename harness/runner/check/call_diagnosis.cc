@@ -9,13 +9,53 @@
 namespace ranktest::internal {
 
 std::optional<Finding> CallChecker::Diagnose() {
-  for (int rank = 0; std::cmp_less(rank, ranks_.size()); ++rank) {
-    while (!State(rank).unsettled.empty())
-      Settle(rank, {State(rank).unsettled.begin()->first, false});
+  const bool at_rest = AtRest();
+  std::optional<Recorded> unmet;
+  for (RankState& state : ranks_) {
+    if (auto own = SettleAll(state); !unmet && at_rest) unmet = std::move(own);
   }
   if (auto mismatch = FindMismatch()) return mismatch;
-  if (auto deadlock = FindDeadlock()) return deadlock;
+  if (unmet) return AsUnmetConnection(*unmet);
+  if (auto deadlock = FindDeadlock(at_rest)) return deadlock;
   return FindHangOnNccl(Cause::kDeadlock);
+}
+
+std::optional<Recorded> CallChecker::SettleAll(RankState& state) {
+  std::optional<Recorded> unmet;
+  while (!state.unsettled.empty()) {
+    const Recorded recorded = state.unsettled.begin()->second;
+    const std::uint64_t number = recorded.call->number;
+    const bool waits = meetings_.FindOpen(recorded.rank, number) != nullptr;
+    // It must not overtake those.
+    const bool is_behind =
+        std::ranges::any_of(state.queued,
+                            [&](const auto& queued) {
+                              return queued.second.call->group == recorded.call->group &&
+                                     !queued.second.call->of_pair;
+                            }) &&
+        !recorded.call->of_pair;
+    Settle(recorded.rank, {number, false});
+    if (!waits) continue;
+    if (!calls_time_out_) state.needed.insert(number);
+    if (is_behind || !Start(recorded.rank, number).empty()) unmet = recorded;
+  }
+  return unmet;
+}
+
+Finding CallChecker::AsUnmetConnection(const Recorded& recorded) const {
+  Finding finding;
+  finding.cause = Cause::kDeadlock;
+  finding.absence = true;
+  finding.ranks = {recorded.rank};
+  finding.text =
+      NameRanks(finding.ranks) + " uses this group on another GPU than before, in call " +
+      std::to_string(recorded.call->number) +
+      ".\nlibtorch then makes a new communicator, and waits for all members to do the same. "
+      "Give a group tensors of one GPU on each rank, and give barrier() its device_ids.";
+  for (const RankState& state : ranks_)
+    finding.table.push_back(Column(state.last.rank == recorded.rank ? recorded : state.last,
+                                   state.finished ? "finished" : ""));
+  return finding;
 }
 
 std::optional<Finding> CallChecker::FindHangOnNccl(Cause cause) const {
@@ -92,7 +132,15 @@ Finding CallChecker::AsFinding(Mismatch mismatch) const {
 
 const Recorded* CallChecker::UnmetMeeting(const RankState& state) const {
   for (const std::uint64_t number : state.stuck.value_or(Stuck()).awaited) {
-    if (const Recorded* const open = meetings_.FindOpen(state.last.rank, number)) return open;
+    const Recorded* open = meetings_.FindOpen(state.last.rank, number);
+    if (open != nullptr && !IsMeeting(open->call->kind)) {
+      // A partner of a first call may not even have constructed its group.
+      const Membership& own = state.groups.at(open->call->group);
+      const bool lacks_one =
+          open->call->of_pair ? !own.ledger->IsSeated(open->call->peer) : own.ledger->HasMember(-1);
+      open = lacks_one ? meetings_.FindWaiting(own.key, own.member) : nullptr;
+    }
+    if (open != nullptr) return open;
   }
   return nullptr;
 }
@@ -123,13 +171,13 @@ bool CallChecker::IsBehindWildcard(const Recorded& recorded) const {
   return (!IsOpen(recorded) || ledger.Needs(recorded).empty()) && ledger.IsNearWildcard(recorded);
 }
 
-std::optional<Finding> CallChecker::FindDeadlock() const {
-  const bool at_rest = AtRest();
+std::optional<Finding> CallChecker::FindDeadlock(bool at_rest) const {
   Finding finding;
   finding.cause = Cause::kDeadlock;
   finding.absence = true;
   RankSet meeting;
   std::vector<Wait> waits;
+  std::vector<const Recorded*> calls;
   std::string among_members;
   std::string of_wildcard;
   for (const RankState& state : ranks_) {
@@ -147,10 +195,13 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
       doing = "waits for the store";
     }
     if (in_vain == nullptr) {
+      if (at_rest && !state.finished && state.stuck && state.stuck->keys.empty() &&
+          !state.stuck->gpu_waits.empty())
+        doing = "waits for its GPU";
       finding.table.push_back(Column(state.last, doing));
       continue;
     }
-    const Recorded& recorded = *in_vain;
+    const Recorded& recorded = *calls.emplace_back(in_vain);
     if (IsBehindWildcard(recorded)) {
       of_wildcard =
           "\nA recvAnysource has taken another message than the program counts on. It takes "
@@ -169,17 +220,62 @@ std::optional<Finding> CallChecker::FindDeadlock() const {
     if (finding.ranks.empty()) finding.ranks = meeting;
     return finding;
   }
-  if (waits.empty() && finding.keys.empty()) return std::nullopt;
-
   RankSet gone = finished_;
   gone.insert(idle_.begin(), idle_.end());
-  Deadlock deadlock = ExplainDeadlock(waits, finding.keys, gone);
+  Deadlock deadlock = waits.empty() && finding.keys.empty()
+                          ? Deadlock()
+                          : ExplainDeadlock(waits, finding.keys, gone);
   finding.ranks = std::move(deadlock.culprits);
   const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
   finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
   if (!on_one_rank && !among_members.empty()) finding.text += "\nThat is, " + among_members;
   finding.text += of_wildcard;
-  return finding;
+  ExplainQueues(calls, at_rest, finding);
+  return finding.text.empty() ? std::nullopt : std::optional(std::move(finding));
+}
+
+void CallChecker::ExplainQueues(const std::vector<const Recorded*>& in_vain, bool at_rest,
+                                Finding& finding) const {
+  RankSet at_host_functions;
+  for (const RankState& state : ranks_) {
+    if (!at_rest || state.finished || !state.stuck || state.stuck->gpu_waits.empty()) continue;
+    GpuWait& wait = finding.gpu_waits[state.last.rank] = state.stuck->gpu_waits.front();
+    // One that stands behind a call is not to blame.
+    if (!state.open.empty()) wait.host_function = kNoHostFunction;
+    if (wait.host_function != kNoHostFunction) at_host_functions.insert(state.last.rank);
+  }
+  if (!at_host_functions.empty()) {
+    finding.ranks = at_host_functions;
+    finding.text =
+        "on " + NameRanks(at_host_functions) +
+        ", a host function cannot end, since all threads wait. It must not need a lock or "
+        "a signal of a thread that waits for its stream." +
+        (finding.text.empty() ? "" : "\nMeanwhile " + finding.text);
+    return;
+  }
+  const auto is_partner_queued = [this](const Recorded* recorded) {
+    return std::ranges::any_of(NeededBy(*recorded), [&](int rank) {
+      return std::ranges::any_of(
+          ranks_.at(static_cast<std::size_t>(rank)).queued,
+          [&](const auto& queued) { return &LedgerOf(queued.second) == &LedgerOf(*recorded); });
+    });
+  };
+  const auto connects = [this](const Recorded* r) {
+    return meetings_.FindOpen(r->rank, r->call->number) != nullptr;
+  };
+  const bool is_raw = !in_vain.empty() && in_vain.front()->call->group_call != 0;
+  const std::string together =
+      is_raw ? "ncclGroupStart() and ncclGroupEnd()" : "startCoalescing() and endCoalescing()";
+  if (std::ranges::any_of(in_vain, is_partner_queued)) {
+    finding.text +=
+        "\nA call that is waited for has been made, but it stands in a queue behind a marked "
+        "one.\nPut calls that need each other between " +
+        together + ", or change their order.";
+  } else if (finished_.empty() && std::ranges::any_of(in_vain, connects)) {
+    finding.text +=
+        "\nA group's first call blocks until all members have made theirs, and so does the "
+        "first send or recv between two ranks until the peer's.";
+  }
 }
 
 std::optional<Finding> CallChecker::SuspectCycle() const {
@@ -292,10 +388,14 @@ RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state
     const auto group = groups.find(call->group);
     RankCalls::Row& row = column.rows.emplace_back(RankCalls::Row{*call, ""});
     if (group == groups.end()) continue;
-    row.group = group->second.label;
-    if (const auto* twins = group->second.twins; twins != nullptr && twins->size() > 1)
+    const auto& [ledger, member, key, portability] = group->second;
+    if (key.empty() || key == kWorldKey) continue;
+    row.group = "{" + RankRanges(ledger->ranks()) + "}";
+    if (ledger->has_shared_rank()) row.group += " as member " + std::to_string(member);
+    const auto twins = by_members_.find(ledger->ranks());
+    if (twins != by_members_.end() && twins->second.size() > 1 && !ledger->HasMember(-1))
       row.twin =
-          1 + static_cast<int>(std::ranges::find(*twins, group->second.ledger) - twins->begin());
+          1 + static_cast<int>(std::ranges::find(twins->second, ledger) - twins->second.begin());
   }
   return column;
 }

@@ -6,20 +6,45 @@
 
 namespace ranktest::internal {
 
+namespace {
+
+// NCCL ignores tags.
+int ChannelOf(const Call& call) {
+  return call.is_queued ? static_cast<int>(call.of_pair) : call.tag;
+}
+
+}  // namespace
+
 GroupLedger::GroupLedger(std::vector<int> members)
     : members_(std::move(members)),
-      has_shared_rank_(RankSet(members_.begin(), members_.end()).size() < members_.size()),
+      has_shared_rank_(ranks().size() + static_cast<std::size_t>(std::ranges::count(members_, -1)) <
+                       members_.size()),
       made_(members_.size()) {}
+
+bool GroupLedger::Seat(int member, int rank) {
+  if (IsSeated(member)) return false;
+  has_shared_rank_ = has_shared_rank_ || HasMember(rank);
+  members_.at(static_cast<std::size_t>(member)) = rank;
+  return !HasMember(-1);
+}
+
+RankSet GroupLedger::ranks() const {
+  RankSet ranks(members_.begin(), members_.end());
+  ranks.erase(-1);
+  return ranks;
+}
 
 std::vector<Recorded> GroupLedger::Add(const Recorded& recorded) {
   const Call& call = *recorded.call;
   const int member = recorded.member;
   if (!IsPointToPoint(call.kind)) return AddCollective(recorded, static_cast<std::size_t>(member));
-  if (call.kind == CallKind::kSend) return AddTransfer(recorded, {call.peer, call.tag, member});
+  if (call.kind == CallKind::kSend)
+    return AddTransfer(recorded, {call.peer, ChannelOf(call), member});
 
   const Inbox inbox{member, call.tag};
   if (open_wildcards_.contains(inbox)) tangled_.insert(inbox);
-  if (call.kind == CallKind::kRecv) return AddTransfer(recorded, {member, call.tag, call.peer});
+  if (call.kind == CallKind::kRecv)
+    return AddTransfer(recorded, {member, ChannelOf(call), call.peer});
   ++open_wildcards_[inbox];
   with_wildcards_.insert(inbox);
   return {};
@@ -177,6 +202,7 @@ std::optional<Disagreement> GroupLedger::BlameRanks(
 RankSet GroupLedger::RanksOf(const RankSet& members) const {
   RankSet ranks;
   for (const int member : members) ranks.insert(members_.at(static_cast<std::size_t>(member)));
+  ranks.erase(-1);
   return ranks;
 }
 

@@ -10,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "harness/runner/check/call_matching.h"
@@ -31,8 +32,15 @@ struct Mismatch {
 
 class GroupLedger {
  public:
-  // `members` has the rank that holds each.
+  // `members` has the rank that holds each, or -1 where that has yet to join.
   explicit GroupLedger(std::vector<int> members);
+  // Returns whether the member was the last to join.
+  bool Seat(int member, int rank);
+  bool IsSeated(int member) const {
+    return member >= 0 && std::cmp_less(member, members_.size()) &&
+           members_[static_cast<std::size_t>(member)] >= 0;
+  }
+  RankSet ranks() const;
 
   // Takes each member's calls in the order in which it made them. Returns those that this one
   // completes, itself included.

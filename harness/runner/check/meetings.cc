@@ -1,5 +1,6 @@
 #include "harness/runner/check/meetings.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -36,6 +37,22 @@ std::vector<Recorded> Meetings::Add(const Recorded& recorded) {
   over_.insert(own.key);
   open_.erase(own.key);
   return calls;
+}
+
+std::vector<Recorded> Meetings::Dissolve(const std::function<bool(const Recorded&)>& is_in_vain) {
+  std::vector<Recorded> calls;
+  std::erase_if(open_, [&](const auto& meeting) {
+    if (!is_in_vain(meeting.second.begin()->second)) return false;
+    std::ranges::copy(std::views::values(meeting.second), std::back_inserter(calls));
+    return true;
+  });
+  return calls;
+}
+
+const Recorded* Meetings::FindWaiting(const std::string& key, int member) const {
+  const auto meeting = open_.find(key);
+  return meeting != open_.end() && meeting->second.contains(member) ? &meeting->second.at(member)
+                                                                    : nullptr;
 }
 
 void Meetings::Refuse(const Recorded& first, const Recorded& second, const std::string& text) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -18,8 +19,12 @@ class Meetings {
   // If this was the last, returns the calls of all members, in their order.
   std::vector<Recorded> Add(const Recorded& recorded);
 
+  // Ends the meetings for which one of the calls satisfies this, and returns their calls.
+  std::vector<Recorded> Dissolve(const std::function<bool(const Recorded&)>& is_in_vain);
+
   // Null unless that call still waits for other members.
   const Recorded* FindOpen(int rank, std::uint64_t number) const;
+  const Recorded* FindWaiting(const std::string& key, int member) const;
   // For an open call: who waits for which members.
   std::string Explain(const Recorded& recorded) const;
 

@@ -5,12 +5,10 @@ namespace ranktest::internal {
 void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
   const Call& call = *recorded.call;
   const bool transfer = IsPointToPoint(call.kind);
-  const bool on_nccl2 = call.nccl_group == 0 && HasNccl2(call.torch_version);
+  const bool on_nccl2 = !call.is_queued && HasNccl2(call.torch_version);
   // Otherwise libtorch gives transfers communicators and streams of their own, with rules of their
-  // own.
-  if (!orders_ || IsServedBySupervisor(call.kind) ||
-      (transfer && call.nccl_group == 0 && !on_nccl2))
-    return;
+  // own. And the emulated GPU's queues have NCCL's order.
+  if (!orders_ || IsServedBySupervisor(call.kind) || (transfer && !on_nccl2)) return;
   // It has a rule of its own too.
   if (on_nccl2 && transfer && call.peer == recorded.member && call.batch == 0) return;
   // It is refused anyway, and nobody knows how the other transfers would pair up.
@@ -27,11 +25,9 @@ void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
   }
   CallOrder::Step step{call.group,
                        call.batch != 0 ? -call.batch : static_cast<std::int64_t>(call.number)};
-  if (call.nccl_group != 0) {
-    step = {kNoGroup, call.nccl_group};
+  if (call.group_call != 0) {
+    step = {kNoGroup, call.group_call};
     if (group.has_shared_rank()) shared_.emplace(recorded.rank, call.group);
-    orders_->of_communicators.Add({recorded.rank, call.group}, step, match, recorded);
-    orders_->of_streams.Add({recorded.rank, call.stream}, step, match, recorded);
   }
   if (on_nccl2) orders_->of_nccl2_groups.Add({recorded.rank, call.group}, step, match, recorded);
   if (!transfer) orders_->of_threads.Add({recorded.rank, call.thread}, step, match, recorded);
@@ -41,15 +37,6 @@ void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
 // NCCL communicators concurrently".
 std::optional<OrderRules::Hang> OrderRules::FindHang() const {
   if (!orders_) return std::nullopt;
-  for (const CallOrder* order : {&orders_->of_communicators, &orders_->of_streams}) {
-    if (std::vector<Recorded> calls = order->Circle(); !calls.empty()) {
-      return Hang{Cause::kDeadlock,
-                  "on NCCL, the calls of one communicator or one stream run one after the other, "
-                  "so the marked calls wait for each other.\nPut calls that need each other "
-                  "between ncclGroupStart() and ncclGroupEnd(), or change their order.",
-                  std::move(calls)};
-    }
-  }
   if (std::vector<Recorded> calls = orders_->of_nccl2_groups.Circle(); !calls.empty()) {
     return Hang{
         Cause::kPortability,

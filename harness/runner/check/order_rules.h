@@ -1,4 +1,5 @@
-// The orders in which NCCL makes calls wait for each other, over all groups of a case.
+// The orders in which NCCL makes calls wait for each other, over all groups of a case, as far as
+// a run does not show them by itself.
 #pragma once
 
 #include <array>
@@ -32,8 +33,6 @@ class OrderRules {
 
  private:
   struct Orders {
-    CallOrder of_communicators;
-    CallOrder of_streams;
     CallOrder of_threads;
     CallOrder of_nccl2_groups;
   };

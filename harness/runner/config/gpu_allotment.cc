@@ -8,9 +8,9 @@
 namespace ranktest::internal {
 namespace {
 
-std::string Shortage(const CaseSpec& spec, const std::vector<VisibleGpus>& seen, std::size_t rank) {
-  const VisibleGpus& own = seen[rank];
-  const auto rivals = std::ranges::count_if(seen, [&](const VisibleGpus& other) {
+std::string Shortage(const CaseSpec& spec, const std::vector<GpuNames>& seen, std::size_t rank) {
+  const GpuNames& own = seen[rank];
+  const auto rivals = std::ranges::count_if(seen, [&](const GpuNames& other) {
     return other == own || std::ranges::find_first_of(other, own) != other.end();
   });
   const auto each = static_cast<std::uint64_t>(spec.gpus_per_rank);
@@ -25,15 +25,15 @@ std::string Shortage(const CaseSpec& spec, const std::vector<VisibleGpus>& seen,
 
 }  // namespace
 
-VisibleGpus NumberedGpus(int count) {
-  VisibleGpus gpus;
+GpuNames NumberedGpus(int count) {
+  GpuNames gpus;
   gpus.reserve(static_cast<std::size_t>(count));
   for (int gpu = 0; gpu < count; ++gpu) gpus.push_back(std::to_string(gpu));
   return gpus;
 }
 
-GpuAllotment AllotGpus(const CaseSpec& spec, std::vector<VisibleGpus> seen) {
-  for (VisibleGpus& gpus : seen) {
+GpuAllotment AllotGpus(const CaseSpec& spec, std::vector<GpuNames> seen) {
+  for (GpuNames& gpus : seen) {
     if (spec.gpu_limit >= 0 && std::ssize(gpus) > spec.gpu_limit)
       gpus.resize(static_cast<std::size_t>(spec.gpu_limit));
   }

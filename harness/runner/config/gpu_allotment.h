@@ -11,10 +11,10 @@
 namespace ranktest::internal {
 
 // The GPUs that one rank sees, in CUDA's order. A GPU has the same name for all ranks that see it.
-using VisibleGpus = std::vector<std::string>;
+using GpuNames = std::vector<std::string>;
 
 // For ranks that all see the same `count` GPUs.
-VisibleGpus NumberedGpus(int count);
+GpuNames NumberedGpus(int count);
 
 struct GpuAllotment {
   std::vector<int> first;  // For each rank, the first of its GPUs, as it numbers them.
@@ -23,7 +23,7 @@ struct GpuAllotment {
 };
 
 // `seen` has an entry for each rank. All ranks come to the same result.
-GpuAllotment AllotGpus(const CaseSpec& spec, std::vector<VisibleGpus> seen);
+GpuAllotment AllotGpus(const CaseSpec& spec, std::vector<GpuNames> seen);
 
 // How many GPUs the case can use, and how many it needs.
 int MostGpus(const CaseSpec& spec);

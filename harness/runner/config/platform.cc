@@ -9,11 +9,14 @@ void SettleBackend(Settings& settings, bool has_nccl, bool has_emulated_gpu) {
   BackendKind& backend = settings.backend;
   if (has_emulated_gpu && (!settings.states_backend || backend == kAuto)) backend = kEmulated;
   if (backend == kEmulated && !has_emulated_gpu)
-    throw UsageError("backend=emulated needs a program that links ranktest::emulated_gpu.");
+    throw UsageError(
+        "backend=emulated needs a program that links ranktest::emulated_gpu or "
+        "ranktest::emulated_cuda.");
   if (backend == kNccl && has_emulated_gpu) {
     throw UsageError(
-        "this program links ranktest::emulated_gpu, so it cannot use real GPUs. For backend=nccl, "
-        "link ranktest::ranktest in its place.");
+        "this program links ranktest's emulated GPUs, so it cannot use real GPUs. For "
+        "backend=nccl, "
+        "link ranktest::ranktest in their place.");
   }
   if (backend == kNccl && !has_nccl) {
     throw UsageError(

@@ -60,7 +60,7 @@ const std::vector<Flag>& Flags() {
          if (!v.empty()) s.gpus = static_cast<int>(ParseWhole(v, 1, kMaxEmulatedGpus));
        }},
       {"backend", "gloo|nccl|auto|emulated", "gloo",
-       "auto is NCCL where the case has enough GPUs. With ranktest::emulated_gpu, auto and the "
+       "auto is NCCL where the case has enough GPUs. With emulated GPUs, auto and the "
        "default are emulated.",
        [](Text v, Settings& s) {
          s.backend = static_cast<BackendKind>(ParseChoice(v, {"gloo", "nccl", "auto", "emulated"}));

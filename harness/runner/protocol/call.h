@@ -104,20 +104,28 @@ struct Call {
   std::vector<std::int64_t> input_splits;
   std::vector<std::int64_t> output_splits;
   std::vector<int> members;  // Of NewGroup().
+  // Of a meeting. A call that connects its group has one too, and waits for it before it is queued.
   Attendance attendance;
   bool misplaced = false;  // Its input and output overlap, and not as NCCL needs in place.
   bool async = true;
   int batch = 0;  // From 1 in each group, between startCoalescing() and endCoalescing().
   // Only through NCCL's C interface. From 1 on each rank: the ncclGroupEnd() that made the call,
-  // which outside a group is the call itself. And the number of its stream.
-  int nccl_group = 0;
-  int stream = 0;
+  // which outside a group call is the call itself.
+  int group_call = 0;
+  // It goes into a queue of an emulated GPU, and meets its partners only once it has started.
+  bool is_queued = false;
+  // A queued send or recv that only another such meets. libtorch gives each pair a communicator.
+  bool of_pair = false;
   int torch_version = 0;  // Such as 214. NCCL's rules are in part libtorch's.
   int thread = 0;
   int site = 0;  // Which SiteSeen of the rank made the call.
   std::uint64_t failures_before = 0;
   std::int64_t time_us = 0;
 };
+
+inline bool IsAnsweredBySupervisor(const Call& call) {
+  return IsServedBySupervisor(call.kind) || call.attendance.size > 0;
+}
 
 // From 2.16 on, libtorch's backend for NCCL is a rewrite, c10d::nccl2.
 constexpr bool HasNccl2(int torch_version) { return torch_version >= 216; }

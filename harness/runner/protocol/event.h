@@ -165,6 +165,10 @@ struct CallSettled {
   std::uint64_t number = 0;
   bool refused = false;
 };
+// A queued call has come to the head of its stream.
+struct CallStarted {
+  std::uint64_t number = 0;
+};
 struct CallCompleted {
   std::uint64_t number = 0;
   int source = -1;  // Of recvAnysource.
@@ -193,12 +197,23 @@ struct CallAwaited {
   std::int64_t begin_us = 0;
   std::int64_t end_us = 0;
 };
+inline constexpr int kNoHostFunction = -1;
+inline constexpr std::string_view kAfterTheTest = "for its GPU after the test";
+// A thread waits for an emulated GPU.
+struct GpuWait {
+  std::string op;  // The program's call, or kAfterTheTest.
+  int site = 0;
+  int host_function = kNoHostFunction;  // The site of the first that has not ended.
+  bool may_give_way = false;  // It waits only so that it can throw, and goes on at GiveWay.
+};
 // No thread of the rank can run again unless one of these calls completes, or a key is set.
 struct Stuck {
   std::vector<std::uint64_t> awaited;
   // Or until this much later, when a thread's own timeout ends.
   std::chrono::milliseconds first_timeout = std::chrono::milliseconds::max();
   std::vector<KeyWait> keys{};
+  std::vector<GpuWait> gpu_waits{};
+  bool times_out = false;  // One of the calls does so before the deadline.
 };
 // The answer to LookAgain: since then its keys have been missing, and no thread could run.
 struct StillAtRest {
@@ -212,7 +227,6 @@ enum class Misuse : std::uint8_t {
   kReadInFlight,
   kChangedInFlight,  // By something that was not seen.
   kOutputsOverlap,
-  kMisplaced,  // As Call::misplaced, through NCCL's C interface.
   kLayout,
   kSharedKeys,  // Two groups meet under one key of the store. The rank cannot go on.
   // The rest are only warnings.
@@ -239,22 +253,14 @@ struct MemoryUse {
 // A race on the emulated GPU.
 struct BadAccess {
   // In kPossible, one of the two is a kernel that was given the memory and may not have read it.
-  // In kUnlessTold, a host function ran between the two, and may have told the host to go on.
-  enum class Kind : std::uint8_t {
-    kRace,
-    kRaceWithHost,
-    kReuse,
-    kPossible,
-    kUnlessTold,
-    kLast = kUnlessTold
-  };
+  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kPossible, kLast = kPossible };
   Kind kind = Kind::kRace;
   std::string memory;
   MemoryUse earlier;
   MemoryUse later;
   std::uint64_t failures_before = 0;
 };
-constexpr bool IsWarning(BadAccess::Kind kind) { return kind >= BadAccess::Kind::kPossible; }
+constexpr bool IsWarning(BadAccess::Kind kind) { return kind == BadAccess::Kind::kPossible; }
 // Something was done that the emulated GPU cannot carry out. It reads "<who> at <site> <did>."
 struct GpuMisused {
   std::string who;
@@ -275,14 +281,11 @@ struct Launched {
   std::int64_t begin_us = 0;
   std::int64_t end_us = 0;
 };
-// A member is about to use an emulated GPU in its group for the first time. Proceed{ticket} tells
-// it which GPUs the others have claimed.
-struct GpuClaimed {
-  std::uint64_t ticket = 0;
-  std::string key;
-  std::vector<int> members;
-  int gpu = 0;
+// For each rank, where it can reach this one. Once all have offered theirs, Proceed gives them out.
+struct AddressesOffered {
+  std::vector<std::string> addresses;
 };
+
 // ---- Under a schedule ----
 
 enum class PointKind : std::uint8_t {
@@ -339,22 +342,23 @@ struct ValueShared {
 };
 struct ValueEnded {};
 
-using Event = std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished,
-                           Printed, Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared,
-                           SiteSeen, GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed,
-                           CallAwaited, Stuck, Resumed, Misused, ValueShared, PlatformChosen,
-                           WasReset, FaultDue, Debuggable, Held, CopyStarted, ValueSlice,
-                           ValueEnded, CallNeeded, CallAborted, BadAccess, GpuClaimed, GpuMisused,
-                           Launched, StillAtRest, AtPoint, Quiet, PartEnded, WorkAsked, Leaving>;
+using Event =
+    std::variant<PhaseEntered, Failed, Skipped, PropertyRecorded, SetupFailed, Finished, Printed,
+                 Crashed, ExitCalled, StacksTaken, Suspended, Exited, Cleared, SiteSeen,
+                 GroupJoined, CallMade, CallSettled, CallCompleted, CallFailed, CallAwaited, Stuck,
+                 Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
+                 Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
+                 AddressesOffered, CallStarted, GpuMisused, Launched, StillAtRest, AtPoint, Quiet,
+                 PartEnded, WorkAsked, Leaving>;
 
 // ---- From the supervisor ----
 
 // What a rank may wait for besides its calls, which count from 1.
 inline constexpr std::uint64_t kAllHaveJoined = 0;
-inline constexpr std::uint64_t kFirstClaimTicket = std::uint64_t{1} << 62;
 inline constexpr std::uint64_t kFaultMayFire = UINT64_MAX;
 inline constexpr std::uint64_t kDebuggerIsGone = UINT64_MAX - 1;
 inline constexpr std::uint64_t kAllAreLeaving = UINT64_MAX - 2;
+inline constexpr std::uint64_t kAllHaveOffered = UINT64_MAX - 3;
 
 // What a member has brought to a meeting.
 struct Arrival {
@@ -365,8 +369,9 @@ struct Arrival {
 // The call has met its partners, or one of the above has happened.
 struct Proceed {
   std::uint64_t number = 0;
-  int lost_member = -1;             // A rank without which the new group cannot be made.
-  std::vector<Arrival> arrivals{};  // By member.
+  int lost_member = -1;                  // A rank without which the new group cannot be made.
+  std::vector<Arrival> arrivals{};       // By member.
+  std::vector<std::string> addresses{};  // By rank.
 };
 // All ranks seem to be at rest, and some wait for what the supervisor cannot see.
 struct LookAgain {
@@ -377,6 +382,8 @@ struct Turn {
   int source = -1;  // The member whose message a recvAnysource is to take, if it has a choice.
 };
 struct TellWhenQuiet {};
+// All ranks are at rest, so no error can come to a wait that blocks only for the sake of one.
+struct GiveWay {};
 struct PartBegun {
   std::string request;  // From the front end.
 };
@@ -399,8 +406,9 @@ struct Prepare {
   int ranks = 0;
 };
 
-using Command = std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare,
-                             Farewell, SuspendRanks, LookAgain, Turn, TellWhenQuiet, PartBegun>;
+using Command =
+    std::variant<Assignment, Proceed, TakeStacks, Release, Stop, Keep, Prepare, Farewell,
+                 SuspendRanks, LookAgain, Turn, TellWhenQuiet, PartBegun, GiveWay>;
 
 // Builds a visitor for std::visit from lambdas.
 template <typename... Lambdas>

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <string_view>
 
+#include "harness/runner/rank/emulator.h"
 #include "harness/support/stacks/unwind.h"
 
 namespace ranktest::internal {
@@ -20,7 +21,12 @@ void OnBrokenPipe(int signal) {
   const Addresses stack = InterruptedStack();
   const auto frames = stack.view();
   const auto writer = std::ranges::find_if_not(frames, OnlyPassesWritesOn, LibraryOf);
-  if (writer != frames.end() && LibraryOf(*writer).starts_with("libtorch")) return;
+  // The emulator's stand-in for the C library may lie between.
+  const auto is_gloos = [](std::uintptr_t frame) {
+    return LibraryOf(frame).starts_with("libtorch") || LibraryOf(frame).starts_with("libgloo");
+  };
+  const std::ptrdiff_t depth = InstalledEmulator() != nullptr ? 2 : 1;
+  if (std::any_of(writer, writer + std::min(depth, frames.end() - writer), is_gloos)) return;
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include <ranktest/context.h>
+#include <ranktest/gpu.h>
 
+#include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/real_mpi.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/base/limits.h"
@@ -23,6 +25,11 @@ std::atomic<RankContext*> current{nullptr};
 Runtime*& InstalledRuntime() {
   static Runtime* runtime = nullptr;
   return runtime;
+}
+
+Emulator*& InstalledEmulator() {
+  static Emulator* emulator = nullptr;
+  return emulator;
 }
 
 RankContext& (*&LocalContextSource())() {
@@ -81,6 +88,15 @@ bool RankContext::HoldForDebugger() {
   return true;
 }
 
+void RankContext::Obey(const Command& command) {
+  std::visit(Overloaded{[this](const Proceed& proceed) { calls_.Proceed(proceed); },
+                        [this](const Turn& turn) { turns_.Give(turn); },
+                        [this](const TellWhenQuiet&) { turns_.Ask(); },
+                        [this](const LookAgain& look) { calls_.waits().LookAgain(look.round); },
+                        [](const GiveWay&) { InstalledEmulator()->GiveWay(); }, [](const auto&) {}},
+             command);
+}
+
 void RankContext::GivePart(PartBegun part) {
   const std::scoped_lock lock(part_mutex_);
   part_ = std::move(part);
@@ -98,7 +114,7 @@ void RankContext::StartAfresh() {
   cut_short_ = false;
   calls_.waits().NoteActivity();
   calls_.ForgetReports();
-  if (Runtime* const runtime = InstalledRuntime()) runtime->ForgetReports();
+  if (Emulator* const emulator = InstalledEmulator()) emulator->ForgetReports();
 }
 
 void RankContext::Serve(Call call) {
@@ -157,6 +173,17 @@ void Barrier(detail::Here here) {
   call.site = rank.calls().SiteAt(here.file, here.line);
   rank.Serve(std::move(call));
   rank.turns().AfterWait();
+}
+
+std::int64_t PeakGpuMemory() {
+  const RankContext& rank = RankContext::For("ranktest::PeakGpuMemory()");
+  using enum internal::DeviceKind;
+  if (rank.platform().device == kEmulatedGpu) return internal::InstalledEmulator()->PeakBytes();
+  if (rank.platform().device == kGpu) return internal::InstalledRuntime()->PeakGpuBytes();
+  throw std::logic_error(
+      "ranktest::PeakGpuMemory() needs a GPU. Link ranktest::emulated_gpu or "
+      "ranktest::emulated_cuda, and say "
+      "Backends(\"nccl\").");
 }
 
 std::vector<CallRecord> Calls() { return RankContext::For("ranktest::Calls()").history().List(); }

@@ -32,6 +32,8 @@ class RankContext {
 
   const Assignment& assignment() const { return assignment_; }
   const CaseSpec& spec() const { return assignment_.spec; }
+  // From when the ranks have met.
+  const Platform& platform() const { return platform_; }
 
   Uplink& uplink() { return uplink_; }
   CallLog& calls() { return calls_; }
@@ -47,6 +49,7 @@ class RankContext {
 
   // Before the test begins.
   void MoveTo(Placement placement) { assignment_.placement = std::move(placement); }
+  void RunOn(const Platform& platform) { platform_ = platform; }
   // Fails the case if the rank has started a real MPI. Call it before what may follow from that.
   void CheckMpi();
   void EnterPhase(Phase phase);
@@ -54,6 +57,9 @@ class RankContext {
   void Serve(Call call);
   void Report(Failed failed);
   void Report(Skipped skipped);
+
+  // For the control thread. It takes the commands that concern calls, and ignores the rest.
+  void Obey(const Command& command);
 
   // In a case with parts, the control thread gives a part, and the test's thread waits for it.
   void GivePart(PartBegun part);
@@ -66,6 +72,7 @@ class RankContext {
 
  private:
   Assignment assignment_;
+  Platform platform_;
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
   std::atomic<bool> cut_short_{false};

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "harness/runner/rank/context.h"
-#include "harness/runner/rank/runtime.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/support/os/early_exit.h"
 #include "harness/support/os/inheritance.h"
 #include "harness/support/os/instrumentation.h"
@@ -32,7 +32,7 @@ Prepared* prepared = nullptr;
 const Inheritance* inheritance = nullptr;
 
 bool OnFault(const void* address, bool write) {
-  return InstalledRuntime() != nullptr && InstalledRuntime()->ExplainFault(address, write);
+  return InstalledEmulator() != nullptr && InstalledEmulator()->ExplainFault(address, write);
 }
 
 void OnCrash(const CrashReport& report) {

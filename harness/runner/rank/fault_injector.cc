@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "harness/runner/calls/call_log.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/support/base/limits.h"
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/process.h"
@@ -23,6 +24,8 @@ void FaultInjector::BeforeCall() {
     FlushStreams();
     WriteCoverage();
     calls_.AwaitProceed(kFaultMayFire);
+    if (Emulator* const emulator = InstalledEmulator())
+      emulator->BeforeFault(fault.kind == FaultKind::kKill);
     while (true) std::raise(fault.kind == FaultKind::kKill ? SIGKILL : SIGSTOP);
   }
   Jitter(call, Moment::kBeforeCall);

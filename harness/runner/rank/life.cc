@@ -12,8 +12,10 @@
 #include "harness/runner/config/platform.h"
 #include "harness/runner/protocol/codec.h"
 #include "harness/runner/rank/broken_pipe.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/exit_reporting.h"
 #include "harness/runner/rank/file_points.h"
+#include "harness/runner/rank/gloo_pollers.h"
 #include "harness/support/os/environment.h"
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/machine.h"
@@ -75,6 +77,7 @@ void RankLife::Begin(Assignment assignment) {
         mine.surroundings.openmp_is_fresh && mine.spec.threads == 1 && !kept_;
     const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
+    if (Emulator* const emulator = InstalledEmulator()) emulator->BeginCase();
     if (Runtime* const runtime = InstalledRuntime()) runtime->Prepare(set_threads);
     if (mine.outnumbers_cores) RunAsBatch();
     StartControlThread();
@@ -114,6 +117,7 @@ void RankLife::ServeCommands() {
       if (!stays) return;
     } else {
       ReportRecovery();
+      if (Emulator* const emulator = InstalledEmulator()) emulator->EndOverdueCalls();
       context().uplink().Flush();
       if (!is_asked && !context().turns().AnyHeld()) context().calls().waits().ReportIfStuck();
     }
@@ -121,16 +125,9 @@ void RankLife::ServeCommands() {
 }
 
 bool RankLife::Obey(const Command& command) {
-  if (const auto* proceed = std::get_if<Proceed>(&command)) {
-    context().calls().Proceed(*proceed);
-  } else if (const auto* turn = std::get_if<Turn>(&command)) {
-    context().turns().Give(*turn);
-  } else if (std::holds_alternative<TellWhenQuiet>(command)) {
-    context().turns().Ask();
-  } else if (const auto* part = std::get_if<PartBegun>(&command)) {
+  context().Obey(command);
+  if (const auto* part = std::get_if<PartBegun>(&command)) {
     context().GivePart(*part);
-  } else if (const auto* look = std::get_if<LookAgain>(&command)) {
-    context().calls().waits().LookAgain(look->round);
   } else if (std::holds_alternative<TakeStacks>(command)) {
     // Sampling cuts sleeps short, and aborted calls return at once with nonsense. What the test
     // does after that is the harness's doing.
@@ -159,12 +156,16 @@ void RankLife::Join() {
     const GpuAllotment gpus = AllotGpusOf(runtime);
     const Platform platform = ChoosePlatformOrGiveUp(gpus);
     if (gpus.shared) ShareGpus(gpus);
-    if (runtime != nullptr) {
+    context().RunOn(platform);
+    const bool is_emulated = platform.device == DeviceKind::kEmulatedGpu;
+    if (runtime != nullptr || is_emulated) {
       context().uplink().SendLater(PlatformChosen{platform});
       SurviveBackendsBrokenPipes();
-      const auto rank = static_cast<std::size_t>(context().assignment().rank);
-      runtime->JoinGroup(platform, gpus.first.empty() ? 0 : gpus.first[rank]);
+      ExemptGlooPollers();
     }
+    if (is_emulated) InstalledEmulator()->Join();
+    const auto rank = static_cast<std::size_t>(context().assignment().rank);
+    if (runtime != nullptr) runtime->JoinGroup(platform, gpus.first.empty() ? 0 : gpus.first[rank]);
   } catch (const std::exception& error) {
     context().uplink().Send(
         SetupFailed{std::string("cannot make the process group: ") + error.what()});
@@ -179,7 +180,7 @@ GpuAllotment RankLife::AllotGpusOf(Runtime* runtime) {
   const CaseSpec& spec = context().spec();
   if (!MayUseGpus(spec)) return {};
   if (runtime != nullptr && runtime->HasNccl()) return AllotGpus(spec, runtime->GpusOfRanks());
-  return AllotGpus(spec, std::vector<VisibleGpus>(static_cast<std::size_t>(spec.world_size)));
+  return AllotGpus(spec, std::vector<GpuNames>(static_cast<std::size_t>(spec.world_size)));
 }
 
 void RankLife::ShareGpus(const GpuAllotment& gpus) {
@@ -208,9 +209,14 @@ void RankLife::Leave() {
 }
 
 void RankLife::FinishCalls() {
-  if (Runtime* const runtime = InstalledRuntime(); joined_ && runtime != nullptr)
-    runtime->FinishEmulatedCalls();
+  if (Emulator* const emulator = InstalledEmulator(); joined_ && emulator != nullptr)
+    emulator->FinishWork();
   context().open_calls().ReportUnawaited();
+}
+
+bool RankLife::HasUnfinishedWork() {
+  Emulator* const emulator = InstalledEmulator();
+  return context().open_calls().AnyUnfinished() || (emulator != nullptr && !emulator->IsIdle());
 }
 
 void RankLife::AwaitLastCommand(bool reusable) {
@@ -234,11 +240,12 @@ void RankLife::Finish() {
   // Those of TearDownTestSuite() and of the Environments.
   FinishCalls();
   AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
-                   !context().calls().any_failed() && !context().open_calls().AnyUnfinished() &&
+                   !context().calls().any_failed() && !HasUnfinishedWork() &&
                    !context().open_calls().AnyHeld() &&
                    (runtime == nullptr || runtime->CanReset()));
   if (!kept_) Exit();
-  if (runtime == nullptr || runtime->Reset()) {
+  Emulator* const emulator = InstalledEmulator();
+  if ((runtime == nullptr || runtime->Reset()) && (emulator == nullptr || emulator->IsAsNew())) {
     context().uplink().Send(WasReset{});
     if (std::optional<Assignment> next = AwaitAssignment()) {
       Begin(std::move(*next));
@@ -268,7 +275,7 @@ void RankLife::Exit() {
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
   // A backend's destructor would wait for an unfinished call for ever.
-  if (debugged || SanitizerHasReported() || context().open_calls().AnyUnfinished()) {
+  if (debugged || SanitizerHasReported() || HasUnfinishedWork()) {
     Disconnect();
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
@@ -290,6 +297,7 @@ void RankLife::AwaitOthersLeaving() {
 
 void RankLife::Disconnect() const {
   Runtime* const runtime = InstalledRuntime();
+  SkipTimeWaitsOfGloo();
   if (!joined_ || runtime == nullptr) return;
   runtime->AbortGpuWork();
   runtime->DropConnections();

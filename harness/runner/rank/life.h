@@ -49,6 +49,7 @@ class RankLife {
   bool ServesUntilExit();
   // Waits for the calls that are still running, and reports what the test has left open.
   void FinishCalls();
+  bool HasUnfinishedWork();
   void AwaitLastCommand(bool reusable);
   // Nothing if the rank is released instead.
   std::optional<Assignment> AwaitAssignment();

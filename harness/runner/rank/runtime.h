@@ -6,6 +6,7 @@
 
 #include "harness/runner/config/gpu_allotment.h"
 #include "harness/runner/config/platform.h"
+#include "harness/runner/rank/wire.h"
 #include "harness/support/os/network.h"
 
 namespace ranktest::internal {
@@ -15,7 +16,6 @@ class Runtime {
   virtual ~Runtime() = default;
 
   virtual bool HasNccl() const = 0;
-  virtual bool HasEmulatedGpu() const = 0;
   // In the supervisor: serves a TCPStore on `port` for as long as the result lives.
   virtual std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) = 0;
 
@@ -25,29 +25,26 @@ class Runtime {
 
   // Outside ranks, when ThisRank() has become the local case's context.
   virtual void BeginLocalCase() = 0;
-  // Whether the program holds pinned or managed memory, which its forks would all share.
-  virtual bool HoldsSharedMemory() = 0;
 
   // On a rank, in this order. Before any of the user's code:
   virtual void Prepare(bool set_threads) = 0;
   // Before the fixture's constructor. The first is called on all ranks or on none, and has an entry
   // for each. `gpu` counts only on real GPUs.
-  virtual std::vector<VisibleGpus> GpusOfRanks() = 0;
+  virtual std::vector<GpuNames> GpusOfRanks() = 0;
   virtual void JoinGroup(const Platform& platform, int gpu) = 0;
-  // After its destructor, these two. Connections stay open, since peers may still be using them.
-  virtual void FinishEmulatedCalls() = 0;
+  // For the emulator, on all ranks.
+  virtual std::unique_ptr<Wire> ConnectRanks() = 0;
+  // As ranktest::PeakGpuMemory(), on a real GPU.
+  virtual std::int64_t PeakGpuBytes() = 0;
+  // After the fixture's destructor. Connections stay open, since peers may still be using them.
   virtual void LeaveGroup() = 0;
   // Whether the group is as good as new. If so, and the rank is kept, the above follow again after
   // Reset(). That fails if the test still holds a group or the store of its case.
   virtual bool CanReset() = 0;
   virtual bool Reset() = 0;
-  // What has been reported once will be again.
-  virtual void ForgetReports() = 0;
-  // In the handler of a SIGSEGV at this address. True if the access may be tried again.
-  virtual bool ExplainFault(const void* address, bool write) = 0;
   // Before the rank exits or is killed, on any thread, so that no kernel holds on to the GPU:
   virtual void AbortGpuWork() = 0;
-  // Once no peer needs them: the harness's own connections are to end with no TIME_WAIT.
+  // Once no peer needs them: the connections to the store are to end with no TIME_WAIT.
   virtual void DropConnections() = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <csignal>
 #include <map>
+#include <ranges>
 
 #include "harness/runner/report/call_table.h"
 #include "harness/runner/report/misuse_text.h"
@@ -157,7 +158,7 @@ class Describer {
     std::string title(CauseName(finding.cause));
     title.front() = static_cast<char>(title.front() - 'a' + 'A');
     std::string text = (finding.cause == Cause::kWarning ? "" : title + ": ") + finding.text +
-                       Table(finding.table);
+                       ShowGpuWaits(finding) + Table(finding.table);
     if (finding.cause == Cause::kMismatch || finding.cause == Cause::kDeadlock) {
       if (const std::string parting = ShowParting(record_, finding.ranks, places_);
           !parting.empty())
@@ -167,10 +168,31 @@ class Describer {
   }
 
  private:
+  std::string ShowGpuWaits(const Finding& finding) const {
+    constexpr std::size_t kMostShown = 4;
+    std::map<int, std::string> by_rank;
+    for (const auto& [rank, wait] : finding.gpu_waits) {
+      const auto at = [&, own = rank](int site) {
+        const std::string label = places_.OfSite(own, site).label;
+        return label.empty() ? "" : " at " + label;
+      };
+      by_rank[rank] = wait.op == kAfterTheTest ? wait.op : "in " + wait.op + at(wait.site);
+      if (wait.host_function != kNoHostFunction)
+        by_rank[rank] += ", for a host function that was launched" + at(wait.host_function);
+    }
+    std::string text;
+    for (const auto& [where, ranks] : GroupByText(by_rank) | std::views::take(kMostShown))
+      text += "\nOn " + NameRanks(ranks) + ", the host waits " + where + ".";
+    return text;
+  }
+
   // The line of a culprit, if one has a call or a key in question.
   Place PlaceOf(const Finding& finding) const {
     for (const auto& [rank, wait] : finding.keys) {
       if (finding.ranks.contains(rank)) return places_.OfSite(rank, wait.site);
+    }
+    for (const auto& [rank, wait] : finding.gpu_waits) {
+      if (wait.host_function != kNoHostFunction) return places_.OfSite(rank, wait.host_function);
     }
     Place place{finding.file, finding.line, ""};
     for (const RankCalls& calls : finding.table) {

@@ -29,10 +29,6 @@ std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
       return "Misuse: on " + who + ", the outputs of " + call +
              " overlap each other.\nGive each its own memory. std::vector<at::Tensor>(n, tensor) "
              "holds one tensor n times.";
-    case Misuse::kMisplaced:
-      return "Misuse: on " + who + ", the buffers of " + call +
-             " overlap.\nIn place, NCCL needs the smaller one at rank * count within the larger, "
-             "and ncclAlltoAll does not work in place.";
     case Misuse::kSharedKeys:
       return "Misuse: two groups write the same keys of the store. The one that " + who + " made" +
              at(by_place) + " writes \"" + misused.by +

@@ -48,12 +48,6 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
              " may still use it, and the allocator may give its memory to " + access.memory +
              ".\n" + uses + "Call record_stream() on the freed tensor with " + first +
              ", or make " + second + " wait for that stream" + before;
-    case BadAccess::Kind::kUnlessTold:
-      return "Possible race: " + on + "two streams use " + access.memory +
-             ", and only a host function lies between them.\n" + uses +
-             "That is right if the host waits for that function's signal. If it does not, this "
-             "is a race.\n" +
-             HowToOrder(access.earlier, access.later) + before;
     case BadAccess::Kind::kPossible:
       break;
   }

@@ -65,7 +65,7 @@ void CaseRun::OnEvent(int rank, Event event) {
   if (spec().in_parts && std::holds_alternative<Skipped>(event)) return;
   if (!spec().in_parts || !std::holds_alternative<Failed>(event)) progress.OnEvent(event);
   debug_.OnEvent(rank, event);
-  turns_.OnEvent(rank, event);
+  if (IsScheduled(spec())) turns_.OnEvent(rank, event);
 
   recorder_.Add(rank, event);
   if (const auto* crash = std::get_if<Crashed>(&event);
@@ -104,6 +104,8 @@ void CaseRun::OnRankEvent(Running& running, int rank, const Event& event) {
   if (const auto* entered = std::get_if<PhaseEntered>(&event)) {
     if (entered->phase == Phase::kJoining && All(&RankProgress::joined) && !failed_while_idle())
       send_(kAllRanks, Proceed{kAllHaveJoined});
+  } else if (const auto* offer = std::get_if<AddressesOffered>(&event)) {
+    ShareAddresses(rank, *offer);
   } else if (const auto* due = std::get_if<FaultDue>(&event)) {
     if (IsLethal(spec().faults.at(due->index))) {
       running.due_faults.try_emplace(rank, DueFault{due->index, std::nullopt});
@@ -142,17 +144,19 @@ void CaseRun::OnRankEvent(Releasing& releasing, int rank, const Event& event) {
 }
 
 void CaseRun::Check(int rank, const Event& event) {
-  if (const auto* claim = std::get_if<GpuClaimed>(&event))
-    claims_.Add(rank, *claim, After(kClaimPatience));
   if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
 }
 
-void CaseRun::AnswerClaims() {
-  const auto is_elsewhere = [this](int rank) {
-    return IsScheduled(spec()) || calls_.IsFinishedOrInACall(rank);
-  };
-  for (const auto& [rank, answer] : claims_.TakeAnswers(now_, is_elsewhere)) send_(rank, answer);
+void CaseRun::ShareAddresses(int rank, const AddressesOffered& offer) {
+  offers_[rank] = offer;
+  if (offers_.size() < ranks_.size()) return;
+  for (std::size_t to = 0; to < ranks_.size(); ++to) {
+    Proceed proceed{kAllHaveOffered};
+    for (const auto& [from, own] : offers_) proceed.addresses.push_back(own.addresses.at(to));
+    send_(static_cast<int>(to), proceed);
+  }
+  offers_.clear();
 }
 
 void CaseRun::BeginPart(const PartBegun& part, const RankSet& ranks) {
@@ -165,14 +169,16 @@ void CaseRun::BeginPart(const PartBegun& part, const RankSet& ranks) {
 }
 
 void CaseRun::Answer(const std::vector<Recorded>& completed) {
-  std::vector<Arrival> arrivals;
+  std::map<std::string, std::vector<Arrival>> meetings;
   for (const Recorded& recorded : completed) {
-    if (IsMeeting(recorded.call->kind))
-      arrivals.push_back({recorded.rank, recorded.call->attendance.numbers});
+    if (const Attendance& own = recorded.call->attendance; own.size > 0)
+      meetings[own.key].push_back({recorded.rank, own.numbers});
   }
   for (const Recorded& recorded : completed) {
     const Call& call = *recorded.call;
-    if (!IsServedBySupervisor(call.kind)) continue;
+    if (!IsAnsweredBySupervisor(call)) continue;
+    std::vector<Arrival> arrivals = meetings[call.attendance.key];
+    if (std::cmp_not_equal(arrivals.size(), call.attendance.size)) arrivals.clear();
     const auto lost =
         std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
     send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost, arrivals});
@@ -201,24 +207,21 @@ void CaseRun::Advance(Clock::time_point now) {
 }
 
 CaseRun::Clock::time_point CaseRun::wake_time() const {
-  return std::visit(
-      Overloaded{[this](const Running& running) {
-                   Clock::time_point first =
-                       std::min({running.end, claims_.next_due(), turns_.wake_time()});
-                   for (const auto& [rank, due] : running.due_faults)
-                     first = std::min(first, due.latest.value_or(first));
-                   return first;
-                 },
-                 [this](const Releasing&) { return std::min(deadline_, claims_.next_due()); },
-                 [](const TakingStacks& taking) { return taking.end; },
-                 [](const Stopping& stopping) { return stopping.end; },
-                 [this](const auto&) { return deadline_; }},
-      state_);
+  return std::visit(Overloaded{[this](const Running& running) {
+                                 Clock::time_point first =
+                                     std::min(running.end, turns_.wake_time());
+                                 for (const auto& [rank, due] : running.due_faults)
+                                   first = std::min(first, due.latest.value_or(first));
+                                 return first;
+                               },
+                               [](const TakingStacks& taking) { return taking.end; },
+                               [](const Stopping& stopping) { return stopping.end; },
+                               [this](const auto&) { return deadline_; }},
+                    state_);
 }
 
 void CaseRun::Advance(Running& running) {
   FireDueFaults(running);
-  AnswerClaims();
   bool timed_out = false;
   if (!All(&RankProgress::over)) {
     WatchRest(running);
@@ -234,7 +237,7 @@ void CaseRun::Advance(Running& running) {
     running.end = EndOfGrace(running, lost);
     if (timed_out) {
       NoteDeadline(running);
-    } else if (now_ < running.end && !AtRest()) {
+    } else if (now_ < running.end && (!AtRest() || !running.due_faults.empty())) {
       HoldForDebugger(false);
       return;
     }
@@ -266,14 +269,15 @@ void CaseRun::PutDeadlineOff(Clock::duration step) {
 void CaseRun::WatchRest(Running& running) {
   if (!spec().check) return;
   // A rank that waits for the supervisor's own answer looks parked too.
-  if (calls_.SeemsAtRest() && running.due_faults.empty() &&
-      claims_.next_due() == Clock::time_point::max()) {
+  if (calls_.SeemsAtRest() && running.due_faults.empty()) {
     RankSet living;
     for (int rank = 0; rank < spec().world_size; ++rank) {
       if (Progress(rank).alive() && !Progress(rank).excused()) living.insert(rank);
     }
     if (const auto look = running.second_look.Advance(calls_, living)) send_(kAllRanks, *look);
   }
+  for (const int rank : running.due_faults.empty() ? calls_.TakeRanksToGiveWay() : RankSet())
+    send_(rank, GiveWay{});
   if (running.cycle.Advance(calls_, now_) && !debug_.patient()) {
     suspicion_ = recorder_.record();
     suspicion_->suspected_cycle = running.cycle.Lasting(calls_);
@@ -295,7 +299,6 @@ void CaseRun::AdvanceDiagnosed(bool timed_out) {
 }
 
 void CaseRun::Advance(Releasing& releasing) {
-  AnswerClaims();
   bool all_leave = true;
   for (int rank = 0; rank < spec().world_size; ++rank)
     all_leave = all_leave && (releasing.leaving.contains(rank) || !Progress(rank).alive());
@@ -329,7 +332,7 @@ void CaseRun::FireDueFaults(Running& running) {
     peers_wait = peers_wait && (running.due_faults.contains(rank) || calls_.WaitsForOthers(rank));
   for (auto& [rank, due] : std::exchange(running.due_faults, {})) {
     const Clock::time_point latest = due.latest.value_or(After(kFaultPatience));
-    if (!peers_wait && now_ < latest) {
+    if ((!peers_wait || calls_.HasQueuedCalls(rank)) && now_ < latest) {
       running.due_faults[rank] = {due.index, latest};
       continue;
     }

@@ -13,7 +13,6 @@
 #include "harness/runner/check/value_checker.h"
 #include "harness/runner/debug/debug_watch.h"
 #include "harness/runner/supervisor/event_recorder.h"
-#include "harness/runner/supervisor/gpu_claims.h"
 #include "harness/runner/supervisor/part_watch.h"
 #include "harness/runner/supervisor/rank_progress.h"
 #include "harness/runner/supervisor/rest_watch.h"
@@ -108,7 +107,7 @@ class CaseRun {
   void OnRankEvent(Releasing& releasing, int rank, const Event& event);
   // Gives the event to the checks.
   void Check(int rank, const Event& event);
-  void AnswerClaims();
+  void ShareAddresses(int rank, const AddressesOffered& offer);
   void Advance(Running& running);
   void AdvanceDiagnosed(bool timed_out);
   void Advance(Releasing& releasing);
@@ -139,7 +138,7 @@ class CaseRun {
   EventRecorder recorder_;
   CallChecker calls_;
   ValueChecker values_;
-  GpuClaims claims_;
+  std::map<int, AddressesOffered> offers_;
   TurnGiver turns_;
   PartWatch parts_;
   std::optional<PartNews> part_news_;

@@ -10,6 +10,7 @@
 
 #include "harness/runner/config/platform.h"
 #include "harness/runner/config/test_options.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/exit_reporting.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/os/early_exit.h"
@@ -54,8 +55,8 @@ void TellDebuggerOfRanks() {
 
 std::string ObstacleToForks() {
   if (ThreadIds().size() > 1) return "threads";
-  Runtime* const runtime = InstalledRuntime();
-  return runtime != nullptr && runtime->HoldsSharedMemory() ? "pinned or managed memory" : "";
+  Emulator* const emulator = InstalledEmulator();
+  return emulator != nullptr && emulator->HoldsSharedMemory() ? "pinned or managed memory" : "";
 }
 
 // Checks and completes the settings, now that there is something to run.
@@ -121,6 +122,7 @@ Descriptor Run::StartForkServer(const std::function<bool()>& prepare) {
     const bool forks_often = prepare() && !settings_.reuse;
     SharedCallerFinder();
     PrepareEarlyExits();
+    if (Emulator* const emulator = InstalledEmulator()) emulator->BeforeForks();
     if (!forks_often) return;
     if (Runtime* const runtime = InstalledRuntime()) runtime->BeforeManyForks();
     CollapseHeap();

@@ -26,6 +26,14 @@ void TurnGiver::OnEvent(int rank, const Event& event) {
       if (held.thread() != last_) held.sleep += quiet->slept;
     }
   }
+  // A queued call may end with no thread coming to a point. An answer that names it is out of date.
+  if (const auto* completed = std::get_if<CallCompleted>(&event))
+    state.ended.insert(completed->number);
+  if (state.stage == Stage::kQuiet) {
+    const auto has_ended = [&](std::uint64_t call) { return state.ended.contains(call); };
+    if (std::ranges::any_of(state.quiet.awaited, has_ended)) state.stage = Stage::kStirred;
+    state.ended.clear();
+  }
   has_failed_ = has_failed_ || std::holds_alternative<Failed>(event) ||
                 std::holds_alternative<Crashed>(event);
 }

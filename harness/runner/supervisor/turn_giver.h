@@ -61,7 +61,8 @@ class TurnGiver {
   struct RankState {
     Stage stage = Stage::kStarting;
     Quiet quiet;
-    bool has_seen_store = false;  // Since the last turn.
+    bool has_seen_store = false;    // Since the last turn.
+    std::set<std::uint64_t> ended;  // Since its last answer.
     std::set<std::uint64_t> overdue;
     int threads = 0;
   };

@@ -64,7 +64,8 @@ struct Finding {
   std::map<int, std::uint64_t> failures_before;
   // Whether it only says that a rank never got somewhere, which any early end explains.
   bool absence = false;
-  std::map<int, KeyWait> keys;  // By rank, in a deadlock on the store.
+  std::map<int, KeyWait> keys;       // By rank, in a deadlock on the store.
+  std::map<int, GpuWait> gpu_waits;  // The same, for ranks that wait for an emulated GPU.
   // The backend threw at one of its calls. A test may expect that, so alone it fails no case.
   bool refused = false;
 };

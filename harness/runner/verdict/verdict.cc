@@ -315,7 +315,8 @@ void SetFailures(std::vector<Failure> failures, Verdict& verdict) {
 }
 
 bool IsConnectionError(std::string_view message) {
-  constexpr auto kSources = std::to_array<std::string_view>({"gloo", "c10d", "TCPStore"});
+  constexpr auto kSources =
+      std::to_array<std::string_view>({"gloo", "c10d", "TCPStore", "NCCL error"});
   constexpr auto kSymptoms = std::to_array<std::string_view>(
       {"Connection closed", "Connection reset", "Connection refused",
        "Connection was likely closed", "Broken pipe", "Socket closed", "Socket unexpectedly closed",

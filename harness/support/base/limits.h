@@ -49,8 +49,6 @@ inline constexpr std::chrono::milliseconds kFaultPatience{1000};
 inline constexpr std::chrono::milliseconds kCyclePatience{1000};
 // Under a schedule, held threads go on once the others have slept or polled for this long.
 inline constexpr std::chrono::milliseconds kTurnPatience{200};
-// How long a group's first call on an emulated GPU waits for members that are still running.
-inline constexpr std::chrono::milliseconds kClaimPatience{1000};
 // The deadline under a debugger. In milliseconds it still fits the int that libraries pass to
 // poll().
 inline constexpr std::chrono::hours kNoDeadline{24 * 20};

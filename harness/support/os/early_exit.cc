@@ -58,8 +58,8 @@ Module ReadModule(const dl_phdr_info& info) {
 bool IsLeftAlone(const Module& module) {
   // A sanitizer's runtime would look for leaks, which the caller may not want.
   constexpr auto kPrefixes =
-      std::to_array<std::string_view>({"libtorch.", "libtorch_", "libc10", "libstdc++", "libasan",
-                                       "liblsan", "libtsan", "libubsan", "libclang_rt"});
+      std::to_array<std::string_view>({"libtorch.", "libtorch_", "libc10", "libgloo", "libstdc++",
+                                       "libasan", "liblsan", "libtsan", "libubsan", "libclang_rt"});
   return std::ranges::any_of(kPrefixes,
                              [&](auto prefix) { return module.name.starts_with(prefix); });
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <memory>
 #include <sstream>
 #include <string>
 
@@ -27,6 +28,15 @@ void CollapseHeap() {
 void RunAsBatch() {
   const sched_param priority{};
   if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);
+}
+
+void StartThreadsAsBatch(const std::function<void()>& start) {
+  const std::shared_ptr<void> restore(nullptr, [before = sched_getscheduler(0)](void* /*nothing*/) {
+    const sched_param priority{};
+    if (before == SCHED_OTHER) sched_setscheduler(0, SCHED_OTHER, &priority);
+  });
+  RunAsBatch();
+  start();
 }
 
 }  // namespace ranktest::internal

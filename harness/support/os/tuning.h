@@ -1,6 +1,8 @@
 // Hints to the kernel that make ranks cheaper. Each may be refused, to no harm.
 #pragma once
 
+#include <functional>
+
 namespace ranktest::internal {
 
 // Moves the heap onto huge pages, so that fork() and exit() have far fewer entries to go through.
@@ -8,7 +10,9 @@ namespace ranktest::internal {
 void CollapseHeap();
 
 // This thread, and those that it starts, no longer take the core from a running thread when they
-// wake. Gloo's poller spins on a lock, and would otherwise push out the very thread that holds it.
+// wake.
 void RunAsBatch();
+// The same for only those that `start` starts.
+void StartThreadsAsBatch(const std::function<void()>& start);
 
 }  // namespace ranktest::internal

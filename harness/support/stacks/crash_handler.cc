@@ -86,7 +86,6 @@ void CallOtherHandler(int signal, siginfo_t* info, void* context) {
   if (now.sa_handler != SIG_DFL && signal != SIGABRT) ReportRecoveryOf(CurrentThreadId());
 }
 
-// Where the processor does not tell, it counts as a read.
 bool WasWrite([[maybe_unused]] const void* context) {
 #ifdef __x86_64__
   return (static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;

@@ -19,6 +19,12 @@ struct CrashReport {
   bool near_null = false;      // It used an address in the first page.
 };
 
+#ifdef __x86_64__
+inline constexpr bool kTellsWritesFromReads = true;
+#else
+inline constexpr bool kTellsWritesFromReads = false;  // Each fault then counts as a read.
+#endif
+
 // It gets the address that a SIGSEGV could not reach, and whether that was to be written. If it
 // returns true, the access is tried again.
 using FaultHandler = bool (*)(const void* address, bool write);

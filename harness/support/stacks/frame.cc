@@ -17,7 +17,8 @@ bool IsLibraryModule(std::string_view path) {
        "ld-linux", "linux-vdso", "libgcc_s",    "libstdc++",  "libc++",     "libgomp",
        "libomp",   "libiomp",    "libmkl",      "libtorch.",  "libtorch_c", "libc10",
        "libgtest", "libgmock",   "libnccl",     "libcuda",    "libasan",    "libtsan",
-       "libubsan", "liblsan",    "libclang_rt", "libuv.",     "libdnnl",    "libopenblas"});
+       "libubsan", "liblsan",    "libclang_rt", "libuv.",     "libdnnl",    "libopenblas",
+       "libgloo"});
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }

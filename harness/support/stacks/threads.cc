@@ -209,23 +209,29 @@ ThreadTimes TimesOf(int id) {
   return {std::stoll(fields[12]), std::stoll(fields[13]), std::stoll(fields[8])};
 }
 
+std::optional<ThreadState> LookAtThread(int id) {
+  const std::string call = ThreadFile(id, "syscall");
+  ThreadState thread{id, "", IsInEpoll(call)};
+  // With -1 it waits for a page.
+  if (!call.starts_with("running") && !call.starts_with("-1"))
+    thread.motion = ParkedFor(call) > std::chrono::days(2) ? Motion::kParked : Motion::kSleeping;
+  const std::string stat = ThreadFile(id, "stat");
+  const std::size_t name_end = stat.rfind(')');
+  if (name_end == std::string::npos) return std::nullopt;
+  thread.name = stat.substr(0, name_end).substr(stat.find('(') + 1);
+  // One that is being woken from another core, or that a debugger has stopped, may still be in its
+  // system call.
+  if (stat.compare(name_end, 3, ") R") == 0 || stat.compare(name_end, 3, ") t") == 0)
+    thread.motion = Motion::kRunning;
+  return thread;
+}
+
 std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except) {
   std::vector<ThreadState> threads;
   for (const int id : OtherThreads()) {
-    if (except.contains(id)) continue;
-    const std::string call = ThreadFile(id, "syscall");
-    ThreadState& thread = threads.emplace_back(ThreadState{id, "", IsInEpoll(call)});
-    // With -1 it waits for a page.
-    if (!call.starts_with("running") && !call.starts_with("-1"))
-      thread.motion = ParkedFor(call) > std::chrono::days(2) ? Motion::kParked : Motion::kSleeping;
-    const std::string stat = ThreadFile(id, "stat");
-    const std::size_t name_end = stat.rfind(')');
-    if (name_end == std::string::npos) continue;
-    thread.name = stat.substr(0, name_end).substr(stat.find('(') + 1);
-    // One that is being woken from another core, or that a debugger has stopped, may still be in
-    // its system call.
-    if (stat.compare(name_end, 3, ") R") == 0 || stat.compare(name_end, 3, ") t") == 0)
-      thread.motion = Motion::kRunning;
+    // One that has just ended may have woken another, so it does not count as parked.
+    if (!except.contains(id))
+      threads.push_back(LookAtThread(id).value_or(ThreadState{id, "", false, Motion::kSleeping}));
   }
   return threads;
 }

@@ -44,6 +44,8 @@ struct ThreadState {
   bool in_epoll;
   Motion motion = Motion::kRunning;
 };
+// Nothing for one that has ended.
+std::optional<ThreadState> LookAtThread(int id);
 // One after the other, so not as they were at one moment.
 std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except = {});
 

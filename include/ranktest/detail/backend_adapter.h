@@ -18,6 +18,12 @@ using BackendPointer = c10::intrusive_ptr<c10d::Backend>;
 
 struct Request;
 
+// A group as the supervisor knows it.
+struct Membership {
+  int group;
+  std::vector<int> members;  // Their ranks in the world.
+};
+
 // A backend that hands each communication call to Handle(), and all else to the one that it wraps.
 class BackendAdapter : public c10d::Backend {
  public:
@@ -99,8 +105,8 @@ class BackendAdapter : public c10d::Backend {
   }
 #endif
 
-  // The adapter that records this one's calls.
-  virtual BackendAdapter& Recorder() { return *this; }
+  // It may wait for the other members.
+  virtual Membership membership() = 0;
 
  protected:
   virtual WorkPointer Handle(Request request) = 0;

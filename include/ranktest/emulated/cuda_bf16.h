@@ -1,4 +1,4 @@
-// CUDA's bfloat16 for host code, with libtorch's conversions.
+// CUDA's bfloat16 for host code.
 #pragma once
 #pragma GCC system_header
 
@@ -8,15 +8,15 @@
 
 #ifdef __cplusplus
 
-#include <c10/util/BFloat16.h>
+#include <ranktest/detail/small_float.h>
 
 struct __nv_bfloat16 {
   __nv_bfloat16() = default;
   __nv_bfloat16(float value) : value_(value) {}
-  operator float() const { return value_; }
+  operator float() const { return static_cast<float>(value_); }
 
  private:
-  c10::BFloat16 value_;
+  ranktest::detail::Bfloat16 value_;
 };
 using nv_bfloat16 = __nv_bfloat16;
 

@@ -1,4 +1,4 @@
-// CUDA's half for host code, with libtorch's conversions.
+// CUDA's half for host code.
 #pragma once
 #pragma GCC system_header
 
@@ -8,15 +8,15 @@
 
 #ifdef __cplusplus
 
-#include <c10/util/Half.h>
+#include <ranktest/detail/small_float.h>
 
 struct __half {
   __half() = default;
   __half(float value) : value_(value) {}
-  operator float() const { return value_; }
+  operator float() const { return static_cast<float>(value_); }
 
  private:
-  c10::Half value_;
+  ranktest::detail::Float16 value_;
 };
 using half = __half;
 

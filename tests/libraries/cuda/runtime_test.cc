@@ -88,7 +88,7 @@ DIST_TEST_F(Runtime, BadArgumentsGetTheRealCodes, GpuMemory(1 << 20)) {
   EXPECT_EQ(cudaDeviceEnablePeerAccess(0, 0), cudaErrorPeerAccessAlreadyEnabled);
 }
 
-DIST_TEST_F(Runtime, TheDefaultStartOrdersBlockingOnes) {
+DIST_TEST_F(Runtime, TheDefaultStreamOrdersBlockingOnes) {
   int* const memory = Ints(4);
   cudaStream_t first = NewStream(cudaStreamDefault);
   cudaStream_t second = NewStream(cudaStreamDefault);
@@ -110,9 +110,9 @@ DIST_TEST_F(Runtime, EachCallThatWaitsOrdersTheHost) {
       cudaDeviceSynchronize,
       [&] { return cudaStreamSynchronize(stream); },
       [&] { return cudaStreamSynchronize(nullptr); },
-      [&] { return cudaStreamQuery(stream); },
+      [&] { return Poll([&] { return cudaStreamQuery(stream); }); },
       [&] { return cudaEventSynchronize(event); },
-      [&] { return cudaEventQuery(event); },
+      [&] { return Poll([&] { return cudaEventQuery(event); }); },
       [&] { return cudaMemcpy(&pageable, memory, 4, cudaMemcpyDeviceToHost); },
       [&] { return cudaMemcpy(memory + 1, &pageable, 4, cudaMemcpyHostToDevice); },
       [&] { return cudaMemcpy(memory + 1, pinned, 4, cudaMemcpyHostToDevice); },
@@ -152,7 +152,7 @@ DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows) {
   EXPECT_THAT(column, ElementsAre(0, 4));
 }
 
-DIST_TEST_F(Runtime, MemoryComesAndGoesInStartOrder) {
+DIST_TEST_F(Runtime, MemoryComesAndGoesInStreamOrder) {
   cudaStream_t stream = NewStream();
   cudaStream_t other = NewStream();
   int* memory = nullptr;

@@ -4,6 +4,8 @@
 #include <nccl.h>
 
 #include <fstream>
+#include <functional>
+#include <thread>
 #include <vector>
 
 #include <gmock/gmock.h>
@@ -62,6 +64,12 @@ inline void MakeWait(cudaStream_t waiting, cudaStream_t awaited) {
   OK(cudaEventRecord(event, awaited));
   OK(cudaStreamWaitEvent(waiting, event));
   OK(cudaEventDestroy(event));
+}
+
+inline cudaError_t Poll(const std::function<cudaError_t()>& query) {
+  cudaError_t state = cudaErrorNotReady;
+  while ((state = query()) == cudaErrorNotReady) std::this_thread::yield();
+  return state;
 }
 
 // Two calls, both of Barrier().

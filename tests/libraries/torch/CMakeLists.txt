@@ -15,12 +15,6 @@ add_torch_program(torch_subject
   ../../subjects/tensor_value_cases.cc
   ../../subjects/torch_cases.cc)
 
-# It includes nothing of libtorch.
-add_executable(cuda_subject
-  ../cuda/kernel_test.cc ../cuda/nccl_test.cc ../cuda/runtime_test.cc ../../subjects/cuda_cases.cc)
-target_link_libraries(cuda_subject PRIVATE ranktest::emulated_gpu GTest::gtest_main)
-compile_as_one(cuda_subject)
-
 # The same cases on the CPU and on the emulated GPU.
 add_library(either_device_cases OBJECT ../../subjects/explored_cases.cc ../../subjects/reported_cases.cc)
 target_link_libraries(either_device_cases PRIVATE ranktest_c10d)
@@ -38,7 +32,7 @@ target_link_libraries(plain_gpu_suite PRIVATE ranktest::emulated_gpu GTest::gtes
 ranktest_distribute(plain_gpu_suite WORLD_SIZES 1 GPUS 3)
 
 add_executable(outside_torch_tests
-  ../../outside/calls_test.cc ../../outside/communication_test.cc ../../outside/cuda_test.cc
+  ../../outside/calls_test.cc ../../outside/communication_test.cc
   ../../outside/explore_test.cc ../../outside/outside_ranks_test.cc ../../outside/reported_test.cc)
 target_link_libraries(outside_torch_tests PRIVATE subject_runner GTest::gmock_main)
 uses_programs(outside_torch_tests torch_tests nccl_table torch_subject cuda_subject cpu_subject
@@ -55,7 +49,7 @@ if(under_sanitizer)
          GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
   # The searches for leaks and for uses after a return take longer than a small case, so only the
   # correct programs get them.
-  set(correct "*NoCorrectProgram*:*MendedTwin*:CInterfaces.Correct*:Growth.*")
+  set(correct "*NoCorrectProgram*:*MendedTwin*:Growth.*")
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "${correct}-${left_out}"
                           PROPERTIES LABELS outside)
   ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${correct}:${left_out}"
@@ -64,7 +58,7 @@ if(under_sanitizer)
 endif()
 
 add_gpu_program(gpu_subject device/aten_sweep_test.cc device/groups_test.cc device/kernels_test.cc
-                device/streams_test.cc)
+                device/queues_test.cc device/streams_test.cc)
 # The old names of collectives work in every libtorch, and GCC is wrong about its Future.
 target_compile_options(gpu_subject PRIVATE
   -Wno-deprecated-declarations $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

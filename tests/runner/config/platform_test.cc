@@ -28,7 +28,7 @@ TEST(PlatformChoice, DependsOnWhetherGpusAreShort) {
   EXPECT_EQ(ChoosePlatform(spec, 4).obstacle, "");
 }
 
-std::vector<VisibleGpus> OneMachine(std::size_t ranks, int gpus) {
+std::vector<GpuNames> OneMachine(std::size_t ranks, int gpus) {
   return {ranks, NumberedGpus(gpus)};
 }
 

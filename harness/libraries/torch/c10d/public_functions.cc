@@ -4,12 +4,9 @@
 #include <stdexcept>
 
 #include <ranktest/detail/groups.h>
-#include <ranktest/gpu.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
 #include "harness/libraries/torch/c10d/torch_runtime.h"
-#include "harness/libraries/torch/gpu_emulator.h"
-#include "harness/libraries/torch/nccl/real_gpus.h"
 #include "harness/runner/rank/context.h"
 #include "harness/support/base/text.h"
 
@@ -91,7 +88,7 @@ detail::Members detail::MembersOf(c10d::Backend& backend) {
         "ranktest does not know the members of this group. Pass its backend through "
         "ranktest::Watch().");
   }
-  const internal::Membership& membership = internal::MembershipOf(adapter->Recorder());
+  const internal::Membership membership = adapter->membership();
   return {rank.calls().GroupKey(membership.group), membership.members};
 }
 
@@ -101,18 +98,6 @@ detail::Members detail::MembersOf(c10d::ProcessGroup& group) {
     throw std::invalid_argument("ranktest was given a group that has no backend.");
   const auto backend = group.getBackend(devices.front().type());
   return MembersOf(*backend);
-}
-
-std::int64_t PeakGpuMemory() {
-  const at::Device device = Groups::For("ranktest::PeakGpuMemory()").device();
-  if (!device.is_cuda()) {
-    throw std::logic_error(
-        "ranktest::PeakGpuMemory() needs a GPU. Link ranktest::emulated_gpu, and say "
-        "Backends(\"nccl\").");
-  }
-  internal::GpuEmulator* const emulator = internal::InstalledEmulator();
-  return emulator != nullptr ? static_cast<std::int64_t>(emulator->PeakBytes())
-                             : internal::InstalledGpus()->PeakBytes(device);
 }
 
 }  // namespace ranktest

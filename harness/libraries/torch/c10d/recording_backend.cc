@@ -19,17 +19,6 @@
 namespace ranktest::internal {
 namespace {
 
-// Gloo crashes on some of these, and finds others out only when the call starts, which may be later
-// on one rank than another.
-void CheckPeer(const Request& request, int size) {
-  using enum CallKind;
-  const auto kinds = {kBroadcast, kReduce, kGather, kGatherSingle, kScatter, kSend, kRecv};
-  TORCH_CHECK_VALUE(
-      std::ranges::count(kinds, request.kind) == 0 || (request.peer >= 0 && request.peer < size),
-      CallName(request.kind), ": invalid root or peer rank ", request.peer, " in a group of ",
-      size);
-}
-
 // The tensors whose memory Gloo uses as one run, whatever their strides say.
 std::vector<at::Tensor*> TakenAsContiguous(Request& request) {
   std::vector<at::Tensor*> tensors;
@@ -74,12 +63,7 @@ class RecordingBackend : public BackendAdapter {
       ThisRank().calls().waits().ExemptPollingThread(device.get());
   }
 
-  const Membership& membership() const { return membership_; }
-
-  void AbortCalls() {
-    recordings_->altered = true;
-    CloseConnections(inner());
-  }
+  Membership membership() override { return membership_; }
 
   void setTimeout(std::chrono::milliseconds timeout) override {
     recordings_->altered = true;
@@ -142,15 +126,11 @@ class RecordingBackend : public BackendAdapter {
 
   WorkPointer Handle(Request request) override {
     CallLog& log = ThisRank().calls();
-    Call call = Describe(request);
+    Call call = Describe(request, getRank(), getSize());
     call.group = membership_.group;
-    if (const at::Tensor factor = PremulTensor(request.reduce_op); factor.defined())
-      call.factor_dtype = DtypeName(factor.scalar_type());
-    // A group of one moves nothing.
-    call.misplaced = getSize() > 1 && IsMisplaced(request, getRank());
-    if (call.site == 0) call.site = log.SiteOfCall();
+    call.site = log.SiteOfCall();
     ThisRank().history().Add(call, BytesOf(request));
-    WatchGradients(request, call.site);
+    WatchGradients(request, call);
     const bool times_out = TimesOut(request);
     TakeTurn(request);
     ThisRank().fault_injector().BeforeCall();
@@ -183,11 +163,10 @@ class RecordingBackend : public BackendAdapter {
     return NoWork(std::move(work));
   }
 
-  // The emulated GPU has taken it, before its own locks.
   void TakeTurn(Request& request) const {
     Turns& turns = ThisRank().turns();
     if (request.kind != CallKind::kRecvAnysource) {
-      if (!request.on_emulated_gpu) turns.BeforeCall();
+      turns.BeforeCall();
     } else if (const int source = turns.BeforeWildcard(membership_.group, request.tag);
                source >= 0) {
       request.kind = CallKind::kRecv;
@@ -219,6 +198,7 @@ class RecordingBackend : public BackendAdapter {
       }
     }
     try {
+      // Gloo crashes on some, and finds others out only when the call starts.
       if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
       const BackendAtWork backend;
       WorkPointer work = imitation_ ? imitation_->Issue(std::move(request), std::move(substitute))
@@ -258,8 +238,7 @@ class RecordingBackend : public BackendAdapter {
 
   // Where NCCL returns null, so does a Gloo that is held to its rules.
   WorkPointer NoWork(WorkPointer work) const {
-    if (imitation_ && !kNccl2 && ThisRank().spec().nccl_rules == RulesMode::kError) return {};
-    return work;
+    return imitation_ ? internal::NoWork(std::move(work)) : work;
   }
 
   std::shared_ptr<Recordings> recordings_;
@@ -274,14 +253,6 @@ class RecordingBackend : public BackendAdapter {
 };
 
 }  // namespace
-
-const Membership& MembershipOf(const c10d::Backend& recording) {
-  return dynamic_cast<const RecordingBackend&>(recording).membership();
-}
-
-void AbortCalls(c10d::Backend& recording) {
-  dynamic_cast<RecordingBackend&>(recording).AbortCalls();
-}
 
 Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
                        int site) {

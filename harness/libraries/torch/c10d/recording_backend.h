@@ -12,17 +12,6 @@
 
 namespace ranktest::internal {
 
-// A group as the supervisor knows it.
-struct Membership {
-  int group = kNoGroup;
-  std::vector<int> members;  // Their ranks in the world.
-};
-
-// These two are for a backend that Recordings has made.
-const Membership& MembershipOf(const c10d::Backend& recording);
-// Ends its calls with an error, and those that other members make with it.
-void AbortCalls(c10d::Backend& recording);
-
 // Announces a group of `members` and waits for them, so that ranks that disagree about it are
 // named before a backend waits for them in silence. A rank that is not a member does not wait.
 Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,

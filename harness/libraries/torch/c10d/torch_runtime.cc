@@ -9,17 +9,16 @@
 #include <c10/core/thread_pool.h>
 #include <ranktest/context.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "harness/libraries/torch/c10d/gloo_devices.h"
+#include "harness/libraries/torch/c10d/gloo_backends.h"
 #include "harness/libraries/torch/c10d/recording_backend.h"
 #include "harness/libraries/torch/c10d/stores.h"
-#include "harness/libraries/torch/gpu_emulator.h"
+#include "harness/libraries/torch/emulated_device.h"
 #include "harness/libraries/torch/gradient_watch.h"
 #include "harness/libraries/torch/nccl/real_gpus.h"
-#include "harness/libraries/torch/tensor_watch.h"
+#include "harness/libraries/torch/op_watch.h"
 #include "harness/runner/rank/context.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/base/limits.h"
@@ -35,9 +34,10 @@ std::uint64_t SeedOf(const Assignment& assignment) {
   return assignment.spec.seed + static_cast<std::uint64_t>(assignment.rank);
 }
 
-c10::intrusive_ptr<c10d::Store> LocalStore() {
-  static const auto* const store = new auto(c10::make_intrusive<c10d::HashStore>());
-  return *store;
+std::vector<int> AllRanks() {
+  std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
+  std::iota(all.begin(), all.end(), 0);
+  return all;
 }
 
 // Gloo aborts the process if it runs out of descriptors, threads or memory while it connects. The
@@ -45,13 +45,11 @@ c10::intrusive_ptr<c10d::Store> LocalStore() {
 void RequireRoomForGroup(const std::vector<int>& members) {
   constexpr int kSpareDescriptors = 8;
   constexpr int kThreads = 4;
-  // The members that this rank holds connect at the same time.
-  const auto own = static_cast<int>(std::ranges::count(members, ThisRank().assignment().rank));
   const std::error_code error =
-      TryToTake(own * (static_cast<int>(members.size()) + kSpareDescriptors), own * kThreads);
+      TryToTake(static_cast<int>(members.size()) + kSpareDescriptors, kThreads);
   if (!error) return;
   const std::string message =
-      "there is no room for another group or communicator: " + error.message() +
+      "there is no room for another group: " + error.message() +
       ". Each holds two threads, and a descriptor for each member, until the case ends.";
   ThisRank().uplink().Send(SetupFailed{message});
   throw std::runtime_error(message);
@@ -84,27 +82,12 @@ class TorchRuntime : public Runtime, public Groups {
 
   bool HasNccl() const override { return InstalledGpus() != nullptr; }
 
-  bool HasEmulatedGpu() const override { return InstalledEmulator() != nullptr; }
-
-  bool ExplainFault(const void* address, bool write) override {
-    return HasEmulatedGpu() && InstalledEmulator()->ExplainFault(address, write);
-  }
-
-  void ForgetReports() override {
-    if (HasEmulatedGpu()) InstalledEmulator()->ForgetReports();
-  }
-
   std::shared_ptr<void> ServeStore(Port port, std::chrono::milliseconds timeout) override {
     return ServeTcpStore(std::move(port), timeout);
   }
 
   void BeginLocalCase() override {
-    platform_ = ChoosePlatform(ThisRank().spec(), 1).platform;
-    InstalledEmulator()->BeginCase(ThisRank().spec().seed);
-  }
-
-  bool HoldsSharedMemory() override {
-    return HasEmulatedGpu() && InstalledEmulator()->HoldsSharedMemory();
+    if (InstalledDevice() != nullptr) InstalledDevice()->BeginCase(ThisRank().spec().seed);
   }
 
   void BeforeManyForks() override try {
@@ -120,10 +103,10 @@ class TorchRuntime : public Runtime, public Groups {
     if (set_threads) at::set_num_threads(mine.spec.threads);
     // at::manual_seed() would start CUDA, whose driver has a thread that hides deadlocks.
     at::Generator(at::detail::getDefaultCPUGenerator()).set_current_seed(SeedOf(mine));
-    if (HasEmulatedGpu()) InstalledEmulator()->BeginCase(SeedOf(mine));
+    if (InstalledDevice() != nullptr) InstalledDevice()->BeginCase(SeedOf(mine));
   }
 
-  std::vector<VisibleGpus> GpusOfRanks() override {
+  std::vector<GpuNames> GpusOfRanks() override {
     const Assignment& mine = ThisRank().assignment();
     const int count = InstalledGpus()->Count();
     std::vector seen(static_cast<std::size_t>(mine.spec.world_size), NumberedGpus(count));
@@ -131,12 +114,12 @@ class TorchRuntime : public Runtime, public Groups {
     // A launcher may show each slot only its own GPU, which is then number 0 for all of them.
     c10d::PrefixStore store("ranktest/gpus", ConnectStore(mine, kBackendTimeout));
     const BackendAtWork backend;
-    VisibleGpus own = NumberedGpus(count);
+    GpuNames own = NumberedGpus(count);
     for (int gpu = 0; std::string& name : own) name = InstalledGpus()->NameOf(gpu++);
     store.set(std::to_string(mine.rank), Join(own, " "));
     for (std::size_t rank = 0; rank < seen.size(); ++rank) {
       const std::string names = store.get_to_str(std::to_string(rank));
-      seen[rank] = names.empty() ? VisibleGpus() : Split(names, ' ');
+      seen[rank] = names.empty() ? GpuNames() : Split(names, ' ');
     }
     return seen;
   }
@@ -147,28 +130,25 @@ class TorchRuntime : public Runtime, public Groups {
       device_ = at::Device(at::kCUDA, static_cast<c10::DeviceIndex>(gpu));
       InstalledGpus()->Use(device_, SeedOf(ThisRank().assignment()));
     } else {
-      device_ = emulated() ? InstalledEmulator()->ChooseDevice() : at::Device(at::kCPU);
+      device_ = emulated() && has_groups() ? InstalledDevice()->OwnDevice() : at::Device(at::kCPU);
     }
-    for (const auto& device : gloo_devices_.All())
-      ThisRank().calls().waits().ExemptPollingThread(device.get());
-    if (ThisRank().spec().group) {
-      std::vector<int> all(static_cast<std::size_t>(ThisRank().spec().world_size));
-      std::iota(all.begin(), all.end(), 0);
-      case_->world = MakeGroup(
-          {ThisRank().calls().JoinGroup(std::string(kWorldKey), all, transport()), all}, "0");
+    if (ThisRank().spec().group && has_groups()) {
+      case_->world =
+          MakeGroup({ThisRank().calls().JoinGroup(std::string(kWorldKey), AllRanks(), transport()),
+                     AllRanks()},
+                    "0");
     }
     in_test_ = true;
   }
 
-  void FinishEmulatedCalls() override try {
-    if (emulated() && !ThisRank().cut_short()) InstalledEmulator()->EndTest();
-  } catch (const std::exception& error) {
-    if (TestsRecovery(ThisRank().spec())) return;
-    ThisRank().Report(Failed{"", 0,
-                             "A call failed that was still running at the end of the test: " +
-                                 WithoutTorchFrames(error.what()),
-                             true});
+  std::unique_ptr<Wire> ConnectRanks() override {
+    const Assignment& mine = ThisRank().assignment();
+    const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/wire",
+                                                              ConnectStore(mine, kBackendTimeout));
+    return MakeTorchWire({store, "", mine.rank, AllRanks(), kBackendTimeout});
   }
+
+  std::int64_t PeakGpuBytes() override { return InstalledGpus()->PeakBytes(device_); }
 
   void LeaveGroup() override {
     in_test_ = false;
@@ -183,8 +163,7 @@ class TorchRuntime : public Runtime, public Groups {
     const auto recordings = case_->recordings;
     const auto store = case_->store;
     case_ = std::make_unique<CaseObjects>();
-    return recordings.use_count() == 1 && store.use_count() <= 1 &&
-           (!emulated() || InstalledEmulator()->IsAsNew());
+    return recordings.use_count() == 1 && store.use_count() <= 1;
   }
 
   void AbortGpuWork() override {
@@ -193,7 +172,6 @@ class TorchRuntime : public Runtime, public Groups {
   }
 
   void DropConnections() override {
-    gloo_devices_.SkipTimeWaits();
     if (const int port = ThisRank().assignment().store_port; port != 0) {
       for (const int fd : NumberedEntries("/proc/self/fd")) {
         if (PeerPort(fd) == port &&
@@ -209,6 +187,7 @@ class TorchRuntime : public Runtime, public Groups {
   Transport transport() const override { return platform_.transport; }
 
   GroupPointer World() const override {
+    RequireGroups();
     if (case_->world) return case_->world;
     throw std::logic_error("ranktest::Group() was called in a test that says NoGroup().");
   }
@@ -219,41 +198,15 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->store;
   }
 
-  BackendPointer ConnectMember(const Membership& membership, int member) {
-    RequireRoomForGroup(membership.members);
-    const Assignment& mine = ThisRank().assignment();
-    // A client of a TCPStore serves one thread at a time, and this one is going to wait. Outside
-    // ranks, all members are in this process.
-    const auto store = c10::make_intrusive<c10d::PrefixStore>(
-        "ranktest/" + ThisRank().calls().GroupKey(membership.group),
-        InRank() ? ConnectStore(mine, kBackendTimeout) : LocalStore());
-    return Record(MakeGlooBackend({store, "", member, membership.members, kBackendTimeout}),
-                  membership);
-  }
-
   GroupPointer MakeGroup(const Membership& membership, const std::string& name) override {
+    RequireGroups();
     const std::vector<int>& members = membership.members;
-    const std::string prefix = "ranktest/" + name;
-    const auto store = c10::make_intrusive<c10d::PrefixStore>(prefix, Store());
+    const auto store = c10::make_intrusive<c10d::PrefixStore>("ranktest/" + name, Store());
     const auto own = static_cast<int>(std::ranges::find(members, ThisRank().assignment().rank) -
                                       members.begin());
-    BackendArguments arguments{store, name, own, members, kBackendTimeout};
-    const bool is_world = !case_->world && name == "0";
-    // A death while the first is made counts as a failure of the set-up anyway.
-    if (!is_world) RequireRoomForGroup(members);
-    BackendPointer real = is_world ? world_backend_ : BackendPointer();
-    // One that outlives the case must not hold the test's own store.
-    if (!real && is_world && ThisRank().spec().reuse) {
-      arguments.store = c10::make_intrusive<c10d::PrefixStore>(
-          prefix, ConnectStore(ThisRank().assignment(), kBackendTimeout));
-    }
-    if (!real) {
-      real = transport() == Transport::kGloo ? MakeGlooBackend(arguments)
-                                             : InstalledGpus()->MakeNcclBackend(arguments, device_);
-    }
-    if (is_world) world_backend_ = real;
-    BackendPointer backend = Record(std::move(real), membership);
-    if (emulated()) backend = InstalledEmulator()->AsNccl(std::move(backend));
+    const BackendPointer backend =
+        emulated() ? InstalledDevice()->MakeBackend(membership, own)
+                   : Connect({store, name, own, members, kBackendTimeout}, membership);
 
     // As GLOO or NCCL, libtorch would cast the backend to that class.
     constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
@@ -273,7 +226,32 @@ class TorchRuntime : public Runtime, public Groups {
   bool emulated() const { return platform_.device == DeviceKind::kEmulatedGpu; }
   bool on_gpu() const { return platform_.device == DeviceKind::kGpu; }
 
-  BackendPointer Record(BackendPointer real, const Membership& membership) {
+  // Not in a program that has libtorch beside ranktest::emulated_cuda.
+  bool has_groups() const { return !emulated() || InstalledDevice() != nullptr; }
+
+  void RequireGroups() const {
+    if (has_groups()) return;
+    throw std::logic_error(
+        "ranktest::emulated_cuda has no kCUDA for libtorch, and so no group. Link "
+        "ranktest::emulated_gpu in its place, or say Backends(\"gloo\").");
+  }
+
+  // Gives a real backend that records.
+  BackendPointer Connect(BackendArguments arguments, const Membership& membership) {
+    const bool is_world = !case_->world && arguments.name == "0";
+    // A death while the first is made counts as a failure of the set-up anyway.
+    if (!is_world) RequireRoomForGroup(arguments.members);
+    BackendPointer real = is_world ? world_backend_ : BackendPointer();
+    // One that outlives the case must not hold the test's own store.
+    if (!real && is_world && ThisRank().spec().reuse) {
+      arguments.store = c10::make_intrusive<c10d::PrefixStore>(
+          "ranktest/0", ConnectStore(ThisRank().assignment(), kBackendTimeout));
+    }
+    if (!real) {
+      real = transport() == Transport::kGloo ? MakeGlooBackend(arguments)
+                                             : InstalledGpus()->MakeNcclBackend(arguments, device_);
+    }
+    if (is_world) world_backend_ = real;
     // Only now, since connecting may take longer.
     const CaseSpec& spec = ThisRank().spec();
     const auto timeout = on_gpu() ? NcclTimeout(spec, membership.members) : spec.group_timeout;
@@ -281,42 +259,23 @@ class TorchRuntime : public Runtime, public Groups {
     return case_->recordings->Record(std::move(real), membership);
   }
 
-  BackendPointer MakeGlooBackend(const BackendArguments& arguments) {
-    const BackendAtWork backend;
-    const Turns::Busy busy(ThisRank().turns());
-    const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
-    options->group_name = arguments.name;
-    options->global_ranks_in_group.assign(arguments.members.begin(), arguments.members.end());
-    // Members of one group that this rank holds get one each, as if they were processes.
-    options->devices = {gloo_devices_.Get(static_cast<std::size_t>(
-        std::count(arguments.members.begin(), arguments.members.begin() + arguments.rank,
-                   ThisRank().assignment().rank)))};
-    return c10::make_intrusive<c10d::ProcessGroupGloo>(
-        arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
-  }
-
   std::atomic<bool> in_test_{false};
   Platform platform_;
   at::Device device_{at::kCPU};
   std::mutex mutex_;
   std::unique_ptr<CaseObjects> case_ = std::make_unique<CaseObjects>();
-  // These pass from case to case. The backend is without its recording.
+  // It passes from case to case, without its recording.
   BackendPointer world_backend_;
-  GlooDevices gloo_devices_;
 };
 
 }  // namespace
 
-GpuEmulator*& InstalledEmulator() {
-  static GpuEmulator* emulator = nullptr;
-  return emulator;
+EmulatedDevice*& InstalledDevice() {
+  static EmulatedDevice* device = nullptr;
+  return device;
 }
 
 Recordings& Groups::recordings() { return TorchRuntime::Get().case_recordings(); }
-
-BackendPointer Groups::Connect(const Membership& membership, int member) {
-  return TorchRuntime::Get().ConnectMember(membership, member);
-}
 
 Groups& Groups::For(const std::string& function) {
   RankContext::For(function);

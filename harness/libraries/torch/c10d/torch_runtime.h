@@ -19,11 +19,8 @@ class Groups {
 
   virtual ~Groups() = default;
 
-  // These two also work outside the test, on a rank.
+  // It also works outside the test, on a rank.
   static Recordings& recordings();
-  // Connects with the other members over Gloo, and gives a backend that records. Members that this
-  // rank holds need a thread each.
-  static BackendPointer Connect(const Membership& membership, int member);
 
   virtual at::Device device() const = 0;
   virtual Transport transport() const = 0;

@@ -1,73 +1,71 @@
 #include "harness/libraries/torch/device/copies.h"
 
-#include <ATen/record_function.h>
+#include <ATen/TensorIterator.h>
 
+#include "harness/libraries/torch/device/cpu_call.h"
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
-#include "harness/libraries/torch/op_traits.h"
-#include "harness/libraries/torch/tensor_watch.h"
+#include "harness/libraries/torch/op_watch.h"
 
 namespace ranktest::internal {
 namespace {
 
-std::unique_ptr<at::ObserverContext> OnHostOp(const at::RecordFunction& call) {
-  const OpTraits* const traits =
-      IsBackendThread() || InHostFunction() ? nullptr : TraitsOfKernel(call);
-  if (traits == nullptr) return nullptr;
-  Operands operands;
-  const auto inputs = call.inputs();
-  for (std::size_t i = 0; i < std::min(inputs.size(), traits->arguments.size()); ++i) {
-    for (const c10::IValue& value :
-         inputs[i].isList() ? inputs[i].toListRef() : c10::ArrayRef<c10::IValue>(inputs[i])) {
-      if (!value.isTensor()) continue;
-      if (value.toTensor().is_cuda()) return nullptr;
-      operands.Add(value.toTensor(), traits->arguments[i] == OpTraits::Argument::kWritten,
-                   i == 0 && traits->picks_elements);
-    }
-  }
-  if (!operands.empty()) operands.Run(kHost, call.name(), CallerSite());
-  return nullptr;
+void CheckAgainstStreams(const WatchedOp& op) {
+  if (!op.touches_data || op.involves_gpu) return;
+  gpu::Operands operands;
+  for (const auto& [tensor, write, is_picked] : op.uses)
+    AddOperand(operands, *tensor, write, is_picked);
+  for (const gpu::Operand& operand : operands) TheGpus().HostUses(operand, op.name, CallerSite());
 }
 
-void WatchHost(bool watch) {
-  static const at::CallbackHandle callback = at::addGlobalCallback(
-      at::RecordFunctionCallback(OnHostOp).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
-  watch ? at::reenableCallback(callback) : at::disableCallback(callback);
+void EnqueueCopy(const gpu::Stream& stream, const at::Tensor& to, const at::Tensor& from,
+                 bool stages) {
+  const BackendAtWork unwatched;
+  gpu::Command command{gpu::Command::Kind::kWork, "aten::copy_", CallerSite()};
+  AddOperand(command.operands, from, false);
+  AddOperand(command.operands, to, true);
+  std::ranges::for_each(command.operands, Reach);
+  const at::Tensor target = HostView(to);
+  const at::Tensor source = stages ? from.clone() : HostView(from);
+  // For its errors, which the copy itself would throw too late.
+  if (!TheGpus().HasEnded(TheGpus().Record(stream)))
+    at::TensorIteratorConfig()
+        .add_output(target)
+        .add_const_input(source)
+        .resize_outputs(false)
+        .check_all_same_dtype(false)
+        .build();
+  command.run = AsLaunched([target, source] { target.copy_(source); });
+  TheGpus().Enqueue(stream, std::move(command));
 }
 
 }  // namespace
 
-void StopWatchingHost() { WatchHost(false); }
+void StopWatchingHost() { WatchOps(OpWatcher::kOfPinnedMemory, nullptr); }
 
 at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   if (to.is_same(from)) return to;
-  Operands operands;
-  operands.Add(from, false);
-  operands.Add(to, true);
+  const at::Tensor& on_host = to.is_cuda() ? from : to;
+  const bool is_pinned =
+      !on_host.is_cuda() && on_host.has_storage() && AllocationOf(on_host.storage()) != nullptr;
+  // CUDA returns from a copy into pageable memory only when it is done.
+  const bool waits = !on_host.is_cuda() && (!non_blocking || (!is_pinned && from.is_cuda()));
+
   // Between two GPUs it runs on the source's stream, and the two streams wait for each other.
-  EmulatedGpus& gpus = TheGpus();
-  const StreamId stream = CurrentStream((from.is_cuda() ? from : to).device());
-  const StreamId other = CurrentStream((to.is_cuda() ? to : from).device());
+  gpu::Machine& gpus = TheGpus();
+  const gpu::Stream stream = CurrentStream((from.is_cuda() ? from : to).device());
+  const gpu::Stream other = CurrentStream((to.is_cuda() ? to : from).device());
   if (other != stream) gpus.StreamWaits(stream, gpus.Record(other));
-  operands.AwaitPending(stream);
-  const std::int64_t begin_us = gpus.Now();
-  {
-    const BackendAtWork unwatched;
-    HostView(to).copy_(HostView(from));
-  }
-  operands.Run(stream, "aten::copy_", CallerSite(), begin_us);
+  // The program may use a pageable source again as soon as the call returns.
+  EnqueueCopy(stream, to, from, !from.is_cuda() && !is_pinned && !waits);
   if (other != stream) {
     gpus.StreamWaits(other, gpus.Record(stream));
     gpus.SetPeerAccess(from.device().index(), to.device().index(), true);
   }
-  if (to.is_cuda() == from.is_cuda()) return to;
-
-  const bool pinned = AllocationOf(to.is_cuda() ? from : to) != nullptr;
-  // CUDA returns from a copy into pageable memory only when it is done.
-  if (!non_blocking || (!pinned && from.is_cuda())) {
-    gpus.Synchronize(stream);
-  } else if (pinned) {
-    WatchHost(true);
+  if (waits) {
+    gpus.Synchronize(stream, "aten::copy_");
+  } else if (is_pinned) {
+    WatchOps(OpWatcher::kOfPinnedMemory, CheckAgainstStreams);
   }
   return to;
 }

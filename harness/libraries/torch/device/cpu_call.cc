@@ -1,219 +1,179 @@
 #include "harness/libraries/torch/device/cpu_call.h"
 
-#include <cstring>
-#include <span>
+#include <ATen/ThreadLocalState.h>
 
 #include "harness/libraries/torch/device/hooks.h"
+#include "harness/libraries/torch/device/host_op.h"
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
-#include "harness/libraries/torch/tensor_watch.h"
+#include "harness/libraries/torch/op_watch.h"
+#include "harness/libraries/torch/request.h"
 
 namespace ranktest::internal {
 namespace {
 
-using OpKind = OpTraits::Kind;
+using torch::jit::Stack;
+
+// Leaves the results on the stack.
+void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Stack& values) {
+  using OpKind = OpTraits::Kind;
+  // _softmax(self, dim, half_to_float), _softmax_backward_data(grad, output, dim, input_dtype)
+  if (kind == OpKind::kSoftmax && values[2].toBool()) {
+    values[0] = values[0].toTensor().to(at::kFloat);
+    values[2] = false;
+  }
+  const bool narrows = kind == OpKind::kSoftmaxBackward && values[3].toScalarType() == at::kHalf;
+  if (narrows) values[3] = values[0].toTensor().scalar_type();
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
+  if (narrows) values.back() = values.back().toTensor().to(at::kHalf);
+}
+
+Tensors TensorsIn(const Stack& values) {
+  Tensors tensors;
+  for (const c10::IValue& value : values) {
+    for (const c10::IValue& item :
+         value.isList() ? value.toListRef() : c10::ArrayRef<c10::IValue>(value)) {
+      if (item.isTensor()) tensors.push_back(item.toTensor());
+    }
+  }
+  return tensors;
+}
+
+// The program may change a tensor of the CPU's, such as an index, as soon as the op returns.
+void CopyTensorsOfCpu(c10::IValue& value) {
+  if (value.isTensor()) {
+    const at::Tensor& tensor = value.toTensor();
+    if (tensor.defined() && tensor.is_cpu() && !tensor.unsafeGetTensorImpl()->is_wrapped_number())
+      value = tensor.clone();
+  } else if (value.isList()) {
+    auto list = value.toList().copy();
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      c10::IValue item = list.get(i);
+      CopyTensorsOfCpu(item);
+      list.set(i, std::move(item));
+    }
+    value = list;
+  }
+}
 
 class CpuCall {
  public:
-  CpuCall(const c10::OperatorHandle& op, const OpTraits& traits) : op_(op), traits_(traits) {}
+  CpuCall(const c10::OperatorHandle& op, const OpTraits& traits, Stack arguments)
+      : op_(op), traits_(traits), arguments_(std::move(arguments)) {}
 
-  void Run(torch::jit::Stack& stack) {
-    ToHost(std::span(stack).last(traits_.arguments.size()));
-    if (traits_.kind == OpKind::kProduct) RefuseWholeNumbers();
-    const StreamId stream = CurrentStream(device_);
-    if (!TheGpus().pending().empty()) UsedTensors().AwaitPending(stream);
-    const std::int64_t begin_us = TheGpus().Now();
-    CallKernel(stack);
-    WriteBack();
-    for (c10::IValue& result : std::span(stack).last(op_.schema().returns().size())) ToGpu(result);
-    if (traits_.kind == OpKind::kMetadata) return;
-    UsedTensors().Run(stream, op_.schema().name(), site_, begin_us);
-    if (waits_) TheGpus().Synchronize(stream);
+  // Returns the results.
+  Stack Run() {
+    Stack values = arguments_;
+    const bool uses_bytes = traits_.kind != OpTraits::Kind::kMetadata;
+    HostOp host(op_, traits_, values, uses_bytes ? HostOp::Bytes::kOfGpu : HostOp::Bytes::kUnused);
+    if (!uses_bytes) {
+      RunNow(host, values);
+      return values;
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (traits_.arguments[i] == OpTraits::Argument::kGenerator)
+        values[i] = arguments_[i] =
+            GeneratorForOp(values[i].toOptional<at::Generator>(), host.device());
+    }
+    const gpu::Stream stream = CurrentStream(host.device());
+    const auto run = [&](const gpu::Event& own) {
+      ReachAll(host.operands());
+      RunNow(host, values);
+      TheGpus().Touch(own, host.operands());
+    };
+    while (!TheGpus().RunIfReady(stream,
+                                 {gpu::Command::Kind::kKernel, name(), site_, {}, std::ref(run)})) {
+      if (traits_.may_be_queued && !host.waits()) {
+        if (std::optional<Stack> results = Queue(stream)) return *std::move(results);
+      }
+      TheGpus().AwaitEnd(TheGpus().Record(stream), name(), {});
+    }
+    if (host.waits()) TheGpus().Synchronize(stream, name());
+    return values;
   }
 
  private:
-  struct Pair {
-    at::Tensor gpu;
-    at::Tensor host;
-    bool write;
-    bool partial;
-  };
+  std::string_view name() const { return op_.schema().name(); }
 
-  void ToHost(std::span<c10::IValue> values) {
-    // native_batch_norm(input, weight, bias, running_mean, running_var, training, ...)
-    const bool trains = traits_.kind == OpKind::kBatchNorm && values[5].toBool();
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const bool write =
-          traits_.arguments[i] == OpTraits::Argument::kWritten || (trains && (i == 3 || i == 4));
-      ToHost(values[i], write, i == 0 && traits_.picks_elements);
-    }
-    TORCH_CHECK(device_.is_cuda(), "Expected a 'cpu' device type for generator but found 'cuda'");
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      if (traits_.arguments[i] == OpTraits::Argument::kGenerator)
-        values[i] = HostGenerator(values[i].toOptional<at::Generator>(), device_);
+  // An op of the program's own may go beyond its tensors.
+  void ReachAll(const gpu::Operands& operands) const {
+    for (const gpu::Operand& operand : operands) {
+      gpu::Allocation& allocation = *operand.allocation;
+      traits_.may_be_queued ? Reach(operand) : allocation.Reach(allocation.begin, allocation.bytes);
     }
   }
 
-  void ToHost(c10::IValue& value, bool write, bool partial) {
-    if (value.isTensor()) {
-      value = ToHost(value.toTensor(), write, partial);
-    } else if (value.isTensorList() || value.isOptionalTensorList()) {
-      // The caller shares the list.
-      auto list = value.toList().copy();
-      for (std::size_t i = 0; i < list.size(); ++i) {
-        // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): set() replaces it.
-        const c10::IValue item = list.get(i);
-        if (!item.isTensor() || !item.toTensor().defined()) continue;
-        const at::Tensor& tensor = item.toTensor();
-        const bool is_index = traits_.kind == OpKind::kIndexing;
-        if (is_index && tensor.is_cpu()) continue;
-        waits_ = waits_ || (is_index && tensor.element_size() == 1);
-        list.set(i, ToHost(tensor, write, false));
+  void RunNow(HostOp& host, Stack& values) const {
+    CallKernel(op_, traits_.kind, values);
+    host.CarryBack(values, site_);
+  }
+
+  // Nothing if the kernel refuses the stand-ins. That may be for their values or for good.
+  std::optional<Stack> Queue(const gpu::Stream& stream) {
+    for (const HostOp::Bytes bytes : {HostOp::Bytes::kZeros, HostOp::Bytes::kOnes}) {
+      Stack results = arguments_;
+      for (c10::IValue& value : results) {
+        if (value.isGenerator()) value = value.toGenerator().clone();
       }
-      value = list;
-    } else if (value.isStorage()) {
-      Expect(value.toStorage().device());
-      value = ToHost(value.toStorage());
-    } else if (value.isDevice() && value.toDevice().is_cuda()) {
-      if (device_.is_meta()) device_ = Resolve(value.toDevice());
-      value = c10::Device(c10::kCPU);
+      std::optional<HostOp> trial;
+      try {
+        trial.emplace(op_, traits_, results, bytes);
+        CallKernel(op_, traits_.kind, results);
+      } catch (const std::exception&) {
+        continue;
+      }
+      trial->CarryBack(results, site_);
+      Enqueue(stream, trial->operands(), TensorsIn(results));
+      return results;
     }
+    return std::nullopt;
   }
 
-  at::Tensor ToHost(const at::Tensor& tensor, bool write, bool partial) {
-    if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0 && !write)) return tensor;
-    Expect(tensor.device());
-    if (!tensor.is_cuda()) return tensor;
-    for (Pair& known : pairs_) {
-      if (!known.gpu.is_same(tensor)) continue;
-      known.write = known.write || write;
-      return known.host;
-    }
-    return pairs_
-        .emplace_back(Pair{tensor, Reseat(tensor, ToHost(tensor.storage())), write, partial})
-        .host;
-  }
-
-  c10::Storage ToHost(const c10::Storage& storage) {
-    for (const auto& [gpu, host] : storages_) {
-      if (gpu.is_alias_of(storage)) return host;
-    }
-    return storages_.emplace_back(storage, HostStorage(storage)).second;
-  }
-
-  void Expect(c10::Device device) {
-    if (device_.is_meta()) device_ = device;
-    TORCH_CHECK(device_ == device,
-                "Expected all tensors to be on the same device, but found at least two devices, ",
-                device_, " and ", device, "! (in ", op_.schema().name(), ")");
-  }
-
-  void RefuseWholeNumbers() const {
-    // An empty product never reaches cuBLAS.
-    const auto is_empty = [](const Pair& pair) { return !pair.write && pair.gpu.numel() == 0; };
-    if (std::ranges::any_of(pairs_, is_empty)) return;
-    for (const Pair& pair : pairs_) {
-      TORCH_CHECK_NOT_IMPLEMENTED(
-          !c10::isIntegralType(pair.gpu.scalar_type(), /*includeBool=*/true), op_.schema().name(),
-          " is not implemented for ", pair.gpu.scalar_type(),
-          " on a GPU. Convert its operands to a floating-point type.");
-    }
-  }
-
-  Operands UsedTensors() const {
-    Operands operands;
-    for (const Pair& pair : pairs_) operands.Add(pair.gpu, pair.write, pair.partial);
-    return operands;
-  }
-
-  void CallKernel(torch::jit::Stack& stack) const {
-    const BackendAtWork unwatched;
-    const std::span values = std::span(stack).last(traits_.arguments.size());
-    // _softmax(self, dim, half_to_float), _softmax_backward_data(grad, output, dim, input_dtype)
-    if (traits_.kind == OpKind::kSoftmax && values[2].toBool()) {
-      values[0] = values[0].toTensor().to(at::kFloat);
-      values[2] = false;
-    }
-    const bool narrows =
-        traits_.kind == OpKind::kSoftmaxBackward && values[3].toScalarType() == at::kHalf;
-    if (narrows) values[3] = values[0].toTensor().scalar_type();
-    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack);
-    if (narrows) stack.back() = stack.back().toTensor().to(at::kHalf);
-  }
-
-  // What resize_, set_ and out= have done to the views.
-  void WriteBack() {
-    for (auto& [gpu, host] : storages_) {
-      if (!HasMoved(gpu, host)) continue;
-      Poison(host, gpu.nbytes());
-      gpu.set_data_ptr_noswap(MoveToGpu(host, device_, site_));
-      gpu.set_nbytes(host.nbytes());
-    }
-    for (const Pair& pair : pairs_) {
-      if (!pair.write) continue;
-      c10::TensorImpl& impl = *pair.gpu.unsafeGetTensorImpl();
-      if (c10::Storage storage = ToGpu(pair.host.storage()); !storage.is_alias_of(impl.storage()))
-        impl.set_storage_keep_dtype(std::move(storage));
-      if (pair.gpu.sizes() != pair.host.sizes() || pair.gpu.strides() != pair.host.strides() ||
-          pair.gpu.storage_offset() != pair.host.storage_offset())
-        impl.set_sizes_and_strides(pair.host.sizes(), pair.host.strides(),
-                                   pair.host.storage_offset());
-    }
-  }
-
-  void Poison(const c10::Storage& host, std::size_t from) const {
-    if (traits_.kind == OpKind::kMetadata && from < host.nbytes())
-      std::memset(static_cast<char*>(host.mutable_data()) + from, kPoison, host.nbytes() - from);
-  }
-
-  void ToGpu(c10::IValue& value) {
-    if (value.isTensor()) {
-      value = ToGpu(value.toTensor());
-    } else if (value.isTensorList()) {
-      std::vector<at::Tensor> list = value.toTensorVector();
-      for (at::Tensor& tensor : list) tensor = ToGpu(tensor);
-      value = std::move(list);
-    }
-  }
-
-  at::Tensor ToGpu(const at::Tensor& given) {
-    if (!given.defined()) return given;
-    // Such a one has no memory.
-    const at::Tensor tensor = given._is_zerotensor() ? given.new_zeros(given.sizes()) : given;
-    for (const Pair& known : pairs_) {
-      if (known.host.is_same(tensor)) return known.gpu;
-    }
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested(),
-        op_.schema().name(), ": the emulated GPU has only dense tensors.");
-    const bool is_new = std::ranges::none_of(
-        storages_, [&](const auto& known) { return known.second.is_alias_of(tensor.storage()); });
-    return pairs_.emplace_back(Pair{Reseat(tensor, ToGpu(tensor.storage())), tensor, is_new, false})
-        .gpu;
-  }
-
-  c10::Storage ToGpu(const c10::Storage& storage) {
-    for (const auto& [gpu, host] : storages_) {
-      if (host.is_alias_of(storage)) return gpu;
-    }
-    storages_.emplace_back(GpuStorage(storage, device_, site_), storage);
-    Poison(storage, 0);
-    return storages_.back().first;
+  // The command holds only views, so the program's tensors are freed when the program lets go.
+  void Enqueue(const gpu::Stream& stream, gpu::Operands operands, Tensors results) {
+    ReachAll(operands);
+    std::ranges::for_each(arguments_, CopyTensorsOfCpu);
+    const HostOp views(op_, traits_, arguments_, HostOp::Bytes::kOfGpu);
+    for (at::Tensor& result : results) result = result.defined() ? HostView(result) : result;
+    const auto work = [op = op_, kind = traits_.kind, values = std::move(arguments_),
+                       results]() mutable {
+      CallKernel(op, kind, values);
+      for (std::size_t i = 0; const at::Tensor& computed : TensorsIn(values)) {
+        const at::Tensor& result = results.at(i++);
+        if (!result.defined() ||
+            (computed.has_storage() && computed.storage().data() == result.storage().data()))
+          continue;
+        TORCH_CHECK(computed.sizes() == result.sizes(),
+                    "ranktest did not know that the size of a result of ", op.schema().name(),
+                    " depends on its data. Synchronize the stream before it.");
+        result.copy_(computed);
+      }
+    };
+    TheGpus().Enqueue(
+        stream, {gpu::Command::Kind::kWork, name(), site_, std::move(operands), AsLaunched(work)});
   }
 
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
-  int site_ = CallerSite();
-  c10::Device device_{c10::kMeta};  // Until an argument has one.
-  bool waits_ = traits_.kind == OpKind::kWaitsForStream;
-  c10::SmallVector<Pair, 6> pairs_;
-  c10::SmallVector<std::pair<c10::Storage, c10::Storage>, 6> storages_;  // On the GPU and the host.
+  Stack arguments_;
+  const int site_ = CallerSite();
 };
 
 }  // namespace
 
-void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, torch::jit::Stack& stack) {
-  CpuCall(op, traits).Run(stack);
+void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, Stack& stack) {
+  const BackendAtWork unwatched;
+  for (c10::IValue& result :
+       CpuCall(op, traits, torch::jit::pop(stack, traits.arguments.size())).Run())
+    stack.push_back(std::move(result));
+}
+
+std::function<void(const gpu::Event&)> AsLaunched(std::function<void()> work) {
+  return [state = at::ThreadLocalState(), work = std::move(work)](const gpu::Event& /*own*/) {
+    const at::ThreadLocalStateGuard modes(state);
+    const BackendAtWork unwatched;
+    work();
+  };
 }
 
 }  // namespace ranktest::internal

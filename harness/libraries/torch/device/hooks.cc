@@ -72,12 +72,12 @@ class EmulatedHooks final : public at::CUDAHooksInterface {
   c10::Allocator* getCUDADeviceAllocator() const override { return GpuAllocator(); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
   bool isPinnedPtr(const void* pointer) const override {
-    const Allocation* const allocation = TheGpus().Find(pointer);
-    return allocation != nullptr && allocation->gpu == kPinned;
+    const auto allocation = TheGpus().memory().Find(pointer);
+    return allocation != nullptr && allocation->gpu == gpu::kPinned;
   }
   c10::Device getDeviceFromPtr(void* pointer) const override {
-    const Allocation* const allocation = TheGpus().Find(pointer);
-    TORCH_CHECK(allocation != nullptr && allocation->gpu != kPinned,
+    const auto allocation = TheGpus().memory().Find(pointer);
+    TORCH_CHECK(allocation != nullptr && allocation->gpu != gpu::kPinned,
                 "The specified pointer resides on host memory.");
     return {c10::kCUDA, static_cast<c10::DeviceIndex>(allocation->gpu)};
   }
@@ -108,11 +108,13 @@ void SeedGpus(int count, std::uint64_t seed) {
   }
 }
 
-at::Generator HostGenerator(const std::optional<at::Generator>& given, c10::Device device) {
+at::Generator GeneratorForOp(const std::optional<at::Generator>& given, c10::Device device) {
   const at::Generator& generator = given && given->defined() ? *given : DefaultGenerator(device);
   TORCH_CHECK(generator.device().is_cuda(),
               "Expected a 'cuda' device type for generator but found 'cpu'");
-  return generator.get<GpuGenerator>()->host();
+  at::Generator host = generator.get<GpuGenerator>()->host();
+  const std::scoped_lock lock(host.mutex());
+  return at::detail::createCPUGenerator(host.get<at::CPUGeneratorImpl>()->random64());
 }
 
 }  // namespace ranktest::internal

@@ -14,7 +14,8 @@ void RegisterCudaHooks();
 // Gives each of so many GPUs a new default generator.
 void SeedGpus(int count, std::uint64_t seed);
 
-// The CPU's generator within a GPU's: within the device's default one, if none is given.
-at::Generator HostGenerator(const std::optional<at::Generator>& given, c10::Device device);
+// A generator of the CPU's for one op, seeded from the given one or else from the device's default
+// one. So the numbers follow the order in which ops are launched, and not that in which they run.
+at::Generator GeneratorForOp(const std::optional<at::Generator>& given, c10::Device device);
 
 }  // namespace ranktest::internal

@@ -53,8 +53,7 @@ bool IsForCpuAlone(const c10::OperatorName& name) {
 }
 
 void RecordStreamOfTensor(at::Tensor& tensor, c10::Stream stream) {
-  if (Allocation* const allocation = AllocationOf(tensor.storage().data_ptr()))
-    TheGpus().RecordStream(*allocation, IdOf(stream));
+  RecordStream(tensor.storage().data_ptr(), stream);
 }
 
 }  // namespace

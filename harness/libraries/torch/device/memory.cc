@@ -1,49 +1,62 @@
 #include "harness/libraries/torch/device/memory.h"
 
-#include <cstring>
+#include <cuda_runtime_api.h>
+
+#include <array>
 #include <memory>
+#include <mutex>
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/request.h"
-#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
 
 // The context of a DataPtr.
-struct Block {
-  std::shared_ptr<c10::Storage> host;  // Null for pinned memory.
-  Allocation* allocation = nullptr;
-};
+using Block = std::shared_ptr<gpu::Allocation>;
 
 void DeleteBlock(void* context) {
   const std::unique_ptr<Block> block(static_cast<Block*>(context));
-  if (block->allocation != nullptr) TheGpus().Free(block->allocation);
+  if (*block) TheGpus().Free(*block);
+}
+
+c10::DataPtr NewBlock(const gpu::Allocation::Request& request, c10::Device device) try {
+  auto block = std::make_unique<Block>();
+  if (request.bytes > 0)
+    *block = TheGpus().Allocate(request, device.is_cuda() ? CurrentStream(device) : nullptr);
+  void* const pointer = *block ? gpu::AsPointer((*block)->begin) : nullptr;
+  return {pointer, block.release(), &DeleteBlock, device};
+} catch (const gpu::OutOfMemory& error) {
+  C10_THROW_ERROR(OutOfMemoryError, error.what());
+}
+
+constexpr auto kTensor = gpu::Allocation::Kind::kTensor;
+
+gpu::MemoryUsage UsageOf(c10::DeviceIndex index) {
+  return TheGpus().memory().UsageOf(Resolve({c10::kCUDA, index}).index());
 }
 
 // So that libtorch's code for any accelerator finds the statistics.
 class TensorAllocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    const c10::Storage host({}, static_cast<std::int64_t>(bytes), c10::GetCPUAllocator(), true);
-    if (bytes > 0) std::memset(host.mutable_data(), kPoison, bytes);
-    return MoveToGpu(host, Resolve(c10::kCUDA), 0);
+    const c10::Device device = Resolve(c10::kCUDA);
+    return NewBlock({kTensor, device.index(), bytes}, device);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
-    std::memcpy(AsPointer(HostAddress(to)), AsPointer(HostAddress(from)), bytes);
+    cudaMemcpy(to, from, bytes, cudaMemcpyDeviceToDevice);
   }
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t /*pool*/) override {}
   void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
-    if (Allocation* const allocation = AllocationOf(data))
-      TheGpus().RecordStream(*allocation, IdOf(stream));
+    RecordStream(data, stream);
   }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex gpu) override {
-    const MemoryUsage::Amount bytes = TheGpus().UsageOf(Resolve({c10::kCUDA, gpu}).index()).tensors;
+    const gpu::MemoryUsage::Amount bytes = UsageOf(gpu).tensors;
     c10::CachingDeviceAllocator::DeviceStats stats;
     for (auto* kind : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes,
                        &stats.requested_bytes}) {
@@ -54,10 +67,10 @@ class TensorAllocator final : public c10::DeviceAllocator {
   }
   void resetAccumulatedStats(c10::DeviceIndex /*gpu*/) override {}
   void resetPeakStats(c10::DeviceIndex gpu) override {
-    TheGpus().ResetPeakOfTensors(Resolve({c10::kCUDA, gpu}).index());
+    TheGpus().memory().ResetPeakOfTensors(Resolve({c10::kCUDA, gpu}).index());
   }
   std::pair<std::size_t, std::size_t> getMemoryInfo(c10::DeviceIndex gpu) override {
-    const MemoryUsage usage = TheGpus().UsageOf(Resolve({c10::kCUDA, gpu}).index());
+    const gpu::MemoryUsage usage = UsageOf(gpu);
     return {usage.size - usage.held, usage.size};
   }
 };
@@ -65,20 +78,19 @@ class TensorAllocator final : public c10::DeviceAllocator {
 class PagesAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
-    if (bytes == 0) return {nullptr, c10::kCPU};
-    const auto pages = std::make_shared<Pages>(bytes, true);
-    Allocation* const allocation = TheGpus().Allocate(
-        {Allocation::Kind::kTensor, kPinned, pages->address(), bytes, 0, pages, pages.get()});
-    return {AsPointer(pages->address()), new Block{nullptr, allocation}, &DeleteBlock, c10::kCPU};
+    return NewBlock({kTensor, gpu::kPinned, bytes}, c10::kCPU);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
 };
 
-const c10::Storage* OwnHostStorage(const c10::Storage& gpu) {
-  const auto* const block = gpu.data_ptr().cast_context<Block>(&DeleteBlock);
-  return block == nullptr ? nullptr : block->host.get();
+// An operand refers to it, so it lasts for good.
+std::string_view LastingName(at::ScalarType type) {
+  static auto& names = *new std::array<std::pair<std::once_flag, std::string>, c10::NumScalarTypes>;
+  auto& [once, name] = names.at(static_cast<std::size_t>(type));
+  std::call_once(once, [&] { name = DtypeName(type); });
+  return name;
 }
 
 }  // namespace
@@ -93,61 +105,40 @@ c10::Allocator* PinnedAllocator() {
   return allocator;
 }
 
-Allocation* AllocationOf(const c10::DataPtr& data) {
+void RecordStream(const c10::DataPtr& data, c10::Stream stream) {
   const auto* const block = data.cast_context<Block>(&DeleteBlock);
-  return block == nullptr ? nullptr : block->allocation;
+  if (block != nullptr && *block) TheGpus().RecordStream(**block, QueueOf(stream));
 }
 
-Allocation* AllocationOf(const at::Tensor& tensor) {
-  if (!tensor.defined() || !tensor.has_storage()) return nullptr;
-  const c10::DataPtr& data = tensor.storage().data_ptr();
-  Allocation* const own = AllocationOf(data);
-  return own != nullptr ? own : TheGpus().Find(data.get());
+std::shared_ptr<gpu::Allocation> AllocationOf(const c10::Storage& storage) {
+  const auto* const block = storage.data_ptr().cast_context<Block>(&DeleteBlock);
+  return block != nullptr ? *block : TheGpus().memory().Find(storage.data());
 }
 
-c10::DataPtr MoveToGpu(c10::Storage host, c10::Device device, int site) try {
-  auto block = std::make_unique<Block>(std::make_shared<c10::Storage>(std::move(host)), nullptr);
-  const std::uintptr_t address = AddressOf(block->host->data());
-  if (const std::size_t bytes = block->host->nbytes(); bytes > 0) {
-    block->allocation = TheGpus().Allocate(
-        {Allocation::Kind::kTensor, device.index(), address, bytes, site, block->host},
-        CurrentStream(device));
-  }
-  return {AsPointer(address == 0 ? 0 : address | kGpuAddressBits), block.release(), &DeleteBlock,
-          device};
-} catch (const OutOfGpuMemory& error) {
-  C10_THROW_ERROR(OutOfMemoryError, error.what());
-}
-
-c10::Storage GpuStorage(c10::Storage host, c10::Device device, int site) {
-  const std::size_t bytes = host.nbytes();
-  return {{}, bytes, MoveToGpu(std::move(host), device, site), GpuAllocator(), true};
-}
-
-c10::Storage BorrowedStorage(char* data, std::size_t bytes, std::shared_ptr<void> owner) {
-  const auto release = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
-  return {{},
-          bytes,
-          c10::DataPtr(data, new std::shared_ptr(std::move(owner)), release, c10::kCPU),
-          nullptr,
-          false};
+c10::DataPtr MoveToGpu(const c10::Storage& host, c10::Device device, int site, bool is_filled) {
+  const std::shared_ptr<char> data(static_cast<char*>(host.mutable_data()),
+                                   [host](char* /*data*/) {});
+  return NewBlock({kTensor, device.index(), host.nbytes(), site, data, is_filled}, device);
 }
 
 c10::Storage HostStorage(const c10::Storage& gpu) {
-  if (const c10::Storage* const own = OwnHostStorage(gpu)) return *own;
-  if (gpu.nbytes() == 0) return BorrowedStorage(nullptr, 0, nullptr);
-  const Allocation* const allocation = TheGpus().Find(gpu.data());
-  TORCH_CHECK(allocation != nullptr &&
-                  HostAddress(gpu.data()) + gpu.nbytes() <= allocation->begin + allocation->bytes,
+  if (gpu.nbytes() == 0) return StorageLike(gpu, nullptr, nullptr);
+  std::shared_ptr<gpu::Allocation> allocation = AllocationOf(gpu);
+  const std::uintptr_t address = gpu::AddressOf(gpu.data());
+  TORCH_CHECK(allocation != nullptr && address + gpu.nbytes() <= allocation->end(),
               "CUDA error: an illegal memory access was encountered. A tensor borrows memory that "
               "is freed, too short, or not a GPU's.");
-  return BorrowedStorage(allocation->Data(HostAddress(gpu.data())), gpu.nbytes(),
-                         allocation->owner);
+  char* const data = allocation->Reach(address, 0);
+  return StorageLike(gpu, data, std::move(allocation));
 }
 
-bool HasMoved(const c10::Storage& gpu, const c10::Storage& host) {
-  return OwnHostStorage(gpu) != nullptr &&
-         (HostAddress(gpu.data()) != AddressOf(host.data()) || gpu.nbytes() != host.nbytes());
+c10::Storage StorageLike(const c10::Storage& gpu, char* data, std::shared_ptr<void> owner) {
+  const auto release = [](void* held) { delete static_cast<std::shared_ptr<void>*>(held); };
+  return {{},
+          gpu.nbytes(),
+          c10::DataPtr(data, new std::shared_ptr(std::move(owner)), release, c10::kCPU),
+          c10::GetCPUAllocator(),
+          gpu.resizable()};
 }
 
 at::Tensor Reseat(const at::Tensor& like, c10::Storage storage) {
@@ -163,55 +154,32 @@ at::Tensor Reseat(const at::Tensor& like, c10::Storage storage) {
 }
 
 at::Tensor HostView(const at::Tensor& tensor) {
-  const Allocation* const allocation = tensor.is_cuda() ? nullptr : AllocationOf(tensor);
-  const bool is_guarded = allocation != nullptr && allocation->pages != nullptr;
-  return tensor.is_cuda() || is_guarded ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
+  const auto pinned =
+      tensor.is_cuda() || !tensor.has_storage() ? nullptr : AllocationOf(tensor.storage());
+  const bool is_out_of_reach = tensor.is_cuda() || (pinned && pinned->is_guardable());
+  return is_out_of_reach ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
 }
 
-void Operands::Add(const at::Tensor& tensor, bool write, bool partial) {
+void AddOperand(gpu::Operands& operands, const at::Tensor& tensor, bool write, bool is_picked) {
   if (!tensor.defined() || !tensor.has_storage() || tensor.is_nested() || tensor.numel() == 0)
     return;
-  Allocation* const allocation = AllocationOf(tensor);
+  std::shared_ptr<gpu::Allocation> allocation = AllocationOf(tensor.storage());
   if (allocation == nullptr) return;
   const std::int64_t size = tensor.element_size();
-  const std::uintptr_t start = HostAddress(tensor.storage().data()) +
+  const std::uintptr_t start = gpu::AddressOf(tensor.storage().data()) +
                                static_cast<std::uintptr_t>(tensor.storage_offset() * size);
-  operands_.push_back({allocation,
-                       tensor.is_non_overlapping_and_dense()
+  operands.push_back({std::move(allocation),
+                      {tensor.is_non_overlapping_and_dense()
                            ? ByteRegion(start, size * tensor.numel(), {}, {})
                            : ByteRegion(start, size, tensor.sizes().vec(), tensor.strides().vec()),
-                       write, partial ? Extent::kPicked : Extent::kAll});
-  tensors_.push_back(tensor);
+                       write, is_picked ? gpu::Extent::kPicked : gpu::Extent::kAll},
+                      LastingName(tensor.scalar_type()),
+                      {tensor.sizes().begin(), tensor.sizes().end()}});
 }
 
-void Operands::SpareInputs() {
-  const auto inputs =
-      static_cast<std::size_t>(std::ranges::count(operands_, false, &Operand::write));
-  for (std::size_t out = inputs, end = operands_.size(); out < end; ++out) {
-    for (std::size_t in = 0; in < inputs && tensors_[out].is_non_overlapping_and_dense(); ++in) {
-      if (!tensors_[in].is_non_overlapping_and_dense()) continue;
-      if (const std::optional<Operand> behind = SpareInput(operands_[in], operands_[out])) {
-        operands_.push_back(*behind);
-        tensors_.push_back(tensors_[out]);
-      }
-    }
-  }
-}
-
-void Operands::RecordStream(StreamId stream) const {
-  for (const Operand& operand : operands_) TheGpus().RecordStream(*operand.allocation, stream);
-}
-
-void Operands::AwaitPending(StreamId stream) const {
-  if (!TheGpus().pending().empty()) TheGpus().AwaitPending(stream, footprint());
-}
-
-Launch Operands::Run(StreamId stream, std::string_view op, int site, std::int64_t begin_us) const {
-  const auto describe = [this](std::size_t index) {
-    const at::Tensor& tensor = tensors_[index];
-    return DtypeName(tensor.scalar_type()) + "[" + JoinNumbers(tensor.sizes(), ",") + "]";
-  };
-  return TheGpus().Run(stream, {op, site, operands_, describe, begin_us});
+char* Reach(const gpu::Operand& operand) {
+  const ByteRegion& region = operand.use.region;
+  return operand.allocation->Reach(region.begin(), region.end() - region.begin());
 }
 
 }  // namespace ranktest::internal

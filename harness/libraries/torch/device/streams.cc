@@ -14,16 +14,16 @@ using c10::Device;
 using c10::DeviceIndex;
 using c10::Stream;
 
-thread_local std::array<StreamHandle, kMaxEmulatedGpus> current_streams{};
+thread_local std::array<gpu::StreamHandle, kMaxEmulatedGpus> current_streams{};
 
-StreamHandle& CurrentHandle(Device on) {
+gpu::StreamHandle& CurrentHandle(Device on) {
   return current_streams.at(static_cast<unsigned char>(on.index()));
 }
 
 Device CurrentDevice() { return {c10::kCUDA, static_cast<DeviceIndex>(CurrentGpu())}; }
 int GpuOf(Device device) { return static_cast<unsigned char>(Resolve(device).index()); }
 
-const VectorClock& ClockOf(void* event) { return static_cast<GpuEvent*>(event)->clock; }
+const gpu::Event& PlaceOf(void* event) { return static_cast<GpuEvent*>(event)->event; }
 
 class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
  public:
@@ -50,8 +50,7 @@ class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
     return Stream(Stream::DEFAULT, Resolve(device));
   }
   Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
-    device = Resolve(device);
-    return AsTorchStream(device, TheGpus().PoolStream(device.index(), high_priority));
+    return AsTorchStream(TheGpus().PoolStream(GpuOf(device), high_priority));
   }
   Stream getNewStream(Device device, int priority) const override {
     return getStreamFromGlobalPool(device, priority < 0);
@@ -61,17 +60,17 @@ class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
                   std::exchange(CurrentHandle(stream.device()), stream.id()));
   }
   bool queryStream(const Stream& stream) const override {
-    return TheGpus().Query(TheGpus().Record(IdOf(stream)));
+    return TheGpus().Query(TheGpus().Record(QueueOf(stream)));
   }
   void synchronizeStream(const Stream& stream) const override {
-    TheGpus().Synchronize(IdOf(stream));
+    TheGpus().Synchronize(QueueOf(stream), "the stream's synchronize()");
   }
   void synchronizeDevice(DeviceIndex index) const override {
-    TheGpus().HostWaits(TheGpus().RecordAllStreams(Resolve({c10::kCUDA, index}).index()));
+    TheGpus().HostWaits(TheGpus().RecordAll(GpuOf({c10::kCUDA, index})),
+                        "the device's synchronize()");
   }
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
-    if (Allocation* const allocation = AllocationOf(data))
-      TheGpus().RecordStream(*allocation, IdOf(stream));
+    RecordStream(data, stream);
   }
 
   void record(void** event, const Stream& stream, DeviceIndex index,
@@ -79,21 +78,22 @@ class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
     TORCH_CHECK(index == -1 || index == stream.device_index(), "Event device index ", +index,
                 " does not match recording stream's device index ", +stream.device_index(), ".");
     if (*event == nullptr) *event = new GpuEvent;
-    *static_cast<GpuEvent*>(*event) = RecordEvent(IdOf(stream));
+    *static_cast<GpuEvent*>(*event) = RecordEvent(QueueOf(stream));
   }
   void destroyEvent(void* event, DeviceIndex /*index*/) const noexcept override {
     delete static_cast<GpuEvent*>(event);
   }
   void block(void* event, const Stream& stream) const override {
-    if (event != nullptr) TheGpus().StreamWaits(IdOf(stream), ClockOf(event));
+    if (event != nullptr) TheGpus().StreamWaits(QueueOf(stream), PlaceOf(event));
   }
   bool queryEvent(void* event) const override {
-    return event == nullptr || TheGpus().Query(ClockOf(event));
+    return event == nullptr || TheGpus().Query(PlaceOf(event));
   }
   void synchronizeEvent(void* event) const override {
-    if (event != nullptr) TheGpus().HostWaits(ClockOf(event));
+    if (event != nullptr) TheGpus().HostWaits(PlaceOf(event), "the event's synchronize()");
   }
   double elapsedTime(void* start, void* end, DeviceIndex /*index*/) const override {
+    TORCH_CHECK(queryEvent(start) && queryEvent(end), "CUDA error: device not ready");
     return MillisecondsBetween(*static_cast<GpuEvent*>(start), *static_cast<GpuEvent*>(end));
   }
 };
@@ -109,19 +109,19 @@ Device Resolve(Device device) {
   return device;
 }
 
-StreamId IdOf(Stream stream) {
-  const std::optional<StreamId> id = TheGpus().FindStream(stream.id(), stream.device_index());
-  if (!id)
-    C10_THROW_ERROR(Error, "CUDA error: invalid resource handle. The stream has been destroyed.");
-  return *id;
+gpu::Stream QueueOf(Stream stream) {
+  gpu::Stream queue = TheGpus().FindStream(stream.id(), stream.device_index());
+  TORCH_CHECK(queue, "CUDA error: invalid resource handle. The stream has been destroyed.");
+  return queue;
 }
 
-Stream AsTorchStream(Device device, StreamId id) {
-  return Stream(Stream::UNSAFE, device, TheGpus().InfoOf(id).handle);
+Stream AsTorchStream(const gpu::Stream& stream) {
+  return Stream(Stream::UNSAFE, {c10::kCUDA, static_cast<DeviceIndex>(stream->info().gpu)},
+                stream->handle);
 }
 
-StreamId CurrentStream(Device device) {
-  return IdOf(Stream(Stream::UNSAFE, device, CurrentHandle(device)));
+gpu::Stream CurrentStream(Device device) {
+  return QueueOf(Stream(Stream::UNSAFE, device, CurrentHandle(device)));
 }
 
 void RegisterDeviceGuard() {

@@ -13,10 +13,10 @@ void ResetCurrentStreams();
 // "cuda" becomes the current GPU. Throws c10::Error for one that does not exist.
 c10::Device Resolve(c10::Device device);
 
-StreamId IdOf(c10::Stream stream);
-c10::Stream AsTorchStream(c10::Device device, StreamId id);
+gpu::Stream QueueOf(c10::Stream stream);
+c10::Stream AsTorchStream(const gpu::Stream& stream);
 // For a resolved device.
-StreamId CurrentStream(c10::Device device);
+gpu::Stream CurrentStream(c10::Device device);
 
 void RegisterDeviceGuard();
 

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <optional>
-#include <span>
 #include <utility>
-
-#include "harness/libraries/torch/backend_adapter.h"
 
 namespace ranktest::internal {
 namespace {
@@ -18,19 +15,6 @@ bool SuitsNccl(const at::Tensor& tensor) {
 }
 bool IsDense(const at::Tensor& tensor) { return tensor.is_non_overlapping_and_dense(); }
 bool IsFloat8(const at::Tensor& tensor) { return c10::isFloat8Type(tensor.scalar_type()); }
-
-// libtorch does not pass these to NCCL, but its C interface takes them.
-bool IsUnsignedWord(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kUInt32 || tensor.scalar_type() == at::kUInt64;
-}
-bool GlooLacksDtype(const at::Tensor& tensor) { return IsFloat8(tensor) || IsUnsignedWord(tensor); }
-
-template <typename Word>
-void DivideWords(const at::Tensor& buffer, int divisor) {
-  for (Word& word :
-       std::span(static_cast<Word*>(buffer.data_ptr()), static_cast<std::size_t>(buffer.numel())))
-    word /= static_cast<Word>(divisor);
-}
 
 // NCCL sees a dense tensor as the run of its memory.
 at::Tensor Flat(const at::Tensor& dense) { return dense.as_strided({dense.numel()}, {1}); }
@@ -51,7 +35,7 @@ class Planner {
       : request_(request), in_(request.inputs), out_(request.outputs), rank_(rank), size_(size) {}
 
   std::optional<Plan> Make() {
-    if (!is_raw() && !(std::ranges::all_of(in_, SuitsNccl) && std::ranges::all_of(out_, SuitsNccl)))
+    if (!std::ranges::all_of(in_, SuitsNccl) || !std::ranges::all_of(out_, SuitsNccl))
       return std::nullopt;
     if (!Translate()) return std::nullopt;
     if (!finishers_.empty()) {
@@ -63,8 +47,6 @@ class Planner {
   }
 
  private:
-  bool is_raw() const { return request_.nccl_group != 0; }
-
   bool Translate() {
     using enum CallKind;
     switch (request_.kind) {
@@ -116,17 +98,14 @@ class Planner {
   bool NeedsOtherOp(const at::Tensor& tensor) const {
     const Op::RedOpType op = request_.reduce_op.op_;
     if (tensor.scalar_type() == at::kBool) return op == Op::SUM;
-    if (GlooLacksDtype(tensor)) return is_raw();
-    return op == Op::AVG || (op == Op::PREMUL_SUM &&
-                             (is_raw() || tensor.is_floating_point() || tensor.is_complex()));
+    if (IsFloat8(tensor)) return false;
+    return op == Op::AVG ||
+           (op == Op::PREMUL_SUM && (tensor.is_floating_point() || tensor.is_complex()));
   }
 
-  // Scales `buffer` before or after, and returns the op that Gloo is to apply to it. If Gloo lacks
-  // its dtype, it becomes another tensor, from which the result is carried back.
-  Op Prepare(at::Tensor& buffer) {
+  // Scales `buffer` before or after, and returns the op that Gloo is to apply to it.
+  Op Prepare(const at::Tensor& buffer) {
     if (!NeedsOtherOp(buffer)) return request_.reduce_op;
-    if (IsFloat8(buffer)) return PrepareFloat8(buffer);
-    if (IsUnsignedWord(buffer)) return PrepareUnsigned(buffer);
     if (buffer.scalar_type() == at::kBool) return Op::MAX;
     const bool average = request_.reduce_op.op_ == Op::AVG;
     if (average && at::isIntegralType(buffer.scalar_type(), false)) {
@@ -141,48 +120,17 @@ class Planner {
     return Op::SUM;
   }
 
-  Op PrepareFloat8(at::Tensor& buffer) {
-    const at::Tensor narrow = std::exchange(buffer, buffer.to(at::kFloat));
-    Op op = Prepare(buffer);
-    // NCCL saturates at the largest finite value.
-    const double most = narrow.scalar_type() == at::kFloat8_e5m2 ? 57344 : 448;
-    finishers_.emplace_back([narrow, buffer, most] { narrow.copy_(buffer.clamp(-most, most)); });
-    return op;
-  }
-
-  // Sums and products have the same bits with and without a sign.
-  Op PrepareUnsigned(at::Tensor& buffer) {
-    const bool wide = buffer.scalar_type() == at::kUInt64;
-    buffer = buffer.view(wide ? at::kLong : at::kInt);
-    const Op::RedOpType op = request_.reduce_op.op_;
-    if (op == Op::AVG) {
-      finishers_.emplace_back([buffer, wide, size = size_] {
-        wide ? DivideWords<std::uint64_t>(buffer, size) : DivideWords<std::uint32_t>(buffer, size);
-      });
-      return Op::SUM;
-    }
-    if (op == Op::MIN || op == Op::MAX) {
-      const auto flip_sign = [buffer, wide] {
-        buffer.bitwise_xor_(wide ? INT64_MIN : std::int64_t{INT32_MIN});
-      };
-      flip_sign();
-      finishers_.emplace_back(flip_sign);
-    }
-    return Prepare(buffer);
-  }
-
-  bool ReduceInPlace(Tensors buffers) {
+  bool ReduceInPlace(const Tensors& buffers) {
     Op op;
-    for (at::Tensor& buffer : buffers) op = Prepare(buffer);
+    for (const at::Tensor& buffer : buffers) op = Prepare(buffer);
     AddStep(request_.kind, buffers, {}).reduce_op = op;
     return true;
   }
 
   // Gloo does the same, but copies the result only within wait(), and has no future for it.
   void AllreduceAndKeep(const at::Tensor& buffer, std::int64_t start, const at::Tensor& output) {
-    at::Tensor reduced = buffer;
-    const Op op = Prepare(reduced);
-    AddStep(CallKind::kAllreduce, {reduced}, {}).reduce_op = op;
+    const Op op = Prepare(buffer);
+    AddStep(CallKind::kAllreduce, {buffer}, {}).reduce_op = op;
     finishers_.emplace_back(
         [=] { output.copy_(buffer.narrow(0, start, output.numel()).view(output.sizes())); });
   }
@@ -290,11 +238,10 @@ class Planner {
   }
 
   bool MoveAsBytes() {
-    if (std::ranges::none_of(in_, GlooLacksDtype) && std::ranges::none_of(out_, GlooLacksDtype))
-      return false;
+    if (std::ranges::none_of(in_, IsFloat8) && std::ranges::none_of(out_, IsFloat8)) return false;
     const auto as_bytes = [](Tensors tensors) {
       for (at::Tensor& tensor : tensors)
-        tensor = GlooLacksDtype(tensor) ? tensor.view(at::kByte) : tensor;
+        tensor = IsFloat8(tensor) ? tensor.view(at::kByte) : tensor;
       return tensors;
     };
     AddStep(request_.kind, as_bytes(in_), as_bytes(out_));

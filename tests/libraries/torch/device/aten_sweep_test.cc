@@ -1,10 +1,18 @@
 // Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU, and
-// takes the gradient of its first argument.
+// takes the gradient of its first argument. The same again on a stream that is held up shows that
+// a queued op gives the same results. It does so on an idle stream, and on one that is held up.
 
+#include <cuda_runtime_api.h>
+#include <unistd.h>
+
+#include <atomic>
 #include <cmath>
+#include <thread>
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ranktest/torch.h>
+
+#include "harness/support/stacks/threads.h"
 
 namespace aten_sweep {
 namespace {
@@ -95,20 +103,48 @@ bool Same(const IValue& cpu, const IValue& gpu, bool by_value) {
          (!by_value || a.allclose(b.cpu(), 1e-5, 1e-6, /*equal_nan=*/true));
 }
 
-enum class Finding : std::uint8_t { kNotDriven, kSame, kRefused, kWrong };
+// Holds the default stream up, until it goes or the test's thread has to wait.
+class HeldStream {
+ public:
+  HeldStream() { cudaLaunchHostFunc(nullptr, Hold, this); }
+  HeldStream(const HeldStream&) = delete;
+  HeldStream& operator=(const HeldStream&) = delete;
+  ~HeldStream() {
+    is_released_ = true;
+    cudaStreamSynchronize(nullptr);
+  }
+
+  bool has_held() const { return !has_given_way_; }
+
+ private:
+  static void Hold(void* data) {
+    using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
+    auto& own = *static_cast<HeldStream*>(data);
+    while (!own.is_released_ &&
+           LookAtThread(getpid()).value_or(ThreadState()).motion != Motion::kParked)
+      std::this_thread::yield();
+    own.has_given_way_ = true;
+  }
+
+  std::atomic<bool> is_released_{false};
+  std::atomic<bool> has_given_way_{false};
+};
+
+enum class Finding : std::uint8_t { kNotDriven, kSame, kSameInAQueue, kRefused, kWrong };
 
 Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType dtype,
-            bool backward) {
+            bool backward, bool is_held = false) {
+  bool was_queued = false;
   const auto call = [&](at::Device device) {
     const Stack arguments = Arguments(shape, dtype, device).For(op.schema());
     Stack stack = arguments;
     const at::Tensor& first = arguments.front().toTensor();
     if (backward) first.requires_grad_();
+    const auto held = is_held && device.is_cuda() ? std::make_unique<HeldStream>() : nullptr;
     op.callBoxed(stack);
-    if (backward) {
-      stack.at(0).toTensor().sin().sum().backward();
-      return Stack{first.grad()};
-    }
+    if (backward) stack.at(0).toTensor().sin().sum().backward();
+    was_queued = held && held->has_held();
+    if (backward) return Stack{first.grad()};
     // What it has written to its arguments counts too.
     std::ranges::copy_if(arguments, std::back_inserter(stack), &IValue::isTensor);
     return stack;
@@ -123,8 +159,9 @@ Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType
                         !HasAny(op.schema().name(), {"empty", "resize", "set_"});
   try {
     const auto same = [&](const IValue& a, const IValue& b) { return Same(a, b, by_value); };
-    return std::ranges::equal(cpu, call(ranktest::Device()), same) ? Finding::kSame
-                                                                   : Finding::kWrong;
+    if (!std::ranges::equal(cpu, call(ranktest::Device()), same)) return Finding::kWrong;
+    if (is_held) return was_queued ? Finding::kSameInAQueue : Finding::kSame;
+    return Try(op, shape, dtype, backward, true);
   } catch (const c10::Error& error) {
     const bool as_on_a_gpu = dtype == at::kLong && HasAny(error.what(), {"for Long on a GPU"});
     return as_on_a_gpu ? Finding::kNotDriven : Finding::kRefused;
@@ -159,7 +196,7 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
       if (name.name == "aten::lstm") continue;
       of_gradient = std::max(of_gradient, Try(*op, shape, at::kFloat, true));
     }
-    gradients += of_gradient == Finding::kSame ? 1 : 0;
+    gradients += of_gradient == Finding::kSameInAQueue ? 1 : 0;
     worst = std::max(worst, of_gradient);
     findings[worst].push_back(c10::toString(name));
   }
@@ -169,10 +206,17 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
   EXPECT_THAT(
       findings[Finding::kRefused],
       testing::IsSubsetOf({"aten::lstm.input", "aten::tensor_split.tensor_indices_or_sections"}));
-  EXPECT_GT(findings[Finding::kSame].size(), 1000);
+  // The host needs their results, the sizes of those, or a code of error.
+  for (const std::string& blocking : findings[Finding::kSame]) {
+    EXPECT_TRUE(HasAny(
+        blocking, {"unique", "nonzero", "where", "masked_select", "bincount", "repeat_interleave",
+                   "equal", "allclose", "linalg_", "inverse", "cov", "corrcoef", "one_hot"}))
+        << blocking;
+  }
+  EXPECT_GT(findings[Finding::kSameInAQueue].size(), 1000);
   EXPECT_GT(gradients, 300);
   RecordProperty("gradients", gradients);
-  RecordProperty("same", std::to_string(findings[Finding::kSame].size()));
+  RecordProperty("queued", std::to_string(findings[Finding::kSameInAQueue].size()));
   RecordProperty("not_driven", std::to_string(findings[Finding::kNotDriven].size()));
 }
 

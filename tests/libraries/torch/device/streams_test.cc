@@ -33,9 +33,13 @@ DIST_TEST(Streams, EveryKindOfSynchronisationOrders, WorldSizes(1), NoGroup()) {
   const std::vector<std::function<void()>> ways{
       [&] { event.block(side); },
       [&] { event.synchronize(); },
-      [&] { ASSERT_TRUE(event.query()); },
+      [&] {
+        while (!event.query()) std::this_thread::yield();
+      },
       [] { at::cuda::getCurrentCUDAStream().synchronize(); },
-      [] { ASSERT_TRUE(at::cuda::getCurrentCUDAStream().query()); },
+      [] {
+        while (!at::cuda::getCurrentCUDAStream().query()) std::this_thread::yield();
+      },
       [] { torch::cuda::synchronize(); },
       [&] { First(tensor); },
       [&] { tensor.cpu(); },

@@ -44,33 +44,24 @@ class ProcessGroupNCCL : public ranktest::internal::BackendAdapter {
   c10::intrusive_ptr<Backend::Options> getBackendOptions() override { return options_; }
   bool supportsCoalescing() const override { return true; }
   c10::intrusive_ptr<Store> getStore() { return store_; }
-  void startCoalescing() override { Connected().startCoalescing(); }
-  c10::intrusive_ptr<Work> endCoalescing() override { return Connected().endCoalescing(); }
-  void waitForPendingWorks() override { IfConnected(&Backend::waitForPendingWorks); }
-  void shutdown() override { IfConnected(&Backend::shutdown); }
-  void abort() override { IfConnected(&Backend::abort); }
+  void startCoalescing() override { inner().startCoalescing(); }
+  c10::intrusive_ptr<Work> endCoalescing() override { return inner().endCoalescing(); }
   c10::intrusive_ptr<Backend> split(const c10::intrusive_ptr<Store>& store,
                                     const std::vector<int>& ranks,
                                     const c10::intrusive_ptr<Backend::Options>& options) override {
-    return Connected().split(store, ranks, options);
+    return inner().split(store, ranks, options);
   }
 
-  BackendAdapter& Recorder() override {
-    return dynamic_cast<BackendAdapter&>(Connected()).Recorder();
+  ranktest::internal::Membership membership() override {
+    return dynamic_cast<BackendAdapter&>(inner()).membership();
   }
 
  protected:
   c10::intrusive_ptr<Work> Handle(ranktest::internal::Request request) override;
 
  private:
-  struct Connection;
-
-  Backend& Connected();
-  void IfConnected(void (Backend::*method)());
-
   c10::intrusive_ptr<Store> store_;
   c10::intrusive_ptr<Options> options_;
-  std::shared_ptr<Connection> connection_;
 };
 
 }  // namespace c10d::inline emulated

@@ -1,0 +1,74 @@
+// Joins the emulator to a rank's life.
+
+#include "harness/runner/rank/emulator.h"
+
+#include "harness/emulator/collectives/gloo_wire.h"
+#include "harness/emulator/collectives/member.h"
+#include "harness/emulator/gpu/own_gpus.h"
+#include "harness/runner/rank/context.h"
+#include "harness/runner/rank/runtime.h"
+#include "harness/support/base/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+class EmulatorOfRank final : public Emulator {
+ public:
+  void BeforeForks() override {
+    if (InstalledRuntime() == nullptr) LoadGloo();
+  }
+  bool HoldsSharedMemory() override { return TheGpus().memory().HasSharedMemory(); }
+
+  void BeginCase() override {
+    const Assignment& mine = ThisRank().assignment();
+    const PlatformChoice choice = ChoosePlatform(mine.spec, RanksOnMachine(mine));
+    const bool has_gpus =
+        choice.platform.device == DeviceKind::kEmulatedGpu && choice.obstacle.empty();
+    BeginGpuCase(has_gpus ? mine.placement.local_size * mine.spec.gpus_per_rank : 0);
+    TheNetwork().Post([rank = mine.rank] { TheNetwork().BeginCase(rank); });
+  }
+
+  void Join() override {
+    const Assignment& mine = ThisRank().assignment();
+    ++CasesJoined();
+    if (mine.spec.group) CurrentGpu() = OwnGpu();
+    if (mine.spec.world_size == 1 || TheNetwork().is_connected()) return;
+    Runtime* const runtime = InstalledRuntime();
+    TheNetwork().Connect(runtime != nullptr ? runtime->ConnectRanks() : ConnectWithGloo(),
+                         mine.spec.world_size);
+  }
+
+  void FinishWork() override try {
+    if (!ThisRank().cut_short()) EndGpuCase();
+  } catch (const std::exception& error) {
+    if (TestsRecovery(ThisRank().spec())) return;
+    ThisRank().Report(Failed{"", 0,
+                             "Work has failed that was still on a GPU at the end of the test: " +
+                                 WithoutTorchFrames(error.what()),
+                             true});
+  }
+
+  bool IsIdle() override { return TheGpus().IsIdle(); }
+  bool IsAsNew() override {
+    return TheGpus().memory().Held().now == 0 && VisibleGpus() == GpusOnNode();
+  }
+  void ForgetReports() override { ForgetGpuReports(); }
+  bool ExplainFault(const void* address, bool write) override {
+    return ExplainGpuFault(address, write);
+  }
+  std::int64_t PeakBytes() override {
+    return static_cast<std::int64_t>(TheGpus().memory().Held().peak);
+  }
+  void BeforeFault(bool kills) override { TheNetwork().Leave(kills); }
+  void EndOverdueCalls() override { internal::EndOverdueCalls(); }
+  void GiveWay() override { TheGpus().GiveWay(); }
+};
+
+}  // namespace
+
+// The CMake target names this symbol to the linker.
+extern "C" [[gnu::constructor(102)]] void RanktestLoadEmulator() {
+  if (InstalledEmulator() == nullptr) InstalledEmulator() = new EmulatorOfRank;
+}
+
+}  // namespace ranktest::internal

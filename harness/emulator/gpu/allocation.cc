@@ -1,0 +1,53 @@
+#include "harness/emulator/gpu/allocation.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace ranktest::internal::gpu {
+namespace {
+
+constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
+
+std::shared_ptr<char> NewBytes(std::size_t bytes) {
+  constexpr std::size_t kAlignment = 64;
+  // The heap refuses more than the machine has, although a GPU may have it.
+  if (bytes >= std::size_t{32} << 20) return MapPages(bytes);
+  void* const data = std::aligned_alloc(kAlignment, RoundUp(bytes, kAlignment));
+  if (data == nullptr) throw std::bad_alloc();
+  return {static_cast<char*>(data), std::free};
+}
+
+}  // namespace
+
+Allocation::Allocation(const Request& request, AddressSpace::Range range)
+    : kind(request.kind),
+      gpu(request.gpu),
+      begin(range.begin),
+      bytes(request.bytes),
+      site(request.site),
+      addresses_(std::move(range.keeper)),
+      data_(range.data != nullptr ? std::shared_ptr<char>(addresses_, range.data) : request.data) {
+  if (!data_) data_ = NewBytes(bytes);
+  if (request.is_filled) return;
+  if (bytes <= kBlockBytes || host_may_use()) {
+    std::memset(data_.get(), kPoison, bytes);
+  } else {
+    untouched_.assign(RoundUp(bytes, kBlockBytes) / kBlockBytes, true);
+  }
+}
+
+char* Allocation::Reach(std::uintptr_t address, std::size_t count) {
+  const std::size_t offset = address - begin;
+  if (untouched_.empty() || count == 0) return data_.get() + offset;
+  const std::scoped_lock lock(mutex_);
+  const std::size_t last = std::min(bytes, offset + count);
+  for (std::size_t at = offset / kBlockBytes * kBlockBytes; at < last; at += kBlockBytes) {
+    if (!untouched_[at / kBlockBytes]) continue;
+    untouched_[at / kBlockBytes] = false;
+    std::memset(data_.get() + at, kPoison, std::min(kBlockBytes, bytes - at));
+  }
+  return data_.get() + offset;
+}
+
+}  // namespace ranktest::internal::gpu

@@ -1,0 +1,258 @@
+// The machine's memory, streams and commands. host_waits.cc has what the host learns.
+
+#include "harness/emulator/gpu/machine.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace ranktest::internal::gpu {
+
+using CommandKind = Command::Kind;
+
+Machine::~Machine() {
+  constexpr std::chrono::hours kPatience{1};
+  worker_.AwaitIdle(kPatience);
+  for (auto& [gpu, worker] : host_function_workers_) worker.AwaitIdle(kPatience);
+  worker_.AwaitIdle(kPatience);
+}
+
+void Machine::BeginCase(const Settings& settings, std::shared_ptr<Observer> observer) {
+  memory_.BeginCase(settings.bytes_per_gpu);
+  holdback_.BeginCase(settings.holdback);
+  const std::scoped_lock lock(mutex_);
+  observer_ = std::make_shared<Observer>();
+  if (const Event all = streams_.TailOfAll(std::nullopt, epoch_); all && all->has_ended)
+    Learn(all->clock);
+  settings_ = settings;
+  observer_ = std::move(observer);
+  races_.ForgetReports();
+  streams_.RewindPools();
+  peers_.clear();
+  refused_sites_.clear();
+  errors_.clear();
+}
+
+void Machine::ForgetReports() {
+  const std::scoped_lock lock(mutex_);
+  races_.ForgetReports();
+}
+
+bool Machine::IsIdle() {
+  const std::scoped_lock lock(mutex_);
+  return ended_ == launched_;
+}
+
+std::shared_ptr<Allocation> Machine::Allocate(const Allocation::Request& request,
+                                              const Stream& home) {
+  std::shared_ptr<Allocation> allocation = memory_.Allocate(request);
+  if (!home) return allocation;
+  const std::scoped_lock lock(mutex_);
+  allocation->home = home->timeline;
+  races_.OnAllocated(*allocation, streams_.Tail(home, epoch_));
+  return allocation;
+}
+
+void Machine::Free(const std::shared_ptr<Allocation>& allocation) {
+  const std::scoped_lock lock(mutex_);
+  races_.OnFreed(*allocation);
+  memory_.Free(allocation);
+}
+
+void Machine::RecordStream(Allocation& allocation, const Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  if (std::ranges::count(allocation.recorded, stream->timeline.get()) == 0)
+    allocation.recorded.push_back(stream->timeline.get());
+}
+
+bool Machine::SetPeerAccess(int gpu, int peer, bool enabled) {
+  const std::scoped_lock lock(mutex_);
+  return enabled ? peers_.emplace(gpu, peer).second : peers_.erase({gpu, peer}) > 0;
+}
+
+bool Machine::HasPeerAccess(int gpu, int peer) {
+  const std::scoped_lock lock(mutex_);
+  return gpu == peer || peers_.contains({gpu, peer});
+}
+
+bool Machine::HostUses(const Operand& operand, std::string_view op, int site) {
+  const std::scoped_lock lock(mutex_);
+  return races_.JudgeHost({{}, op, site, UINT64_MAX, observer_->Failures()}, operand);
+}
+
+Stream Machine::CreateStream(StreamInfo info) {
+  const std::scoped_lock lock(mutex_);
+  return streams_.Create(std::move(info));
+}
+
+void Machine::DestroyStream(const Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  streams_.Destroy(stream);
+}
+
+Stream Machine::PoolStream(int gpu, bool high_priority) {
+  const std::scoped_lock lock(mutex_);
+  return streams_.FromPool(gpu, high_priority);
+}
+
+Stream Machine::FindStream(StreamHandle handle, int gpu) {
+  const std::scoped_lock lock(mutex_);
+  return streams_.Find(handle, gpu);
+}
+
+Event Machine::Record(const Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  return streams_.Tail(stream, epoch_);
+}
+
+Event Machine::RecordAll(std::optional<int> gpu) {
+  const std::scoped_lock lock(mutex_);
+  return streams_.TailOfAll(gpu, epoch_);
+}
+
+void Machine::StreamWaits(const Stream& stream, const Event& event) {
+  const std::scoped_lock lock(mutex_);
+  streams_.Extend(stream,
+                  scheduler_.Join(std::array{streams_.Tail(stream, epoch_), event}, epoch_));
+}
+
+void Machine::AllStreamsWait(int gpu, const Event& event) {
+  const std::scoped_lock lock(mutex_);
+  streams_.AllWait(gpu, event, epoch_);
+}
+
+Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
+  Timeline& timeline = *stream->timeline;
+  timeline.launching_thread = holdback_.NoteLaunch();
+  Launch launch{{stream->timeline, ++timeline.launched},
+                command.op,
+                command.site,
+                ++launched_,
+                observer_->Failures()};
+  RaceWatch::NoteUses(launch, command.operands);
+  if (command.kind == CommandKind::kHostFunction) host_functions_[launched_] = command.site;
+  Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1});
+  streams_.Extend(stream, node);
+  // Behind a host function, the host may still use the bytes before it lets that function go on.
+  if (host_functions_.empty() && !std::exchange(node->is_guarded, true))
+    races_.Guard(node->launch, node->command.operands);
+  return node;
+}
+
+void Machine::Judge(Node& node) {
+  races_.Judge(node, node.command.operands, scheduler_.OldestEpoch(epoch_));
+  if (!std::exchange(node.is_guarded, true)) races_.Guard(node.launch, node.command.operands);
+}
+
+Event Machine::Enqueue(const Stream& stream, Command command) {
+  // CUDA does not say how long its queues are. Reports put it at about a thousand.
+  constexpr std::uint64_t kLongestQueue = 4096;
+  // A GPU would use such memory again in stream order, and here each tensor has its own.
+  constexpr std::uint64_t kMostFreedButHeld = std::uint64_t{1} << 30;
+  Lock lock(mutex_);
+  const Timeline& timeline = *stream->timeline;
+  if (const Event tail = streams_.Tail(stream, epoch_); !gpu::HasEnded(tail)) {
+    Block(lock, tail, command.op, {}, [&] {
+      return tail->has_ended || (timeline.launched - timeline.ended < kLongestQueue &&
+                                 memory_.freed_but_held() < kMostFreedButHeld);
+    });
+  }
+  Event node = Add(stream, streams_.Tail(stream, epoch_), std::move(command));
+  Start(lock);
+  return node;
+}
+
+bool Machine::RunIfReady(const Stream& stream, Command command) {
+  Lock lock(mutex_);
+  Event tail = streams_.Tail(stream, epoch_);
+  for (; !gpu::HasEnded(tail); tail = streams_.Tail(stream, epoch_)) {
+    const std::uint64_t ended = ended_;
+    if (ended_at_last_refusal_ == ended || !host_functions_.empty()) return false;
+    if (!changed_.wait_for(lock, settings_.patience, [&] { return ended_ != ended; }))
+      ended_at_last_refusal_ = ended;
+  }
+  Add(stream, tail, std::move(command));
+  Start(lock);
+  return true;
+}
+
+void Machine::Start(Lock& lock) {
+  const Event node = TakeReady();
+  const bool is_host_function = node && node->command.kind == CommandKind::kHostFunction;
+  if (is_host_function) PostHostFunction(node);
+  lock.unlock();
+  if (!node || is_host_function) return;
+  try {
+    Run(node);
+  } catch (...) {
+    Finish(node);
+    throw;
+  }
+}
+
+void Machine::Run(const Event& node) {
+  const bool is_call = node->command.kind == CommandKind::kCall;
+  std::exchange(node->command.run, {})(node);
+  if (!is_call) Finish(node);
+}
+
+void Machine::RunLate(const Event& node) try { Run(node); } catch (...) {
+  Finish(node, {}, LateError{std::current_exception()});
+}
+
+void Machine::Touch(const Event& kernel, const Operands& operands) {
+  const std::scoped_lock lock(mutex_);
+  RaceWatch::NoteUses(kernel->launch, operands);
+  races_.Judge(*kernel, operands, scheduler_.OldestEpoch(epoch_));
+  races_.Guard(kernel->launch, operands);
+}
+
+Clock Machine::ClockOf(const Event& call) {
+  const std::scoped_lock lock(mutex_);
+  return call->clock;
+}
+
+void Machine::JoinClocks(Clock& clock, const Clock& other) {
+  const std::scoped_lock lock(mutex_);
+  clock.Join(other);
+}
+
+void Machine::Finish(const Event& call, const Clock& after, std::optional<LateError> error) {
+  // What it holds goes after the lock, since that may run any code.
+  Command spent;
+  std::vector<Event> calls;
+  {
+    const std::scoped_lock lock(mutex_);
+    const bool is_host_function = call->command.kind == CommandKind::kHostFunction;
+    if (is_host_function) {
+      host_functions_.erase(call->launch.number);
+      needed_host_functions_ -= call->is_needed ? 1 : 0;
+    }
+    if (error) errors_.emplace_back(call->launch.tick, std::move(*error));
+    if (call->begin_us != 0) observer_->OnTraced(call->launch, call->begin_us);
+    // A host function may have waited for any thread, and so for all that the host knows.
+    scheduler_.End(call, is_host_function ? Clock(epoch_) : after);
+    spent = std::exchange(call->command, {});
+    ++call->launch.tick.stream->ended;
+    ++ended_;
+    while (const Event next = TakeReady()) {
+      if (next->command.kind == CommandKind::kHostFunction) {
+        PostHostFunction(next);
+      } else if (next->command.kind == CommandKind::kCall) {
+        calls.push_back(next);
+      } else {
+        worker_.Post([this, next] { RunLate(next); });
+      }
+    }
+    changed_.notify_all();
+  }
+  for (const Event& next : calls) RunLate(next);
+}
+
+Event Machine::TakeReady() {
+  Event node = scheduler_.TakeReady();
+  if (node) node->begin_us = observer_->Now();
+  return node;
+}
+
+}  // namespace ranktest::internal::gpu

@@ -1,0 +1,69 @@
+// Makes the emulated GPUs libtorch's kCUDA.
+
+#include "harness/libraries/torch/emulated_device.h"
+
+#include <dlfcn.h>
+
+#include <c10/core/AutogradState.h>
+
+#include "harness/emulator/collectives/member.h"
+#include "harness/libraries/torch/device/copies.h"
+#include "harness/libraries/torch/device/hooks.h"
+#include "harness/libraries/torch/device/kernels.h"
+#include "harness/libraries/torch/device/memory.h"
+#include "harness/libraries/torch/device/queued_backend.h"
+#include "harness/libraries/torch/device/streams.h"
+
+namespace ranktest::internal {
+namespace {
+
+bool HasLibtorchCuda() {
+  static const bool has = [] {
+    const bool loaded = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+    dlerror();
+    return loaded;
+  }();
+  return has;
+}
+
+class CudaDevice final : public EmulatedDevice {
+ public:
+  void BeginCase(std::uint64_t seed) override {
+    ResetCurrentStreams();
+    SeedGpus(GpusOnNode(), seed);
+    if (GpusOnNode() == 0) return;
+    TORCH_CHECK(
+        !HasLibtorchCuda(),
+        "the program has loaded libtorch_cuda, beside which the emulated GPU cannot work. Link "
+        "ranktest::emulated_gpu in place of torch and of ranktest::ranktest, in its libraries "
+        "too.");
+    // On the caller's thread, the kernels of a backward have the user's line.
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+    StopWatchingHost();
+  }
+
+  at::Device OwnDevice() override { return {at::kCUDA, static_cast<c10::DeviceIndex>(OwnGpu())}; }
+
+  BackendPointer MakeBackend(Membership membership, int member) override {
+    return MakeQueuedBackend(std::move(membership), member, OwnDevice());
+  }
+};
+
+}  // namespace
+
+// The CMake target names this symbol to the linker.
+extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
+  if (InstalledDevice() != nullptr) return;
+  RegisterCudaHooks();
+  InstalledDevice() = new CudaDevice;
+  ErrorMaker() = [](const std::string& message) {
+    return std::make_exception_ptr(c10::DistBackendError(message));
+  };
+  if (HasLibtorchCuda()) return;
+  // Now, since the program's static objects may already make tensors.
+  RegisterKernels();
+  RegisterDeviceGuard();
+  c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
+}
+
+}  // namespace ranktest::internal
