@@ -1,5 +1,6 @@
 # `cmake --build <folder> --target benchmarks` builds them. docs/performance.md has the method.
 unset(unoptimised)
+include_directories("${PROJECT_SOURCE_DIR}")
 add_executable(plain_loop plain_loop.cc)
 target_link_libraries(plain_loop PRIVATE ranktest::libtorch)
 target_compile_features(plain_loop PRIVATE cxx_std_20)
@@ -17,12 +18,13 @@ file(GENERATE OUTPUT compile_flags.txt CONTENT "-std=c++20
 foreach(name IN ITEMS diagnosis_time speed)
   add_executable(${name} ${name}.cc)
   target_link_libraries(${name} PRIVATE subject_runner)
-  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
 endforeach()
 uses_programs(diagnosis_time torch_subject)
-add_gpu_program(mlp_steps mlp_steps.cc raw_allreduces.cc)
+add_gpu_program(gpu_work growth.cc mlp_steps.cc raw_allreduces.cc)
+add_executable(small_cuda_cases small_cuda_cases.cc)
+target_link_libraries(small_cuda_cases PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
 add_gpu_program(small_gpu_cases small_cases.cc)
-uses_programs(speed plain_loop small_cases small_gpu_cases mlp_steps)
+uses_programs(speed plain_loop small_cases small_cuda_cases small_gpu_cases gpu_work)
 if(TARGET ranktest_shell)
   uses_programs(speed ranktest_shell)
 endif()
@@ -30,7 +32,7 @@ target_compile_definitions(speed PRIVATE
   "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "CMAKE=\"${CMAKE_COMMAND}\""
   "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 
-set_target_properties(plain_loop small_cases small_gpu_cases mlp_steps diagnosis_time speed
+set_target_properties(plain_loop small_cases small_cuda_cases small_gpu_cases gpu_work diagnosis_time speed
                       PROPERTIES EXCLUDE_FROM_ALL ON)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks diagnosis_time speed)

@@ -61,6 +61,7 @@ void CompareWithPlainLoop() {
   const std::string hundred = "--gtest_filter=Hundred/*";
   Compare({{"100 cases in the plain loop", {PLAIN_LOOP}},
            {"  on fresh ranks", {SMALL_CASES, hundred}},
+           {"  with ncclAllReduce and no libtorch", {SMALL_CUDA_CASES}},
            {"  with reuse", {SMALL_CASES, hundred, "--ranktest_reuse"}},
            {"  the same calls in one case, with check=off",
             {SMALL_CASES, "--gtest_filter=One.*", "--ranktest_check=off"}},
@@ -161,18 +162,37 @@ void CompareCallsInFlight() {
 
 void CompareDevices() {
   for (const std::string width : {"16", "512"}) {
-    const std::string filter = "--gtest_filter=*/" + width;
+    const std::string filter = "--gtest_filter=Width/*/" + width;
     const std::string name = "an MLP of width " + width + " on the CPU";
-    Compare({{name.c_str(), {MLP_STEPS, filter, "--ranktest_backend=gloo"}},
-             {"  on the emulated GPU", {MLP_STEPS, filter}}},
+    Compare({{name.c_str(), {GPU_WORK, filter, "--ranktest_backend=gloo"}},
+             {"  on the emulated GPU", {GPU_WORK, filter}}},
             3);
   }
 }
 
 void CompareFrontEnds() {
-  Compare({{"5,000 allreduces through Group()", {MLP_STEPS, "--gtest_filter=*.ThroughTheGroup"}},
-           {"  through ncclAllReduce", {MLP_STEPS, "--gtest_filter=*.Raw"}}},
+  Compare({{"5,000 allreduces through Group()", {GPU_WORK, "--gtest_filter=*.ThroughTheGroup"}},
+           {"  through ncclAllReduce", {GPU_WORK, "--gtest_filter=*.Raw"}}},
           5);
+}
+
+void MeasureGrowth() {
+  for (const std::string kind :
+       {"Slices", "PinnedCopies", "HostFunctions", "Streams", "Communicators"}) {
+    std::map<std::string, std::vector<double>> seconds;
+    std::map<std::string, std::string> threads;
+    for (int round = 0; round < 5; ++round) {
+      for (const std::string times : {"1", "10"}) {
+        const outside::Case one =
+            Run({GPU_WORK, ("--gtest_filter=Times/Growth." + kind).append("/*/").append(times)})
+                .only();
+        seconds[times].push_back(std::stod(one.properties.at("seconds")));
+        threads[times] = one.properties.at("threads");
+      }
+    }
+    Show((kind + ", ten times as many").c_str(), seconds["10"], seconds["1"]);
+    std::printf("  %s threads, against %s\n", threads["10"].c_str(), threads["1"].c_str());
+  }
 }
 
 void MeasureSizes() {
@@ -264,6 +284,7 @@ int main(int argc, char** argv) try {
                                                 {"gpu", CompareDevices},
                                                 {"gpu_cases", CompareWithEmulatedGpu},
                                                 {"raw", CompareFrontEnds},
+                                                {"growth", MeasureGrowth},
                                                 {"explore", CompareSchedules},
                                                 {"crowd", CompareCrowds},
                                                 {"shell", MeasureShell}};
