@@ -93,6 +93,8 @@ TEST(CInterface, EachBugIsNamed) {
 }
 
 TEST_P(CInterfaces, CallsAfterTheTestAreChecked) {
+  if (UNDER_TSAN)
+    GTEST_SKIP() << "under ThreadSanitizer, no thread looks for a deadlock at the exit";
   const Result result = RunCases(CUDA_SUBJECT, "RawAtExit.*:RawInTearDown.*");
   EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawAtExit.Agrees/ws2", "passed"},
                                                {"RawAtExit.Differs/ws2", "mismatch 0,1"},

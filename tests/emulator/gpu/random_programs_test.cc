@@ -69,7 +69,8 @@ class Model {
 
 class RandomProgram {
  public:
-  explicit RandomProgram(std::uint32_t seed) : dice_(seed), waits_in_ten_(3 + seed % 5) {}
+  explicit RandomProgram(std::uint32_t seed)
+      : dice_(seed), waits_in_ten_(3 + seed % 5), writes_one_in_(2 + seed % 7 * 4) {}
 
   // Returns whether it had a race.
   bool Run(std::span<Worker> threads) {
@@ -123,8 +124,9 @@ class RandomProgram {
   void Launch() {
     constexpr std::array kKinds{Kind::kWork, Kind::kWork, Kind::kKernel, Kind::kCall,
                                 Kind::kHostFunction};
-    Model::Entry entry{
-        kKinds.at(Below(kKinds.size() - (has_host_function_ ? 1 : 0))), {}, Below(3) == 0};
+    Model::Entry entry{kKinds.at(Below(kKinds.size() - (has_host_function_ ? 1 : 0))),
+                       {},
+                       Below(writes_one_in_) == 0};
     const auto below = [this](std::size_t bound) {
       return static_cast<std::int64_t>(Below(bound));
     };
@@ -192,6 +194,7 @@ class RandomProgram {
 
   std::mt19937 dice_;
   std::size_t waits_in_ten_;
+  std::size_t writes_one_in_;
   Model model_;
   std::array<std::atomic<int>, kSteps> runs_{};
   std::binary_semaphore gate_{0};
