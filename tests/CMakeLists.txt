@@ -151,9 +151,7 @@ elseif(under_sanitizer)
 else()
   set(left_out "Running.VerdictsAre*/spawn:Series.*/spawn:Debugging.On*/spawn:Debugging.A*/spawn")
 endif()
-# A race of the host's is reported from within the handler of a SIGSEGV.
-ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}"
-                        PROPERTIES LABELS outside ENVIRONMENT TSAN_OPTIONS=report_signal_unsafe=0)
+ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 
 # The same cases with binutils' addr2line, where the build may have taken LLVM's.
 if(NOT under_sanitizer)

@@ -16,7 +16,9 @@ class CInterfaces : public EachLauncher {};
 ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
-  ExpectPassed(CUDA_SUBJECT, "-Raw*", 43, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+  // A race of the host's is reported from the handler of a SIGSEGV, to which TSan objects.
+  ExpectPassed(CUDA_SUBJECT, UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*" : "-Raw*",
+               UNDER_TSAN ? 40 : 43, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {
