@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/lint"
 TIDY = ("clang-tidy", "--quiet", f"--load={BUILD}/tidy_scope.so")
 CONFIGS = (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", ROOT / "ci/tidy_scope.cc")
-USES_TORCH = re.compile(r'^#include <(ranktest/)?(torch|tensor_matchers|ATen)', re.M)
+USES_TORCH = re.compile(r"^#include <(ranktest/)?(torch|tensor_matchers|ATen)", re.M)
 # What joining files brings about. ci/lint looks for a repeated include itself.
 NOT_IN_A_UNIT = "-readability-duplicate-include"
 
