@@ -48,9 +48,14 @@ class EmulatorOfRank final : public Emulator {
                              true});
   }
 
+  void AtExit() override {
+    if (ThisRank().spec().leaks && !ThisRank().cut_short()) ReportGpuLeaks();
+  }
+
   bool IsIdle() override { return TheGpus().IsIdle(); }
   bool IsAsNew() override {
-    return TheGpus().memory().Held().now == 0 && VisibleGpus() == GpusOnNode();
+    return !ThisRank().spec().leaks && TheGpus().memory().Held().now == 0 &&
+           VisibleGpus() == GpusOnNode();
   }
   void ForgetReports() override { ForgetGpuReports(); }
   bool ExplainFault(const void* address, bool write) override {

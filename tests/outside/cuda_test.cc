@@ -18,7 +18,7 @@ ON_EACH_LAUNCHER(CInterfaces);
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   // A race of the host's is reported from the handler of a SIGSEGV, to which TSan objects.
   ExpectPassed(CUDA_SUBJECT, UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*" : "-Raw*",
-               UNDER_TSAN ? 40 : 43, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+               UNDER_TSAN ? 66 : 69, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {
@@ -114,6 +114,15 @@ TEST(CInterface, AnExpectedFailureHidesNoFinding) {
                            {"RawExpected.BesideAReadOfGpuMemory/ws2", "misuse 0,1"},
                            {"RawExpected.BesideADeadlock/ws2", "deadlock 1"},
                            {"RawExpected.Alone/ws2", "passed"}}));
+}
+
+TEST(CInterface, WhatIsNeverFreedFailsOnlyIfAsked) {
+  ExpectAllPassed(Execute({CUDA_SUBJECT, "--gtest_filter=RawLeaks.*"}), 2);
+  const Result result = Execute({CUDA_SUBJECT, "--gtest_filter=RawLeaks.*", "--ranktest_leaks"});
+  EXPECT_EQ(VerdictsOf(result), (VerdictByCase{{"RawLeaks.Both/ws2", "misuse 0,1"},
+                                               {"RawLeaks.Neither/ws2", "passed"}}));
+  ExpectInOrder(result["RawLeaks.Both/ws2"].text,
+                {"was never freed: 12 bytes", "was never destroyed"});
 }
 
 TEST(CInterface, APossibleRaceIsAWarning) {

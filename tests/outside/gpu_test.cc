@@ -57,8 +57,8 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = GetParam() == "fork"
-                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 53)
-                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 51);
+                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 85)
+                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 83);
   EXPECT_THAT(
       result.cases,
       testing::Contains(testing::Pair(

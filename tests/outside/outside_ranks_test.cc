@@ -54,7 +54,7 @@ TEST_P(OutsideRanks, WhatWouldStopARankEndsTheRunWithItsReport) {
   const std::map<std::string, Words> reports{
       {"Deadlock", {Line("sum"), "Deadlock: ", "waits for member 1"}},
       {"Mismatch", {Line("sum"), "Mismatch: "}},
-      {"ReadOfGpuMemory", {Line("read"), UNDER_SANITIZER ? "Crash: " : "read GPU memory"}}};
+      {"ReadOfGpuMemory", {Line("read"), "read GPU memory"}}};
   for (const auto& [name, words] : reports) {
     const Result result = RunCases(OUTSIDE_RANKS_SUBJECT, "Fatal." + name);
     EXPECT_NE(result.status, 0);

@@ -187,6 +187,7 @@ DIST_TEST_F(Raw, TwoKernelsInterleave) {
 
 // Rank 1 makes its half only after rank 0 has gone on.
 DIST_TEST_F(Raw, FreeBetweenTheHalves) {
+  comm = ConnectedWorld();
   int* const scratch = Ints(1);
   if (Rank() == 1) ranktest::Barrier();
   Sum(data, 1, stream);
@@ -195,6 +196,7 @@ DIST_TEST_F(Raw, FreeBetweenTheHalves) {
 }
 
 DIST_TEST_F(Raw, ACopyBehindABlockingStream) {
+  comm = ConnectedWorld();
   int first = 0;
   if (Rank() == 1) ranktest::Barrier();
   Sum(data, 1, NewStream(cudaStreamDefault));
@@ -208,6 +210,13 @@ DIST_TEST_F(Raw, AHostFunctionNeedsTheCallersLock) {
   const auto lock = [](void* own) { const std::scoped_lock too(*static_cast<std::mutex*>(own)); };
   cudaLaunchHostFunc(stream, lock, &mutex);  // <locking>
   cudaStreamSynchronize(stream);             // <waits for function>
+}
+
+DIST_TEST(RawLeaks, Both) { OK(cudaMemset(Ints(World() != nullptr ? 3 : 0), 0, 4)); }
+
+DIST_TEST(RawLeaks, Neither) {
+  static const std::shared_ptr<int> late(Ints(1), cudaFree);
+  OK(ncclCommDestroy(World()));
 }
 
 class RawThread : public OneRank {

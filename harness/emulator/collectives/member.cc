@@ -149,18 +149,19 @@ class Member::Run : public std::enable_shared_from_this<Run> {
   std::optional<gpu::LateError> error_;
 };
 
-gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls) {
+gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls,
+                        gpu::Advice advice) {
   CallLog& log = ThisRank().calls();
-  if (ThisRank().spec().check) {
-    for (Misused& misused : FindOverlaps(calls)) log.Report(std::move(misused));
-  }
+  if (ThisRank().spec().check) ReportOverlaps(calls);
   for (const QueuedCall& call : calls) {
     log.Settle(call.call.number, false);
     const std::scoped_lock lock(call.member->mutex_);
     TheGpus().StreamWaits(stream, call.member->LastOf(call.call));
   }
   const auto run = std::make_shared<Member::Run>(std::move(calls));
-  gpu::Event event = TheGpus().Enqueue(stream, run->Prepare());
+  gpu::Command command = run->Prepare();
+  command.advice = std::move(advice);
+  gpu::Event event = TheGpus().Enqueue(stream, std::move(command));
   for (const QueuedCall& call : run->calls()) {
     const std::scoped_lock lock(call.member->mutex_);
     call.member->LastOf(call.call) = event;
@@ -247,8 +248,10 @@ void Member::Abort(const std::string& reason) {
   });
 }
 
-void Member::Break(const std::string& reason) {
-  TheNetwork().Post([own = communicator_, reason] { own->Break(reason); });
+void Member::FailToConnect() {
+  TheNetwork().Post([own = communicator_] {
+    own->Break("Timed out, or connection closed, before all members had come to their first call");
+  });
 }
 
 std::string Member::Error(std::optional<std::uint64_t> call) {

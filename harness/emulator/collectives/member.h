@@ -32,7 +32,8 @@ struct QueuedCall {
 
 // Makes one command of calls that run side by side. It follows the earlier calls of their members,
 // on whichever stream, but those with a communicator for their pair follow only each other.
-gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls);
+gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls,
+                        gpu::Advice advice = {});
 
 // Fails the communicators of the calls that have run for longer than their timeout.
 void EndOverdueCalls();
@@ -65,15 +66,16 @@ class Member : public std::enable_shared_from_this<Member> {
   std::vector<gpu::Event> LastCalls();
   // Calls that have not ended fail, on the other members too. Nothing is thrown for them.
   void Abort(const std::string& reason);
-  // Its later calls fail, on the other members too.
-  void Break(const std::string& reason);
+  // For a first call whose partners have not come. It then fails as any other would.
+  void FailToConnect();
   // The error of the first call that has failed, or of this one. Empty if there is none.
   std::string Error(std::optional<std::uint64_t> call = std::nullopt);
   // The program has heard of the failures so far. Returns whether it had before.
   bool MarkErrorsSeen();
 
  private:
-  friend gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls);
+  friend gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls,
+                                 gpu::Advice advice);
   friend void EndOverdueCalls();
   class Run;
 

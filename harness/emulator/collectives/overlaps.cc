@@ -1,26 +1,50 @@
 #include "harness/emulator/collectives/overlaps.h"
 
-namespace ranktest::internal {
+#include "harness/emulator/gpu/own_gpus.h"
+#include "harness/runner/rank/context.h"
 
-std::vector<Misused> FindOverlaps(const std::vector<QueuedCall>& calls) {
-  std::vector<Misused> misuses;
-  FootprintIndex transfers;
+namespace ranktest::internal {
+namespace {
+
+// NCCL sorts the calls of a group by size and launches them as one: ncclPrepareTasks() in
+// enqueue.cc.
+void ReportSharedBytes(const QueuedCall& earlier, const QueuedCall& later) {
+  const bool is_raw = later.call.group_call != 0;
+  ReportGpuMisuse({std::string(later.op), later.call.site,
+                   "shares bytes with an earlier " + std::string(earlier.op) +
+                       (is_raw ? " of its group call" : " of its batch") +
+                       ", and one of the two writes them",
+                   is_raw ? "All calls up to ncclGroupEnd() run side by side, whatever lies "
+                            "between them. End the group call "
+                            "before the second, or give it a buffer of its own."
+                          : "All calls up to endCoalescing() run side by side. End the batch "
+                            "before the second, or give "
+                            "it a tensor of its own.",
+                   "That was made", earlier.call.site});
+}
+
+}  // namespace
+
+void ReportOverlaps(const std::vector<QueuedCall>& calls) {
+  std::map<const Member*, FootprintIndex> by_member;
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const Call& call = calls[i].call;
     Footprint own;
     for (const gpu::Operand& operand : calls[i].operands)
       (operand.use.write ? own.written : own.read).push_back(operand.use.region);
-    if (OverlapEachOther(own.written)) misuses.push_back({Misuse::kOutputsOverlap, call});
-    if (calls.size() == 1 || !IsPointToPoint(call.kind)) continue;
-    const auto accuse = [&](std::uint64_t earlier, const ByteRegion& /*used*/) {
-      misuses.push_back(
-          {Misuse::kWrittenInFlight, calls[earlier].call, "a recv in the same batch", call.site});
-      return true;
+    if (OverlapEachOther(own.written)) ThisRank().calls().Report({Misuse::kOutputsOverlap, call});
+    if (calls.size() == 1) continue;
+    const auto is_to_self = [&](const Call& one) {
+      return IsPointToPoint(one.kind) && one.peer == calls[i].member->index();
     };
-    if (call.peer != calls[i].member->index()) transfers.AnyConflict(own, accuse);
-    transfers.Insert(i, own);
+    FootprintIndex& earlier = by_member[calls[i].member.get()];
+    earlier.AnyConflict(own, [&](std::uint64_t other, const ByteRegion& /*used*/) {
+      if (is_to_self(call) && is_to_self(calls[other].call)) return false;
+      ReportSharedBytes(calls[other], calls[i]);
+      return true;
+    });
+    earlier.Insert(i, own);
   }
-  return misuses;
 }
 
 }  // namespace ranktest::internal

@@ -7,7 +7,8 @@
 
 namespace ranktest::internal {
 
-// Outputs of one call that overlap, and a recv into what another send or recv uses.
-std::vector<Misused> FindOverlaps(const std::vector<QueuedCall>& calls);
+// Outputs of one call that overlap, and two calls of a member of which one writes what the other
+// uses.
+void ReportOverlaps(const std::vector<QueuedCall>& calls);
 
 }  // namespace ranktest::internal

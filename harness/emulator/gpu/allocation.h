@@ -17,12 +17,15 @@ inline constexpr int kPoison = 0xff;
 // In place of a GPU: pinned memory of the host.
 inline constexpr int kPinned = -1;
 
+class Queue;
+
 // Whoever holds one may go on using its bytes after the program has freed them.
 class Allocation {
  public:
   enum class Kind : std::uint8_t {
     kTensor,      // libtorch's, on a GPU or pinned.
     kRaw,         // From the C interface, on a GPU or pinned.
+    kPooled,      // The same, from the allocator that works in stream order.
     kManaged,     // It counts for a GPU, and the host may use it too.
     kRegistered,  // The program's own bytes, which it has pinned.
   };
@@ -38,6 +41,8 @@ class Allocation {
 
   Allocation(const Request& request, AddressSpace::Range range);
 
+  // Whether the program frees it through the C interface.
+  bool is_raw() const { return kind != Kind::kTensor && kind != Kind::kRegistered; }
   bool host_may_use() const { return gpu == kPinned || kind == Kind::kManaged; }
   // Whether the host can be kept from its pages.
   bool is_guardable() const { return host_may_use() && kind != Kind::kRegistered; }
@@ -60,9 +65,9 @@ class Allocation {
   bool is_left_unguarded = false;  // A race of the host's has been reported.
   // libtorch's allocator gives freed memory back to the stream that was current when it was made.
   std::shared_ptr<Timeline> home;
-  std::vector<const Timeline*> recorded;  // The allocator waits for these first.
-  std::vector<Access> foreign_uses;       // The last of each other stream.
-  std::vector<Access> inherited;          // Those of freed memory that this one may have got.
+  std::vector<std::shared_ptr<Queue>> recorded;  // The allocator waits for these first.
+  std::vector<Access> last_uses;                 // Of each stream.
+  std::vector<Access> inherited;  // Those of freed memory that this one may have got.
 
  private:
   std::shared_ptr<void> addresses_;

@@ -68,6 +68,7 @@ class Timeline {
   const StreamInfo info;
   std::uint64_t launched = 0;
   std::uint64_t ended = 0;
+  std::atomic<int> site{0};  // Where the program has got the stream.
   int launching_thread = 0;  // Of the last launch.
 
  private:

@@ -55,6 +55,7 @@ struct Command {
 
   // The rest is for a call.
   std::uint64_t call = 0;  // Its number.
+  Advice advice{};
   // Its end comes after work of other streams, which is not known before.
   bool joins_streams = false;
   // Called once, when the host first waits or polls for something that needs this command.

@@ -6,6 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "harness/support/stacks/threads.h"
+
 namespace ranktest::internal::gpu {
 
 using CommandKind = Command::Kind;
@@ -27,7 +29,7 @@ void Machine::BeginCase(const Settings& settings, std::shared_ptr<Observer> obse
   settings_ = settings;
   observer_ = std::move(observer);
   races_.ForgetReports();
-  streams_.RewindPools();
+  streams_.BeginCase();
   peers_.clear();
   refused_sites_.clear();
   errors_.clear();
@@ -46,23 +48,28 @@ bool Machine::IsIdle() {
 std::shared_ptr<Allocation> Machine::Allocate(const Allocation::Request& request,
                                               const Stream& home) {
   std::shared_ptr<Allocation> allocation = memory_.Allocate(request);
-  if (!home) return allocation;
+  if (request.kind != Allocation::Kind::kTensor) return allocation;
   const std::scoped_lock lock(mutex_);
-  allocation->home = home->timeline;
-  races_.OnAllocated(*allocation, streams_.Tail(home, epoch_));
+  if (home) allocation->home = home->timeline;
+  races_.OnAllocated(allocation, home ? streams_.Tail(home, epoch_) : nullptr);
   return allocation;
 }
 
 void Machine::Free(const std::shared_ptr<Allocation>& allocation) {
   const std::scoped_lock lock(mutex_);
-  races_.OnFreed(*allocation);
+  std::vector<Event> awaited;
+  for (const Stream& stream : std::exchange(allocation->recorded, {}))
+    awaited.push_back(streams_.Tail(stream, epoch_));
+  races_.OnFreed(*allocation, awaited);
   memory_.Free(allocation);
 }
 
 void Machine::RecordStream(Allocation& allocation, const Stream& stream) {
   const std::scoped_lock lock(mutex_);
-  if (std::ranges::count(allocation.recorded, stream->timeline.get()) == 0)
-    allocation.recorded.push_back(stream->timeline.get());
+  // Recording its own stream does nothing.
+  if (allocation.kind == Allocation::Kind::kTensor && stream->timeline != allocation.home &&
+      !allocation.is_freed && std::ranges::count(allocation.recorded, stream) == 0)
+    allocation.recorded.push_back(stream);
 }
 
 bool Machine::SetPeerAccess(int gpu, int peer, bool enabled) {
@@ -77,7 +84,8 @@ bool Machine::HasPeerAccess(int gpu, int peer) {
 
 bool Machine::HostUses(const Operand& operand, std::string_view op, int site) {
   const std::scoped_lock lock(mutex_);
-  return races_.JudgeHost({{}, op, site, UINT64_MAX, observer_->Failures()}, operand);
+  return races_.JudgeHost({{}, op, site, UINT64_MAX, observer_->Failures(), CurrentThreadId()},
+                          operand);
 }
 
 Stream Machine::CreateStream(StreamInfo info) {
@@ -100,7 +108,13 @@ Stream Machine::FindStream(StreamHandle handle, int gpu) {
   return streams_.Find(handle, gpu);
 }
 
+void Machine::DestroyStreamsOf(int gpu) {
+  const std::scoped_lock lock(mutex_);
+  streams_.DestroyAll(gpu);
+}
+
 Event Machine::Record(const Stream& stream) {
+  ++stream->marks;
   const std::scoped_lock lock(mutex_);
   return streams_.Tail(stream, epoch_);
 }
@@ -124,11 +138,14 @@ void Machine::AllStreamsWait(int gpu, const Event& event) {
 Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
   Timeline& timeline = *stream->timeline;
   timeline.launching_thread = holdback_.NoteLaunch();
+  ++stream->marks;
   Launch launch{{stream->timeline, ++timeline.launched},
                 command.op,
                 command.site,
                 ++launched_,
-                observer_->Failures()};
+                observer_->Failures(),
+                timeline.launching_thread,
+                command.advice};
   RaceWatch::NoteUses(launch, command.operands);
   if (command.kind == CommandKind::kHostFunction) host_functions_[launched_] = command.site;
   Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1});

@@ -55,7 +55,7 @@ class Machine {
   // ---- Memory ----
 
   Memory& memory() { return memory_; }
-  // A tensor has a `home`. Throws as Memory::Allocate() does.
+  // A GPU's tensor has a `home`. Throws as Memory::Allocate() does.
   std::shared_ptr<Allocation> Allocate(const Allocation::Request& request, const Stream& home = {});
   void Free(const std::shared_ptr<Allocation>& allocation);
   void RecordStream(Allocation& allocation, const Stream& stream);
@@ -75,6 +75,7 @@ class Machine {
 
   Stream CreateStream(StreamInfo info);
   void DestroyStream(const Stream& stream);
+  void DestroyStreamsOf(int gpu);
   Stream PoolStream(int gpu, bool high_priority);
   // As StreamTable::Find().
   Stream FindStream(StreamHandle handle, int gpu);

@@ -1,6 +1,7 @@
 #include "harness/emulator/gpu/memory.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 
 namespace ranktest::internal::gpu {
@@ -23,7 +24,8 @@ void Memory::Count(const Allocation& allocation, bool is_new) {
     amount.peak = std::max(amount.peak, amount.now += change);
   };
   MemoryUsage& usage = usage_[allocation.gpu];
-  usage.held += change;
+  // Managed memory moves to the host when the GPU is full.
+  if (allocation.kind != Allocation::Kind::kManaged) usage.held += change;
   if (allocation.kind == Allocation::Kind::kTensor) add(usage.tensors);
   add(held_);
 }
@@ -31,14 +33,14 @@ void Memory::Count(const Allocation& allocation, bool is_new) {
 std::shared_ptr<Allocation> Memory::Allocate(const Allocation::Request& request) {
   std::unique_lock lock(mutex_);
   const std::uint64_t held = usage_[request.gpu].held;
-  if (request.gpu != kPinned && bytes_per_gpu_ != 0 &&
+  const bool is_shared = request.gpu == kPinned || request.kind == Allocation::Kind::kManaged;
+  if (!is_shared && bytes_per_gpu_ != 0 &&
       request.bytes > bytes_per_gpu_ - std::min(held, bytes_per_gpu_)) {
     throw OutOfMemory("CUDA out of memory. Tried to allocate " + std::to_string(request.bytes) +
                       " bytes. GPU " + std::to_string(request.gpu) + " has " +
                       std::to_string(bytes_per_gpu_) + " bytes, of which " + std::to_string(held) +
                       " are allocated.");
   }
-  const bool is_shared = request.gpu == kPinned || request.kind == Allocation::Kind::kManaged;
   AddressSpace::Range range{AddressOf(request.data.get()), nullptr, nullptr};
   if (request.kind != Allocation::Kind::kRegistered)
     range = (is_shared ? shared_ : of_gpus_).Take(request.bytes);
@@ -77,6 +79,12 @@ std::shared_ptr<Allocation> Memory::FindIn(const Table& table, const void* point
 std::shared_ptr<Allocation> Memory::Find(const void* pointer) {
   const std::scoped_lock lock(mutex_);
   return FindIn(live_, pointer);
+}
+
+std::vector<std::shared_ptr<Allocation>> Memory::All() {
+  const std::scoped_lock lock(mutex_);
+  const auto all = std::views::values(live_);
+  return {all.begin(), all.end()};
 }
 
 bool Memory::IsGpuPointer(const void* pointer) {

@@ -41,6 +41,7 @@ class Memory {
 
   // The live one that the pointer leads into, or null.
   std::shared_ptr<Allocation> Find(const void* pointer);
+  std::vector<std::shared_ptr<Allocation>> All();
   // Whether the pointer is a GPU's, though perhaps to nothing.
   bool IsGpuPointer(const void* pointer);
   // The lowest address of all allocations, and the one after the highest.

@@ -18,6 +18,8 @@ class Observer {
   virtual int CallerSite() { return 0; }
   // How many assertions have failed so far.
   virtual std::uint64_t Failures() { return 0; }
+  // Whether a report should say which GPU it is about.
+  virtual bool HasSeveralGpus() { return false; }
   // Once for each pair of sites.
   virtual void OnRace(const BadAccess& /*race*/) {}
 

@@ -51,12 +51,22 @@ std::vector<int> ReadVisibleGpus(int on_node, const std::optional<std::string>& 
   return physical;
 }
 
+void RunChecks(When now) {
+  std::unique_lock lock(TheState().mutex);
+  const auto checks = TheState().checks;
+  lock.unlock();
+  for (const auto& [when, check] : checks) {
+    if (when == now) check();
+  }
+}
+
 class RankObserver final : public gpu::Observer {
  public:
   explicit RankObserver(RankContext& rank) : rank_(rank) {}
 
   int CallerSite() override { return rank_.calls().CallerSite(); }
   std::uint64_t Failures() override { return rank_.failures(); }
+  bool HasSeveralGpus() override { return rank_.spec().gpus_per_rank > 1; }
   void OnRace(const BadAccess& race) override {
     if (rank_.spec().check) rank_.uplink().Send(race);
   }
@@ -128,17 +138,19 @@ void BeginGpuCase(int count) {
 }
 
 void EndGpuCase() {
-  std::unique_lock lock(TheState().mutex);
-  const auto checks = TheState().checks;
-  lock.unlock();
-  const auto run = [&](When now) {
-    for (const auto& [when, check] : checks) {
-      if (when == now) check();
-    }
-  };
-  run(When::kBeforeTheWait);
+  RunChecks(When::kBeforeTheWait);
   TheGpus().HostWaits(TheGpus().RecordAll(std::nullopt), kAfterTheTest);
-  run(When::kAfterTheWait);
+  RunChecks(When::kAfterTheWait);
+}
+
+void ReportGpuLeaks() {
+  for (const auto& allocation : TheGpus().memory().All()) {
+    if (!allocation->is_raw() || allocation->site == 0) continue;
+    ReportGpuMisuse({"the allocation", allocation->site,
+                     "was never freed: " + Count(allocation->bytes, "byte"),
+                     "Free it before the rank exits, or run without --ranktest_leaks."});
+  }
+  RunChecks(When::kWithLeaks);
 }
 
 void AtEndOfGpuCase(When when, std::function<void()> check) {

@@ -18,8 +18,10 @@ gpu::Machine& TheGpus();
 void BeginGpuCase(int count);
 // Waits for all work, and runs what AtEndOfGpuCase() was given. It may be called again.
 void EndGpuCase();
-enum class When : std::uint8_t { kBeforeTheWait, kAfterTheWait };
+enum class When : std::uint8_t { kBeforeTheWait, kAfterTheWait, kWithLeaks };
 void AtEndOfGpuCase(When when, std::function<void()> check);
+// Reports the memory that the case has not freed, and runs the checks for `kWithLeaks`.
+void ReportGpuLeaks();
 // It changes with each case.
 std::uint64_t GpuCaseNumber();
 

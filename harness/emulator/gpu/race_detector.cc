@@ -14,18 +14,23 @@ bool Overlap(const Use& use, const ByteRegion& region) {
   return false;
 }
 
-// A kernel in a loop changes other bytes each time. Its last launch stands for them, so that the
-// log stays short.
+// A kernel or an index in a loop picks other bytes each time. Its last launch stands for them, so
+// that the log stays short.
 bool Replaces(const Access& later, const Access& earlier) {
-  if (!later.use.runs) return Includes(later.use, earlier.use);
-  return earlier.use.runs && later.launch.site == earlier.launch.site &&
-         later.use.region.Covers(earlier.use.region);
+  if (!later.use.runs && !later.use.find_picked) return Includes(later.use, earlier.use);
+  return (earlier.use.runs || earlier.use.find_picked) && later.use.write == earlier.use.write &&
+         later.launch.site == earlier.launch.site && later.use.region.Covers(earlier.use.region);
 }
 
 }  // namespace
 
 bool Conflict(const Use& a, const Use& b) {
   if (!(a.write || b.write)) return false;
+  if (a.extent == Extent::kPicked && a.find_picked)
+    return a.region.Overlaps(b.region) &&
+           Conflict(b, {a.region, a.write, Extent::kAll,
+                        std::make_shared<const Runs>((*a.find_picked)())});
+  if (b.extent == Extent::kPicked && b.find_picked) return Conflict(b, a);
   const auto covers = [](const Use& whole, const Use& picked) {
     return whole.extent != Extent::kPicked && !whole.runs && whole.region.Covers(picked.region);
   };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -14,6 +15,9 @@
 
 namespace ranktest::internal::gpu {
 
+// What to say in place of the usual, if a later use races with a command. Null for the usual.
+using Advice = std::shared_ptr<std::atomic<const char*>>;
+
 // A command, as far as a report needs it.
 struct Launch {
   Tick tick;  // It has no stream if this is the host's own doing.
@@ -21,6 +25,8 @@ struct Launch {
   int site = 0;
   std::uint64_t number = 0;  // In the order in which the host has launched, over all streams.
   std::uint64_t failures_before = 0;
+  int thread = 0;
+  Advice advice{};
 };
 
 // Stretches of bytes, each from its first to its second address, in order and apart.
@@ -38,6 +44,8 @@ struct Use {
   bool write;
   Extent extent = Extent::kAll;
   std::shared_ptr<const Runs> runs{};  // If given, only these bytes of the region.
+  // For kPicked, it may find out which. That is dear, and asked only if it would decide a race.
+  std::shared_ptr<const std::function<Runs()>> find_picked{};
 };
 
 // Whether the two would race if nothing ordered them.
@@ -48,6 +56,8 @@ bool Includes(const Use& later, const Use& earlier);
 struct Access {
   Launch launch;
   Use use;
+  bool is_of_freed =
+      false;  // It has used freed memory, which the allocator may have given out again.
 };
 
 // The accesses to one allocation with which a later one may still race. Not thread-safe.

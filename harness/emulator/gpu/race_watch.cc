@@ -1,6 +1,9 @@
 #include "harness/emulator/gpu/race_watch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "harness/support/base/text.h"
@@ -28,6 +31,14 @@ void KeepLatest(std::vector<Access>& uses, const Access& access) {
   }
 }
 
+// libtorch's allocators give a freed block only to a tensor of its class. On a GPU those are up to
+// 1 MiB and above (kSmallSize in CUDACachingAllocator.cpp), and for pinned memory powers of two.
+std::pair<std::uint64_t, std::size_t> PoolOf(const Allocation& tensor) {
+  constexpr std::size_t kLargestSmall = std::size_t{1} << 20;
+  if (!tensor.home) return {0, std::bit_ceil(tensor.bytes)};
+  return {tensor.home->number, tensor.bytes > kLargestSmall ? 1 : 0};
+}
+
 std::string NameForHost(const Allocation& allocation) {
   return std::string(allocation.gpu == kPinned ? "a pinned" : "a managed") + " allocation of " +
          Count(allocation.bytes, "byte");
@@ -38,7 +49,7 @@ std::string NameForHost(const Allocation& allocation) {
 RaceWatch::RaceWatch(const std::shared_ptr<Observer>& observer)
     : observer_(observer), guards_([this](const Allocation& allocation, const Access& read) {
         const Launch host{{}, kThroughPointer, 0, UINT64_MAX, observer_->Failures()};
-        Report(read, {host, {read.use.region, true}}, false,
+        Report(read, {host, {read.use.region, true}}, nullptr,
                [&] { return NameForHost(allocation); });
       }) {}
 
@@ -52,9 +63,8 @@ void RaceWatch::ForgetReports() {
 void RaceWatch::NoteUses(const Launch& launch, const Operands& operands) {
   for (const Operand& operand : operands) {
     Allocation& allocation = *operand.allocation;
-    if (allocation.home && allocation.home != launch.tick.stream &&
-        operand.use.extent != Extent::kUnknown)
-      KeepLatest(allocation.foreign_uses, AccessOf(launch, operand));
+    if (allocation.kind == Allocation::Kind::kTensor && operand.use.extent != Extent::kUnknown)
+      KeepLatest(allocation.last_uses, AccessOf(launch, operand));
   }
 }
 
@@ -73,18 +83,19 @@ void RaceWatch::Judge(const Node& node, const Operands& operands, Epoch oldest) 
     // Not at the allocation already: a wait between that and the first write makes it safe.
     if (access.use.write) {
       for (const Access& earlier : std::exchange(allocation.inherited, {})) {
-        if (!node.clock.Knows(earlier.launch.tick)) Report(earlier, access, true, memory);
+        if (!node.clock.Knows(earlier.launch.tick))
+          Report(earlier, access, allocation.home.get(), memory);
       }
     }
     for (const Access& other : allocation.log.Add(access, node.clock, oldest))
-      Report(other, access, false, memory);
+      Report(other, access, nullptr, memory);
   }
 }
 
 bool RaceWatch::JudgeHost(const Launch& launch, const Operand& operand) {
   const std::vector<Access> races = guards_.Conflicts(operand.use);
   for (const Access& earlier : races) {
-    Report(earlier, {launch, operand.use}, false, [&] {
+    Report(earlier, {launch, operand.use}, nullptr, [&] {
       return operand.type.empty() ? NameForHost(*operand.allocation) : Describe(operand);
     });
   }
@@ -97,32 +108,45 @@ bool RaceWatch::JudgeHost(const Launch& launch, const Operand& operand) {
   return true;
 }
 
-void RaceWatch::OnAllocated(Allocation& allocation, const Event& tail) {
-  const auto uses = uses_of_freed_.find(allocation.home->number);
+void RaceWatch::OnAllocated(const std::shared_ptr<Allocation>& allocation, const Event& tail) {
+  const auto uses = uses_of_freed_.find(PoolOf(*allocation));
   if (uses == uses_of_freed_.end()) return;
   std::erase_if(uses->second, [&](const Access& use) {
-    return use.launch.tick.is_known_to_host() || (tail && tail->clock.Knows(use.launch.tick));
+    const Tick& tick = use.launch.tick;
+    return tick.is_known_to_host() ||
+           (tail && tick.stream != allocation->home && tail->clock.Knows(tick));
   });
-  allocation.inherited = uses->second;
+  if (allocation->home) {
+    allocation->inherited = uses->second;
+  } else {
+    for (const Access& use : uses->second)
+      guards_.Guard(allocation, {use.launch, {allocation->whole(), false}, true});
+  }
   if (uses->second.empty()) uses_of_freed_.erase(uses);
 }
 
-void RaceWatch::OnFreed(Allocation& allocation) {
+void RaceWatch::OnFreed(Allocation& allocation, const std::vector<Event>& awaited) {
   if (allocation.host_may_use()) guards_.Release(allocation);
-  for (const Access& use : std::exchange(allocation.foreign_uses, {})) {
-    if (std::ranges::count(allocation.recorded, use.launch.tick.stream.get()) == 0)
-      KeepLatest(uses_of_freed_[allocation.home->number], use);
+  for (Access& use : std::exchange(allocation.last_uses, {})) {
+    use.is_of_freed = true;
+    use.use.find_picked = nullptr;
+    const auto follows = [&](const Event& event) {
+      return event && event->clock.Knows(use.launch.tick);
+    };
+    if (!use.launch.tick.is_known_to_host() && std::ranges::none_of(awaited, follows))
+      KeepLatest(uses_of_freed_[PoolOf(allocation)], use);
   }
 }
 
-void RaceWatch::Report(Access earlier, Access later, bool through_reuse,
+void RaceWatch::Report(Access earlier, Access later, const Timeline* home,
                        const std::function<std::string()>& memory) {
   using Kind = BadAccess::Kind;
-  if (earlier.launch.number > later.launch.number && !through_reuse) std::swap(earlier, later);
+  if (earlier.launch.number > later.launch.number && !earlier.is_of_freed)
+    std::swap(earlier, later);
   const Timeline* const first = earlier.launch.tick.stream.get();
   const Timeline* const second = later.launch.tick.stream.get();
   Kind kind = second == nullptr ? Kind::kRaceWithHost : Kind::kRace;
-  if (through_reuse) kind = Kind::kReuse;
+  if (earlier.is_of_freed) kind = first == home ? Kind::kRecycled : Kind::kReuse;
   if (earlier.use.extent == Extent::kUnknown || later.use.extent == Extent::kUnknown)
     kind = Kind::kPossible;
   const auto [low, high] = std::minmax(earlier.launch.site, later.launch.site);
@@ -130,10 +154,19 @@ void RaceWatch::Report(Access earlier, Access later, bool through_reuse,
                                             reported_.contains({low, high, Kind::kRaceWithHost}));
   if (is_known || !reported_.emplace(low, high, kind).second) return;
   // Ranks that have one GPU each then say the same.
-  const bool names_gpus = second != nullptr && first->info.gpu != second->info.gpu;
+  const bool names_gpus =
+      observer_->HasSeveralGpus() || (second != nullptr && first->info.gpu != second->info.gpu);
+  const bool names_threads =
+      earlier.launch.thread != later.launch.thread && later.launch.thread != 0;
   const auto describe = [&](const Access& access, const Timeline* stream) {
-    MemoryUse use{"the host", access.use.write, std::string(access.launch.op), access.launch.site};
+    MemoryUse use{std::string(kTheHost), access.use.write, std::string(access.launch.op),
+                  access.launch.site};
+    if (names_threads)
+      use.thread = access.launch.thread == getpid() ? "the main thread" : "another thread";
     if (stream == nullptr) return use;
+    use.stream_site = stream->site;
+    if (const char* const advice = access.launch.advice ? access.launch.advice->load() : nullptr)
+      use.advice = advice;
     use.stream =
         stream->info.name + (names_gpus ? " of cuda:" + std::to_string(stream->info.gpu) : "");
     use.by_group = stream->info.kind == StreamInfo::Kind::kOfGroup;

@@ -36,19 +36,22 @@ class RaceWatch {
   bool JudgeHost(const Launch& launch, const Operand& operand);
   const BusyRanges& busy() const { return guards_.busy(); }
 
-  // For a tensor, which has a home. `tail` is that stream's.
-  void OnAllocated(Allocation& allocation, const Event& tail);
-  void OnFreed(Allocation& allocation);
+  // For a tensor. `tail` is that of its home, if it has one.
+  void OnAllocated(const std::shared_ptr<Allocation>& allocation, const Event& tail);
+  // The allocator gives it to nobody before `awaited` have come to pass.
+  void OnFreed(Allocation& allocation, const std::vector<Event>& awaited);
 
  private:
-  void Report(Access earlier, Access later, bool through_reuse,
+  // `home` is that of the memory.
+  void Report(Access earlier, Access later, const Timeline* home,
               const std::function<std::string()>& memory);
 
   const std::shared_ptr<Observer>& observer_;
   HostGuards guards_;
   std::vector<std::weak_ptr<Allocation>> unguarded_;
-  // By the number of the home: each other stream's last use of memory that has gone back there.
-  std::map<std::uint64_t, std::vector<Access>> uses_of_freed_;
+  // By the number of a home and a class of sizes: each stream's last use of what has gone back
+  // there.
+  std::map<std::pair<std::uint64_t, std::size_t>, std::vector<Access>> uses_of_freed_;
   std::set<std::tuple<int, int, BadAccess::Kind>> reported_;  // With their two sites.
 };
 

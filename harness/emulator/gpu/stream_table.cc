@@ -25,6 +25,17 @@ Stream StreamTable::FromPool(int gpu, bool high_priority) {
   return pool[turn];
 }
 
+void StreamTable::BeginCase() {
+  pool_turns_.clear();
+  for (const auto& [handle, stream] : by_handle_) stream->timeline->site = 0;
+}
+
+void StreamTable::DestroyAll(int gpu) {
+  std::erase_if(by_handle_, [&](const auto& entry) { return entry.second->info().gpu == gpu; });
+  std::erase_if(pools_, [&](const auto& entry) { return entry.first.first == gpu; });
+  pool_turns_.clear();
+}
+
 Stream StreamTable::Find(StreamHandle handle, int gpu) {
   if (handle == 0) {
     Stream& stream = gpus_[gpu].default_stream;

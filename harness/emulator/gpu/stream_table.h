@@ -24,6 +24,8 @@ class Queue {
 
   const std::shared_ptr<Timeline> timeline;
   const StreamHandle handle;
+  // It rises with each command, event and wait that the program puts there.
+  std::atomic<std::uint64_t> marks{0};
 
  private:
   friend class StreamTable;
@@ -42,7 +44,10 @@ class StreamTable {
   void Destroy(const Stream& stream) { by_handle_.erase(stream->handle); }
   // Each GPU hands out the same 32 in turn, as libtorch does, for each of two priorities.
   Stream FromPool(int gpu, bool high_priority);
-  void RewindPools() { pool_turns_.clear(); }
+  // The pools begin anew, and the lines of an earlier case are forgotten.
+  void BeginCase();
+  // All that the program has made on the GPU.
+  void DestroyAll(int gpu);
   // `gpu` says whose default stream is meant. Null for a handle that is not a live stream's.
   Stream Find(StreamHandle handle, int gpu);
 

@@ -24,16 +24,19 @@ struct Rows {
   }
 
   std::size_t bytes() const { return (height - 1) * pitch + width; }
+  ByteRegion region() const {
+    return {memory.address,
+            1,
+            {static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)},
+            {static_cast<std::int64_t>(pitch), 1}};
+  }
   bool is_pageable() const { return memory.allocation == nullptr; }
   bool is_device_only() const { return !is_pageable() && !memory.allocation->host_may_use(); }
 
   void AddTo(gpu::Operands& operands, bool write) const {
     if (is_pageable()) return;
-    const auto columns = static_cast<std::int64_t>(width);
-    const auto rows = static_cast<std::int64_t>(height);
-    const ByteRegion region(memory.address, 1, {rows, columns},
-                            {static_cast<std::int64_t>(pitch), 1});
-    operands.push_back({memory.allocation, {region, write}, {}, {rows * columns}});
+    operands.push_back(
+        {memory.allocation, {region(), write}, {}, {static_cast<std::int64_t>(height * width)}});
   }
 
   std::size_t pitch;
@@ -92,6 +95,12 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
   Require(!bad_target && !bad_source, cudaErrorInvalidValue,
           "by the kind of copy a pointer is the GPU's, and it is the host's");
 
+  // The manual of cudaMemcpyAsync() forbids it. A copy onto itself does no harm.
+  if ((target != source || to_pitch != from_pitch) && to.region().Overlaps(from.region())) {
+    ReportGpuMisuse({call.op, CallerSite(), "was given a source and a destination that overlap",
+                     "Copy through a third buffer."});
+  }
+
   const bool stays_on_gpus = to.is_device_only() && from.is_device_only();
   const bool stages = from.is_pageable() && to.is_device_only();
   const bool on_host = !to.memory.is_on_gpu() && !from.memory.is_on_gpu();
@@ -123,17 +132,19 @@ cudaError_t CopyToPeer(const CopyCall& call, void* to, int to_gpu, const void* f
   });
 }
 
-cudaError_t Set(const char* op, cudaStream_t handle, bool async, void* pointer, int value,
-                std::size_t bytes) {
+cudaError_t Set(const char* op, cudaStream_t handle, bool async, void* pointer, std::size_t pitch,
+                int value, std::size_t width, std::size_t height) {
   return CudaCall(op, [&] {
     const gpu::Stream stream = StreamOf(handle);
-    if (bytes == 0) return;
-    const Rows rows(pointer, bytes, bytes, 1);
+    Require(width <= pitch, cudaErrorInvalidValue, "the pitch is less than the width");
+    if (width == 0 || height == 0) return;
+    const Rows rows(pointer, pitch, width, height);
     Require(!rows.is_pageable(), cudaErrorInvalidValue, "it was given pageable memory of the host");
     gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
     rows.AddTo(command.operands, true);
     command.run = [=](const gpu::Event& /*own*/) {
-      std::memset(rows.memory.Reach(bytes), value, bytes);
+      char* const first = rows.memory.Reach(rows.bytes());
+      for (std::size_t row = 0; row < height; ++row) std::memset(first + row * pitch, value, width);
     };
     TheGpus().Enqueue(stream, std::move(command));
     if (!async && !rows.is_device_only()) TheGpus().Synchronize(stream, op);
@@ -179,11 +190,20 @@ cudaError_t cudaMemcpyPeerAsync(void* to, int to_gpu, const void* from, int from
 }
 
 cudaError_t cudaMemset(void* pointer, int value, size_t bytes) {
-  return Set("cudaMemset", nullptr, false, pointer, value, bytes);
+  return Set("cudaMemset", nullptr, false, pointer, bytes, value, bytes, 1);
 }
 
 cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t stream) {
-  return Set("cudaMemsetAsync", stream, true, pointer, value, bytes);
+  return Set("cudaMemsetAsync", stream, true, pointer, bytes, value, bytes, 1);
+}
+
+cudaError_t cudaMemset2D(void* pointer, size_t pitch, int value, size_t width, size_t height) {
+  return Set("cudaMemset2D", nullptr, false, pointer, pitch, value, width, height);
+}
+
+cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int value, size_t width, size_t height,
+                              cudaStream_t stream) {
+  return Set("cudaMemset2DAsync", stream, true, pointer, pitch, value, width, height);
 }
 
 // What code calls that was compiled for a default stream per thread.
@@ -200,8 +220,12 @@ cudaError_t cudaMemcpy2D_ptds(void* to, size_t to_pitch, const void* from, size_
                   from_pitch, width, height);
 }
 
+cudaError_t cudaMemset2D_ptds(void* pointer, size_t pitch, int value, size_t width, size_t height) {
+  return Set("cudaMemset2D", cudaStreamPerThread, false, pointer, pitch, value, width, height);
+}
+
 cudaError_t cudaMemset_ptds(void* pointer, int value, size_t bytes) {
-  return Set("cudaMemset", cudaStreamPerThread, false, pointer, value, bytes);
+  return Set("cudaMemset", cudaStreamPerThread, false, pointer, bytes, value, bytes, 1);
 }
 }
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

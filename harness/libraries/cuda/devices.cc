@@ -1,5 +1,7 @@
 #include "harness/libraries/cuda/devices.h"
 
+#include <cuda_profiler_api.h>
+
 #include <climits>
 #include <cstdio>
 #include <cstring>
@@ -7,39 +9,12 @@
 
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/cuda/memory.h"
+#include "harness/libraries/cuda/streams.h"
 #include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
 namespace {
-
-// The limits are those of compute capability 8.0.
-cudaDeviceProp PropertiesOf(int gpu) {
-  const int identity = GpuIdentity(ExistingGpu(gpu));
-  cudaDeviceProp own{};
-  std::strcpy(own.name, "ranktest emulated GPU");
-  std::snprintf(own.uuid.bytes, sizeof own.uuid.bytes, "gpu%d", identity);
-  own.pciBusID = 1 + identity % kMaxEmulatedGpus;
-  own.totalGlobalMem = TheGpus().memory().UsageOf(gpu).size;
-  own.major = 8;
-  own.warpSize = 32;
-  own.multiProcessorCount = 108;
-  own.maxThreadsPerBlock = own.maxThreadsDim[0] = own.maxThreadsDim[1] = 1024;
-  own.maxThreadsDim[2] = 64;
-  own.maxGridSize[0] = INT_MAX;
-  own.maxGridSize[1] = own.maxGridSize[2] = 65535;
-  own.maxThreadsPerMultiProcessor = 2048;
-  own.regsPerBlock = own.regsPerMultiprocessor = 65536;
-  own.memPitch = INT_MAX;
-  own.totalConstMem = std::size_t{64} << 10;
-  own.sharedMemPerBlock = std::size_t{48} << 10;
-  own.sharedMemPerBlockOptin = std::size_t{163} << 10;
-  own.sharedMemPerMultiprocessor = std::size_t{164} << 10;
-  own.asyncEngineCount = 2;
-  own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
-  own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
-  own.memoryPoolsSupported = 1;
-  return own;
-}
 
 int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
   const std::map<cudaDeviceAttr, int> values{
@@ -52,6 +27,24 @@ int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
       {cudaDevAttrMaxGridDimZ, own.maxGridSize[2]},
       {cudaDevAttrMaxSharedMemoryPerBlock, own.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, own.sharedMemPerBlockOptin},
+      {cudaDevAttrTotalConstantMemory, own.totalConstMem},
+      {cudaDevAttrMaxPitch, own.memPitch},
+      {cudaDevAttrMaxRegistersPerBlock, own.regsPerBlock},
+      {cudaDevAttrClockRate, kClockRate},
+      {cudaDevAttrGpuOverlap, 1},
+      {cudaDevAttrKernelExecTimeout, 0},
+      {cudaDevAttrIntegrated, own.integrated},
+      {cudaDevAttrComputeMode, cudaComputeModeDefault},
+      {cudaDevAttrEccEnabled, own.ECCEnabled},
+      {cudaDevAttrTccDriver, own.tccDriver},
+      {cudaDevAttrMemoryClockRate, kMemoryClockRate},
+      {cudaDevAttrGlobalMemoryBusWidth, own.memoryBusWidth},
+      {cudaDevAttrL2CacheSize, own.l2CacheSize},
+      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, own.sharedMemPerMultiprocessor},
+      {cudaDevAttrMaxRegistersPerMultiprocessor, own.regsPerMultiprocessor},
+      {cudaDevAttrPageableMemoryAccess, own.pageableMemoryAccess},
+      {cudaDevAttrCooperativeLaunch, own.cooperativeLaunch},
+      {cudaDevAttrMaxBlocksPerMultiprocessor, kMostBlocksPerMultiprocessor},
       {cudaDevAttrWarpSize, own.warpSize},
       {cudaDevAttrMultiProcessorCount, own.multiProcessorCount},
       {cudaDevAttrMaxThreadsPerMultiProcessor, own.maxThreadsPerMultiProcessor},
@@ -77,11 +70,41 @@ void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
   Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
 }
 
-cudaError_t WaitForCurrentGpu(const char* name) {
-  return CudaCall(name, [&] { TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), name); });
+void WaitForCurrentGpu(const char* op) {
+  TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), op);
 }
 
 }  // namespace
+
+cudaDeviceProp PropertiesOf(int gpu) {
+  const int identity = GpuIdentity(ExistingGpu(gpu));
+  cudaDeviceProp own{};
+  std::strcpy(own.name, "ranktest emulated GPU");
+  std::snprintf(own.uuid.bytes, sizeof own.uuid.bytes, "gpu%d", identity);
+  own.pciBusID = 1 + identity % kMaxEmulatedGpus;
+  own.totalGlobalMem = TheGpus().memory().UsageOf(gpu).size;
+  own.major = 8;
+  own.warpSize = 32;
+  own.multiProcessorCount = 108;
+  own.maxThreadsPerBlock = own.maxThreadsDim[0] = own.maxThreadsDim[1] = 1024;
+  own.maxThreadsDim[2] = 64;
+  own.maxGridSize[0] = INT_MAX;
+  own.maxGridSize[1] = own.maxGridSize[2] = 65535;
+  own.maxThreadsPerMultiProcessor = 2048;
+  own.regsPerBlock = own.regsPerMultiprocessor = 65536;
+  own.memPitch = INT_MAX;
+  own.totalConstMem = std::size_t{64} << 10;
+  own.sharedMemPerBlock = std::size_t{48} << 10;
+  own.sharedMemPerBlockOptin = std::size_t{163} << 10;
+  own.sharedMemPerMultiprocessor = std::size_t{164} << 10;
+  own.memoryBusWidth = 5120;
+  own.l2CacheSize = 40 << 20;
+  own.asyncEngineCount = 2;
+  own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
+  own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
+  own.memoryPoolsSupported = 1;
+  return own;
+}
 
 int ExistingGpu(int gpu) {
   if (gpu >= 0 && gpu < VisibleGpus()) return gpu;
@@ -158,5 +181,23 @@ cudaError_t cudaDeviceDisablePeerAccess(int peer) {
   return CudaCall(__func__, [&] { SetPeerAccess(peer, false, cudaErrorPeerAccessNotEnabled); });
 }
 
-cudaError_t cudaDeviceSynchronize() { return WaitForCurrentGpu(__func__); }
-cudaError_t cudaDeviceReset() { return WaitForCurrentGpu(__func__); }
+cudaError_t cudaDeviceSynchronize() {
+  return CudaCall(__func__, [] { WaitForCurrentGpu("cudaDeviceSynchronize"); });
+}
+
+cudaError_t cudaDeviceReset() {
+  return CudaCall(__func__, [] {
+    WaitForCurrentGpu("cudaDeviceReset");
+    FreeAllMemoryOf(CurrentGpu());
+    DestroyStreamsAndEventsOf(CurrentGpu());
+    for (int peer = 0; peer < VisibleGpus(); ++peer)
+      TheGpus().SetPeerAccess(CurrentGpu(), peer, false);
+  });
+}
+
+cudaError_t cudaProfilerStart() {
+  return CudaCall(__func__, [] {});
+}
+cudaError_t cudaProfilerStop() {
+  return CudaCall(__func__, [] {});
+}

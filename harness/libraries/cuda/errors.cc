@@ -45,6 +45,7 @@ std::pair<const char*, const char*> NameAndText(cudaError_t error) {
       RANKTEST_ERROR(cudaErrorPeerAccessNotEnabled, "peer access has not been enabled"),
       RANKTEST_ERROR(cudaErrorHostMemoryAlreadyRegistered, "the memory is already registered"),
       RANKTEST_ERROR(cudaErrorHostMemoryNotRegistered, "the memory is not registered"),
+      RANKTEST_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
       RANKTEST_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
       RANKTEST_ERROR(cudaErrorNotPermitted, "operation not permitted"),
       RANKTEST_ERROR(cudaErrorNotSupported, "operation not supported"),

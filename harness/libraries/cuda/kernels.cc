@@ -9,6 +9,7 @@
 #include <ranktest/context.h>
 #include <ranktest/gpu.h>
 
+#include "harness/libraries/cuda/devices.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/kernel_memory.h"
 #include "harness/libraries/cuda/memory.h"
@@ -72,6 +73,19 @@ class Kernels {
   Twins twins_;
 };
 
+// The most dynamic shared memory that the kernel may have on the current GPU, after any change.
+std::size_t SharedMemoryLimit(const void* kernel, std::optional<std::size_t> change = {}) {
+  struct Limits {
+    std::mutex mutex;
+    std::map<std::pair<const void*, int>, std::size_t> by_kernel;
+  };
+  auto& limits = OfThisCase<Limits>();
+  const std::scoped_lock lock(limits.mutex);
+  const auto [own, is_new] = limits.by_kernel.try_emplace({kernel, CurrentGpu()});
+  if (is_new) own->second = PropertiesOf(CurrentGpu()).sharedMemPerBlock;
+  return own->second = change.value_or(own->second);
+}
+
 thread_local const KernelLaunch* running_launch = nullptr;
 // Between <<<...>>> and the launch. An argument may launch a kernel itself.
 std::vector<cudaLaunchConfig_t>& PushedLaunches() {
@@ -91,9 +105,17 @@ bool IsPossible(dim3 grid, dim3 block) {
   throw CudaError(code, why);
 }
 
-void CheckPointer(const std::string& who, int site, std::size_t index, const void* argument) {
+void CheckPointer(const std::string& who, int site, std::size_t index, const void* argument,
+                  std::size_t alignment) {
   const char* const pointer = *static_cast<const char* const*>(argument);
   if (pointer == nullptr) return;
+  if (gpu::AddressOf(pointer) % alignment != 0) {
+    RefuseKernel(cudaErrorMisalignedAddress,
+                 {who, site,
+                  "was given, as argument " + std::to_string(index + 1) +
+                      ", a pointer that is no multiple of " + std::to_string(alignment),
+                  "A GPU loads and stores only values that are aligned to their size."});
+  }
   const Located found = LocateFor(CurrentGpu(), pointer, 0, true);
   // It may be the end of a range.
   if (found.flaw.empty() || LocateFor(CurrentGpu(), pointer - 1, 0, true).flaw.empty()) return;
@@ -166,6 +188,9 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
           "the stream belongs to another GPU than the current one");
   Require(IsPossible(config.gridDim, config.blockDim), cudaErrorInvalidConfiguration,
           "the grid or the block is empty or too large");
+  Require(config.dynamicSmemBytes <= SharedMemoryLimit(kernel), cudaErrorInvalidValue,
+          "it asks for more shared memory than the kernel may have. cudaFuncSetAttribute() raises "
+          "the limit");
   const std::string& name = Kernels::Get().NameOf(kernel);
   const std::string who = "the launch of " + name;
   const int site = CallerSite();
@@ -178,7 +203,8 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
              name + ", function)."});
   }
   for (std::size_t i = 0; i < twin->parameters.size(); ++i) {
-    if (twin->parameters[i].element > 0) CheckPointer(who, site, i, arguments[i]);
+    if (twin->parameters[i].element > 0)
+      CheckPointer(who, site, i, arguments[i], twin->parameters[i].element);
   }
   TheGpus().Enqueue(
       stream, {gpu::Command::Kind::kKernel, name, site, {}, TwinLaunch(twin, config, arguments)});
@@ -210,12 +236,39 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
   return cudaLaunchKernelExC(&launch, kernel, arguments);
 }
 
-// They are about shared memory, which a twin does not have.
-cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute /*attribute*/,
-                                 int /*value*/) {
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   return CudaCall(__func__, [&] {
     Require(kernel != nullptr, cudaErrorInvalidDeviceFunction, "the kernel is null");
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
+    const auto bytes = static_cast<std::size_t>(value);
+    Require(bytes <= PropertiesOf(CurrentGpu()).sharedMemPerBlockOptin, cudaErrorInvalidValue,
+            "it is more shared memory than the GPU has for a block");
+    SharedMemoryLimit(kernel, bytes);
   });
+}
+
+// A twin has no registers, so those set no limit.
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel,
+                                                          int threads, size_t shared_bytes) {
+  return CudaCall(__func__, [&] {
+    const cudaDeviceProp gpu = PropertiesOf(CurrentGpu());
+    Require(kernel != nullptr && threads > 0, cudaErrorInvalidValue,
+            "it needs a kernel and threads");
+    const int in_whole_warps = (threads + gpu.warpSize - 1) / gpu.warpSize * gpu.warpSize;
+    const auto by_memory =
+        static_cast<int>(gpu.sharedMemPerMultiprocessor / std::max<size_t>(shared_bytes, 1));
+    const bool fits =
+        threads <= gpu.maxThreadsPerBlock && shared_bytes <= SharedMemoryLimit(kernel);
+    Out(blocks) = fits ? std::min({kMostBlocksPerMultiprocessor,
+                                   gpu.maxThreadsPerMultiProcessor / in_whole_warps, by_memory})
+                       : 0;
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned /*flags*/) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared_bytes);
 }
 
 // NOLINTBEGIN(*-reserved-identifier, *-identifier-naming, misc-use-internal-linkage)

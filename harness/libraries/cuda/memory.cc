@@ -15,6 +15,9 @@ using gpu::kPinned;
 using AllocationPointer = std::shared_ptr<gpu::Allocation>;
 using MemoryKind = gpu::Allocation::Kind;
 
+// All of it is touched at once, and takes the host's memory.
+constexpr std::size_t kMostManaged = std::size_t{80} << 30;
+
 // The latest ones. Their addresses are not given out again soon.
 struct FreedMemory {
   struct Block {
@@ -29,7 +32,8 @@ struct FreedMemory {
 void* NewMemory(MemoryKind kind, int gpu, std::size_t bytes) {
   if (bytes == 0) return nullptr;
   // With no limit, the size that the GPU claims still tells a count that has gone wrong.
-  Require(gpu == kPinned || bytes <= TheGpus().memory().UsageOf(gpu).size,
+  Require(gpu == kPinned || (kind == MemoryKind::kManaged && bytes <= kMostManaged) ||
+              bytes <= TheGpus().memory().UsageOf(gpu).size,
           cudaErrorMemoryAllocation, "it is more than the GPU's whole memory");
   return gpu::AsPointer(TheGpus().Allocate({kind, gpu, bytes, CallerSite()})->begin);
 }
@@ -38,9 +42,8 @@ AllocationPointer AllocationToFree(const void* pointer, bool pinned) {
   const Located found = Locate(pointer, 1);
   if (!found.flaw.empty()) throw CudaError(cudaErrorInvalidValue, "it was given " + found.flaw);
   const AllocationPointer& allocation = found.allocation;
-  Require(allocation != nullptr && allocation->begin == found.address &&
-              allocation->kind != MemoryKind::kRegistered &&
-              allocation->kind != MemoryKind::kTensor && (allocation->gpu == kPinned) == pinned,
+  Require(allocation != nullptr && allocation->begin == found.address && allocation->is_raw() &&
+              (allocation->gpu == kPinned) == pinned,
           cudaErrorInvalidValue, "the pointer is not one that the matching function has returned");
   return allocation;
 }
@@ -54,16 +57,6 @@ void FreeMemory(const AllocationPointer& allocation) {
   TheGpus().Free(allocation);
 }
 
-// CUDA waits for the GPU before it unmaps anything.
-cudaError_t WaitAndFree(const char* name, void* pointer, bool pinned) {
-  return CudaCall(name, [&] {
-    if (pointer == nullptr) return;
-    const AllocationPointer allocation = AllocationToFree(pointer, pinned);
-    TheGpus().HostWaits(TheGpus().RecordAll(pinned ? CurrentGpu() : allocation->gpu), name);
-    FreeMemory(allocation);
-  });
-}
-
 // Memory in stream order comes and goes as if it were written whole.
 void UseWhole(const gpu::Stream& stream, const char* op, const AllocationPointer& allocation) {
   TheGpus().Enqueue(stream, {gpu::Command::Kind::kWork,
@@ -74,6 +67,26 @@ void UseWhole(const gpu::Stream& stream, const char* op, const AllocationPointer
                                {},
                                {static_cast<std::int64_t>(allocation->bytes)}}},
                              [](const gpu::Event& /*own*/) {}});
+}
+
+// CUDA waits for the GPU before it unmaps anything. For memory of a pool, the manual of cudaFree()
+// leaves that to the caller.
+cudaError_t WaitAndFree(const char* name, void* pointer, bool pinned) {
+  return CudaCall(name, [&] {
+    if (pointer == nullptr) return;
+    const AllocationPointer allocation = AllocationToFree(pointer, pinned);
+    gpu::Machine& gpus = TheGpus();
+    if (allocation->kind == MemoryKind::kPooled) {
+      const gpu::Stream host = gpus.CreateStream(
+          {allocation->gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, std::string(kTheHost)});
+      UseWhole(host, name, allocation);
+      gpus.Synchronize(host, name);
+      gpus.DestroyStream(host);
+    } else {
+      gpus.HostWaits(gpus.RecordAll(pinned ? CurrentGpu() : allocation->gpu), name);
+    }
+    FreeMemory(allocation);
+  });
 }
 
 }  // namespace
@@ -117,6 +130,12 @@ Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers) {
           "It was allocated", allocation->site};
 }
 
+void FreeAllMemoryOf(int gpu) {
+  for (const AllocationPointer& allocation : TheGpus().memory().All()) {
+    if (allocation->is_raw() && allocation->gpu == gpu) FreeMemory(allocation);
+  }
+}
+
 }  // namespace ranktest::internal
 
 using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
@@ -139,7 +158,7 @@ cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
   return CudaCall(__func__, [&] {
     void*& result = Out(pointer);
     const gpu::Stream own = StreamOf(stream);
-    result = NewMemory(MemoryKind::kRaw, own->info().gpu, bytes);
+    result = NewMemory(MemoryKind::kPooled, own->info().gpu, bytes);
     if (result != nullptr) UseWhole(own, "cudaMallocAsync", TheGpus().memory().Find(result));
   });
 }
@@ -220,7 +239,10 @@ cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return CudaCall(__func__, [&] {
-    cudaPointerAttributes& result = Out(attributes) = {};
+    // The struct of CUDA 12 ends after these fields.
+    cudaPointerAttributes& result = Out(attributes);
+    result.type = cudaMemoryTypeUnregistered;
+    result.devicePointer = result.hostPointer = nullptr;
     const AllocationPointer allocation = TheGpus().memory().Find(pointer);
     void* const own = gpu::AsPointer(AddressOf(pointer));
     result.device = cudaInvalidDeviceId;

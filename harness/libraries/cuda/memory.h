@@ -30,4 +30,7 @@ Located Locate(const void* pointer, std::size_t bytes);
 // unless `peers` and access to it is enabled.
 Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers);
 
+// All that the program has allocated there through this interface.
+void FreeAllMemoryOf(int gpu);
+
 }  // namespace ranktest::internal

@@ -35,6 +35,10 @@ cudaError_t cudaMemcpy2DAsync_ptsz(void* to, size_t to_pitch, const void* from, 
 cudaError_t cudaMemsetAsync_ptsz(void* pointer, int value, size_t bytes, cudaStream_t stream) {
   return Twin(cudaMemsetAsync, pointer, value, bytes, stream);
 }
+cudaError_t cudaMemset2DAsync_ptsz(void* pointer, size_t pitch, int value, size_t width,
+                                   size_t height, cudaStream_t stream) {
+  return Twin(cudaMemset2DAsync, pointer, pitch, value, width, height, stream);
+}
 cudaError_t cudaMallocAsync_ptsz(void** pointer, size_t bytes, cudaStream_t stream) {
   return cudaMallocAsync(pointer, bytes, PerThread(stream));
 }

@@ -34,6 +34,10 @@ class ApiEvents {
     const std::scoped_lock lock(mutex_);
     events_.erase(Find(handle));
   }
+  void DestroyAllOf(int gpu) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(events_, [&](const auto& entry) { return entry.second.gpu == gpu; });
+  }
   ApiEvent Read(cudaEvent_t handle) {
     const std::scoped_lock lock(mutex_);
     return Find(handle)->second;
@@ -97,7 +101,8 @@ struct PerThreadStreams {
 gpu::Stream StreamOf(cudaStream_t stream, int gpu) {
   if (stream == cudaStreamPerThread) {
     gpu::Stream& own = OfThisThread<PerThreadStreams>().by_gpu[gpu];
-    if (!own) own = TheGpus().CreateStream({gpu, StreamKind::kBlocking});
+    if (!own)
+      own = TheGpus().CreateStream({gpu, StreamKind::kBlocking, 0, "a thread's default stream"});
     return own;
   }
   gpu::Stream found = TheGpus().FindStream(
@@ -105,6 +110,11 @@ gpu::Stream StreamOf(cudaStream_t stream, int gpu) {
   Require(found != nullptr, cudaErrorInvalidResourceHandle,
           "the stream was destroyed, or never created");
   return found;
+}
+
+void DestroyStreamsAndEventsOf(int gpu) {
+  TheGpus().DestroyStreamsOf(gpu);
+  ApiEvents::Get().DestroyAllOf(gpu);
 }
 
 }  // namespace ranktest::internal
@@ -127,6 +137,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
         {CurrentGpu(),
          flags == cudaStreamDefault ? StreamKind::kBlocking : StreamKind::kNonBlocking,
          std::clamp(priority, -1, 0)});
+    made->timeline->site = CallerSite();
     created =
         reinterpret_cast<cudaStream_t>(gpu::AsPointer(static_cast<std::uintptr_t>(made->handle)));
   });
@@ -208,6 +219,8 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return CudaCall("cudaEventCreate", [&] {
     cudaEvent_t& created = Out(event);
     Require(flags < 2 * cudaEventInterprocess, cudaErrorInvalidValue, "unknown flags");
+    Require((flags & cudaEventInterprocess) == 0 || (flags & cudaEventDisableTiming) != 0,
+            cudaErrorInvalidValue, "cudaEventInterprocess needs cudaEventDisableTiming");
     created = ApiEvents::Get().Create({CurrentGpu(), (flags & cudaEventDisableTiming) == 0, {}});
   });
 }

@@ -9,5 +9,6 @@ namespace ranktest::internal {
 
 // `gpu` says whose default stream is meant. Throws CudaError for a stream that does not exist.
 gpu::Stream StreamOf(cudaStream_t stream, int gpu = CurrentGpu());
+void DestroyStreamsAndEventsOf(int gpu);
 
 }  // namespace ranktest::internal

@@ -95,14 +95,16 @@ class RequestMaker {
     if (given_.kind == CallKind::kBroadcast && input.data == output.data) transfer.outputs.clear();
     if (given_.kind == CallKind::kAlltoallSingle) transfer.inputs = EqualParts(input, size);
     if (IsReduction(given_.kind)) call.reduce_op = ChooseOp(transfer);
-    return {{comm_.member(),
+    return {comm_.shared_from_this(),
+            {comm_.member(),
              std::move(call),
              {std::move(transfer)},
              std::move(operands_),
              given_.name,
              ThisRank().spec().group_timeout},
             stream,
-            static_cast<std::int64_t>(input.run > 0 ? input.run : output.run)};
+            static_cast<std::int64_t>(input.run > 0 ? input.run : output.run),
+            given_.stream == cudaStreamPerThread};
   }
 
  private:
@@ -158,6 +160,7 @@ class RequestMaker {
     call.kind = given_.kind;
     call.peer = given_.peer.value_or(-1);
     call.site = site_;
+    call.gpu = comm_.gpu();
     call.inputs = tensors(IsInPlace(call.kind) ? 1 : in);
     if (!IsInPlace(call.kind)) call.outputs = tensors(out);
     return call;
@@ -187,7 +190,7 @@ class RequestMaker {
 };
 
 void MakeCall(const Arguments& given) {
-  const auto comm = Comm::Of(given.comm);
+  const auto comm = Comm::Ready(given.comm, given.name);
   RequireType(given.type);
   Require(!given.peer || (*given.peer >= 0 && *given.peer < comm->size()), ncclInvalidArgument,
           "the root or peer is not a member of the communicator");

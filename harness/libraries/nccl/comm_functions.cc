@@ -44,15 +44,24 @@ bool IsBlocking(const ncclConfig_t* config, bool otherwise) {
   return config->blocking == 1;
 }
 
-void Begin(const Comm::Init& init, ncclComm_t* handle) {
+// NCCL gives out the handle of a communicator with a `parent` only once that is made.
+void Begin(const Comm::Init& init, ncclComm_t* handle, const std::shared_ptr<Comm>& parent = {}) {
   ncclComm_t& made = Out(handle, ncclInvalidArgument);
   const auto comm = std::make_shared<Comm>(init);
-  made = init.color == NCCL_SPLIT_NOCOLOR ? nullptr : comm->Publish();
-  SubmitInit(comm, handle);
+  made = parent ? nullptr : comm->Publish();
+  Postpone({parent ? parent : comm, [comm] { return comm->has_met(); },
+            [comm, handle, is_child = parent != nullptr] {
+              try {
+                if (comm->member() && is_child) *handle = comm->Publish();
+              } catch (const std::exception&) {
+                if (comm->blocking()) *handle = nullptr;
+                throw;
+              }
+            }});
 }
 
 void* RegisterMemory(const char* name, ncclComm_t handle, const void* pointer, std::size_t bytes) {
-  const auto comm = Comm::Of(handle);
+  const auto comm = Comm::Ready(handle);
   Require(pointer != nullptr, ncclInvalidArgument, "the buffer is null");
   const Located found = LocateFor(comm->gpu(), pointer, bytes, false);
   if (found.flaw.empty()) return comm->Register();
@@ -128,13 +137,13 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* gpus) {
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part,
                            ncclConfig_t* config) {
   return GroupedCall(__func__, [&] {
-    const auto parent = Comm::Of(comm);
+    const auto parent = Comm::Ready(comm, "ncclCommSplit");
     Require(part != nullptr && color >= NCCL_SPLIT_NOCOLOR, ncclInvalidArgument,
             "the color is negative, or the pointer for the result null");
     const bool blocking = IsBlocking(config, parent->blocking());
     Begin({CallKind::kCommSplit, parent->NextKey("split"), parent->size(), parent->index(),
            parent->gpu(), blocking, color, key},
-          part);
+          part, parent);
   });
 }
 
@@ -153,20 +162,22 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
     Begin({CallKind::kCommShrink, parent->NextKey("without " + RankRanges(gone)),
            parent->size() - static_cast<int>(gone.size()), own - before, parent->gpu(),
            IsBlocking(config, parent->blocking())},
-          part);
+          part, parent);
   });
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  return NcclCall(__func__, [&] {
-    if (comm != nullptr) Comm::Of(comm)->Flush("ncclCommFinalize");
+  return GroupedCall(__func__, [&] {
+    if (comm == nullptr) return;
+    const auto own = Comm::Ready(comm);
+    Postpone({own, [] { return true; }, [own] { own->Finalize(); }});
   });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   return NcclCall(__func__, [&] {
     if (comm == nullptr) return;
-    Comm::Of(comm)->Flush("ncclCommDestroy");
+    Comm::Ready(comm)->Destroy();
     Comm::Remove(comm);
   });
 }
@@ -185,15 +196,15 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
 }
 
 ncclResult_t ncclCommCount(ncclComm_t comm, int* size) {
-  return NcclCall(__func__, [&] { Out(size, ncclInvalidArgument) = Comm::Of(comm)->size(); });
+  return NcclCall(__func__, [&] { Out(size, ncclInvalidArgument) = Comm::Ready(comm)->size(); });
 }
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* gpu) {
-  return NcclCall(__func__, [&] { Out(gpu, ncclInvalidArgument) = Comm::Of(comm)->gpu(); });
+  return NcclCall(__func__, [&] { Out(gpu, ncclInvalidArgument) = Comm::Ready(comm)->gpu(); });
 }
 
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int* member) {
-  return NcclCall(__func__, [&] { Out(member, ncclInvalidArgument) = Comm::Of(comm)->index(); });
+  return NcclCall(__func__, [&] { Out(member, ncclInvalidArgument) = Comm::Ready(comm)->index(); });
 }
 
 ncclResult_t ncclMemAlloc(void** pointer, size_t bytes) {
@@ -213,9 +224,16 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* pointer, size_t bytes,
                                     ncclWindow_t* window, int /*flags*/) {
-  return NcclCall(__func__, [&] {
+  return GroupedCall(__func__, [&] {
     Out(window, ncclInvalidArgument) =
         static_cast<ncclWindow_t>(RegisterMemory("ncclCommWindowRegister", comm, pointer, bytes));
+    if (!WaitsWhereNcclMay()) return;
+    // NCCL's guide calls it a collective.
+    const auto own = Comm::Of(comm);
+    const auto meeting = std::make_shared<Meeting>(
+        CallKind::kWindowRegister,
+        Attendance{own->NextKey("window"), own->size(), own->index(), {}});
+    Postpone({own, [meeting] { return meeting->is_over(); }, [meeting] { meeting->Wait(); }});
   });
 }
 

@@ -16,7 +16,7 @@ struct OpenGroup {
   std::atomic<std::uint64_t> failures_before{0};
   ncclResult_t error = ncclSuccess;
   std::vector<NcclRequest> requests;
-  std::vector<std::pair<std::shared_ptr<Comm>, ncclComm_t*>> inits;
+  std::vector<Postponed> postponed;
 };
 
 OpenGroup& GroupOfThread() {
@@ -37,7 +37,8 @@ OpenGroup& GroupOfThread() {
 
 void RequireSelfTransfersToPair(const std::vector<NcclRequest>& requests) {
   std::map<const Member*, int> unpaired;
-  for (const auto& [queued, stream, bytes] : requests) {
+  for (const NcclRequest& request : requests) {
+    const QueuedCall& queued = request.queued;
     if (IsPointToPoint(queued.call.kind) && queued.call.peer == queued.member->index())
       unpaired[queued.member.get()] += queued.call.kind == CallKind::kSend ? 1 : -1;
   }
@@ -73,51 +74,120 @@ std::vector<Bundle> BundlesOf(const std::vector<NcclRequest>& requests) {
   return bundles;
 }
 
-// All streams of a bundle wait for each other, before its calls and after them.
-void LaunchTogether(std::vector<NcclRequest> requests) {
+constexpr const char* kAdviceOnGroups =
+    "An event, a wait or other work was put on that stream between ncclGroupStart() and "
+    "ncclGroupEnd(), and "
+    "the calls join the stream only at the end. Move it after ncclGroupEnd().";
+constexpr const char* kAdviceOnPolling =
+    "With blocking = 0, a call may join its stream until ncclCommGetAsyncError() gives "
+    "ncclSuccess. Poll that "
+    "before you use the stream.";
+constexpr const char* kAdviceOnOwnDefault =
+    "With blocking = 0, NCCL launches from a thread of its own, for which cudaStreamPerThread is "
+    "another "
+    "stream. Give it one that you have created.";
+
+// All streams of a bundle wait for each other, before its calls and after them. With a `progress`,
+// the calls run beside those streams until that ends: ncclGroupEndInternal() in NCCL's group.cc.
+void Launch(const Bundle& bundle, std::vector<NcclRequest>& requests, Progress* progress) {
+  gpu::Machine& gpus = TheGpus();
+  const gpu::Stream first = requests[*bundle.requests.begin()].stream;
+  const auto advice = std::make_shared<std::atomic<const char*>>(nullptr);
+  std::map<gpu::Stream, std::uint64_t> streams;  // With their marks.
+  std::vector<QueuedCall> calls;
+  for (const std::size_t i : bundle.requests) {
+    NcclRequest& request = requests[i];
+    if (request.marks != request.stream->marks) *advice = kAdviceOnGroups;
+    if (progress != nullptr && request.is_on_own_default) {
+      *advice = kAdviceOnOwnDefault;
+    } else {
+      streams.try_emplace(request.stream);
+    }
+    calls.push_back(std::move(request.queued));
+  }
+  const gpu::Stream own =
+      progress == nullptr
+          ? first
+          : gpus.CreateStream(
+                {first->info().gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, first->info().name});
+  for (auto& [stream, marks] : streams) {
+    if (stream != own) gpus.StreamWaits(own, gpus.Record(stream));
+    marks = stream->marks;
+  }
+  const bool is_late = progress != nullptr && *advice == nullptr;
+  if (is_late) *advice = kAdviceOnPolling;
+  const auto join = [streams, is_late, advice, end = EnqueueCalls(own, std::move(calls), advice)] {
+    for (const auto& [stream, marks] : streams) TheGpus().StreamWaits(stream, end);
+    if (is_late && std::ranges::all_of(streams, [](const auto& entry) {
+          return entry.first->marks == entry.second;
+        }))
+      *advice = nullptr;
+  };
+  if (progress == nullptr) return join();
+  gpus.DestroyStream(own);
+  progress->finishers.emplace_back(join);
+}
+
+void LaunchTogether(std::vector<NcclRequest>& requests, Progress* progress) {
   static std::atomic<int> launched{0};
   RequireSelfTransfersToPair(requests);
   ThisRank().turns().BeforeCall();
   const int number = ++launched;
-  for (const Bundle& bundle : BundlesOf(requests)) {
-    const gpu::Stream first = requests[*bundle.requests.begin()].stream;
-    std::set<gpu::Stream> others;
-    std::vector<QueuedCall> calls;
-    for (const std::size_t i : bundle.requests) {
-      QueuedCall& queued = calls.emplace_back(std::move(requests[i].queued));
-      queued.call.group_call = number;
-      queued.member->Announce(queued.call, requests[i].bytes);
-      if (requests[i].stream != first) others.insert(requests[i].stream);
-    }
-    for (const gpu::Stream& other : others) TheGpus().StreamWaits(first, TheGpus().Record(other));
-    const gpu::Event end = EnqueueCalls(first, std::move(calls));
-    for (const gpu::Stream& other : others) TheGpus().StreamWaits(other, end);
+  for (NcclRequest& request : requests) {
+    Call& call = request.queued.call;
+    call.group_call = number;
+    call.attendance = request.comm->FirstContact(call);
+    request.queued.member->Announce(call, request.bytes);
   }
+  for (const NcclRequest& request : requests) {
+    const QueuedCall& queued = request.queued;
+    if (queued.call.attendance.size > 0 && Meeting(queued.call).Wait(queued.timeout).empty())
+      queued.member->FailToConnect();
+  }
+  for (const Bundle& bundle : BundlesOf(requests)) Launch(bundle, requests, progress);
 }
 
-// False if a communicator that does not block is still being made.
-bool Carry(OpenGroup& group) {
-  const auto inits = std::exchange(group.inits, {});
+// Null if all of their communicators block.
+std::shared_ptr<Progress> ProgressOf(const char* op, const std::vector<NcclRequest>& requests,
+                                     const std::vector<Postponed>& postponed) {
+  std::set<std::shared_ptr<Comm>> comms;
+  for (const NcclRequest& request : requests) comms.insert(request.comm);
+  for (const Postponed& one : postponed) comms.insert(one.comm);
+  if (std::ranges::all_of(comms, &Comm::blocking)) return nullptr;
+  std::shared_ptr<Progress> progress(new Progress{op, CallerSite()});
+  for (const auto& comm : comms) comm->SetProgress(progress);
+  return progress;
+}
+
+// False if something is in progress.
+bool Carry(const char* op, OpenGroup& group) {
+  const std::vector<Postponed> postponed = std::exchange(group.postponed, {});
   std::vector<NcclRequest> requests = std::exchange(group.requests, {});
   const ncclResult_t earlier = std::exchange(group.error, ncclSuccess);
   Require(earlier == ncclSuccess, earlier, "a call of the group has failed");
+  const std::shared_ptr<Progress> progress = ProgressOf(op, requests, postponed);
+  const auto lock = progress ? std::unique_lock(progress->mutex) : std::unique_lock<std::mutex>();
   std::exception_ptr error;
-  for (const auto& [comm, handle] : inits) {
+  for (const Postponed& one : postponed) {
     try {
-      if (comm->blocking()) comm->member();
+      if (!progress) {
+        one.finish();
+        continue;
+      }
+      progress->conditions.push_back(one.is_ready);
+      progress->finishers.push_back(one.finish);
     } catch (const std::exception&) {
       error = std::current_exception();
-      *handle = nullptr;
     }
   }
   if (error) std::rethrow_exception(error);
-  if (!requests.empty()) LaunchTogether(std::move(requests));
-  return std::ranges::all_of(inits, [](const auto& init) { return init.first->blocking(); });
+  if (!requests.empty()) LaunchTogether(requests, progress.get());
+  return !progress;
 }
 
 ncclResult_t EndGroup(const char* name, OpenGroup& group) {
   bool done = true;
-  const ncclResult_t result = NcclCall(name, [&] { done = Carry(group); });
+  const ncclResult_t result = NcclCall(name, [&] { done = Carry(name, group); });
   return done ? result : ncclInProgress;
 }
 
@@ -133,9 +203,7 @@ ncclResult_t GroupedCall(const char* name, const std::function<void()>& body) {
 
 void Submit(NcclRequest request) { GroupOfThread().requests.push_back(std::move(request)); }
 
-void SubmitInit(std::shared_ptr<Comm> comm, ncclComm_t* handle) {
-  GroupOfThread().inits.emplace_back(std::move(comm), handle);
-}
+void Postpone(Postponed postponed) { GroupOfThread().postponed.push_back(std::move(postponed)); }
 
 }  // namespace ranktest::internal
 

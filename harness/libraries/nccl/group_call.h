@@ -10,9 +10,19 @@
 namespace ranktest::internal {
 
 struct NcclRequest {
+  std::shared_ptr<Comm> comm;
   QueuedCall queued;
   gpu::Stream stream;
-  std::int64_t bytes;  // As CallHistory takes them.
+  std::int64_t bytes;      // As CallHistory takes them.
+  bool is_on_own_default;  // It was given cudaStreamPerThread.
+  std::uint64_t marks = stream->marks;
+};
+
+// What the end of a group call waits for. If the communicator does not block, a poll does that.
+struct Postponed {
+  std::shared_ptr<Comm> comm;
+  std::function<bool()> is_ready;
+  std::function<void()> finish;  // It waits if need be.
 };
 
 // As NcclCall(), for a function that may stand in a group. An error also fails that group.
@@ -20,8 +30,6 @@ ncclResult_t GroupedCall(const char* name, const std::function<void()>& body);
 
 // These two are for such a body. They throw NcclError.
 void Submit(NcclRequest request);
-// A blocking communicator is waited for when the group ends. If it cannot be made, `handle` becomes
-// null.
-void SubmitInit(std::shared_ptr<Comm> comm, ncclComm_t* handle);
+void Postpone(Postponed postponed);
 
 }  // namespace ranktest::internal

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
+#include <set>
 #include <string_view>
 
 namespace ranktest::internal {
@@ -18,6 +20,15 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
       {"aten::is_set_to", kMetadata},
       {"aten::index", kIndexing},
       {"aten::_index_put_impl_", kIndexing},
+      {"aten::repeat_interleave", kRepeat},
+      {"aten::histc", kHistogram},
+      // Their docstrings say that they wait, or the size of a result depends on the data.
+      {"aten::_linalg_eigh", kWaitsForStream},
+      {"aten::linalg_eig", kWaitsForStream},
+      {"aten::linalg_eigvals", kWaitsForStream},
+      {"aten::_linalg_eigvals", kWaitsForStream},
+      {"aten::_linalg_svd", kWaitsForStream},
+      {"aten::_unique", kWaitsForStream},
       {"aten::native_batch_norm", kBatchNorm},
       {"aten::_softmax", kSoftmax},
       {"aten::_log_softmax", kSoftmax},
@@ -28,6 +39,10 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
     const bool is_softmax = found->second == kSoftmax || found->second == kSoftmaxBackward;
     return is_softmax && !schema.overload_name().empty() ? kPlain : found->second;
   }
+  // By its docstring: it checks that no deviation is negative.
+  if (schema.name() == "aten::normal" &&
+      schema.arguments().at(1).type()->kind() == c10::TypeKind::TensorType)
+    return kWaitsForStream;
   constexpr auto kProducts = std::to_array<std::string_view>(
       {"aten::mm", "aten::addmm", "aten::addmm_", "aten::bmm", "aten::baddbmm", "aten::baddbmm_",
        "aten::addbmm", "aten::addbmm_", "aten::addmv", "aten::addmv_", "aten::dot", "aten::vdot"});
@@ -44,12 +59,21 @@ OpTraits::Argument RoleOf(const c10::Argument& argument) {
   const auto* const optional = argument.type()->castRaw<c10::OptionalType>();
   if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
     return OpTraits::Argument::kGenerator;
+  if (argument.name() == "index") return OpTraits::Argument::kIndex;
   const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
   return written ? OpTraits::Argument::kWritten : OpTraits::Argument::kRead;
 }
 
 bool IsTensors(const c10::Argument& result) {
   return *result.type() == *c10::TensorType::get() || *result.type() == *c10::ListType::ofTensors();
+}
+
+std::string_view InPlaceName(const c10::FunctionSchema& schema) {
+  static auto& mutex = *new std::mutex;
+  static auto& names = *new std::set<std::string>;
+  if (schema.arguments().empty() || !schema.arguments().back().is_out()) return {};
+  const std::scoped_lock lock(mutex);
+  return *names.insert(schema.name() + "_").first;
 }
 
 }  // namespace
@@ -64,7 +88,8 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
       KindOf(op),
       std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
       name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
-      {}};
+      {},
+      InPlaceName(op.schema())};
   for (const c10::Argument& argument : op.schema().arguments())
     traits.arguments.push_back(RoleOf(argument));
   return traits;

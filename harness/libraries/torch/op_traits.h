@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -15,18 +16,23 @@ struct OpTraits {
     kMetadata,        // It may allocate, but touches no data.
     kWaitsForStream,  // The host needs its result, or the result's size.
     kIndexing,        // Its indices may be on the CPU, and a mask among them makes the host wait.
+    kRepeat,          // It waits unless it is told the size of its result.
+    kHistogram,       // On a GPU it takes whole numbers, and waits unless it is told their range.
     kBatchNorm,       // In training it writes its running statistics.
     kSoftmax,         // Its half_to_float is for CUDA alone.
     kSoftmaxBackward,
     kProduct,  // On a GPU it is cuBLAS's, which has no whole numbers.
   };
-  enum class Argument : std::uint8_t { kRead, kWritten, kGenerator };
+  enum class Argument : std::uint8_t { kRead, kWritten, kGenerator, kIndex };
 
   Kind kind = Kind::kPlain;
   bool picks_elements = false;  // Of its first argument, by an index or a mask.
   // Whether it only fills tensors. Then a trial on other values shows the shapes of its results.
   bool may_be_queued = false;
   std::vector<Argument> arguments;
+  // libtorch turns mul_() into mul() with out=. For such an op this is "aten::mul_". It lasts for
+  // good.
+  std::string_view in_place_name{};
 };
 
 OpTraits TraitsOf(const c10::OperatorHandle& op);

@@ -25,6 +25,10 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
   if (const auto* started = std::get_if<CallStarted>(&event)) return Start(rank, started->number);
   if (const auto* completed = std::get_if<CallCompleted>(&event)) return Complete(rank, *completed);
+  if (const auto* left = std::get_if<GroupLeft>(&event)) {
+    GroupLedger& ledger = *state.groups.at(left->group).ledger;
+    return Close(ledger, ledger.Drop(rank));
+  }
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
     Join(rank, *joined);
@@ -173,7 +177,8 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
       joined.key + "/" + std::to_string(joined.members.size()), joined.members);
   GroupLedger& ledger = entry->second;
   const bool has_become_whole = is_new ? !ledger.HasMember(-1) : ledger.Seat(joined.member, rank);
-  if (has_become_whole && joined.key != kWorldKey) by_members_[ledger.ranks()].push_back(&ledger);
+  if (has_become_whole && joined.key != kWorldKey && joined.transport != Transport::kNone)
+    by_members_[ledger.ranks()].push_back(&ledger);
   for (const int lost : excused_) {
     if (!ledger.HasMember(lost)) continue;
     ledger.Break();
@@ -288,7 +293,9 @@ bool CallChecker::ConnectsInVain(const Recorded& recorded) const {
   const Call& call = *recorded.call;
   const GroupLedger& ledger = LedgerOf(recorded);
   return !calls_time_out_ && meetings_.FindOpen(recorded.rank, call.number) != nullptr &&
-         std::ranges::any_of(call.of_pair ? ledger.Partners(recorded) : ledger.ranks(),
+         std::ranges::any_of(call.of_pair || (call.group_call != 0 && IsPointToPoint(call.kind))
+                                 ? ledger.Partners(recorded)
+                                 : ledger.ranks(),
                              [this](int rank) { return finished_.contains(rank); });
 }
 

@@ -5,6 +5,7 @@
 
 #include "harness/runner/check/call_checker.h"
 #include "harness/runner/check/deadlock.h"
+#include "harness/runner/check/nccl_waits.h"
 
 namespace ranktest::internal {
 
@@ -37,7 +38,11 @@ std::optional<Recorded> CallChecker::SettleAll(RankState& state) {
     Settle(recorded.rank, {number, false});
     if (!waits) continue;
     if (!calls_time_out_) state.needed.insert(number);
-    if (is_behind || !Start(recorded.rank, number).empty()) unmet = recorded;
+    if (recorded.call->group_call != 0) {
+      Start(recorded.rank, number);
+    } else if (is_behind || !Start(recorded.rank, number).empty()) {
+      unmet = recorded;
+    }
   }
   return unmet;
 }
@@ -183,6 +188,7 @@ std::optional<Finding> CallChecker::FindDeadlock(bool at_rest) const {
   for (const RankState& state : ranks_) {
     if (const Recorded* const unmet = at_rest ? UnmetMeeting(state) : nullptr) {
       if (meeting.empty()) finding.text = meetings_.Explain(*unmet);
+      if (unmet->call->kind == CallKind::kWindowRegister) finding.cause = Cause::kPortability;
       meeting.insert(unmet->rank);
       finding.table.push_back(Column(*unmet, ""));
       continue;
@@ -263,19 +269,18 @@ void CallChecker::ExplainQueues(const std::vector<const Recorded*>& in_vain, boo
   const auto connects = [this](const Recorded* r) {
     return meetings_.FindOpen(r->rank, r->call->number) != nullptr;
   };
-  const bool is_raw = !in_vain.empty() && in_vain.front()->call->group_call != 0;
-  const std::string together =
-      is_raw ? "ncclGroupStart() and ncclGroupEnd()" : "startCoalescing() and endCoalescing()";
-  if (std::ranges::any_of(in_vain, is_partner_queued)) {
+  if (std::ranges::any_of(in_vain, is_partner_queued) && std::ranges::none_of(in_vain, connects)) {
     finding.text +=
         "\nA call that is waited for has been made, but it stands in a queue behind a marked "
-        "one.\nPut calls that need each other between " +
-        together + ", or change their order.";
-  } else if (finished_.empty() && std::ranges::any_of(in_vain, connects)) {
-    finding.text +=
-        "\nA group's first call blocks until all members have made theirs, and so does the "
-        "first send or recv between two ranks until the peer's.";
+        "one.\n" +
+        AdviseOnOrder(*in_vain.front()->call);
+    return;
   }
+  std::vector<CallInVain> calls;
+  for (const Recorded* recorded : in_vain)
+    calls.push_back({recorded, connects(recorded), LedgerOf(*recorded).has_shared_rank(),
+                     LacksFinishedRank(*recorded)});
+  ExplainNcclWaits(calls, finding);
 }
 
 std::optional<Finding> CallChecker::SuspectCycle() const {
@@ -341,10 +346,12 @@ std::vector<Finding> CallChecker::PortabilityFindings() const {
       finding.ranks.insert(rank);
       finding.table.push_back(Column(recorded, ""));
     }
-    finding.text = "the marked call of " + NameRanks(finding.ranks) +
-                   " works on Gloo, and would not on NCCL.\n" + std::string(rule->rule) + "\n" +
-                   std::string(rule->way_out) +
-                   " If the test is for Gloo alone, say Backends(\"gloo\").";
+    finding.text =
+        "the marked call of " + NameRanks(finding.ranks) +
+        (calls.begin()->second.call->is_queued ? " would not work on NCCL.\n"
+                                               : " works on Gloo, and would not on NCCL.\n") +
+        std::string(rule->rule) + "\n" + std::string(rule->way_out) +
+        " If the test is for Gloo alone, say Backends(\"gloo\").";
   }
   if (auto hang = rules_ == Rules::kNccl ? FindHangOnNccl(Cause::kPortability) : std::nullopt)
     findings.push_back(std::move(*hang));

@@ -56,7 +56,7 @@ struct Aspect {
 
 constexpr auto kAspects = std::to_array<Aspect>({
     {"kind of call", [](const Call& a, const Call& b) { return a.kind == b.kind; },
-     [](const Call& c) { return std::string(CallName(c.kind)); }},
+     [](const Call& c) { return std::string(CallName(c)); }},
     {"root", [](const Call& a, const Call& b) { return a.peer == b.peer; },
      [](const Call& c) { return "root " + std::to_string(c.peer); }},
     {"reduce op", [](const Call& a, const Call& b) { return a.reduce_op == b.reduce_op; },
@@ -134,7 +134,7 @@ std::optional<Disagreement> CompareSignatures(const std::vector<Party>& parties)
     sides.resize(kMostShown);
   }
   const std::string subject =
-      &aspect == kAspects.data() ? "" : " of " + std::string(CallName(factions.front().call->kind));
+      &aspect == kAspects.data() ? "" : " of " + std::string(CallName(*factions.front().call));
   return Disagreement{OutsideMajority(factions), "the " + std::string(parties.front().noun) +
                                                      "s differ in the " + std::string(aspect.name) +
                                                      subject + ": " + Join(sides, "; ") + "."};
@@ -238,7 +238,7 @@ std::optional<Disagreement> CompareLoads(const std::vector<Party>& parties, cons
   }
   if (misfits.empty()) return std::nullopt;
   return Disagreement{BlameMisfits(misfits, root < size ? parties[root].rank : -1, size),
-                      "in " + std::string(CallName(any.kind)) + ", " + text};
+                      "in " + std::string(CallName(any)) + ", " + text};
 }
 
 }  // namespace

@@ -99,6 +99,16 @@ std::string Meetings::Explain(const Recorded& recorded) const {
   }
   if (call.kind == CallKind::kProcessGroupNccl)
     return text + "Every member must construct it, on the same store.";
+  if (call.kind == CallKind::kWindowRegister)
+    text += "NCCL waits there wherever it has symmetric memory. ";
+  if (call.kind == CallKind::kEagerConnect)
+    return text + "Every member must connect, or make its first call.";
+  if (call.kind == CallKind::kCommSplit && call.attendance.numbers.empty()) {
+    return text +
+           "With split_from, a group's first call splits that parent. Its members that are in no "
+           "part must call "
+           "performNocolorSplit().";
+  }
   return text + "Every member must call it" +
          (call.kind == CallKind::kCommInit ? ", with the same unique id" : "") +
          ". A thread that does so for several needs ncclGroupStart() and ncclGroupEnd().";

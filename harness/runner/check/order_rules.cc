@@ -27,6 +27,7 @@ void OrderRules::Add(const GroupLedger& group, const Recorded& recorded) {
                        call.batch != 0 ? -call.batch : static_cast<std::int64_t>(call.number)};
   if (call.group_call != 0) {
     step = {kNoGroup, call.group_call};
+    orders_->of_gpus.Add({recorded.rank, call.gpu}, step, match, recorded);
     if (group.has_shared_rank()) shared_.emplace(recorded.rank, call.group);
   }
   if (on_nccl2) orders_->of_nccl2_groups.Add({recorded.rank, call.group}, step, match, recorded);
@@ -47,6 +48,7 @@ std::optional<OrderRules::Hang> OrderRules::FindHang() const {
         std::move(calls)};
   }
   std::vector<Recorded> calls = orders_->of_threads.Circle();
+  if (calls.empty()) calls = orders_->of_gpus.Circle();
   if (calls.empty()) return std::nullopt;
   if (std::ranges::all_of(
           calls, [&](const Recorded& r) { return shared_.contains({r.rank, r.call->group}); })) {
@@ -55,6 +57,14 @@ std::optional<OrderRules::Hang> OrderRules::FindHang() const {
                 "thread makes the calls of several.\nPut the calls of all members between "
                 "ncclGroupStart() and ncclGroupEnd().",
                 std::move(calls)};
+  }
+  if (calls.front().call->is_queued) {
+    return Hang{
+        Cause::kPortability,
+        "the ranks use their communicators in different orders. Whether the marked calls then "
+        "wait for each other depends on NCCL's version and on the room on the GPU.\nMake the "
+        "collectives of all communicators in one order on all ranks, also from several threads.",
+        std::move(calls)};
   }
   return Hang{Cause::kPortability,
               "the ranks use their groups in different orders. That works on Gloo. On NCCL a "

@@ -34,6 +34,7 @@ class OrderRules {
  private:
   struct Orders {
     CallOrder of_threads;
+    CallOrder of_gpus;  // For the C interface.
     CallOrder of_nccl2_groups;
   };
 

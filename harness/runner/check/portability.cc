@@ -51,8 +51,8 @@ void PortabilityChecker::AddTransfer(const Recorded& recorded, int member) {
   const Progress& progress = progress_[member];
   const Transfer mine{recorded, batched ? 0 : turns_[{member, call.peer}]++, progress.collectives,
                       progress.blocking};
-  // With one stream for all calls, OrderRules finds every hang.
-  const bool one_stream = HasNccl2(call.torch_version);
+  // With one stream for all calls, OrderRules finds every hang. On an emulated GPU it comes about.
+  const bool one_stream = HasNccl2(call.torch_version) || call.is_queued;
   if (!one_stream && !batched && mine.turn == 0)
     contacts_[{member, call.thread}].push_back({recorded, call.peer});
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "harness/runner/config/platform.h"
 #include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
@@ -130,7 +131,7 @@ std::vector<std::string> RankEnvironment(const Assignment& assignment) {
   if (!assignment.on_cluster || interface.empty()) interface = place.interface;
   if (assignment.on_cluster && place.nodes > 1)
     variables.try_emplace("NCCL_SOCKET_IFNAME", "=" + place.interface);
-  if (TestsRecovery(assignment.spec)) {
+  if (TestsRecovery(assignment.spec) && MayUseGpus(assignment.spec)) {
     // So that NCCL's error or timeout is thrown by wait(), and does not end the process.
     variables.try_emplace("TORCH_NCCL_BLOCKING_WAIT", "1");
     variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2";

@@ -32,6 +32,7 @@ struct CaseSpec {
   std::uint64_t gpu_memory = 0;  // Of an emulated GPU, in bytes, or 0 for no limit.
   RulesMode nccl_rules = RulesMode::kError;
   WarningsMode warnings = WarningsMode::kShow;
+  bool leaks = false;
   std::chrono::milliseconds timeout{};  // Scaled.
   double timeout_scale = 1;
   StoreKind store = StoreKind::kFile;

@@ -11,7 +11,13 @@ namespace ranktest::internal {
 // Where the test's tensors live. A GPU is CUDA's.
 enum class DeviceKind : std::uint8_t { kCpu, kEmulatedGpu, kGpu, kLast = kGpu };
 // What carries the bytes of a group.
-enum class Transport : std::uint8_t { kGloo, kNccl, kLast = kNccl };
+enum class Transport : std::uint8_t {
+  kGloo,
+  kNccl,
+  kOwnGloo,  // Beside GPUs. It is not there to stand in for NCCL.
+  kNone,     // The supervisor serves all its calls.
+  kLast = kNone
+};
 // Whose behaviour calls have, and whose restrictions they are held to.
 enum class Rules : std::uint8_t { kGloo, kNccl, kLast = kNccl };
 

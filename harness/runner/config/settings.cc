@@ -94,6 +94,9 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) { s.log_dir = v; }},
       {"check", "", "on", "Look for mismatches, deadlocks and misuse in communication.",
        [](Text v, Settings& s) { s.check = ParseBool(v); }},
+      {"leaks", "", "off",
+       "Fail a case that never frees memory of an emulated GPU or an NCCL communicator.",
+       [](Text v, Settings& s) { s.leaks = ParseBool(v); }},
       {"nccl_rules", "error|warn|off", "error",
        "What becomes of a call on Gloo that NCCL would refuse.",
        [](Text v, Settings& s) {

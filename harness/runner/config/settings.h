@@ -48,6 +48,7 @@ struct Settings {
   bool check{};
   RulesMode nccl_rules{};
   WarningsMode warnings{};
+  bool leaks{};
   bool require_gpus{};
   bool share_gpus{};
   int jobs{};  // 0 for auto.

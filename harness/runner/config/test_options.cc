@@ -191,6 +191,7 @@ CaseSpec CheckedAs(const Settings& settings) {
   spec.backend = settings.backend;
   spec.nccl_rules = settings.nccl_rules;
   spec.warnings = settings.warnings;
+  spec.leaks = settings.leaks;
   spec.check = settings.check;
   spec.seed = settings.seed;
   return spec;

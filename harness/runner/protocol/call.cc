@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 namespace ranktest::internal {
 
@@ -31,12 +32,32 @@ std::string_view CallName(CallKind kind) {
                                                            "Barrier()",
                                                            "NewGroup",
                                                            "Watch()",
+                                                           "ncclCommDestroy",
                                                            "ProcessGroupNCCL",
+                                                           "eagerConnectSingleDevice",
                                                            "ncclCommInitRank",
                                                            "ncclCommSplit",
-                                                           "ncclCommShrink"});
+                                                           "ncclCommShrink",
+                                                           "ncclCommWindowRegister"});
   static_assert(kNames.size() == static_cast<std::size_t>(CallKind::kLast) + 1);
   return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string_view CallName(const Call& call) {
+  using enum CallKind;
+  static const auto& of_nccl =
+      *new std::map<CallKind, std::string_view>{{kAllreduce, "ncclAllReduce"},
+                                                {kBroadcast, "ncclBroadcast"},
+                                                {kReduce, "ncclReduce"},
+                                                {kAllgatherSingle, "ncclAllGather"},
+                                                {kGather, "ncclGather"},
+                                                {kScatter, "ncclScatter"},
+                                                {kReduceScatterSingle, "ncclReduceScatter"},
+                                                {kAlltoallSingle, "ncclAlltoAll"},
+                                                {kSend, "ncclSend"},
+                                                {kRecv, "ncclRecv"}};
+  const auto found = of_nccl.find(call.kind);
+  return call.group_call != 0 && found != of_nccl.end() ? found->second : CallName(call.kind);
 }
 
 bool IsPointToPoint(CallKind kind) {

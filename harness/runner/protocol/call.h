@@ -35,12 +35,15 @@ enum class CallKind : std::uint8_t {
   kHarnessBarrier,
   kNewGroup,
   kWatch,
+  kCommDestroy,
   // Meetings, in which members come together that do not know each other's ranks.
   kProcessGroupNccl,
+  kEagerConnect,
   kCommInit,
   kCommSplit,
   kCommShrink,
-  kLast = kCommShrink,
+  kWindowRegister,
+  kLast = kWindowRegister,
 };
 
 // The name of the c10d method, or of ranktest's function.
@@ -112,6 +115,7 @@ struct Call {
   // Only through NCCL's C interface. From 1 on each rank: the ncclGroupEnd() that made the call,
   // which outside a group call is the call itself.
   int group_call = 0;
+  int gpu = 0;  // Likewise.
   // It goes into a queue of an emulated GPU, and meets its partners only once it has started.
   bool is_queued = false;
   // A queued send or recv that only another such meets. libtorch gives each pair a communicator.
@@ -122,6 +126,9 @@ struct Call {
   std::uint64_t failures_before = 0;
   std::int64_t time_us = 0;
 };
+
+// As the program has called it.
+std::string_view CallName(const Call& call);
 
 inline bool IsAnsweredBySupervisor(const Call& call) {
   return IsServedBySupervisor(call.kind) || call.attendance.size > 0;

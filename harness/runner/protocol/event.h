@@ -241,19 +241,30 @@ struct Misused {
   std::string by{};  // The op or other call that touched its tensor, or the key; and its site.
   int by_site = 0;
 };
+// In place of a stream.
+inline constexpr std::string_view kTheHost = "the host";
 struct MemoryUse {
   std::string stream;  // As a sentence names it.
   bool write = false;
   std::string op;
   int site = 0;
   bool by_group = false;  // The stream is a group's own, which the program cannot name.
+  int stream_site = 0;    // Where the program has made the stream.
+  std::string thread{};   // That has launched it, if the other use is another's.
+  std::string advice{};   // In place of the usual.
 
   bool operator==(const MemoryUse&) const = default;
 };
 // A race on the emulated GPU.
 struct BadAccess {
-  // In kPossible, one of the two is a kernel that was given the memory and may not have read it.
-  enum class Kind : std::uint8_t { kRace, kRaceWithHost, kReuse, kPossible, kLast = kPossible };
+  enum class Kind : std::uint8_t {
+    kRace,
+    kRaceWithHost,
+    kReuse,     // Of freed memory that another stream than its own may still use.
+    kRecycled,  // Of freed memory that its own stream may still use.
+    kPossible,  // One of the two is a kernel that was given the memory and may not have read it.
+    kLast = kPossible
+  };
   Kind kind = Kind::kRace;
   std::string memory;
   MemoryUse earlier;
@@ -261,6 +272,10 @@ struct BadAccess {
   std::uint64_t failures_before = 0;
 };
 constexpr bool IsWarning(BadAccess::Kind kind) { return kind == BadAccess::Kind::kPossible; }
+// The rank will make no call on this group, and no call of another waits for it.
+struct GroupLeft {
+  int group = 0;
+};
 // Something was done that the emulated GPU cannot carry out. It reads "<who> at <site> <did>."
 struct GpuMisused {
   std::string who;
@@ -349,7 +364,7 @@ using Event =
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
                  Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
                  AddressesOffered, CallStarted, GpuMisused, Launched, StillAtRest, AtPoint, Quiet,
-                 PartEnded, WorkAsked, Leaving>;
+                 PartEnded, WorkAsked, Leaving, GroupLeft>;
 
 // ---- From the supervisor ----
 

@@ -21,6 +21,8 @@ class Emulator {
   // Waits for all that has been launched, and reports what the test has left open.
   virtual void FinishWork() = 0;
   virtual bool IsIdle() = 0;
+  // After the destructors of the program's static objects.
+  virtual void AtExit() = 0;
   // False if anything is still allocated on a GPU, or if the test has hidden some of the GPUs,
   // which autograd counts only once.
   virtual bool IsAsNew() = 0;

@@ -282,6 +282,8 @@ void RankLife::Exit() {
   }
   ExitWithDestructors(launch_, [this, calls_before = context().calls().count()] {
     if (context().calls().count() != calls_before) AwaitOthersLeaving();
+    if (Emulator* const emulator = InstalledEmulator(); joined_ && emulator != nullptr)
+      emulator->AtExit();
     context().uplink().Flush();
     Disconnect();
   });

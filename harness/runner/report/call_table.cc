@@ -140,7 +140,7 @@ std::string ShowColumns(std::span<const Column> columns) {
 }  // namespace
 
 std::string DescribeCall(const Call& call) {
-  std::string text(CallName(call.kind));
+  std::string text(CallName(call));
   if (call.kind == CallKind::kNewGroup) {
     return text + "({" + RankRanges({call.members.begin(), call.members.end()}) + "})";
   }

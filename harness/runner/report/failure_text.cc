@@ -140,8 +140,9 @@ class Describer {
     const Place earlier = places_.OfSite(First(), access.earlier.site);
     const Place later = places_.OfSite(First(), access.later.site);
     return At(later.label.empty() ? earlier : later,
-              DescribeBadAccess(access, failure_.ranks, earlier.label, later.label) +
-                  Ways({{"the first", access.earlier.site}, {"the second", access.later.site}}));
+              DescribeBadAccess(access, failure_.ranks, [this](int site) {
+                return places_.OfSite(First(), site).label;
+              }) + Ways({{"the first", access.earlier.site}, {"the second", access.later.site}}));
   }
 
   Part operator()(const GpuMisused& misused) const {

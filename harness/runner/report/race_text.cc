@@ -11,7 +11,8 @@ std::string Padded(const std::string& text, const std::string& other) {
 
 std::string UseRow(const MemoryUse& use, const MemoryUse& other, const std::string& line) {
   const std::string row = Padded(use.stream, other.stream) + (use.write ? "writes  " : "reads   ") +
-                          Padded(use.op, other.op) + line;
+                          Padded(use.op, other.op) + line +
+                          (use.thread.empty() ? "" : (line.empty() ? "on " : ", on ") + use.thread);
   return "  " + std::string(Trim(row)) + "\n";
 }
 
@@ -25,36 +26,61 @@ std::string HowToOrder(const MemoryUse& earlier, const MemoryUse& later) {
          earlier.stream;
 }
 
+std::string HowToKeep(const MemoryUse& earlier, const MemoryUse& later) {
+  if (later.stream == kTheHost)
+    return "Keep the pinned tensor until its copy has ended, or synchronize " + earlier.stream;
+  return "Call record_stream() on the freed tensor with " +
+         (earlier.by_group ? "the stream that has waited for the " + earlier.op : earlier.stream) +
+         ", or make " + later.stream + " wait for that stream";
+}
+
 }  // namespace
 
 std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
-                              const std::string& earlier, const std::string& later) {
+                              const std::function<std::string(int site)>& line_of) {
+  const auto& [kind, memory, earlier, later, failures_before] = access;
   const std::string on = "on " + NameRanks(ranks) + ", ";
-  const std::string uses =
-      UseRow(access.earlier, access.later, earlier) + UseRow(access.later, access.earlier, later);
-  const std::string before = later.empty() ? " first." : " before " + later + ".";
-  const std::string& first = access.earlier.stream;
-  const std::string& second = access.later.stream;
-  switch (access.kind) {
+  std::string uses =
+      UseRow(earlier, later, line_of(earlier.site)) + UseRow(later, earlier, line_of(later.site));
+  std::set<std::string> origins;
+  for (const MemoryUse* use : {&earlier, &later}) {
+    if (const std::string line = line_of(use->stream_site); !line.empty())
+      origins.insert(use->stream + " is from " + line);
+  }
+  if (!origins.empty()) uses += "  (" + Join({origins.begin(), origins.end()}, "; ") + ")\n";
+  const std::string before =
+      line_of(later.site).empty() ? " first." : " before " + line_of(later.site) + ".";
+  // That of a group's call is about what it should have waited for, and any other about what
+  // follows.
+  std::string own = earlier.by_group ? "" : earlier.advice;
+  if (own.empty() && later.by_group) own = later.advice;
+  const auto advise = [&](const std::string& usual) {
+    return uses + (own.empty() ? usual + before : own);
+  };
+  switch (kind) {
     case BadAccess::Kind::kRace:
-      return "Race: " + on + "two streams use " + access.memory + " with nothing to order them.\n" +
-             uses + HowToOrder(access.earlier, access.later) + before;
+      return "Race: " + on + "two streams use " + memory + " with nothing to order them.\n" +
+             advise(HowToOrder(earlier, later));
     case BadAccess::Kind::kRaceWithHost:
-      return "Race: " + on + "the host uses " + access.memory + " while " +
-             (access.earlier.op == "aten::copy_" ? "a non_blocking copy" : access.earlier.op) +
-             " may still be running.\n" + uses + "Synchronize " + first + before;
+      return "Race: " + on + "the host uses " + memory + " while " +
+             (earlier.op == "aten::copy_" ? "a non_blocking copy" : earlier.op) +
+             " may still be running.\n" + advise("Synchronize " + earlier.stream);
     case BadAccess::Kind::kReuse:
-      return "Race: " + on + "a tensor was freed while " + first +
-             " may still use it, and the allocator may give its memory to " + access.memory +
-             ".\n" + uses + "Call record_stream() on the freed tensor with " + first +
-             ", or make " + second + " wait for that stream" + before;
+      return "Race: " + on + "a tensor was freed while " + earlier.stream +
+             " may still use it, and the allocator may give its memory to " + memory + ".\n" +
+             advise(HowToKeep(earlier, later));
+    case BadAccess::Kind::kRecycled:
+      return "Race: " + on + "a new " + memory + " may get the memory of a freed tensor that " +
+             earlier.stream + " still uses.\n" +
+             advise("Allocate it with " + later.stream + " current, or make that wait for " +
+                    earlier.stream);
     case BadAccess::Kind::kPossible:
       break;
   }
-  return "Possible race: " + on + "a kernel was given " + access.memory +
+  return "Possible race: " + on + "a kernel was given " + memory +
          ", and nothing orders it with a write there. Which bytes a kernel reads is not known.\n" +
-         uses + "If the kernel reads any of the written bytes, this is a race.\n" +
-         HowToOrder(access.earlier, access.later) + before;
+         advise("If the kernel reads any of the written bytes, this is a race.\n" +
+                HowToOrder(earlier, later));
 }
 
 }  // namespace ranktest::internal

@@ -1,6 +1,7 @@
 // The words for what the emulated GPU finds.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "harness/runner/protocol/event.h"
@@ -8,8 +9,8 @@
 
 namespace ranktest::internal {
 
-// `earlier` and `later` name the lines of the two uses, and are empty where those are not known.
+// `line_of` gives nothing for a site that is not known.
 std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
-                              const std::string& earlier, const std::string& later);
+                              const std::function<std::string(int site)>& line_of);
 
 }  // namespace ranktest::internal

@@ -98,7 +98,7 @@ class TraceWriter {
   }
 
   void EmitCall(int rank, const Call& call, std::int64_t end_us, const char* state) {
-    EmitSpan(rank, "call", std::string(CallName(call.kind)), call.time_us, end_us,
+    EmitSpan(rank, "call", std::string(CallName(call)), call.time_us, end_us,
              {{"number", call.number},
               {"call", DescribeCall(call)},
               {"at", Printable(places_.OfSite(rank, call.site).label)},

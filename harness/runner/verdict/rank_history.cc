@@ -1,5 +1,6 @@
 #include "harness/runner/verdict/rank_history.h"
 
+#include <csignal>
 #include <utility>
 
 namespace ranktest::internal {
@@ -27,6 +28,7 @@ class HistoryReader {
     bool failed = false;
     bool connection_error = false;
     bool death_explained = false;
+    bool was_refused = false;  // A call of CUDA's or NCCL's has returned an error for a misuse.
     Death death;
   };
 
@@ -54,6 +56,8 @@ class HistoryReader {
     fate().clean = false;
     if (notes().death_explained) return;
     const Death& death = notes().death;
+    // That is what a program's macro for errors does.
+    if (notes().was_refused && (death.signal == 0 || death.signal == SIGABRT)) return;
     // None of the user's code runs while the group is made; Gloo aborts when it lacks descriptors.
     const bool in_setup = fate().phase == Phase::kJoining;
     const Cause own_cause = death.signal != 0 ? Cause::kCrash : Cause::kExit;
@@ -129,6 +133,7 @@ class HistoryReader {
   }
   void OfRank(const GpuMisused& misused) {
     notes().death_explained = misused.ends_rank;
+    notes().was_refused = true;
     ClaimForRank(Cause::kMisuse, misused);
   }
   void OfRank(const Misused& misused) {

@@ -53,6 +53,8 @@ DIST_TEST(TwinOnRanks, RunsWhileAnotherPartOfItsMemoryIsInFlight) {
   ranktest::EmulateKernel(AddKernel, AddKernel);
   ncclComm_t comm = World();
   int* const memory = Ints(2, Rank() + 1);
+  OK(Rank() == 0 ? ncclRecv(memory, 0, ncclInt, 1, comm, nullptr)
+                 : ncclSend(memory, 0, ncclInt, 0, comm, nullptr));
   if (Rank() == 0) {
     OK(ncclRecv(memory, 1, ncclInt, 1, comm, NewStream()));
     OK(Launch(AddKernel, NewStream(), memory + 1, 1, 1, 10));

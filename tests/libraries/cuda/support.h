@@ -91,6 +91,15 @@ inline ncclComm_t World() {
   return comm;
 }
 
+// Its first collective has been made, so the next does not block. It takes four calls.
+inline ncclComm_t ConnectedWorld() {
+  ncclComm_t comm = World();
+  int* const token = Ints(1);
+  OK(ncclAllReduce(token, token, 1, ncclInt, ncclSum, comm, nullptr));
+  OK(cudaFree(token));
+  return comm;
+}
+
 inline std::vector<ncclComm_t> AllGpus(int count) {
   std::vector<ncclComm_t> comms(static_cast<std::size_t>(count));
   OK(ncclCommInitAll(comms.data(), count, nullptr));

@@ -106,7 +106,7 @@ DIST_TEST(Nccl, AGroupSendsToAllAndToItself, WorldSizes(3)) {
 }
 
 DIST_TEST(Nccl, TheHostGoesOnWhileCallsAndCopiesWait) {
-  ncclComm_t comm = World();
+  ncclComm_t comm = ConnectedWorld();
   int* memory = nullptr;
   int* const result = Pinned(1);
   cudaStream_t stream = NewStream();
@@ -234,7 +234,7 @@ DIST_TEST(Nccl, TwoMembersOnOneGpuBothGetTheError, NoGroup()) {
 }
 
 DIST_TEST(Nccl, ACallThatNobodyJoinsIsAborted) {
-  ncclComm_t comm = World();
+  ncclComm_t comm = ConnectedWorld();
   int* const memory = Ints(1);
   if (Rank() == 0) {
     OK(ncclAllReduce(memory, memory, 1, ncclInt, ncclSum, comm, nullptr));

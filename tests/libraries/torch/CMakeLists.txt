@@ -58,7 +58,7 @@ if(under_sanitizer)
 endif()
 
 add_gpu_program(gpu_subject device/aten_sweep_test.cc device/groups_test.cc device/kernels_test.cc
-                device/queues_test.cc device/streams_test.cc)
+                device/libtorch_rules_test.cc device/queues_test.cc device/streams_test.cc)
 # The old names of collectives work in every libtorch, and GCC is wrong about its Future.
 target_compile_options(gpu_subject PRIVATE
   -Wno-deprecated-declarations $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

@@ -6,6 +6,7 @@
 #include <ranktest/detail/groups.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
+#include "harness/libraries/torch/c10d/recording_backend.h"
 #include "harness/libraries/torch/c10d/torch_runtime.h"
 #include "harness/runner/rank/context.h"
 #include "harness/support/base/text.h"
@@ -74,8 +75,7 @@ c10::intrusive_ptr<c10d::Backend> Watch(c10::intrusive_ptr<c10d::Backend> backen
   const bool gloo = dynamic_cast<c10d::ProcessGroupGloo*>(backend.get()) != nullptr;
   const std::vector<int> members =
       internal::AskMembers(*backend, gloo ? at::Device(at::kCPU) : device);
-  const int group = log.JoinGroup("watched", members,
-                                  gloo ? internal::Transport::kGloo : internal::Transport::kNccl);
+  const int group = log.JoinGroup("watched", members, internal::TransportOf(*backend));
   internal::ThisRank().turns().AfterWait();
   return Groups::recordings().Record(std::move(backend), {group, members});
 }

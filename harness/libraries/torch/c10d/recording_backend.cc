@@ -55,7 +55,7 @@ class RecordingBackend : public BackendAdapter {
       : BackendAdapter(std::move(real)),
         recordings_(std::move(recordings)),
         membership_(std::move(membership)),
-        transport_(getBackendName() == "gloo" ? Transport::kGloo : Transport::kNccl) {
+        transport_(TransportOf(inner())) {
     if (GlooImitatesNccl(RulesFor(ThisRank().spec()), transport_))
       imitation_ = std::make_shared<ImitatedNccl>(inner(), ThisRank().spec().group_timeout);
     if (gloo_ == nullptr) return;
@@ -149,7 +149,7 @@ class RecordingBackend : public BackendAdapter {
         std::make_shared<OpenCall>(ThisRank().open_calls(), call,
                                    std::make_shared<WorkPointer>(work), times_out),
         batch_ && !imitation_ ? WorkPointer() : work,
-        transport_ == Transport::kGloo ? &inner() : nullptr};
+        transport_ != Transport::kNccl ? &inner() : nullptr};
     if (!work && !batch_) {
       // NCCL, with asyncOp = false.
       open.open->End().Completed();
@@ -187,7 +187,7 @@ class RecordingBackend : public BackendAdapter {
     RankContext& rank = ThisRank();
     std::optional<ImitatedNccl::Substitute> substitute;
     if (rank.spec().check) {
-      if (transport_ == Transport::kGloo) GuardAgainstGaps(request, call);
+      if (transport_ != Transport::kNccl) GuardAgainstGaps(request, call);
       if (const auto shadow = WatchTensors(call, request, getRank(), carrier());
           shadow && imitation_) {
         substitute = {shadow->request(),
@@ -199,7 +199,7 @@ class RecordingBackend : public BackendAdapter {
     }
     try {
       // Gloo crashes on some, and finds others out only when the call starts.
-      if (transport_ == Transport::kGloo) CheckPeer(request, getSize());
+      if (transport_ != Transport::kNccl) CheckPeer(request, getSize());
       const BackendAtWork backend;
       WorkPointer work = imitation_ ? imitation_->Issue(std::move(request), std::move(substitute))
                                     : Forward(inner(), std::move(request));
@@ -253,6 +253,11 @@ class RecordingBackend : public BackendAdapter {
 };
 
 }  // namespace
+
+Transport TransportOf(const c10d::Backend& real) {
+  if (real.getBackendName() != "gloo") return Transport::kNccl;
+  return ThisRank().platform().device == DeviceKind::kCpu ? Transport::kGloo : Transport::kOwnGloo;
+}
 
 Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,
                        int site) {

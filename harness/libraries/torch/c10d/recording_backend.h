@@ -12,6 +12,8 @@
 
 namespace ranktest::internal {
 
+Transport TransportOf(const c10d::Backend& real);
+
 // Announces a group of `members` and waits for them, so that ranks that disagree about it are
 // named before a backend waits for them in silence. A rank that is not a member does not wait.
 Membership MeetMembers(const std::string& name, std::vector<int> members, Transport transport,

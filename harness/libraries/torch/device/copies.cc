@@ -65,6 +65,7 @@ at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blockin
   if (waits) {
     gpus.Synchronize(stream, "aten::copy_");
   } else if (is_pinned) {
+    gpus.RecordStream(*AllocationOf(on_host.storage()), stream);
     WatchOps(OpWatcher::kOfPinnedMemory, CheckAgainstStreams);
   }
   return to;

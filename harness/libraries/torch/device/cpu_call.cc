@@ -5,6 +5,7 @@
 #include "harness/libraries/torch/device/hooks.h"
 #include "harness/libraries/torch/device/host_op.h"
 #include "harness/libraries/torch/device/memory.h"
+#include "harness/libraries/torch/device/picks.h"
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/op_watch.h"
 #include "harness/libraries/torch/request.h"
@@ -24,7 +25,14 @@ void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Stack& value
   }
   const bool narrows = kind == OpKind::kSoftmaxBackward && values[3].toScalarType() == at::kHalf;
   if (narrows) values[3] = values[0].toTensor().scalar_type();
+  const bool counts_whole_numbers = kind == OpKind::kHistogram &&
+                                    op.schema().overload_name().empty() &&
+                                    !values[0].toTensor().is_floating_point();
+  const at::ScalarType counted =
+      counts_whole_numbers ? values[0].toTensor().scalar_type() : at::kDouble;
+  if (counts_whole_numbers) values[0] = values[0].toTensor().to(at::kDouble);
   op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
+  if (counts_whole_numbers) values.back() = values.back().toTensor().to(counted);
   if (narrows) values.back() = values.back().toTensor().to(at::kHalf);
 }
 
@@ -78,8 +86,14 @@ class CpuCall {
     const gpu::Stream stream = CurrentStream(host.device());
     const auto run = [&](const gpu::Event& own) {
       ReachAll(host.operands());
+      const auto find_picked =
+          traits_.picks_elements ? FinderOfPicks(op_.schema(), arguments_[0], values) : nullptr;
       RunNow(host, values);
-      TheGpus().Touch(own, host.operands());
+      gpu::Operands operands = host.operands();
+      for (gpu::Operand& operand : operands) {
+        if (operand.use.extent == gpu::Extent::kPicked) operand.use.find_picked = find_picked;
+      }
+      TheGpus().Touch(own, operands);
     };
     while (!TheGpus().RunIfReady(stream,
                                  {gpu::Command::Kind::kKernel, name(), site_, {}, std::ref(run)})) {
@@ -93,7 +107,14 @@ class CpuCall {
   }
 
  private:
-  std::string_view name() const { return op_.schema().name(); }
+  std::string_view name() const { return name_; }
+  std::string_view NameAsCalled() const {
+    const bool is_in_place = !traits_.in_place_name.empty() && arguments_.back().isTensor() &&
+                             std::ranges::count_if(arguments_, [&](const c10::IValue& one) {
+                               return one.is(arguments_.back());
+                             }) > 1;
+    return is_in_place ? traits_.in_place_name : op_.schema().name();
+  }
 
   // An op of the program's own may go beyond its tensors.
   void ReachAll(const gpu::Operands& operands) const {
@@ -156,6 +177,7 @@ class CpuCall {
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   Stack arguments_;
+  const std::string_view name_ = NameAsCalled();
   const int site_ = CallerSite();
 };
 

@@ -1,5 +1,5 @@
 // Ops that libtorch has only for CUDA, written with other ops: the fused cells of LSTM and GRU, and
-// the steps of SyncBatchNorm.
+// the steps of SyncBatchNorm. Also the few that differ there.
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
@@ -136,6 +136,20 @@ Tensor NormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean,
       .to(input.scalar_type());
 }
 
+// Its tensors may be on any devices: fill_() in Fill.cpp.
+Tensor& FillFrom(Tensor& self, const Tensor& value) {
+  TORCH_CHECK(value.dim() == 0, "fill_ only supports 0-dimension value tensor but got tensor with ",
+              value.dim(), " dimensions.");
+  if (self.device() != value.device()) return self.fill_(value.item());
+  return self.copy_(self.is_alias_of(value) ? value.clone() : value);
+}
+
+template <typename Lengths>
+bool UsesLibraryForCtc(const Tensor& /*scores*/, const Tensor& /*targets*/, Lengths /*steps*/,
+                       Lengths /*labels*/, std::int64_t /*blank*/) {
+  return false;
+}
+
 }  // namespace
 
 void RegisterCudaOnlyOps() {
@@ -145,6 +159,12 @@ void RegisterCudaOnlyOps() {
   library.impl("_thnn_fused_lstm_cell_backward_impl", LstmCellBackward);
   library.impl("_thnn_fused_gru_cell", GruCell);
   library.impl("_thnn_fused_gru_cell_backward", GruCellBackward);
+  library.impl("fill_.Tensor", FillFrom);
+  for (const std::string name : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
+    if (!c10::Dispatcher::singleton().findSchema({"aten::" + name, ""})) continue;
+    library.impl(name.c_str(), UsesLibraryForCtc<at::IntArrayRef>);
+    library.impl((name + ".Tensor").c_str(), UsesLibraryForCtc<const Tensor&>);
+  }
   library.impl("batch_norm_stats", NormStats);
   library.impl("batch_norm_gather_stats_with_counts", NormGatherStats);
   library.impl("batch_norm_elemt", NormApply);

@@ -7,6 +7,7 @@
 #include <c10/core/AutogradState.h>
 
 #include "harness/emulator/collectives/member.h"
+#include "harness/libraries/torch/device/c10d_parts.h"
 #include "harness/libraries/torch/device/copies.h"
 #include "harness/libraries/torch/device/hooks.h"
 #include "harness/libraries/torch/device/kernels.h"
@@ -63,7 +64,8 @@ extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
   // Now, since the program's static objects may already make tensors.
   RegisterKernels();
   RegisterDeviceGuard();
-  c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
+  RegisterAllocators();
+  RegisterC10dParts();
 }
 
 }  // namespace ranktest::internal

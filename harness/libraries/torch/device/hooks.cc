@@ -1,6 +1,12 @@
 #include "harness/libraries/torch/device/hooks.h"
 
+#include <array>
+#include <cstring>
+#include <random>
+
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include "harness/libraries/torch/device/memory.h"
@@ -9,31 +15,54 @@
 namespace ranktest::internal {
 namespace {
 
+// Like CUDA's, its state is a seed and an offset, which each op advances: CUDAGeneratorImpl.cpp.
 class GpuGenerator final : public c10::GeneratorImpl {
  public:
-  GpuGenerator(c10::Device device, at::Generator host)
-      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)),
-        host_(std::move(host)) {}
+  GpuGenerator(c10::Device device, std::uint64_t seed, std::uint64_t offset = 0)
+      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)), state_{seed, offset} {}
 
-  const at::Generator& host() const { return host_; }
+  std::uint32_t NextSeed() {
+    const std::scoped_lock lock(mutex_);
+    std::seed_seq mixer{state_.seed, state_.seed >> 32, state_.offset, state_.offset >> 32};
+    state_.offset += kStep;
+    std::array<std::uint32_t, 1> seed{};
+    mixer.generate(seed.begin(), seed.end());
+    return seed[0];
+  }
 
-  void set_current_seed(std::uint64_t seed) override { host_.set_current_seed(seed); }
-  std::uint64_t current_seed() const override { return host_.current_seed(); }
-  std::uint64_t seed() override { return host_.seed(); }
-  void set_offset(std::uint64_t offset) override { host_.set_offset(offset); }
-  std::uint64_t get_offset() const override { return host_.get_offset(); }
+  void set_current_seed(std::uint64_t seed) override { state_ = {seed, 0}; }
+  std::uint64_t current_seed() const override { return state_.seed; }
+  std::uint64_t seed() override {
+    set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
+    return state_.seed;
+  }
+  void set_offset(std::uint64_t offset) override {
+    TORCH_CHECK(offset % kStep == 0, "offset must be a multiple of 4");
+    state_.offset = offset;
+  }
+  std::uint64_t get_offset() const override { return state_.offset; }
   void set_state(const c10::TensorImpl& state) override {
-    host_.unsafeGetGeneratorImpl()->set_state(state);
+    at::detail::check_rng_state(state);
+    TORCH_CHECK(state.numel() == sizeof state_, "RNG state is wrong size");
+    std::memcpy(&state_, state.data(), sizeof state_);
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    return host_.unsafeGetGeneratorImpl()->get_state();
+    const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof state_);
+    return bytes.getIntrusivePtr();
   }
 
  protected:
-  GpuGenerator* clone_impl() const override { return new GpuGenerator(device_, host_.clone()); }
+  GpuGenerator* clone_impl() const override {
+    return new GpuGenerator(device_, state_.seed, state_.offset);
+  }
 
  private:
-  at::Generator host_;
+  static constexpr std::uint64_t kStep = 4;
+  struct {
+    std::uint64_t seed;
+    std::uint64_t offset;
+  } state_;
 };
 
 std::vector<at::Generator>& DefaultGenerators() {
@@ -87,7 +116,7 @@ class EmulatedHooks final : public at::CUDAHooksInterface {
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
     return at::make_generator<GpuGenerator>(Resolve({c10::kCUDA, index}),
-                                            at::detail::createCPUGenerator());
+                                            c10::default_rng_seed_val);
   }
 };
 
@@ -103,8 +132,7 @@ void SeedGpus(int count, std::uint64_t seed) {
   DefaultGenerators().clear();
   for (int gpu = 0; gpu < count; ++gpu) {
     DefaultGenerators().push_back(at::make_generator<GpuGenerator>(
-        c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)),
-        at::detail::createCPUGenerator(seed)));
+        c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)), seed));
   }
 }
 
@@ -112,9 +140,19 @@ at::Generator GeneratorForOp(const std::optional<at::Generator>& given, c10::Dev
   const at::Generator& generator = given && given->defined() ? *given : DefaultGenerator(device);
   TORCH_CHECK(generator.device().is_cuda(),
               "Expected a 'cuda' device type for generator but found 'cpu'");
-  at::Generator host = generator.get<GpuGenerator>()->host();
-  const std::scoped_lock lock(host.mutex());
-  return at::detail::createCPUGenerator(host.get<at::CPUGeneratorImpl>()->random64());
+  return at::detail::createCPUGenerator(generator.get<GpuGenerator>()->NextSeed());
 }
 
 }  // namespace ranktest::internal
+
+namespace at::cuda::detail {
+
+const Generator& getDefaultCUDAGenerator(DeviceIndex device_index) {
+  return at::detail::getCUDAHooks().getDefaultGenerator(device_index);
+}
+
+Generator createCUDAGenerator(DeviceIndex device_index) {
+  return at::detail::getCUDAHooks().getNewGenerator(device_index);
+}
+
+}  // namespace at::cuda::detail

@@ -9,14 +9,46 @@ namespace ranktest::internal {
 
 using OpKind = OpTraits::Kind;
 
+namespace {
+
+// index(self, indices), _index_put_impl_(self, indices, values, accumulate, ...)
+bool WaitsForMask(std::span<c10::IValue> arguments, bool puts) {
+  int indices = 0;
+  bool has_mask = false;
+  for (const c10::IValue& item : arguments[1].toListRef()) {
+    if (!item.isTensor() || !item.toTensor().defined()) continue;
+    ++indices;
+    has_mask = has_mask || (item.toTensor().is_cuda() && item.toTensor().element_size() == 1);
+  }
+  // canDispatchToMaskedFill() in TensorAdvancedIndexingUtils.h.
+  const bool fills = puts && indices == 1 && !arguments[3].toBool() &&
+                     arguments[2].toTensor().numel() == 1 && arguments[2].toTensor().is_cpu();
+  return has_mask && !fills;
+}
+
+bool MakesHostWait(const c10::OperatorHandle& op, OpKind kind, std::span<c10::IValue> arguments) {
+  if (kind == OpKind::kIndexing)
+    return WaitsForMask(arguments, op.schema().name() != "aten::index");
+  // repeat_interleave(repeats, output_size), histc(self, bins, min, max)
+  if (kind == OpKind::kRepeat) return arguments[1].isNone();
+  if (kind == OpKind::kHistogram)
+    return arguments[2].toScalar().toDouble() == arguments[3].toScalar().toDouble();
+  return kind == OpKind::kWaitsForStream;
+}
+
+}  // namespace
+
 HostOp::HostOp(const c10::OperatorHandle& op, const OpTraits& traits,
                std::span<c10::IValue> arguments, Bytes bytes)
-    : op_(op), traits_(traits), bytes_(bytes) {
+    : op_(op), traits_(traits), bytes_(bytes), waits_(MakesHostWait(op, traits.kind, arguments)) {
   // native_batch_norm(input, weight, bias, running_mean, running_var, training, ...)
   const bool trains = traits_.kind == OpKind::kBatchNorm && arguments[5].toBool();
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const bool write =
         traits_.arguments[i] == OpTraits::Argument::kWritten || (trains && (i == 3 || i == 4));
+    // Only an op that works element by element takes a scalar of the CPU's.
+    if (traits_.arguments[i] == OpTraits::Argument::kIndex && arguments[i].isTensor())
+      Expect(arguments[i].toTensor().device());
     ToHost(arguments[i], write, i == 0 && traits_.picks_elements);
   }
   TORCH_CHECK(device_.is_cuda(), "Expected a 'cpu' device type for generator but found 'cuda'");
@@ -44,9 +76,7 @@ void HostOp::ToHost(c10::IValue& value, bool write, bool is_picked) {
       const c10::IValue item = list.get(i);
       if (!item.isTensor() || !item.toTensor().defined()) continue;
       const at::Tensor& tensor = item.toTensor();
-      const bool is_index = traits_.kind == OpKind::kIndexing;
-      if (is_index && tensor.is_cpu()) continue;
-      waits_ = waits_ || (is_index && tensor.element_size() == 1);
+      if (traits_.kind == OpKind::kIndexing && tensor.is_cpu()) continue;
       list.set(i, ToHost(tensor, write, false));
     }
     value = list;

@@ -55,9 +55,9 @@ class HostOp {
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   Bytes bytes_;
+  bool waits_;
   int site_ = 0;
   c10::Device device_{c10::kMeta};  // Until an argument has one.
-  bool waits_ = traits_.kind == OpTraits::Kind::kWaitsForStream;
   c10::SmallVector<Pair, 6> pairs_;
   c10::SmallVector<StoragePair, 6> storages_;
 };

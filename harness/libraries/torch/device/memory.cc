@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 
+#include <ATen/Context.h>
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
@@ -75,14 +77,36 @@ class TensorAllocator final : public c10::DeviceAllocator {
   }
 };
 
-class PagesAllocator final : public c10::Allocator {
+class PagesAllocator final : public at::HostAllocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
+    // Until then, libtorch takes no pointer for a pinned one.
+    if (VisibleGpus() > 0) at::globalContext().lazyInitDevice(c10::kCUDA);
     return NewBlock({kTensor, gpu::kPinned, bytes}, c10::kCPU);
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
+
+  bool record_event(void* pointer, void* /*context*/, c10::Stream stream) override {
+    const auto allocation = TheGpus().memory().Find(pointer);
+    if (!allocation || allocation->gpu != gpu::kPinned || allocation->kind != kTensor) return false;
+    TheGpus().RecordStream(*allocation, QueueOf(stream));
+    return true;
+  }
+  at::HostStats get_stats() override {
+    at::HostStats stats;
+    for (const auto& allocation : TheGpus().memory().All()) {
+      if (allocation->gpu != gpu::kPinned || allocation->kind != kTensor) continue;
+      stats.allocations.increase(1);
+      stats.allocated_bytes.increase(allocation->bytes);
+    }
+    return stats;
+  }
+  // Nothing is cached, and no history kept.
+  void empty_cache() override {}
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
 };
 
 // An operand refers to it, so it lasts for good.
@@ -103,6 +127,12 @@ c10::Allocator* GpuAllocator() {
 c10::Allocator* PinnedAllocator() {
   static auto* const allocator = new PagesAllocator;
   return allocator;
+}
+
+void RegisterAllocators() {
+  c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
+  at::setHostAllocator(c10::kCUDA, dynamic_cast<at::HostAllocator*>(PinnedAllocator()),
+                       /*priority=*/1);
 }
 
 void RecordStream(const c10::DataPtr& data, c10::Stream stream) {

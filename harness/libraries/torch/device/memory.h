@@ -11,6 +11,7 @@ namespace ranktest::internal {
 
 c10::Allocator* GpuAllocator();
 c10::Allocator* PinnedAllocator();
+void RegisterAllocators();
 
 // It does nothing for memory that is not the allocator's.
 void RecordStream(const c10::DataPtr& data, c10::Stream stream);

@@ -5,6 +5,7 @@
 
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
+#include "harness/libraries/nccl/comm.h"
 #include "harness/libraries/torch/backend_adapter.h"
 #include "harness/libraries/torch/device/queued_backend.h"
 #include "harness/libraries/torch/device/streams.h"
@@ -31,12 +32,12 @@ std::string AgreeOnKey(c10d::Store& store, int member, int size) {
                           "nccl/" + own + "." + std::to_string(++proposals));
 }
 
-BackendPointer Introduce(c10d::Store& store, int member, int size) {
+BackendPointer Introduce(c10d::Store& store, int member, int size, std::shared_ptr<Lanes> parent) {
   TORCH_CHECK_VALUE(VisibleGpus() > 0,
                     "ProcessGroupNCCL is only supported with GPUs, no GPUs found!");
   TORCH_CHECK_VALUE(member >= 0 && member < size, "ProcessGroupNCCL: invalid rank ", member,
                     " in a group of ", size);
-  return MakeQueuedBackend(AgreeOnKey(store, member, size), member, size);
+  return MakeQueuedBackend(AgreeOnKey(store, member, size), member, size, std::move(parent));
 }
 
 }  // namespace
@@ -46,9 +47,30 @@ namespace c10d {
 
 ProcessGroupNCCL::ProcessGroupNCCL(const c10::intrusive_ptr<Store>& store, int rank, int size,
                                    c10::intrusive_ptr<Options> options)
-    : BackendAdapter(ranktest::internal::Introduce(*store, rank, size)),
+    : BackendAdapter(ranktest::internal::Introduce(
+          *store, rank, size,
+          options && options->split_from ? ranktest::internal::LanesOf(options->split_from->inner())
+                                         : nullptr)),
       store_(store),
       options_(std::move(options)) {}
+
+bool ProcessGroupNCCL::isInitialized() {
+  return ranktest::internal::LanesOf(inner())->IsInitialized();
+}
+
+void ProcessGroupNCCL::performNocolorSplit(at::Device device) {
+  ranktest::internal::LanesOf(inner())->JoinSplit(ranktest::internal::Resolve(device).index());
+}
+
+std::int64_t ProcessGroupNCCL::getCommPtr() {
+  const auto& lanes = ranktest::internal::LanesOf(inner());
+  const int gpu = ranktest::internal::CurrentGpu();
+  if (!lanes->IsConnected(gpu)) return 0;
+  ncclComm_t& handle = handles_[gpu];
+  if (handle == nullptr)
+    handle = std::make_shared<ranktest::internal::Comm>(lanes->member(), gpu)->Publish();
+  return reinterpret_cast<std::int64_t>(handle);
+}
 
 c10::intrusive_ptr<Work> ProcessGroupNCCL::Handle(ranktest::internal::Request request) {
   return Forward(inner(), std::move(request));

@@ -1,5 +1,7 @@
 #include "harness/libraries/torch/device/queued_backend.h"
 
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+
 #include "harness/libraries/torch/backend_adapter.h"
 #include "harness/libraries/torch/c10d/torch_runtime.h"
 #include "harness/libraries/torch/device/queued_work.h"
@@ -22,7 +24,6 @@ class NcclSettings : public c10d::Backend {
   c10::intrusive_ptr<Options> getBackendOptions() override { return options_; }
   bool supportsSplitting() const override { return true; }
   void setSequenceNumberForGroup() override {}
-  std::uint64_t getSequenceNumberForGroup() override { return 0; }
   void enableCollectivesTiming() override {}
 
  private:
@@ -58,17 +59,20 @@ class QueuedBackend : public BackendAdapter {
  public:
   // Without an `introduction`, the membership has all ranks.
   QueuedBackend(Membership membership, int member, std::optional<c10::Device> device,
-                std::unique_ptr<Meeting> introduction)
+                std::unique_ptr<Meeting> introduction = {}, std::shared_ptr<Lanes> parent = {})
       : BackendAdapter(
             c10::make_intrusive<NcclSettings>(member, static_cast<int>(membership.members.size()))),
         member_(std::make_shared<Member>(membership.group, std::move(membership.members), member,
                                          Member::Errors::kAreThrown)),
+        lanes_(std::make_shared<Lanes>(member_, std::move(parent))),
         introduction_(std::move(introduction)),
-        device_(device),
-        is_eager_(kNccl2 && device) {}
+        device_(device) {}
 
-  ~QueuedBackend() override {
-    for (const auto& [route, lane] : lanes_) TheGpus().DestroyStream(lane.stream);
+  const std::shared_ptr<Lanes>& lanes() const { return lanes_; }
+  // For members that have just met, and have their device.
+  void CountAsConnected() {
+    is_eager_ = true;
+    lanes_->Of(Resolve(device_.value_or(c10::kCUDA)).index()).is_connected = true;
   }
 
   Membership membership() override {
@@ -78,6 +82,7 @@ class QueuedBackend : public BackendAdapter {
 
   bool supportsCoalescing() const override { return true; }
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
+  std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
   void abort() override { member_->Abort("The communicator was aborted"); }
   void shutdown() override { waitForPendingWorks(); }
 
@@ -91,8 +96,15 @@ class QueuedBackend : public BackendAdapter {
   }
 
   void eagerConnectSingleDevice(at::Device device) override {
+    device = Resolve(device);
+    Lane& lane = lanes_->Of(device.index());
+    if (const std::scoped_lock in_order(lane.mutex); !lane.is_connected) {
+      Meeting meeting(CallKind::kEagerConnect, lanes_->PrepareToConnect(lane));
+      const std::string error = lanes_->Connect(lane, meeting.Wait(timeout_));
+      TORCH_CHECK_WITH(DistBackendError, error.empty(), error);
+    }
     const std::scoped_lock lock(mutex_);
-    device_ = Resolve(device);
+    device_ = device;
     is_eager_ = true;
   }
 
@@ -105,15 +117,15 @@ class QueuedBackend : public BackendAdapter {
     const std::scoped_lock lock(mutex_);
     auto backend = c10::make_intrusive<QueuedBackend>(
         std::move(part), static_cast<int>(std::ranges::find(ranks, getRank()) - ranks.begin()),
-        device_, nullptr);
-    backend->is_eager_ = true;
+        device_ ? device_ : getBoundDeviceId());
+    backend->CountAsConnected();
     return backend;
   }
 
   void startCoalescing() override {
     const std::scoped_lock lock(mutex_);
     if (batch_) return;
-    batch_ = c10::make_intrusive<QueuedWork>();
+    batch_ = c10::make_intrusive<QueuedWork>(wait_blocks_);
     ++batches_;
   }
 
@@ -122,11 +134,10 @@ class QueuedBackend : public BackendAdapter {
     const c10::intrusive_ptr<QueuedWork> work = std::exchange(batch_, {});
     if (!work || work->calls().empty()) return {};
     const Lane& lane = *batch_lane_;
-    const bool is_async = work->calls().back().call.async;
     lock.unlock();
     OfThisCase<OpenBatches>().Remove(work.get());
-    work->Queue(lane.stream);
-    return Answer(work, is_async);
+    Queue(*work, lane);
+    return work->Answer();
   }
 
  protected:
@@ -143,7 +154,7 @@ class QueuedBackend : public BackendAdapter {
     std::unique_lock lock(mutex_);
     const c10::intrusive_ptr<QueuedWork> batch = batch_;
     call.batch = batch ? batches_ : 0;
-    call.of_pair = !batch && !kNccl2 && IsPointToPoint(call.kind);
+    call.of_pair = !batch && !kNccl2 && !is_eager_ && IsPointToPoint(call.kind);
     try {
       AddTransfers(request, queued);
       TORCH_CHECK_WITH(DistBackendError,
@@ -155,42 +166,31 @@ class QueuedBackend : public BackendAdapter {
       Member::Refuse(call, error.what());
       throw;
     }
-    device_ = device ? *device : DeviceOfBarrier(request.barrier);
-    Lane& lane = LaneOf(*device_, call.of_pair ? call.peer : kWholeGroup);
-    const bool may_block = call.of_pair || !(is_eager_ || (kNccl2 && IsPointToPoint(call.kind)));
+    const c10::Device used = device ? *device : DeviceOfBarrier(request.barrier);
+    device_ = used;
+    Lane& lane = lanes_->Of(used.index(), call.of_pair ? call.peer : kWholeGroup);
     lock.unlock();
 
     std::unique_lock in_order(lane.mutex);
-    const bool connects = !lane.is_connected && (may_block || !IsPointToPoint(call.kind));
-    if (connects) call.attendance = AttendanceFor(call, lane);
-    member_->Announce(call, BytesOf(request));
-    if (connects) Connect(queued, may_block);
-    lane.is_connected = lane.is_connected || connects;
-    if (!may_block) AwaitIntroduction();
+    Announce(queued, BytesOf(request), lane);
+    // In a batch too, it is each call that waits for the current stream:
+    // ProcessGroupNCCL::collective().
+    if (request.async) TheGpus().StreamWaits(lane.stream, TheGpus().Record(CurrentStream(used)));
     if (!batch) {
-      const auto work = c10::make_intrusive<QueuedWork>();
-      work->Add(request, std::move(queued));
-      work->Queue(lane.stream);
+      const auto work = c10::make_intrusive<QueuedWork>(wait_blocks_);
+      work->Add(request, std::move(queued), used);
+      Queue(*work, lane);
       in_order.unlock();
-      return Answer(work, request.async);
+      return work->Answer();
     }
     lock.lock();
-    batch->Add(request, std::move(queued));
+    batch->Add(request, std::move(queued), used);
     batch_lane_ = &lane;
     OfThisCase<OpenBatches>().Add(*batch);
     return IsPointToPoint(request.kind) || !request.async ? NoWork(batch) : WorkPointer(batch);
   }
 
  private:
-  static constexpr int kWholeGroup = -1;
-
-  // What libtorch has a communicator of NCCL's for: all members on one GPU, or outside a batch two.
-  struct Lane {
-    gpu::Stream stream;
-    std::mutex mutex;  // So that calls are queued in the order of their numbers.
-    bool is_connected = false;
-  };
-
   static std::optional<c10::Device> DeviceOfTensors(const Request& request) {
     std::optional<c10::Device> device;
     for (const Tensors* side : {&request.inputs, &request.outputs}) {
@@ -214,76 +214,51 @@ class QueuedBackend : public BackendAdapter {
     return device_.value_or(getBoundDeviceId().value_or(guess));
   }
 
-  Lane& LaneOf(c10::Device device, int peer) {
-    Lane& lane = lanes_[{device.index(), peer}];
-    if (lane.stream) return lane;
-    lane.stream = TheGpus().CreateStream(
-        {device.index(), gpu::StreamInfo::Kind::kOfGroup, 0, "the group's stream"});
-    lane.is_connected = getSize() == 1;
-    return lane;
+  // A lane's first call waits for its partners.
+  void Announce(QueuedCall& queued, std::int64_t bytes, Lane& lane) {
+    Call& call = queued.call;
+    // The rewritten backend has the whole group's communicator before a transfer.
+    const bool is_introduced = kNccl2 && IsPointToPoint(call.kind);
+    const bool connects = !lane.is_connected && !is_introduced;
+    if (connects) call.attendance = lanes_->PrepareToConnect(lane);
+    if (connects && getSize() == 1) {
+      call.attendance = {};
+      lane.is_connected = true;
+    }
+    member_->Announce(call, bytes);
+    if (is_introduced) AwaitIntroduction();
+    if (call.attendance.size == 0) return;
+    const std::string error = lanes_->Connect(lane, Meeting(call).Wait(queued.timeout));
+    if (error.empty()) return;
+    Member::Refuse(call, error);
+    C10_THROW_ERROR(DistBackendError, error);
   }
 
-  Attendance AttendanceFor(const Call& call, const Lane& lane) {
-    std::string key = member_->key() + "/connect";
-    if (call.of_pair)
-      key += " " + std::to_string(std::min(getRank(), call.peer)) + ":" +
-             std::to_string(std::max(getRank(), call.peer));
-    const std::scoped_lock lock(mutex_);
-    key += "#" + std::to_string(++connections_[key]);
-    const std::vector gpu{GpuIdentity(lane.stream->info().gpu)};
-    return call.of_pair ? Attendance{key, 2, getRank() < call.peer ? 0 : 1, gpu}
-                        : Attendance{key, getSize(), getRank(), gpu};
-  }
-
-  // A first call waits for its partners. Unless it `may_block`, that is only to compare their GPUs.
-  void Connect(const QueuedCall& queued, bool may_block) {
-    constexpr std::chrono::seconds kPatience{1};
-    const Call& call = queued.call;
-    const std::vector<Arrival> arrivals =
-        Meeting(call).Wait(may_block ? queued.timeout : kPatience);
-    if (const std::string duplicate = FindDuplicateGpu(arrivals); !duplicate.empty()) {
-      const std::string message = "NCCL error: invalid usage. ncclInvalidUsage: " + duplicate;
-      Member::Refuse(call, message);
-      C10_THROW_ERROR(DistBackendError, message);
-    }
-    if (arrivals.empty()) {
-      // The call then fails as any other would.
-      if (may_block)
-        member_->Break(
-            "Timed out, or connection closed, before all members had come to their first call");
-    } else if (call.of_pair) {
-      member_->SetRank(call.peer, arrivals[getRank() < call.peer ? 1 : 0].rank);
-    } else {
-      Seat(arrivals);
-    }
+  void Queue(QueuedWork& work, const Lane& lane) {
+    const Call& last = work.calls().back().call;
+    work.Queue(lane.stream, IsPointToPoint(last.kind) ? ++transfers_ : ++collectives_);
   }
 
   void AwaitIntroduction() {
-    if (introduction_) Seat(introduction_->Wait());
-  }
-
-  void Seat(const std::vector<Arrival>& arrivals) {
-    for (int member = 0; const Arrival& arrival : arrivals)
+    if (!introduction_) return;
+    for (int member = 0; const Arrival& arrival : introduction_->Wait())
       member_->SetRank(member++, arrival.rank);
   }
 
-  static WorkPointer Answer(const WorkPointer& work, bool is_async) {
-    if (is_async) return work;
-    work->wait(kNoTimeout);
-    return NoWork(work);
-  }
-
   const std::shared_ptr<Member> member_;
+  const std::shared_ptr<Lanes> lanes_;
   const std::unique_ptr<Meeting> introduction_;
+  const bool wait_blocks_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
+  std::atomic<std::uint64_t> collectives_{0};
+  std::atomic<std::uint64_t> transfers_{0};
   // A rank is not kept for another case while the test holds a backend of this one.
   const std::shared_ptr<Recordings> of_case_ = Groups::recordings().shared_from_this();
   std::atomic<std::chrono::milliseconds> timeout_{ThisRank().spec().group_timeout};
 
   std::mutex mutex_;
   std::optional<c10::Device> device_;  // Of the last call.
-  bool is_eager_;  // The whole group's communicator exists before the first call.
-  std::map<std::pair<c10::DeviceIndex, int>, Lane> lanes_;
-  std::map<std::string, int> connections_;
+  bool is_eager_ =
+      false;  // Transfers then use the whole group's lane: ProcessGroupNCCL::pointToPoint().
   c10::intrusive_ptr<QueuedWork> batch_;
   const Lane* batch_lane_ = nullptr;
   int batches_ = 0;
@@ -292,17 +267,24 @@ class QueuedBackend : public BackendAdapter {
 }  // namespace
 
 BackendPointer MakeQueuedBackend(Membership membership, int member, c10::Device device) {
-  return c10::make_intrusive<QueuedBackend>(std::move(membership), member, device, nullptr);
+  auto backend = c10::make_intrusive<QueuedBackend>(std::move(membership), member, device);
+  if (kNccl2) backend->CountAsConnected();
+  return backend;
 }
 
-BackendPointer MakeQueuedBackend(const std::string& key, int member, int size) {
+BackendPointer MakeQueuedBackend(const std::string& key, int member, int size,
+                                 std::shared_ptr<Lanes> parent) {
   auto introduction =
       std::make_unique<Meeting>(CallKind::kProcessGroupNccl, Attendance{key, size, member, {}});
   std::vector<int> ranks(static_cast<std::size_t>(size), -1);
   ranks[static_cast<std::size_t>(member)] = ThisRank().assignment().rank;
   return c10::make_intrusive<QueuedBackend>(
       Membership{ThisRank().calls().JoinAsMember(key, ranks, member), ranks}, member, std::nullopt,
-      std::move(introduction));
+      std::move(introduction), std::move(parent));
+}
+
+const std::shared_ptr<Lanes>& LanesOf(c10d::Backend& backend) {
+  return dynamic_cast<QueuedBackend&>(backend).lanes();
 }
 
 }  // namespace ranktest::internal

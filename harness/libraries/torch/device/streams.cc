@@ -50,7 +50,9 @@ class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
     return Stream(Stream::DEFAULT, Resolve(device));
   }
   Stream getStreamFromGlobalPool(Device device, bool high_priority) const override {
-    return AsTorchStream(TheGpus().PoolStream(GpuOf(device), high_priority));
+    const gpu::Stream stream = TheGpus().PoolStream(GpuOf(device), high_priority);
+    stream->timeline->site = CallerSite();
+    return AsTorchStream(stream);
   }
   Stream getNewStream(Device device, int priority) const override {
     return getStreamFromGlobalPool(device, priority < 0);

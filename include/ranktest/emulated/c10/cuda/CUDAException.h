@@ -20,4 +20,8 @@
       TORCH_WARN("CUDA warning: ", cudaGetErrorString(cudaGetLastError())); \
   } while (false)
 
+#define C10_CUDA_ERROR_HANDLED(call) call
+#define C10_CUDA_CLEAR_ERROR() static_cast<void>(cudaGetLastError())
+#define C10_CUDA_IGNORE_ERROR(call) ((call) != cudaSuccess ? C10_CUDA_CLEAR_ERROR() : void())
+
 #define C10_CUDA_KERNEL_LAUNCH_CHECK() C10_CUDA_CHECK(cudaGetLastError())

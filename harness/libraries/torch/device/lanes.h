@@ -1,0 +1,58 @@
+// The communicators that libtorch's ProcessGroupNCCL makes for one group, each at its first call:
+// one for each GPU that the group is used on, and outside a batch one for each pair of members.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "harness/emulator/collectives/member.h"
+
+namespace ranktest::internal {
+
+inline constexpr int kWholeGroup = -1;
+
+// One of those, with its stream.
+struct Lane {
+  gpu::Stream stream;
+  int peer = kWholeGroup;
+  std::mutex mutex;  // So that calls are queued in the order of their numbers.
+  std::atomic<bool> is_connected{false};
+};
+
+// Thread-safe.
+class Lanes {
+ public:
+  // `parent` is the group that the options name as split_from.
+  Lanes(std::shared_ptr<Member> member, std::shared_ptr<Lanes> parent)
+      : member_(std::move(member)), parent_(std::move(parent)) {}
+  Lanes(const Lanes&) = delete;
+  Lanes& operator=(const Lanes&) = delete;
+  ~Lanes();
+
+  const std::shared_ptr<Member>& member() const { return member_; }
+  Lane& Of(int gpu, int peer = kWholeGroup);
+  // Whether the whole group has a communicator on the GPU.
+  bool IsConnected(int gpu);
+  // Whether there is any.
+  bool IsInitialized();
+
+  // A lane connects in a meeting with this attendance. It may first wait to split the parent.
+  Attendance PrepareToConnect(const Lane& lane);
+  // After that meeting. Returns NCCL's error if two members have one GPU.
+  std::string Connect(Lane& lane, const std::vector<Arrival>& arrivals);
+  // This member's part in splitting the communicator on the GPU, if there is one.
+  void JoinSplit(int gpu);
+
+ private:
+  std::string NextKey(const std::string& name);
+
+  const std::shared_ptr<Member> member_;
+  const std::shared_ptr<Lanes> parent_;
+  std::mutex mutex_;
+  std::map<std::pair<int, int>, Lane> lanes_;
+  std::map<std::string, int> meetings_;
+};
+
+}  // namespace ranktest::internal
