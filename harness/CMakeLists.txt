@@ -81,8 +81,11 @@ target_include_directories(ranktest_emulator
 target_link_libraries(ranktest_emulator PUBLIC ranktest_runner PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 # GCC says so wrongly of nested braces.
 target_compile_options(ranktest_emulator PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-# The second brings libraries/cuda/file_calls.cc.
-target_link_options(ranktest_emulator INTERFACE "LINKER:-u,RanktestLoadEmulator,-u,writev")
+target_link_options(ranktest_emulator INTERFACE
+  "LINKER:-u,RanktestLoadEmulator,-u,RanktestLoadSystemCalls,-u,RanktestLoadSignalCalls")
+# Apart, since they define functions of the C library.
+set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(ranktest_emulated_cuda INTERFACE)
 add_library(ranktest::emulated_cuda ALIAS ranktest_emulated_cuda)

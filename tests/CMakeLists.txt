@@ -114,8 +114,8 @@ add_executable(plain_suite subjects/plain_suite.cc)
 target_link_libraries(plain_suite GTest::gtest)
 target_compile_options(plain_suite PRIVATE -g2)
 ranktest_distribute(plain_suite WORLD_SIZES 2 3)
-add_executable(cuda_subject libraries/cuda/kernel_test.cc libraries/cuda/manual_test.cc libraries/cuda/queue_test.cc
-               libraries/cuda/runtime_test.cc libraries/nccl/nccl_test.cc libraries/nccl/protocol_test.cc
+add_executable(cuda_subject libraries/cuda/host_side_test.cc libraries/cuda/kernel_test.cc libraries/cuda/manual_test.cc
+               libraries/cuda/queue_test.cc libraries/cuda/runtime_test.cc libraries/nccl/nccl_test.cc libraries/nccl/protocol_test.cc
                subjects/cuda_cases.cc)
 target_link_libraries(cuda_subject PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
 compile_as_one(cuda_subject)

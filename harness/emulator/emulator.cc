@@ -4,6 +4,7 @@
 
 #include "harness/emulator/collectives/gloo_wire.h"
 #include "harness/emulator/collectives/member.h"
+#include "harness/emulator/gpu/host_faults.h"
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/runner/rank/context.h"
 #include "harness/runner/rank/runtime.h"
@@ -58,9 +59,8 @@ class EmulatorOfRank final : public Emulator {
            VisibleGpus() == GpusOnNode();
   }
   void ForgetReports() override { ForgetGpuReports(); }
-  bool ExplainFault(const void* address, bool write) override {
-    return ExplainGpuFault(address, write);
-  }
+  FaultHandler fault_handler() override { return {ExplainGpuFault, AfterGpuStep}; }
+  void BeforeDeath() override { TheGpus().ReportSingleReads(); }
   std::int64_t PeakBytes() override {
     return static_cast<std::int64_t>(TheGpus().memory().Held().peak);
   }

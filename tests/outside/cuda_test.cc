@@ -17,8 +17,10 @@ ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   // A race of the host's is reported from the handler of a SIGSEGV, to which TSan objects.
-  ExpectPassed(CUDA_SUBJECT, UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*" : "-Raw*",
-               UNDER_TSAN ? 66 : 69, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+  ExpectPassed(CUDA_SUBJECT,
+               UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*:Host*:*SystemCall*:Registered*"
+                          : "-Raw*",
+               UNDER_TSAN ? 66 : 93, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {
@@ -59,7 +61,7 @@ TEST(CInterface, EachBugIsNamed) {
       {"TwoBlockingStreams", {"race", "0,1", {CudaLine("first set"), CudaLine("second set")}}},
       {"TheHostReadsBeforeItSynchronizes",
        {"race", "0,1", {CudaLine("download"), "reads", CudaLine("read early")}}},
-      {"TheHostPollsAFlag", {"race", "0,1", {"reads", CudaLine("polled")}}},
+      {"AnEarlyReadLeadsToACrash", {"race", "0,1", {"Race: ", CudaLine("stale")}}},
       {"LoadedOverAnUpload", {"race", "0,1", {"writes  pread", CudaLine("loaded")}}},
       {"ASmallStagingBufferIsFilledTooEarly",
        {"race", "0,1", {CudaLine("staged"), "the host  writes"}}},
@@ -82,8 +84,6 @@ TEST(CInterface, EachBugIsNamed) {
   EXPECT_THAT(saved.text, testing::AllOf(testing::HasSubstr(CudaLine("saved")),
                                          testing::HasSubstr(CudaLine("streamed")),
                                          testing::Not(testing::HasSubstr("Expected"))));
-  EXPECT_THAT(result["Raw.TheHostPollsAFlag/ws2"].text,
-              testing::Not(testing::HasSubstr("Timeout")));
   const auto expect_in_one_thread = [&](const std::string& name, const std::string& cause,
                                         const std::string& text) {
     ExpectFailure(result["RawThread." + name + "/ws1"], cause, "0");

@@ -70,7 +70,7 @@ TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
   const Result result =
       Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*:NoBarrier.*", "--ranktest_reuse",
                "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
-  ExpectAllPassed(result, 51);
+  ExpectAllPassed(result, 83);
 }
 
 TEST(EmulatedGpus, AScheduleShowsThatAnOpAfterACollectiveIsNoBarrier) {

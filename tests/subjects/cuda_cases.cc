@@ -105,16 +105,10 @@ DIST_TEST_F(Raw, TheHostReadsBeforeItSynchronizes) {
   EXPECT_EQ(last, 0);
 }
 
-DIST_TEST_F(Raw, TheHostPollsAFlag) {
-  volatile int* const flag = Pinned(1);
-  for (int step = 1; step <= 2; ++step) {
-    *flag = 0;
-    cudaMemsetAsync(data, step, 4, stream);
-    Sum(data, 1, stream);
-    cudaMemcpyAsync(const_cast<int*>(flag), data, 4, cudaMemcpyDeviceToHost, stream);
-    while (*flag == 0) std::this_thread::yield();  // <polled>
-    cudaStreamSynchronize(stream);
-  }
+DIST_TEST_F(Raw, AnEarlyReadLeadsToACrash) {
+  int* const fetched = Pinned(1);
+  cudaMemcpyAsync(fetched, data, 4, cudaMemcpyDeviceToHost, stream);
+  if (*static_cast<volatile int*>(fetched) != 0) std::abort();  // <stale>
 }
 
 DIST_TEST_F(Raw, SavedBeforeItIsDownloaded) {

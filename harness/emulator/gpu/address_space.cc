@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <new>
+#include <optional>
 
+#include "harness/emulator/gpu/guarded_pages.h"
 #include "harness/support/os/descriptor.h"
 
 namespace ranktest::internal::gpu {
@@ -48,11 +50,13 @@ struct AddressSpace::Mapping {
     if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0) throw std::bad_alloc();
     addresses = Map(bytes, kReadWrite, file.get());
     data = Map(bytes, kReadWrite, file.get());
+    pages.emplace(AddressOf(addresses.get()), AddressOf(addresses.get()) + bytes, data.get());
   }
 
   std::size_t bytes;
   std::shared_ptr<char> addresses;
   std::shared_ptr<char> data;
+  std::optional<GuardedPages> pages;
   pid_t process = getpid();
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "harness/emulator/gpu/address_space.h"
+#include "harness/emulator/gpu/guarded_pages.h"
 #include "harness/emulator/gpu/race_detector.h"
 
 namespace ranktest::internal::gpu {
@@ -44,14 +45,16 @@ class Allocation {
   // Whether the program frees it through the C interface.
   bool is_raw() const { return kind != Kind::kTensor && kind != Kind::kRegistered; }
   bool host_may_use() const { return gpu == kPinned || kind == Kind::kManaged; }
-  // Whether the host can be kept from its pages.
-  bool is_guardable() const { return host_may_use() && kind != Kind::kRegistered; }
+  // Whether it has pages of its own, and the emulation a second mapping of them.
+  bool is_shared() const { return host_may_use() && kind != Kind::kRegistered; }
   std::uintptr_t end() const { return begin + bytes; }
   ByteRegion whole() const { return ByteRegion::Between(begin, end()); }
 
   // The pointer through which the emulation reaches the program's `address`. It may use `count`
   // bytes from there. Any thread may call it.
   char* Reach(std::uintptr_t address, std::size_t count);
+  // Of registered memory, only those that hold nothing else. Null if there are none.
+  GuardedPages* pages() const { return pages_; }
 
   const Kind kind;
   const int gpu;
@@ -72,6 +75,8 @@ class Allocation {
  private:
   std::shared_ptr<void> addresses_;
   std::shared_ptr<char> data_;
+  std::unique_ptr<GuardedPages> registered_pages_;
+  GuardedPages* pages_ = nullptr;
   // Large memory is poisoned in blocks, each when it is first reached.
   std::mutex mutex_;
   std::vector<bool> untouched_;

@@ -27,4 +27,18 @@ void SpareInputs(Operands& operands) {
                 [](const Operand& o) { return o.use.region.begin() == o.use.region.end(); });
 }
 
+Loans Borrow(const Operands& operands) {
+  Loans loans;
+  for (const Operand& operand : operands) {
+    if (operand.allocation->is_shared() || operand.allocation->pages() == nullptr) continue;
+    const auto count = [own = operand.allocation, begin = operand.use.region.begin(),
+                        end = operand.use.region.end()](int change) {
+      own->pages()->Count(GuardedPages::Claim::kBorrow, change, begin, end);
+    };
+    count(1);
+    loans.emplace_back(nullptr, [count](void* /*nothing*/) { count(-1); });
+  }
+  return loans;
+}
+
 }  // namespace ranktest::internal::gpu

@@ -34,6 +34,11 @@ std::string Describe(const Operand& operand);
 // that are read out of those that are written.
 void SpareInputs(Operands& operands);
 
+// Registered memory has no second mapping, so its pages are open while a command uses them. These
+// hold them so.
+using Loans = std::vector<std::shared_ptr<void>>;
+Loans Borrow(const Operands& operands);
+
 // A command in its queue, or a mere place in the order of commands. Null lies before all.
 struct Node;
 using Event = std::shared_ptr<Node>;

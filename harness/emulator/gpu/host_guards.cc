@@ -5,25 +5,44 @@
 namespace ranktest::internal::gpu {
 namespace {
 
+// The notes of busy ranges.
+constexpr std::uintptr_t kReadNote = 1;
+constexpr std::uintptr_t kWriteNote = 2;
+
 bool UsesAllOfItsHull(const Use& use) {
   return use.extent == Extent::kAll && !use.region.has_gaps();
 }
 
-// Those that hold no other bytes, so that every fault is a use of these.
-Runs WholePages(const Allocation& allocation, const Use& use) {
+void Claim(const Allocation& allocation, const Runs& runs, bool write, int change) {
+  using Kind = GuardedPages::Claim;
+  for (const auto& [begin, end] : runs)
+    allocation.pages()->Count(write ? Kind::kWrite : Kind::kRead, change, begin, end);
+}
+
+}  // namespace
+
+Runs HostGuards::BytesToClose(const Allocation& allocation, const Use& use) const {
+  // Each closed run takes two mappings, of which Linux allows 65,530.
+  constexpr std::size_t kMostClosedRuns = 12'000;
+  if (allocation.pages() == nullptr || use.extent != Extent::kAll ||
+      closed_runs_ >= kMostClosedRuns)
+    return {};
+  Runs hull{{use.region.begin(), use.region.end()}};
+  if (closes_shared_pages_ && allocation.is_shared()) return hull;
+  // Otherwise the pages that hold no other bytes, so that every fault is a use of these.
   Runs pages;
-  if (!allocation.is_guardable() || !UsesAllOfItsHull(use)) return pages;
-  const Runs whole{{use.region.begin(), use.region.end()}};
-  for (const auto& [begin, end] : use.runs ? *use.runs : whole) {
+  if (use.region.has_gaps()) return pages;
+  for (const auto& [begin, end] : use.runs ? *use.runs : hull) {
     const std::uintptr_t first = RoundUp(begin, PageSize());
-    const std::uintptr_t last =
-        end == allocation.end() ? RoundUp(end, PageSize()) : end / PageSize() * PageSize();
+    const std::uintptr_t last = end == allocation.end() ? end : end / PageSize() * PageSize();
     if (first < last) pages.emplace_back(first, last);
   }
   return pages;
 }
 
-}  // namespace
+bool HostGuards::MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const {
+  return busy_.Find(begin, bytes, write ? kReadNote | kWriteNote : kWriteNote) != 0;
+}
 
 std::vector<std::uint64_t> HostGuards::Overlapping(const ByteRegion& region, bool reads_too) const {
   std::vector<std::uint64_t> ids;
@@ -36,23 +55,25 @@ std::vector<std::uint64_t> HostGuards::Overlapping(const ByteRegion& region, boo
   return ids;
 }
 
-void HostGuards::Guard(const std::shared_ptr<Allocation>& allocation, const Access& access) {
-  // Each closed run takes two mappings, of which Linux allows 65,530.
-  constexpr std::size_t kMostClosedRuns = 12'000;
+void HostGuards::Guard(const std::shared_ptr<Allocation>& allocation, const Access& access,
+                       const Event& command) {
   if (allocation->is_left_unguarded || allocation->is_freed) return;
   const Use& use = access.use;
   const Tick& tick = access.launch.tick;
-  Entry entry{allocation, access, busy_.Add(use.region.begin(), use.region.end(), use.write)};
-  if (closed_runs_ < kMostClosedRuns) entry.pages = WholePages(*allocation, use);
-  closed_runs_ += entry.pages.size();
   if (use.write) {
     index_.read.AnyOverlapping(use.region, [this](std::uint64_t id, const ByteRegion& /*own*/) {
       CompareSamples(entries_.at(id));
       return false;
     });
-  } else {
-    TakeSamples(entry);
   }
+  Entry entry{allocation, access,
+              busy_.Add(use.region.begin(), use.region.end(), use.write ? kWriteNote : kReadNote),
+              BytesToClose(*allocation, use)};
+  TakeSamples(entry);
+  if (use.write && !entry.samples.empty()) entry.command = command;
+  closed_runs_ += entry.closed.size();
+  Claim(*allocation, entry.closed, use.write, 1);
+
   std::vector<std::uint64_t> replaced;
   const auto replace = [&](std::uint64_t id) {
     const Access& earlier = entries_.at(id).access;
@@ -62,33 +83,25 @@ void HostGuards::Guard(const std::shared_ptr<Allocation>& allocation, const Acce
   };
   index_.read.ForEachWithin(use.region, replace);
   if (use.write) index_.written.ForEachWithin(use.region, replace);
-  for (const std::uint64_t id : replaced) Drop(id, entry.pages.empty());
+  for (const std::uint64_t id : replaced) {
+    // A poll must not see the flag that the earlier command has set.
+    if (Entry& earlier = entries_.at(id); earlier.command && Includes(earlier.access.use, use))
+      entry.samples = std::move(earlier.samples);
+    Drop(id);
+  }
 
   index_.Of(use.write).Insert(++added_, use.region);
   by_tick_.emplace(tick.stream->number, tick.count, added_);
-  for (const auto& run : entries_.emplace(added_, std::move(entry)).first->second.pages) {
-    Protect(run.first, run.second, use.write ? Rights::kNone : Rights::kRead);
-    if (!use.write) Close(run, Rights::kRead);
-  }
-}
-
-void HostGuards::Close(const Runs::value_type& run, Rights from) const {
-  // The readers come first, so that the writers have the last word.
-  for (const std::uint64_t id :
-       Overlapping(ByteRegion::Between(run.first, run.second), from == Rights::kAll)) {
-    const Entry& entry = entries_.at(id);
-    for (const auto& [begin, end] : entry.pages) {
-      Protect(std::max(begin, run.first), std::min(end, run.second),
-              entry.access.use.write ? Rights::kNone : Rights::kRead);
-    }
-  }
+  entries_.emplace(added_, std::move(entry));
 }
 
 void HostGuards::TakeSamples(Entry& entry) const {
   const Use& use = entry.access.use;
+  if (!entry.allocation->is_shared() || use.extent != Extent::kAll) return;
   // An earlier write may be in its queue, and change the bytes later.
-  if (!entry.allocation->is_guardable() || !UsesAllOfItsHull(use) || use.runs ||
-      index_.written.AnyOverlapping(use.region, [](const auto&...) { return true; }))
+  if (!use.write &&
+      (!UsesAllOfItsHull(use) || use.runs ||
+       index_.written.AnyOverlapping(use.region, [](const auto&...) { return true; })))
     return;
   const std::uintptr_t begin = use.region.begin();
   const std::uintptr_t end = use.region.end();
@@ -106,20 +119,56 @@ void HostGuards::CompareSamples(Entry& entry) const {
     return sample.bytes != std::string_view(entry.allocation->Reach(sample.begin, size), size);
   };
   if (std::ranges::any_of(std::exchange(entry.samples, {}), has_changed))
-    on_change_(*entry.allocation, entry.access);
+    on_race_(*entry.allocation, entry.access, nullptr);
 }
 
-void HostGuards::Drop(std::uint64_t id, bool reopens) {
-  Entry entry = std::move(entries_.extract(id).mapped());
-  const Tick& tick = entry.access.launch.tick;
-  index_.Of(entry.access.use.write).Erase(id, entry.access.use.region);
-  by_tick_.erase({tick.stream->number, tick.count, id});
-  closed_runs_ -= entry.pages.size();
-  if (!entry.allocation->is_left_unguarded) CompareSamples(entry);
-  for (const auto& run : reopens ? entry.pages : Runs()) {
-    Protect(run.first, run.second, Rights::kAll);
-    Close(run, Rights::kAll);
+std::optional<Poll> HostGuards::NotePoll(const Access& read, const void* instruction) {
+  constexpr std::size_t kMostFlags = 64;
+  const std::uintptr_t address = read.use.region.begin();
+  std::vector<std::uint64_t> ids = Overlapping(read.use.region, false);
+  std::erase_if(ids,
+                [&](std::uint64_t id) { return !Conflict(read.use, entries_.at(id).access.use); });
+  if (ids.empty()) return std::nullopt;
+  const std::uint64_t first = std::ranges::min(ids);
+  Entry& entry = entries_.at(first);
+  const auto sample = std::ranges::find_if(
+      entry.samples, [&](const Sample& s) { return address - s.begin < s.bytes.size(); });
+  if (!entry.command || sample == entry.samples.end() || entry.reads.size() > kMostFlags)
+    return std::nullopt;
+  entry.is_polled = !entry.reads.emplace(address, instruction).second || entry.is_polled;
+  if (entry.is_polled) {
+    single_reads_.erase(first);
+  } else {
+    single_reads_.try_emplace(first, read);
   }
+  Poll poll{entry.command, "", entry.is_polled};
+  for (std::uintptr_t at = address;
+       at < address + sizeof(std::uint64_t) && at - sample->begin < sample->bytes.size() &&
+       Conflict({ByteRegion::Between(at, at + 1), false}, entry.access.use);
+       ++at)
+    poll.before += sample->bytes[at - sample->begin];
+  return poll;
+}
+
+void HostGuards::ReportSingleRead(std::uint64_t id) {
+  if (const auto read = single_reads_.extract(id))
+    on_race_(*entries_.at(id).allocation, entries_.at(id).access, &read.mapped());
+}
+
+void HostGuards::ReportSingleReads() {
+  while (!single_reads_.empty()) ReportSingleRead(single_reads_.begin()->first);
+}
+
+void HostGuards::Drop(std::uint64_t id) {
+  ReportSingleRead(id);
+  Entry entry = std::move(entries_.extract(id).mapped());
+  const Use& use = entry.access.use;
+  const Tick& tick = entry.access.launch.tick;
+  index_.Of(use.write).Erase(id, use.region);
+  by_tick_.erase({tick.stream->number, tick.count, id});
+  if (!use.write && !entry.allocation->is_left_unguarded) CompareSamples(entry);
+  closed_runs_ -= entry.closed.size();
+  Claim(*entry.allocation, entry.closed, use.write, -1);
   busy_.Remove(entry.slot);
 }
 
@@ -128,12 +177,12 @@ void HostGuards::Release(const Timeline& stream) {
     const auto first = by_tick_.lower_bound({stream.number, 0, 0});
     if (first == by_tick_.end() || *first > std::tuple(stream.number, stream.known(), UINT64_MAX))
       return;
-    Drop(std::get<2>(*first), true);
+    Drop(std::get<2>(*first));
   }
 }
 
 void HostGuards::Release(const Allocation& allocation) {
-  for (const std::uint64_t id : Overlapping(allocation.whole(), true)) Drop(id, true);
+  for (const std::uint64_t id : Overlapping(allocation.whole(), true)) Drop(id);
 }
 
 std::vector<Access> HostGuards::Conflicts(const Use& use) const {

@@ -27,6 +27,8 @@ void Machine::Need(const Event& event) {
 void Machine::Block(Lock& lock, const Event& needed, std::string_view op, const Limits& limits,
                     const std::function<bool()>& is_over) {
   if (is_over()) return;
+  // The wait may never end.
+  races_.guards().ReportSingleReads();
   // A wait with a timeout may be followed by an abort.
   if (!limits.timeout || !host_functions_.empty()) Need(needed);
   const auto deadline =

@@ -29,6 +29,9 @@ void Machine::BeginCase(const Settings& settings, std::shared_ptr<Observer> obse
   settings_ = settings;
   observer_ = std::move(observer);
   races_.ForgetReports();
+  races_.guards().CloseSharedPages(settings.steps > 0);
+  steps_left_ = settings.steps;
+  can_step_ = settings.steps > 0;
   streams_.BeginCase();
   peers_.clear();
   refused_sites_.clear();
@@ -86,6 +89,27 @@ bool Machine::HostUses(const Operand& operand, std::string_view op, int site) {
   const std::scoped_lock lock(mutex_);
   return races_.JudgeHost({{}, op, site, UINT64_MAX, observer_->Failures(), CurrentThreadId()},
                           operand);
+}
+
+std::optional<Poll> Machine::NotePoll(std::uintptr_t address, const void* instruction, int site) {
+  const std::scoped_lock lock(mutex_);
+  may_have_single_reads_ = true;
+  return races_.guards().NotePoll(
+      {{{}, kThroughPointer, site, UINT64_MAX, observer_->Failures(), CurrentThreadId()},
+       {ByteRegion::Between(address, address + 1), false}},
+      instruction);
+}
+
+void Machine::ReportSingleReads() {
+  if (!may_have_single_reads_) return;
+  // It may be this very thread that holds it.
+  if (const Lock lock(mutex_, std::try_to_lock); lock) races_.guards().ReportSingleReads();
+}
+
+bool Machine::TakeStep() {
+  if (steps_left_ > 0 && --steps_left_ >= 0) return true;
+  races_.guards().CloseSharedPages(false);
+  return false;
 }
 
 Stream Machine::CreateStream(StreamInfo info) {
@@ -152,13 +176,13 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
   streams_.Extend(stream, node);
   // Behind a host function, the host may still use the bytes before it lets that function go on.
   if (host_functions_.empty() && !std::exchange(node->is_guarded, true))
-    races_.Guard(node->launch, node->command.operands);
+    races_.Guard(*node, node->command.operands);
   return node;
 }
 
 void Machine::Judge(Node& node) {
   races_.Judge(node, node.command.operands, scheduler_.OldestEpoch(epoch_));
-  if (!std::exchange(node.is_guarded, true)) races_.Guard(node.launch, node.command.operands);
+  if (!std::exchange(node.is_guarded, true)) races_.Guard(node, node.command.operands);
 }
 
 Event Machine::Enqueue(const Stream& stream, Command command) {
@@ -221,7 +245,7 @@ void Machine::Touch(const Event& kernel, const Operands& operands) {
   const std::scoped_lock lock(mutex_);
   RaceWatch::NoteUses(kernel->launch, operands);
   races_.Judge(*kernel, operands, scheduler_.OldestEpoch(epoch_));
-  races_.Guard(kernel->launch, operands);
+  races_.Guard(*kernel, operands);
 }
 
 Clock Machine::ClockOf(const Event& call) {
@@ -249,6 +273,7 @@ void Machine::Finish(const Event& call, const Clock& after, std::optional<LateEr
     if (call->begin_us != 0) observer_->OnTraced(call->launch, call->begin_us);
     // A host function may have waited for any thread, and so for all that the host knows.
     scheduler_.End(call, is_host_function ? Clock(epoch_) : after);
+    call->loans.clear();
     spent = std::exchange(call->command, {});
     ++call->launch.tick.stream->ended;
     ++ended_;
@@ -268,7 +293,9 @@ void Machine::Finish(const Event& call, const Clock& after, std::optional<LateEr
 
 Event Machine::TakeReady() {
   Event node = scheduler_.TakeReady();
-  if (node) node->begin_us = observer_->Now();
+  if (!node) return node;
+  node->begin_us = observer_->Now();
+  node->loans = Borrow(node->command.operands);
   return node;
 }
 

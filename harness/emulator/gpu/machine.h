@@ -41,6 +41,8 @@ class Machine {
     std::chrono::milliseconds holdback{};
     // For how long RunIfReady() waits for a stream on which nothing moves.
     std::chrono::milliseconds patience{};
+    // Over how many harmless uses of closed pages the host may be stepped.
+    int steps = 0;
   };
 
   Machine() = default;
@@ -64,12 +66,18 @@ class Machine {
   bool HasPeerAccess(int gpu, int peer);
 
   // False if the host is free to use the bytes so. It is safe in a signal handler.
-  bool MayBeBusy(const void* pointer, std::size_t bytes, bool write) const {
-    return races_.busy().MayConflict(AddressOf(pointer), bytes, write);
+  bool MayBeBusy(const void* pointer, std::size_t bytes, bool write) {
+    return races_.guards().MayConflict(AddressOf(pointer), bytes, write);
   }
   // The host uses pinned or managed memory. `op` must outlast the rank. Returns whether that is a
   // race, after which the whole allocation is within reach.
   bool HostUses(const Operand& operand, std::string_view op, int site);
+  // As in HostGuards.
+  std::optional<Poll> NotePoll(std::uintptr_t address, const void* instruction, int site);
+  void ReportSingleReads();
+  // False if none is left, and from then on only whole pages are closed. It takes no lock.
+  bool TakeStep();
+  bool can_step() const { return can_step_; }
 
   // ---- Streams ----
 
@@ -144,6 +152,9 @@ class Machine {
 
   Memory memory_;
   Holdback holdback_;
+  std::atomic<bool> can_step_{false};
+  std::atomic<int> steps_left_{0};
+  std::atomic<bool> may_have_single_reads_{false};
   std::mutex mutex_;
   std::condition_variable changed_;
   Settings settings_;

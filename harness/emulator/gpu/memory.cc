@@ -17,7 +17,7 @@ void Memory::BeginCase(std::uint64_t bytes_per_gpu) {
 }
 
 void Memory::Count(const Allocation& allocation, bool is_new) {
-  if (allocation.is_guardable()) is_new ? ++live_shared_ : --live_shared_;
+  if (allocation.is_shared()) is_new ? ++live_shared_ : --live_shared_;
   if (allocation.gpu == kPinned) return;
   const std::uint64_t change = is_new ? allocation.bytes : -allocation.bytes;
   const auto add = [&](MemoryUsage::Amount& amount) {
@@ -62,7 +62,7 @@ void Memory::Free(const std::shared_ptr<Allocation>& allocation) {
   freed_but_held_ += allocation->bytes;
   Count(*allocation, false);
   live_.erase(allocation->begin);
-  if (allocation->is_guardable() && live_shared_ < kMostOpenRanges)
+  if (allocation->is_shared() && live_shared_ < kMostOpenRanges)
     Protect(allocation->begin, RoundUp(allocation->end(), PageSize()) + PageSize(), Rights::kNone);
   if (keepers_.empty()) return;
   kept_.emplace(allocation->begin, allocation);

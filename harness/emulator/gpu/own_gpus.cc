@@ -102,11 +102,14 @@ class RankObserver final : public gpu::Observer {
 
 gpu::Machine::Settings SettingsFor(const CaseSpec& spec) {
   using std::chrono::milliseconds;
+  // Each takes two signals, so these take some tenths of a second.
+  constexpr int kSteps = 20'000;
   // The ranks may spend their time one after the other, and must stay well within the deadline.
   const milliseconds holdback = std::min(milliseconds(2000), spec.timeout / (4 * spec.world_size));
   // Under a schedule, the peers may be held until this thread has gone on.
   return {spec.gpu_memory, spec.check ? holdback : milliseconds(),
-          milliseconds(IsScheduled(spec) ? 0 : 20)};
+          milliseconds(IsScheduled(spec) ? 0 : 20),
+          spec.check && spec.debug == DebugMode::kOff && CanStep() ? kSteps : 0};
 }
 
 }  // namespace
@@ -225,33 +228,6 @@ void ForgetGpuReports() {
   TheGpus().ForgetReports();
   const std::scoped_lock lock(TheState().mutex);
   TheState().misuses.clear();
-}
-
-// It allocates, which is safe here: malloc() never follows such a pointer.
-bool ExplainGpuFault(const void* address, bool write) {
-  const std::shared_ptr<gpu::Allocation> allocation = TheGpus().memory().Find(address);
-  if (allocation == nullptr) return false;
-  const std::uintptr_t byte = gpu::AddressOf(address);
-  if (allocation->host_may_use()) {
-    // Not every processor tells a write from a read. And another thread may have waited meanwhile,
-    // so that there is no race to find.
-    gpu::Operand operand{allocation, {ByteRegion::Between(byte, byte + 1), write}};
-    const int site = CallerSite();
-    if (!TheGpus().HostUses(operand, gpu::kThroughPointer, site) && !kTellsWritesFromReads) {
-      operand.use.write = true;
-      TheGpus().HostUses(operand, gpu::kThroughPointer, site);
-    }
-    return allocation->is_guardable();
-  }
-  ReportGpuMisuse({"host code", CallerSite(),
-                   std::string(write ? "wrote" : "read") + " GPU memory: byte " +
-                       std::to_string(byte - allocation->begin) + " of " +
-                       std::to_string(allocation->bytes),
-                   allocation->kind == gpu::Allocation::Kind::kTensor
-                       ? "Copy the tensor with cpu() first, or use item()."
-                       : "Copy the bytes with cudaMemcpy(), or use pinned or managed memory.",
-                   "It was allocated", allocation->site, true});
-  return false;
 }
 
 GpuEvent RecordEvent(const gpu::Stream& stream) {

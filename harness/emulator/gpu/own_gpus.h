@@ -41,8 +41,6 @@ bool& InHostFunction();
 
 // The place in the program that has called the emulation.
 int CallerSite();
-// As Emulator::ExplainFault().
-bool ExplainGpuFault(const void* address, bool write);
 // Fails the case, once for each place. Give `failures_before` for a misuse that lies further back.
 void ReportGpuMisuse(GpuMisused misused,
                      std::optional<std::uint64_t> failures_before = std::nullopt);

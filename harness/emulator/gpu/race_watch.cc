@@ -47,9 +47,11 @@ std::string NameForHost(const Allocation& allocation) {
 }  // namespace
 
 RaceWatch::RaceWatch(const std::shared_ptr<Observer>& observer)
-    : observer_(observer), guards_([this](const Allocation& allocation, const Access& read) {
-        const Launch host{{}, kThroughPointer, 0, UINT64_MAX, observer_->Failures()};
-        Report(read, {host, {read.use.region, true}}, nullptr,
+    : observer_(observer),
+      guards_([this](const Allocation& allocation, const Access& earlier, const Access* host) {
+        const Access write{{{}, kThroughPointer, 0, UINT64_MAX, observer_->Failures()},
+                           {earlier.use.region, true}};
+        Report(earlier, host != nullptr ? *host : write, nullptr,
                [&] { return NameForHost(allocation); });
       }) {}
 
@@ -68,10 +70,10 @@ void RaceWatch::NoteUses(const Launch& launch, const Operands& operands) {
   }
 }
 
-void RaceWatch::Guard(const Launch& launch, const Operands& operands) {
+void RaceWatch::Guard(Node& node, const Operands& operands) {
   for (const Operand& operand : operands) {
     if (operand.allocation->host_may_use())
-      guards_.Guard(operand.allocation, AccessOf(launch, operand));
+      guards_.Guard(operand.allocation, AccessOf(node.launch, operand), node.shared_from_this());
   }
 }
 
@@ -120,7 +122,7 @@ void RaceWatch::OnAllocated(const std::shared_ptr<Allocation>& allocation, const
     allocation->inherited = uses->second;
   } else {
     for (const Access& use : uses->second)
-      guards_.Guard(allocation, {use.launch, {allocation->whole(), false}, true});
+      guards_.Guard(allocation, {use.launch, {allocation->whole(), false}, true}, nullptr);
   }
   if (uses->second.empty()) uses_of_freed_.erase(uses);
 }

@@ -16,7 +16,7 @@ namespace ranktest::internal::gpu {
 // In place of an op, for host code.
 inline constexpr std::string_view kThroughPointer = "through a pointer";
 
-// Not thread-safe, but for busy().
+// Not thread-safe, but for HostGuards::MayConflict().
 class RaceWatch {
  public:
   explicit RaceWatch(const std::shared_ptr<Observer>& observer);
@@ -27,14 +27,14 @@ class RaceWatch {
   // A command goes through these three with its operands. The first is for its launch. The second
   // is for the moment from which the host must keep off, and the third for when it is judged.
   static void NoteUses(const Launch& launch, const Operands& operands);
-  void Guard(const Launch& launch, const Operands& operands);
+  void Guard(Node& node, const Operands& operands);
   void Judge(const Node& node, const Operands& operands, Epoch oldest);
 
   // The host has learnt of more of this stream's commands.
   void OnLearnt(const Timeline& stream) { guards_.Release(stream); }
   // The host has used pinned or managed memory. Returns whether that is a race.
   bool JudgeHost(const Launch& launch, const Operand& operand);
-  const BusyRanges& busy() const { return guards_.busy(); }
+  HostGuards& guards() { return guards_; }
 
   // For a tensor. `tail` is that of its home, if it has one.
   void OnAllocated(const std::shared_ptr<Allocation>& allocation, const Event& tail);

@@ -17,8 +17,9 @@
 
 namespace ranktest::internal::gpu {
 
-struct Node {
+struct Node : std::enable_shared_from_this<Node> {
   Command command;
+  Loans loans;                  // While it runs.
   Launch launch;                // Its tick has no stream if the node is only a place.
   Clock clock;                  // With the command itself.
   std::uint64_t last_call = 0;  // The latest among this command and all that it follows.

@@ -62,12 +62,8 @@ RankContext& LocalCase::Context() {
   InstalledEmulator()->BeginCase();
   if (Runtime* const runtime = InstalledRuntime()) runtime->BeginLocalCase();
   begun->context_.EnterPhase(Phase::kBody);
-  InstallCrashHandler(
-      OnCrash,
-      [](const void* address, bool write) {
-        return InstalledEmulator()->ExplainFault(address, write);
-      },
-      /*debugged=*/false);
+  InstallCrashHandler(OnCrash, InstalledEmulator()->fault_handler(),
+                      /*debugged=*/false);
   local_case = begun;
   return begun->context_;
 }
@@ -169,6 +165,7 @@ void LocalCase::Conclude() {
 }
 
 void LocalCase::OnCrash(const CrashReport& crash) {
+  InstalledEmulator()->BeforeDeath();
   // Otherwise the program's own handler gets it, and may recover.
   if (LocalCase* const own = Find();
       own != nullptr && (crash.fatal || crash.to_sanitizer || own->has_read_gpu_memory_)) {

@@ -22,6 +22,7 @@ void SetWord(char* bytes, std::uintptr_t word) { std::memcpy(bytes, &word, kWord
 
 KernelMemory::Copy::Copy(std::shared_ptr<gpu::Allocation> given, std::size_t given_element)
     : allocation(std::move(given)),
+      loans(gpu::Borrow({{allocation, {allocation->whole(), true}}})),
       pages(gpu::MapPages(allocation->bytes + kMargin)),
       element(given_element),
       lowest(allocation->bytes) {

@@ -32,6 +32,7 @@ class KernelMemory {
     char* data() const { return pages.get(); }
 
     std::shared_ptr<gpu::Allocation> allocation;
+    gpu::Loans loans;
     std::shared_ptr<char> pages;
     std::shared_ptr<const gpu::Runs> changes;
     std::vector<char> before;

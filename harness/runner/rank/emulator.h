@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "harness/support/stacks/crash_handler.h"
+
 namespace ranktest::internal {
 
 class Emulator {
@@ -29,9 +31,10 @@ class Emulator {
   // What has been reported once will be again.
   virtual void ForgetReports() = 0;
 
-  // In the handler of a SIGSEGV at this address. It reports a misuse if the address is a GPU's, and
-  // a race if it is guarded. True if the access may be tried again.
-  virtual bool ExplainFault(const void* address, bool write) = 0;
+  // For the crash handler.
+  virtual FaultHandler fault_handler() = 0;
+  // The rank is about to crash or to exit early, perhaps because of something not yet reported.
+  virtual void BeforeDeath() = 0;
   // As ranktest::PeakGpuMemory().
   virtual std::int64_t PeakBytes() = 0;
 

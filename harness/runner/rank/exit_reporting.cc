@@ -31,11 +31,12 @@ struct Prepared {
 Prepared* prepared = nullptr;
 const Inheritance* inheritance = nullptr;
 
-bool OnFault(const void* address, bool write) {
-  return InstalledEmulator() != nullptr && InstalledEmulator()->ExplainFault(address, write);
+void BeforeDeath() {
+  if (InstalledEmulator() != nullptr) InstalledEmulator()->BeforeDeath();
 }
 
 void OnCrash(const CrashReport& report) {
+  BeforeDeath();
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
   crashed.fatal = report.fatal;
@@ -77,6 +78,7 @@ void OnExit(int status, void* /*argument*/) {
     // The harness has woken it, and is about to kill it.
     while (uplink.muted()) pause();
     ReportRecovery();
+    BeforeDeath();
     RankContext::Find()->CheckMpi();
     uplink.Send(ExitCalled{PortableStack(CurrentStack().view())});
   }
@@ -90,7 +92,10 @@ void ReportCrashesAndExits(bool debugged) {
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
   std::get<Crashed>(prepared->event).exception.reserve(kMaxExceptionBytes);
   prepared->frame.reserve(2 * kMaxStackBytes + kMaxExceptionBytes);
-  InstallCrashHandler(OnCrash, OnFault, debugged);
+  InstallCrashHandler(
+      OnCrash,
+      InstalledEmulator() != nullptr ? InstalledEmulator()->fault_handler() : FaultHandler(),
+      debugged);
   on_exit(OnExit, nullptr);
 }
 

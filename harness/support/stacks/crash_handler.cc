@@ -7,10 +7,12 @@
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <csignal>
 #include <exception>
 
 #include "harness/support/os/instrumentation.h"
+#include "harness/support/os/tracing.h"
 #include "harness/support/stacks/threads.h"
 
 namespace ranktest::internal {
@@ -21,10 +23,11 @@ constexpr std::array kSignals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP,
 // A signal handler can reach only static storage.
 struct {
   void (*report)(const CrashReport&) = nullptr;
-  FaultHandler on_fault = nullptr;
+  FaultHandler on_fault;
   pid_t pid = 0;
   std::array<struct sigaction, NSIG> before{};
   std::array<bool, NSIG> sanitizers{};
+  std::array<std::atomic<bool>, NSIG> is_taken{};
   bool debugged = false;
   std::terminate_handler terminate_before = nullptr;
   std::atomic<int> reporter{0};  // The thread that is reporting. After a fatal report it stays.
@@ -34,6 +37,16 @@ struct {
   std::array<char, kMaxExceptionBytes> exception{};
   std::atomic<std::size_t> exception_size{0};
 } state;
+
+thread_local bool is_own_call = false;
+thread_local bool is_stepping = false;
+
+// Past any stand-in that would ask PutBehindCrashHandler().
+void OwnSigaction(int signal, const struct sigaction* action, struct sigaction* old) {
+  is_own_call = true;
+  sigaction(signal, action, old);
+  is_own_call = false;
+}
 
 bool CoreDumpWanted() {
   rlimit limit{};
@@ -86,17 +99,52 @@ void CallOtherHandler(int signal, siginfo_t* info, void* context) {
   if (now.sa_handler != SIG_DFL && signal != SIGABRT) ReportRecoveryOf(CurrentThreadId());
 }
 
-bool WasWrite([[maybe_unused]] const void* context) {
 #ifdef __x86_64__
-  return (static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_ERR] & 2) != 0;
+Fault FaultOf(const siginfo_t& info, const ucontext_t& context) {
+  const auto& registers = context.uc_mcontext.gregs;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* const code = reinterpret_cast<const unsigned char*>(registers[REG_RIP]);
+  // The prefix lock, or xchg after at most one prefix. Bit 4 says that the code itself is out of
+  // reach.
+  const auto is_atomic = [&] {
+    const unsigned char first = code[0] == 0x66 || (code[0] & 0xf0) == 0x40 ? code[1] : code[0];
+    return first == 0xf0 || first == 0x86 || first == 0x87;
+  };
+  return {info.si_addr, (registers[REG_ERR] & 2) != 0, code,
+          (registers[REG_ERR] & 16) == 0 && info.si_code == SEGV_ACCERR && is_atomic()};
+}
+
+void SetStepping(ucontext_t& context, bool steps) {
+  constexpr greg_t kTrapFlag = 0x100;
+  greg_t& flags = context.uc_mcontext.gregs[REG_EFL];
+  flags = steps ? flags | kTrapFlag : flags & ~kTrapFlag;
+  is_stepping = steps;
+}
 #else
-  return false;
+Fault FaultOf(const siginfo_t& info, const ucontext_t& /*context*/) {
+  return {info.si_addr, false, nullptr, false};
+}
+void SetStepping(ucontext_t& /*context*/, bool /*steps*/) {}
 #endif
+
+bool IsExplained(int signal, const siginfo_t& info, ucontext_t& context) {
+  if (state.on_fault.explain == nullptr || info.si_code <= 0) return false;
+  const int error = errno;
+  AfterFault next = AfterFault::kCrash;
+  if (signal == SIGSEGV) {
+    next = state.on_fault.explain(FaultOf(info, context));
+    if (next == AfterFault::kStep) SetStepping(context, true);
+  } else if (signal == SIGTRAP && is_stepping) {
+    SetStepping(context, false);
+    state.on_fault.after_step();
+    next = AfterFault::kRetry;
+  }
+  errno = error;
+  return next != AfterFault::kCrash;
 }
 
 void OnSignal(int signal, siginfo_t* info, void* context) {
-  if (signal == SIGSEGV && info->si_code > 0 && state.on_fault(info->si_addr, WasWrite(context)))
-    return;
+  if (IsExplained(signal, *info, *static_cast<ucontext_t*>(context))) return;
   const struct sigaction& before = state.before[static_cast<std::size_t>(signal)];
   if (getpid() == state.pid) {
     const bool to_sanitizer = state.sanitizers[static_cast<std::size_t>(signal)];
@@ -108,9 +156,21 @@ void OnSignal(int signal, siginfo_t* info, void* context) {
       return;
     }
   }
-  sigaction(signal, &before, nullptr);
+  state.is_taken[static_cast<std::size_t>(signal)] = false;
+  OwnSigaction(signal, &before, nullptr);
   // A fault happens again on return, with its true address. Anything else must be sent again.
   if (info->si_code <= 0 || signal == SIGTRAP || signal == SIGSYS) raise(signal);
+}
+
+void StandBefore(int signal, const struct sigaction& other) {
+  const auto index = static_cast<std::size_t>(signal);
+  state.before[index] = other;
+  struct sigaction action{};
+  action.sa_sigaction = OnSignal;
+  action.sa_mask = other.sa_mask;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | (other.sa_flags & (SA_NODEFER | SA_RESTART));
+  OwnSigaction(signal, &action, nullptr);
+  state.is_taken[index] = true;
 }
 
 void NoteException(std::string_view what) {
@@ -158,18 +218,27 @@ void InstallCrashHandler(void (*report)(const CrashReport&), FaultHandler on_fau
     state.terminate_before = before;
   InstallAlternateStack();
   for (const int signal : kSignals) {
-    const auto index = static_cast<std::size_t>(signal);
     struct sigaction now{};
-    sigaction(signal, nullptr, &now);
+    OwnSigaction(signal, nullptr, &now);
     if (now.sa_sigaction == OnSignal) continue;
-    const struct sigaction& before = state.before[index] = now;
-    state.sanitizers[index] = BelongsToSanitizer(reinterpret_cast<void*>(before.sa_handler));
-    struct sigaction action{};
-    action.sa_sigaction = OnSignal;
-    action.sa_mask = before.sa_mask;
-    action.sa_flags = SA_SIGINFO | SA_ONSTACK | (before.sa_flags & (SA_NODEFER | SA_RESTART));
-    sigaction(signal, &action, nullptr);
+    state.sanitizers[static_cast<std::size_t>(signal)] =
+        BelongsToSanitizer(reinterpret_cast<void*>(now.sa_handler));
+    StandBefore(signal, now);
   }
+}
+
+bool CanStep() { return kTellsWritesFromReads && !UnderThreadSanitizer() && !IsTraced(); }
+
+bool PutBehindCrashHandler(int signal, const struct sigaction* action, struct sigaction* old) {
+  const auto index = static_cast<std::size_t>(signal);
+  if (is_own_call || !IsFaultSignal(signal) || !state.is_taken[index]) return false;
+  const struct sigaction before = state.before[index];
+  if (action != nullptr) {
+    state.sanitizers[index] = false;
+    StandBefore(signal, *action);
+  }
+  if (old != nullptr) *old = before;
+  return true;
 }
 
 void ReportRecovery() {

@@ -6,15 +6,22 @@
 
 #include "tests/libraries/cuda/support.h"
 
+// NVIDIA's CUDA 13 does not have it.
 // NOLINTNEXTLINE(readability-identifier-naming)
-extern "C" cudaError_t cudaGetDeviceProperties_v2(void* properties, int gpu);
+extern "C" [[gnu::weak]] cudaError_t cudaGetDeviceProperties_v2(void* properties, int gpu);
 
 namespace cuda_tests {
 namespace {
 
-class ByTheManual : public OneRank {};
+class ByTheManual : public testing::Test {
+ protected:
+  static ranktest::Options DistOptions() { return {ranktest::WorldSizes(1), ranktest::NoGroup()}; }
+};
+using ByTheManualBug = ByTheManual;
+// For what a real GPU cannot run as it is written here.
+using OnEmulatedGpus = OneRank;
 
-DIST_TEST_F(ByTheManual, TheStructsOfCuda12AreNotOverrun) {
+DIST_TEST_F(OnEmulatedGpus, TheStructsOfCuda12AreNotOverrun) {
   std::array<std::intptr_t, 4> attributes{0, 0, 0, 42};
   int* const memory = Ints(1);
   OK(cudaPointerGetAttributes(reinterpret_cast<cudaPointerAttributes*>(attributes.data()), memory));
@@ -37,7 +44,7 @@ DIST_TEST_F(ByTheManual, TheStructsOfCuda12AreNotOverrun) {
   EXPECT_EQ(properties.back(), 42);
 }
 
-DIST_TEST_F(ByTheManual, FreeingMemoryOfAPoolWaitsForNothing,
+DIST_TEST_F(ByTheManualBug, FreeingMemoryOfAPoolWaitsForNothing,
             ExpectFailure("Race: .*cudaMemsetAsync.*cudaFree")) {
   cudaStream_t stream = NewStream();
   void* memory = nullptr;
@@ -55,7 +62,7 @@ DIST_TEST_F(ByTheManual, AfterAWaitItMayBeFreed) {
   OK(cudaFree(memory));
 }
 
-DIST_TEST_F(ByTheManual, ALaunchIsHeldToItsLimitOfSharedMemory) {
+DIST_TEST_F(OnEmulatedGpus, ALaunchIsHeldToItsLimitOfSharedMemory) {
   int* values = Ints(1);
   int one = 1;
   std::array<void*, 4> arguments{static_cast<void*>(&values), &one, &one, &one};
@@ -76,7 +83,7 @@ DIST_TEST_F(ByTheManual, ALaunchIsHeldToItsLimitOfSharedMemory) {
   EXPECT_EQ(blocks, 2);
 }
 
-DIST_TEST_F(ByTheManual, TheAreasOfACopyMustNotOverlap,
+DIST_TEST_F(ByTheManualBug, TheAreasOfACopyMustNotOverlap,
             ExpectFailure("a source and a destination that overlap")) {
   int* const memory = Ints(4);
   cudaMemcpy(memory + 1, memory, 8, cudaMemcpyDeviceToDevice);
@@ -91,7 +98,7 @@ DIST_TEST_F(ByTheManual, TheyMayInterleave) {
   EXPECT_THAT(OnHost(memory, 4), Each(7));
 }
 
-DIST_TEST_F(ByTheManual, AResetTakesAllOfOneGpu) {
+DIST_TEST_F(OnEmulatedGpus, AResetTakesAllOfOneGpu) {
   int* const memory = Ints(1);
   cudaStream_t stream = NewStream();
   OK(cudaSetDevice(1));
@@ -103,7 +110,7 @@ DIST_TEST_F(ByTheManual, AResetTakesAllOfOneGpu) {
   EXPECT_THAT(OnHost(other), ElementsAre(5));
 }
 
-DIST_TEST_F(ByTheManual, ManagedMemoryMayExceedTheGpus, GpuMemory(1 << 20)) {
+DIST_TEST_F(OnEmulatedGpus, ManagedMemoryMayExceedTheGpus, GpuMemory(1 << 20)) {
   void* memory = nullptr;
   OK(cudaMallocManaged(&memory, 2 << 20));
   EXPECT_EQ(cudaMalloc(&memory, 2 << 20), cudaErrorMemoryAllocation);
@@ -115,7 +122,7 @@ DIST_TEST_F(ByTheManual, AnEventForOtherProcessesHasNoTiming) {
   OK(cudaEventCreateWithFlags(&event, cudaEventInterprocess | cudaEventDisableTiming));
 }
 
-DIST_TEST_F(ByTheManual, AReportNamesStreamsThreadsAndGpus,
+DIST_TEST_F(OnEmulatedGpus, AReportNamesStreamsThreadsAndGpus,
             ExpectFailure("stream 1 of cuda:2 .*, on another thread.*, on the main thread.*stream "
                           "1 of cuda:2 is from support.h")) {
   OK(cudaSetDevice(2));

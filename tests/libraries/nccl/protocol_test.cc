@@ -50,13 +50,14 @@ class Protocol : public testing::Test {
   int* second = Ints(1);
   int* fetched = Pinned(1);
 };
+using ProtocolBug = Protocol;
 
-DIST_TEST_F(Protocol, AFirstSendBlocks, ExpectFailure("Deadlock: .*A first call blocks")) {
+DIST_TEST_F(ProtocolBug, AFirstSendBlocks, ExpectFailure("Deadlock: .*A first call blocks")) {
   comm = ConnectedWorld();
   InTurn([&] { Pass(1); });
 }
 
-DIST_TEST_F(Protocol, AFirstCollectiveMayBlock,
+DIST_TEST_F(ProtocolBug, AFirstCollectiveMayBlock,
             ExpectFailure("Portability: .*NCCL_RUNTIME_CONNECT")) {
   comm = World();
   InTurn([&] { Sum(); });
@@ -72,7 +73,7 @@ DIST_TEST_F(Protocol, LaterCallsDoNotBlock) {
   EXPECT_EQ(Fetch(first, stream), 2);
 }
 
-DIST_TEST_F(Protocol, AWrongPeerIsNamed, WorldSizes(3),
+DIST_TEST_F(ProtocolBug, AWrongPeerIsNamed, WorldSizes(3),
             ExpectFailure("Member 0 sends to member 1, and member 1 receives from member 2")) {
   comm = World();
   if (Rank() == 0) ncclSend(first, 1, ncclInt, 1, comm, stream);
@@ -80,7 +81,8 @@ DIST_TEST_F(Protocol, AWrongPeerIsNamed, WorldSizes(3),
   ranktest::Barrier();
 }
 
-DIST_TEST_F(Protocol, DestroyingMayBlock, ExpectFailure("Portability: .*ncclCommDestroy waits")) {
+DIST_TEST_F(ProtocolBug, DestroyingMayBlock,
+            ExpectFailure("Portability: .*ncclCommDestroy waits")) {
   comm = ConnectedWorld();
   InTurn([&] { ncclCommDestroy(comm); });
 }
@@ -92,7 +94,7 @@ DIST_TEST_F(Protocol, AfterFinalizingItDoesNot) {
   InTurn([&] { OK(ncclCommDestroy(comm)); });
 }
 
-DIST_TEST_F(Protocol, AWindowIsForAllMembers,
+DIST_TEST_F(ProtocolBug, AWindowIsForAllMembers,
             ExpectFailure("Portability: .*ncclCommWindowRegister")) {
   comm = World();
   ncclWindow_t window = nullptr;
@@ -100,7 +102,7 @@ DIST_TEST_F(Protocol, AWindowIsForAllMembers,
   ranktest::Barrier();
 }
 
-DIST_TEST_F(Protocol, CallsOfAGroupDoNotFeedEachOther,
+DIST_TEST_F(ProtocolBug, CallsOfAGroupDoNotFeedEachOther,
             ExpectFailure("shares bytes with an earlier ncclAllReduce of its group call")) {
   comm = World();
   ncclGroupStart();
@@ -119,7 +121,7 @@ DIST_TEST_F(Protocol, TheyMayShareAnInput) {
   EXPECT_EQ(Fetch(second, stream) + Fetch(third, stream), 4);
 }
 
-DIST_TEST_F(Protocol, AnEventWithinAGroupComesBeforeItsCalls,
+DIST_TEST_F(ProtocolBug, AnEventWithinAGroupComesBeforeItsCalls,
             ExpectFailure("Race: .*Move it after ncclGroupEnd")) {
   comm = World();
   cudaStream_t user = NewStream();
@@ -130,7 +132,7 @@ DIST_TEST_F(Protocol, AnEventWithinAGroupComesBeforeItsCalls,
   Fetch(first, user);
 }
 
-DIST_TEST_F(Protocol, TwoCommunicatorsNeedOneOrder,
+DIST_TEST_F(ProtocolBug, TwoCommunicatorsNeedOneOrder,
             ExpectFailure("Portability: .*different orders")) {
   const std::array comms{ConnectedWorld(), ConnectedWorld()};
   for (const int i : {Rank(), 1 - Rank()}) {
@@ -143,7 +145,7 @@ DIST_TEST_F(Protocol, TwoCommunicatorsNeedOneOrder,
   }
 }
 
-DIST_TEST_F(Protocol, WithoutBlockingACallNeedsAPollBeforeIt,
+DIST_TEST_F(ProtocolBug, WithoutBlockingACallNeedsAPollBeforeIt,
             ExpectFailure("Misuse: .*whose ncclCommInitRank may still be in progress")) {
   BeginToConnect();
   int size = 0;
@@ -152,7 +154,7 @@ DIST_TEST_F(Protocol, WithoutBlockingACallNeedsAPollBeforeIt,
   AwaitReady(comm);
 }
 
-DIST_TEST_F(Protocol, WithoutBlockingTheStreamNeedsOneToo,
+DIST_TEST_F(ProtocolBug, WithoutBlockingTheStreamNeedsOneToo,
             ExpectFailure("Race: .*Poll that before you use the stream")) {
   ConnectWithoutBlocking();
   Sum();
@@ -160,7 +162,7 @@ DIST_TEST_F(Protocol, WithoutBlockingTheStreamNeedsOneToo,
   AwaitReady(comm);
 }
 
-DIST_TEST_F(Protocol, WithoutBlockingAThreadsDefaultStreamIsAnother,
+DIST_TEST_F(ProtocolBug, WithoutBlockingAThreadsDefaultStreamIsAnother,
             ExpectFailure("Race: .*a thread of its own")) {
   ConnectWithoutBlocking();
   Sum(first, first, cudaStreamPerThread);
@@ -187,7 +189,8 @@ DIST_TEST_F(Protocol, WithAPollAfterEachCallAllIsWell) {
 }
 
 // As a program's macro for errors does.
-DIST_TEST_F(Protocol, TheExitAfterAMisuseIsNoSecondFailure, ExpectFailure("^Misuse: .*runs past")) {
+DIST_TEST_F(ProtocolBug, TheExitAfterAMisuseIsNoSecondFailure,
+            ExpectFailure("^Misuse: .*runs past")) {
   comm = World();
   if (ncclAllReduce(first, first, 2, ncclInt, ncclSum, comm, stream) != ncclSuccess) std::exit(1);
 }

@@ -85,7 +85,9 @@ class CpuCall {
     }
     const gpu::Stream stream = CurrentStream(host.device());
     const auto run = [&](const gpu::Event& own) {
-      ReachAll(host.operands());
+      const gpu::Operands given = host.operands();
+      ReachAll(given);
+      const gpu::Loans loans = gpu::Borrow(given);
       const auto find_picked =
           traits_.picks_elements ? FinderOfPicks(op_.schema(), arguments_[0], values) : nullptr;
       RunNow(host, values);

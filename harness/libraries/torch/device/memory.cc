@@ -186,7 +186,7 @@ at::Tensor Reseat(const at::Tensor& like, c10::Storage storage) {
 at::Tensor HostView(const at::Tensor& tensor) {
   const auto pinned =
       tensor.is_cuda() || !tensor.has_storage() ? nullptr : AllocationOf(tensor.storage());
-  const bool is_out_of_reach = tensor.is_cuda() || (pinned && pinned->is_guardable());
+  const bool is_out_of_reach = tensor.is_cuda() || (pinned && pinned->is_shared());
   return is_out_of_reach ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
 }
 

@@ -1,9 +1,11 @@
 # The two programs of ci/compare-gpus: the same cases for real GPUs and for emulated ones.
 file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/examples/training/*.cc"
      "${PROJECT_SOURCE_DIR}/examples/nccl/*_test.cc" "${PROJECT_SOURCE_DIR}/examples/gallery/*_bugs.cc")
-list(APPEND sources ../nccl_table_test.cc "${PROJECT_SOURCE_DIR}/examples/overlap_demo.cc")
+list(APPEND sources ../nccl_table_test.cc ../device/libtorch_rules_test.cc ../../cuda/manual_test.cc
+     ../../nccl/protocol_test.cc "${PROJECT_SOURCE_DIR}/examples/overlap_demo.cc")
 foreach(program IN ITEMS on_real_gpus on_emulated_gpus)
   add_executable(${program} EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(${program} PRIVATE "${PROJECT_SOURCE_DIR}")
   set_target_properties(${program} PROPERTIES CUDA_RUNTIME_LIBRARY None)
 endforeach()
 

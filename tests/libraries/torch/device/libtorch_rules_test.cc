@@ -6,6 +6,7 @@
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/autograd/functions/comm.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -66,12 +67,12 @@ void UseAsideAndFree(const std::function<void(const at::Tensor&)>& use) {
   Ones();
 }
 
-DIST_TEST(Held, UntilTheWaitOnly,
+DIST_TEST(HeldBug, UntilTheWaitOnly,
           ExpectFailure("Race: .*the stream that has waited for the allreduce")) {
   UseAsideAndFree([](const at::Tensor& tensor) { StartSum(*Group(), tensor)->wait(); });
 }
 
-DIST_TEST(Held, NotAtAllByABlockingCall, ExpectFailure("Race: .*was freed")) {
+DIST_TEST(HeldBug, NotAtAllByABlockingCall, ExpectFailure("Race: .*was freed")) {
   UseAsideAndFree([](const at::Tensor& tensor) { StartSum(*Group(), tensor, false); });
 }
 
@@ -107,7 +108,7 @@ void FillANewTensorAside(std::int64_t freed, bool waits) {
   c10::cuda::device_synchronize();
 }
 
-DIST_TEST(Recycled, MemoryMayStillBeInUseAtHome, WorldSizes(1),
+DIST_TEST(RecycledBug, MemoryMayStillBeInUseAtHome, WorldSizes(1),
           ExpectFailure("may get the memory of a freed tensor.*aten::mul_ ")) {
   FillANewTensorAside(4, false);
 }
@@ -117,7 +118,7 @@ DIST_TEST(Recycled, NotAfterAWaitOrFromTheOtherPool, WorldSizes(1)) {
   FillANewTensorAside(1 << 20, false);
 }
 
-DIST_TEST(Recycled, PinnedMemoryUnderARawCopy, WorldSizes(1),
+DIST_TEST(RecycledBug, PinnedMemoryUnderARawCopy, WorldSizes(1),
           ExpectFailure("Keep the pinned tensor")) {
   cudaMemcpyAsync(Ones().data_ptr(), PinnedZeros().data_ptr(), 16, cudaMemcpyHostToDevice, nullptr);
   PinnedZeros();
@@ -138,7 +139,7 @@ DIST_TEST(Recycled, NotUnderACopyThatTheAllocatorKnowsOf, WorldSizes(1)) {
 
 // ---- The backend ----
 
-DIST_TEST(InABatch, WorkAfterACallIsNotWaitedFor,
+DIST_TEST(InABatchBug, WorkAfterACallIsNotWaitedFor,
           ExpectFailure("Race: .*aten::mul_.*Each call of a batch")) {
   const at::Tensor tensor = Ones();
   Group()->startCoalescing(at::kCUDA);
@@ -180,12 +181,12 @@ void SendASumAtOnce(bool connects) {
 
 DIST_TEST(EagerConnection, PutsTransfersBehindCollectives) { SendASumAtOnce(true); }
 
-DIST_TEST(EagerConnection, WithoutItTheyRace, ExpectFailure("Race: ")) {
+DIST_TEST(EagerConnectionBug, WithoutItTheyRace, ExpectFailure("Race: ")) {
   if (!kHasLanesForPairs) GTEST_SKIP() << "this libtorch has one stream for all calls";
   SendASumAtOnce(false);
 }
 
-DIST_TEST(EagerConnection, WaitsForAllMembers,
+DIST_TEST(EagerConnectionBug, WaitsForAllMembers,
           ExpectFailure("Deadlock: .*eagerConnectSingleDevice for member 1")) {
   const NcclGroup group = NewNccl("own");
   if (Rank() == 0) group->eagerConnectSingleDevice(ranktest::Device());
@@ -200,12 +201,12 @@ void SplitOffRankZero(bool others_join) {
   world->barrier()->wait();
 }
 
-DIST_TEST(SplitFrom, NeedsAllOfTheParent, ExpectFailure("Deadlock: .*performNocolorSplit")) {
+DIST_TEST(SplitFromBug, NeedsAllOfTheParent, ExpectFailure("Deadlock: .*performNocolorSplit")) {
   SplitOffRankZero(false);
 }
 DIST_TEST(SplitFrom, WhichMayJoinWithNoColour) { SplitOffRankZero(true); }
 
-DIST_TEST(OtherGpu, NeedsANewCommunicator, Gpus(2),
+DIST_TEST(OtherGpuBug, NeedsANewCommunicator, Gpus(2),
           ExpectFailure("rank 1 uses this group on another GPU")) {
   StartSum(*Group(), Ones())->wait();
   if (Rank() == 1) c10::cuda::set_device(3);
@@ -267,11 +268,11 @@ void ReadADownloadAfter(const std::function<void(const at::Tensor&)>& op) {
   host.sum();
 }
 
-DIST_TEST(NoWait, InPuttingAScalarByAMask, WorldSizes(1), ExpectFailure("Race: ")) {
+DIST_TEST(NoWaitBug, InPuttingAScalarByAMask, WorldSizes(1), ExpectFailure("Race: ")) {
   ReadADownloadAfter([](const at::Tensor& m) { m.clone().index_put_({m > 0}, 5); });
 }
 
-DIST_TEST(NoWait, InRepeatingToAGivenSize, WorldSizes(1), ExpectFailure("Race: ")) {
+DIST_TEST(NoWaitBug, InRepeatingToAGivenSize, WorldSizes(1), ExpectFailure("Race: ")) {
   ReadADownloadAfter([](const at::Tensor& m) { m.repeat_interleave(Index(2).expand({4}), 0, 8); });
 }
 
@@ -305,7 +306,10 @@ void PickOnTwoStreams(std::int64_t row, std::size_t writer, std::size_t reader) 
 class Picked : public testing::TestWithParam<std::size_t> {};
 INSTANTIATE_TEST_SUITE_P(EachWay, Picked, testing::Values(0, 1, 2));
 
-DIST_TEST_P(Picked, OneRowRaces, WorldSizes(1), ExpectFailure("Race: ")) {
+using PickedBug = Picked;
+INSTANTIATE_TEST_SUITE_P(EachWay, PickedBug, testing::Values(0, 1, 2));
+
+DIST_TEST_P(PickedBug, OneRowRaces, WorldSizes(1), ExpectFailure("Race: ")) {
   PickOnTwoStreams(1, GetParam(), GetParam());
 }
 DIST_TEST_P(Picked, TwoRowsDoNot, WorldSizes(1)) { PickOnTwoStreams(2, GetParam(), GetParam()); }

@@ -1,6 +1,5 @@
-// The pinned and managed bytes that streams may still use, in a form that can be searched with no
-// lock and no allocation. Stand-ins for functions such as write() need that, since a signal's
-// handler may call them at any moment.
+// Ranges of addresses that can be searched with no lock and no allocation. Stand-ins for functions
+// such as write() need that, since a signal's handler may call them at any moment.
 #pragma once
 
 #include <atomic>
@@ -9,23 +8,24 @@
 
 namespace ranktest::internal::gpu {
 
-// One thread at a time may change it, while any number call MayConflict().
-class BusyRanges {
+// One thread at a time may change it, while any number call Find().
+class RangeTable {
  public:
   // Returns what Remove() takes.
-  std::size_t Add(std::uintptr_t begin, std::uintptr_t end, bool write);
+  std::size_t Add(std::uintptr_t begin, std::uintptr_t end, std::uintptr_t note);
   void Remove(std::size_t slot);
 
-  // True at least if the bytes meet a range, and one of the two is written.
-  bool MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const;
+  // The note of a range that meets these bytes, if that has one of these `bits`. Otherwise 0.
+  std::uintptr_t Find(std::uintptr_t begin, std::size_t bytes,
+                      std::uintptr_t bits = UINTPTR_MAX) const;
 
  private:
   struct Range {
     std::atomic<std::uintptr_t> begin;
     std::atomic<std::uintptr_t> end;  // 0 in a free slot.
-    std::atomic<bool> write;
+    std::atomic<std::uintptr_t> note;
 
-    void Set(std::uintptr_t new_begin, std::uintptr_t new_end, bool new_write);
+    void Set(std::uintptr_t new_begin, std::uintptr_t new_end, std::uintptr_t new_note);
   };
 
   // Each is twice as long as the one before, which stays for readers that still use it.
