@@ -127,7 +127,7 @@ TEST(CInterface, WhatIsNeverFreedFailsOnlyIfAsked) {
 
 TEST(CInterface, APossibleRaceIsAWarning) {
   const auto run = [](const std::string& mode) {
-    return Execute({CUDA_SUBJECT, "--gtest_filter=*Interleave*", "--ranktest_warnings=" + mode});
+    return Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*Interleave*", "--ranktest_warnings=" + mode});
   };
   const Result shown = run("show");
   ExpectAllPassed(shown, 1);
