@@ -133,8 +133,11 @@ TEST(Shell, TheStatusTellsOfWhatIsLeftOpen) {
     EXPECT_EQ(result.status, 1) << cells;
     ExpectInOrder(result.output, words);
   }
+  // The first transfer between two ranks blocks until both have begun it, and later ones do not.
   const Result closed = RunCells(
-      list + "%ranks 0 Group()->send(v, 1, 0)->wait();\n%ranks 1 Group()->recv(v, 0, 0)->wait();",
+      list +
+          "(Rank() == 0 ? Group()->send(v, 1, 0) : Group()->recv(v, 0, 0))->wait();\n"
+          "%ranks 0 Group()->send(v, 1, 0)->wait();\n%ranks 1 Group()->recv(v, 0, 0)->wait();",
       {"--gpu"});
   EXPECT_EQ(closed.status, 0) << closed.output;
 }

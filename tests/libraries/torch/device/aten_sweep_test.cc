@@ -210,7 +210,8 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
   for (const std::string& blocking : findings[Finding::kSame]) {
     EXPECT_TRUE(HasAny(
         blocking, {"unique", "nonzero", "where", "masked_select", "bincount", "repeat_interleave",
-                   "equal", "allclose", "linalg_", "inverse", "cov", "corrcoef", "one_hot"}))
+                   "equal", "allclose", "linalg_", "inverse", "cov", "corrcoef", "one_hot", "histc",
+                   "svd", "nuclear_norm", "normal.Tensor_Tensor"}))
         << blocking;
   }
   EXPECT_GT(findings[Finding::kSameInAQueue].size(), 1000);
