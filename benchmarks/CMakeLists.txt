@@ -36,3 +36,10 @@ set_target_properties(plain_loop small_cases small_cuda_cases small_gpu_cases gp
                       PROPERTIES EXCLUDE_FROM_ALL ON)
 add_custom_target(benchmarks)
 add_dependencies(benchmarks diagnosis_time speed)
+
+if(RANKTEST_NVCC)
+  add_executable(kernel_speed EXCLUDE_FROM_ALL kernel_speed.cu)
+  target_compile_options(kernel_speed PRIVATE -O2 -lineinfo)
+  target_link_libraries(kernel_speed PRIVATE ranktest::emulated_cuda GTest::gtest_main)
+  add_dependencies(benchmarks kernel_speed)
+endif()

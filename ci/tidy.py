@@ -23,6 +23,7 @@ CONFIGS = (ROOT / ".clang-tidy", ROOT / "tests/.clang-tidy", ROOT / "ci/tidy_sco
 USES_TORCH = re.compile(r"^#include <(ranktest/)?(torch|tensor_matchers|ATen)", re.M)
 # What joining files brings about. ci/lint looks for a repeated include itself.
 NOT_IN_A_UNIT = "-readability-duplicate-include"
+ONLY_FOR_GCC = {"-fvect-cost-model=unlimited"}
 
 
 @cache
@@ -64,7 +65,7 @@ def read_units() -> list[Unit]:
         if "Unity" in files[0].parts:
             names = re.findall(r'^#include "(.+)"', files[0].read_text(), re.M)
             files = tuple(Path(name) for name in names)
-        words = shlex.split(entry["command"])
+        words = [word for word in shlex.split(entry["command"]) if word not in ONLY_FOR_GCC]
         flags = (*words[1 : words.index("-o")], *(f"-iquote{file.parent}" for file in files))
         if files[0].suffix == ".cc" and not files[0].is_relative_to(BUILD):
             units.setdefault(files, Unit(files, flags))

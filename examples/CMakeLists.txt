@@ -63,6 +63,10 @@ add_gpu_program(gpu_gallery gallery/gpu_bugs.cc)
 ranktest_discover_tests(gpu_gallery TEST_FILTER "Mended.*")
 
 add_subdirectory(nccl)
+if(RANKTEST_NVCC)
+  target_sources(overlap_demo PRIVATE kernel_demo.cc)
+  target_link_libraries(overlap_demo PRIVATE kernels)
+endif()
 
 # A project of its own, which finds this build as if it were installed. One of its tests fails on
 # purpose, so ctest gets none of them.

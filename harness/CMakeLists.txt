@@ -70,6 +70,18 @@ set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
 target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
 list(APPEND exported_targets ranktest_client)
 
+# The interpreter of PTX. Its loops must be vectorised and round as written, whatever the build's flags.
+_ranktest_add_library(ranktest_kernels detail_kernels ${kernel_sources})
+set_target_properties(ranktest_kernels PROPERTIES EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+target_link_libraries(ranktest_kernels PUBLIC ranktest_runner PRIVATE Boost::headers)
+target_compile_options(ranktest_kernels PRIVATE -fno-strict-aliasing -fwrapv -fno-fast-math -fno-math-errno
+  -fno-trapping-math -ffp-contract=off $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  target_compile_definitions(ranktest_kernels PRIVATE RANKTEST_PORTABLE_KERNELS)
+else()
+  target_compile_options(ranktest_kernels PRIVATE -O2 -fno-semantic-interposition $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=unlimited>)
+endif()
+
 # The emulated GPUs with their C interfaces. It is built only for a program that links it.
 _ranktest_add_library(ranktest_emulator detail_emulator ${emulator_sources})
 set_target_properties(ranktest_emulator PROPERTIES
@@ -78,7 +90,7 @@ set_target_properties(ranktest_emulator PROPERTIES
 target_include_directories(ranktest_emulator
   PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
          "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>")
-target_link_libraries(ranktest_emulator PUBLIC ranktest_runner PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+target_link_libraries(ranktest_emulator PUBLIC ranktest_runner PRIVATE ranktest_kernels Boost::headers ${CMAKE_DL_LIBS})
 # GCC says so wrongly of nested braces.
 target_compile_options(ranktest_emulator PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 target_link_options(ranktest_emulator INTERFACE

@@ -33,6 +33,8 @@ set(logic_with_threads runner/calls/background_waits_test.cc runner/check/value_
     support/os/program_test.cc support/os/socket_test.cc support/stacks/threads_test.cc)
 set(logic_on_one_thread
   emulator/collectives/small_float_test.cc
+  emulator/kernels/instructions_test.cc
+  emulator/kernels/steps_test.cc
   runner/calls/bytes_test.cc
   runner/check/call_checker_test.cc
   runner/check/call_order_test.cc
@@ -60,7 +62,7 @@ if(NOT under_tsan)
   target_sources(logic_tests PRIVATE ${logic_on_one_thread})
 endif()
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main
-                      "$<TARGET_FILE:ranktest_emulator>" ranktest_runner)
+                      ranktest_kernels "$<TARGET_FILE:ranktest_emulator>" ranktest_runner)
 add_dependencies(logic_tests ranktest_emulator)
 compile_as_one(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
@@ -119,6 +121,7 @@ add_executable(cuda_subject libraries/cuda/host_side_test.cc libraries/cuda/kern
                subjects/cuda_cases.cc)
 target_link_libraries(cuda_subject PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
 compile_as_one(cuda_subject)
+add_subdirectory(libraries/cuda/device)
 add_subdirectory(discovery)
 
 add_executable(outside_tests

@@ -4,19 +4,13 @@ add_executable(nccl_tests four_gpus_test.cc ring_test.cc)
 target_link_libraries(nccl_tests PRIVATE ranktest::emulated_cuda GTest::gtest_main)
 ranktest_discover_tests(nccl_tests)
 
-find_program(RANKTEST_NVCC nvcc)
 if(NOT RANKTEST_NVCC)
-  message(STATUS "ranktest: there is no nvcc, so the example with a kernel is left out.")
   return()
 endif()
-set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
-string(APPEND CMAKE_CUDA_FLAGS " -allow-unsupported-compiler")
-enable_language(CUDA)
-
-add_library(kernels OBJECT scale.cu)
+add_library(kernels OBJECT heat.cu scale.cu)
 set_target_properties(kernels nccl_tests PROPERTIES CUDA_RUNTIME_LIBRARY None)
-target_compile_options(kernels PRIVATE -g)  # So that reports have the line of the launch.
-target_sources(nccl_tests PRIVATE kernel_test.cc)
+target_compile_options(kernels PRIVATE -g -lineinfo)  # So that reports have lines.
+target_sources(nccl_tests PRIVATE heat_test.cc kernel_test.cc)
 target_link_libraries(nccl_tests PRIVATE kernels)
 
 # The same examples with NVIDIA's headers in place of ranktest's.

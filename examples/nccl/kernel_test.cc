@@ -1,4 +1,4 @@
-// A kernel that nvcc has compiled, with a twin that runs on the host in its place.
+// A kernel that nvcc has compiled. It runs as it is, or a twin does in its place.
 #include <array>
 
 #include <ranktest/gpu.h>
@@ -9,10 +9,7 @@
 
 namespace {
 
-DIST_TEST(Kernel, ScalesInStreamOrder, WorldSizes(1), NoGroup()) {
-  ranktest::EmulateKernel(Scale, [](float* values, int count, float factor) {
-    for (int i = 0; i < count; ++i) values[i] *= factor;
-  });
+void ExpectTenfold() {
   std::array<float, 3> on_host{1, 2, 3};
   float* on_gpu = nullptr;
   Check(cudaMalloc(&on_gpu, sizeof on_host));
@@ -25,9 +22,13 @@ DIST_TEST(Kernel, ScalesInStreamOrder, WorldSizes(1), NoGroup()) {
   Check(cudaFree(on_gpu));
 }
 
-DIST_TEST(Kernel, NeedsItsTwin, WorldSizes(1), NoGroup(),
-          ExpectFailure("the launch of Scale at scale.cu:9 .*EmulateKernel")) {
-  EXPECT_EQ(LaunchScale(nullptr, 3, 10, nullptr), cudaErrorInvalidDeviceFunction);
+DIST_TEST(Kernel, ScalesInStreamOrder, WorldSizes(1), NoGroup()) { ExpectTenfold(); }
+
+DIST_TEST(Kernel, MayHaveATwin, WorldSizes(1), NoGroup()) {
+  ranktest::EmulateKernel(Scale, [](float* values, int count, float factor) {
+    for (int i = 0; i < count; ++i) values[i] *= factor;
+  });
+  ExpectTenfold();
 }
 
 }  // namespace

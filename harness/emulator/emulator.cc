@@ -42,7 +42,8 @@ class EmulatorOfRank final : public Emulator {
   void FinishWork() override try {
     if (!ThisRank().cut_short()) EndGpuCase();
   } catch (const std::exception& error) {
-    if (TestsRecovery(ThisRank().spec())) return;
+    if (TestsRecovery(ThisRank().spec()) || dynamic_cast<const ReportedFailure*>(&error) != nullptr)
+      return;
     ThisRank().Report(Failed{"", 0,
                              "Work has failed that was still on a GPU at the end of the test: " +
                                  WithoutTorchFrames(error.what()),
@@ -65,7 +66,10 @@ class EmulatorOfRank final : public Emulator {
     return static_cast<std::int64_t>(TheGpus().memory().Held().peak);
   }
   void BeforeFault(bool kills) override { TheNetwork().Leave(kills); }
-  void EndOverdueCalls() override { internal::EndOverdueCalls(); }
+  void EndOverdueCalls() override {
+    internal::EndOverdueCalls();
+    TheGpus().LookAtWaitingLaunches();
+  }
   void GiveWay() override { TheGpus().GiveWay(); }
 };
 

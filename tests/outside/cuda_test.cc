@@ -20,7 +20,7 @@ TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   ExpectPassed(CUDA_SUBJECT,
                UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*:Host*:*SystemCall*:Registered*"
                           : "-Raw*",
-               UNDER_TSAN ? 66 : 93, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+               UNDER_TSAN ? 67 : 96, {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {
@@ -127,7 +127,8 @@ TEST(CInterface, WhatIsNeverFreedFailsOnlyIfAsked) {
 
 TEST(CInterface, APossibleRaceIsAWarning) {
   const auto run = [](const std::string& mode) {
-    return Execute({CUDA_SUBJECT, "--gtest_filter=Raw.*Interleave*", "--ranktest_warnings=" + mode});
+    return Execute(
+        {CUDA_SUBJECT, "--gtest_filter=Raw.*Interleave*", "--ranktest_warnings=" + mode});
   };
   const Result shown = run("show");
   ExpectAllPassed(shown, 1);

@@ -84,7 +84,8 @@ TEST(Manual, ShowsTheRealReports) {
 #endif
   const int reports = VisitBlocks("report", [](const std::string& name, std::string& body) {
     std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
-    if (name.starts_with("Overlap.")) program = OVERLAP_DEMO;
+    if (name.starts_with("Overlap.") || name.starts_with("Gradients.")) program = OVERLAP_DEMO;
+    if (name.starts_with("Gradients.") && !WITH_NVCC) return;
     if (name.starts_with("Team.")) program = AVERAGING_TESTS;
     if (name.starts_with("Raw.")) program = CUDA_SUBJECT;
     if (name.starts_with("Checkpoint.")) program = RACE_DEMO;
@@ -103,7 +104,7 @@ TEST(Manual, ShowsTheRealReports) {
         "$1: ./$2 ");
     report = std::regex_replace(report, std::regex(" --ranktest_timeout_scale=[0-9]+"), "");
     report = std::regex_replace(
-        report, std::regex("[^ \n]*(examples/(gallery/|tutorial/)?|tests/subjects/)"), "");
+        report, std::regex("[^ \n]*(examples/(gallery/|nccl/|tutorial/)?|tests/subjects/)"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
     // binutils' addr2line leaves out the class where a function was inlined into TestBody.

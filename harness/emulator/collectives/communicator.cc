@@ -91,6 +91,7 @@ void Communicator::Collect(Message message) {
   round.emplace(head.from, Contribution{head.signature, head.wanted, std::move(message.payload)});
   if (round.size() < seat_.ranks.size()) return;
   std::vector<Contribution> all;
+  all.reserve(round.size());
   for (auto& [member, contribution] : round) all.push_back(std::move(contribution));
   rounds_.erase(head.nth);
   const std::optional<std::vector<Payload>> results = ResultsOf(all);

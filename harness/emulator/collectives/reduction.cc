@@ -60,12 +60,12 @@ T Apply(Operator op, T a, T b) {
 }
 
 // With a `step` of 0, the one element of `others` goes with each value.
-void Combine(NumberType type, Operator op, std::span<char> values, const char* others,
+void Combine(NumberType type, Operator op, std::span<char> values, std::span<const char> others,
              std::size_t step) {
   WithType(type, [&]<typename T>(T /*any*/) {
     for (std::size_t at = 0; at + sizeof(T) <= values.size(); at += sizeof(T))
-      StoreNumber<T>(&values[at],
-                     Apply(op, LoadNumber<T>(&values[at]), LoadNumber<T>(others + at * step)));
+      StoreNumber<T>(&values[at], Apply(op, LoadNumber<T>(&values[at]),
+                                        LoadNumber<T>(others.data() + at * step)));
   });
 }
 
@@ -96,13 +96,13 @@ std::string Reduction::Element(double value) const {
 
 // NCCL scales floating-point values before it sums them, and divides whole ones afterwards.
 void Reduction::Prepare(std::span<char> values, std::string_view factor, int members) const {
-  if (!factor.empty()) Combine(type, Operator::kProduct, values, factor.data(), 0);
+  if (!factor.empty()) Combine(type, Operator::kProduct, values, factor, 0);
   if (op == Operator::kAverage && !IsWhole(type))
-    Combine(type, Operator::kProduct, values, Element(1.0 / members).data(), 0);
+    Combine(type, Operator::kProduct, values, Element(1.0 / members), 0);
 }
 
 void Reduction::Accumulate(std::span<char> total, std::string_view values) const {
-  Combine(type, op, total, values.data(), 1);
+  Combine(type, op, total, values, 1);
 }
 
 void Reduction::Conclude(std::span<char> total, int members) const {

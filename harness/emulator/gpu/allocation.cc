@@ -25,6 +25,7 @@ Allocation::Allocation(const Request& request, AddressSpace::Range range)
       gpu(request.gpu),
       begin(range.begin),
       bytes(request.bytes),
+      is_of_kernels(request.is_of_kernels),
       site(request.site),
       addresses_(std::move(range.keeper)),
       data_(range.data != nullptr ? std::shared_ptr<char>(addresses_, range.data) : request.data) {
@@ -39,18 +40,20 @@ Allocation::Allocation(const Request& request, AddressSpace::Range range)
     std::memset(data_.get(), kPoison, bytes);
   } else {
     untouched_.assign(RoundUp(bytes, kBlockBytes) / kBlockBytes, true);
+    untouched_blocks_ = untouched_.size();
   }
 }
 
 char* Allocation::Reach(std::uintptr_t address, std::size_t count) {
   const std::size_t offset = address - begin;
-  if (untouched_.empty() || count == 0) return data_.get() + offset;
+  if (!has_untouched_bytes() || count == 0) return data_.get() + offset;
   const std::scoped_lock lock(mutex_);
   const std::size_t last = std::min(bytes, offset + count);
   for (std::size_t at = offset / kBlockBytes * kBlockBytes; at < last; at += kBlockBytes) {
     if (!untouched_[at / kBlockBytes]) continue;
     untouched_[at / kBlockBytes] = false;
     std::memset(data_.get() + at, kPoison, std::min(kBlockBytes, bytes - at));
+    --untouched_blocks_;
   }
   return data_.get() + offset;
 }

@@ -18,6 +18,13 @@ inline constexpr int kPoison = 0xff;
 // In place of a GPU: pinned memory of the host.
 inline constexpr int kPinned = -1;
 
+// A write that a kernel may be polling for, and what that then follows.
+struct Signal {
+  Use use;
+  Tick tick;
+  Clock clock;
+};
+
 class Queue;
 
 // Whoever holds one may go on using its bytes after the program has freed them.
@@ -38,12 +45,15 @@ class Allocation {
     // The bytes, if they exist already. With `is_filled` they are to stay as they are.
     std::shared_ptr<char> data{};
     bool is_filled = false;
+    bool is_of_kernels = false;  // It is a variable of device code, or from its malloc().
   };
 
   Allocation(const Request& request, AddressSpace::Range range);
 
   // Whether the program frees it through the C interface.
-  bool is_raw() const { return kind != Kind::kTensor && kind != Kind::kRegistered; }
+  bool is_raw() const {
+    return kind != Kind::kTensor && kind != Kind::kRegistered && !is_of_kernels;
+  }
   bool host_may_use() const { return gpu == kPinned || kind == Kind::kManaged; }
   // Whether it has pages of its own, and the emulation a second mapping of them.
   bool is_shared() const { return host_may_use() && kind != Kind::kRegistered; }
@@ -53,6 +63,7 @@ class Allocation {
   // The pointer through which the emulation reaches the program's `address`. It may use `count`
   // bytes from there. Any thread may call it.
   char* Reach(std::uintptr_t address, std::size_t count);
+  bool has_untouched_bytes() const { return untouched_blocks_ > 0; }
   // Of registered memory, only those that hold nothing else. Null if there are none.
   GuardedPages* pages() const { return pages_; }
 
@@ -60,10 +71,13 @@ class Allocation {
   const int gpu;
   const std::uintptr_t begin;
   const std::size_t bytes;
+  const bool is_of_kernels;
   int site;
 
   // The rest belongs to the machine.
   AccessLog log;
+  std::vector<Signal> signals;
+  std::atomic<bool> has_signals{false};  // This alone may be read without its lock.
   bool is_freed = false;
   bool is_left_unguarded = false;  // A race of the host's has been reported.
   // libtorch's allocator gives freed memory back to the stream that was current when it was made.
@@ -80,6 +94,7 @@ class Allocation {
   // Large memory is poisoned in blocks, each when it is first reached.
   std::mutex mutex_;
   std::vector<bool> untouched_;
+  std::atomic<std::size_t> untouched_blocks_{0};
 };
 
 }  // namespace ranktest::internal::gpu

@@ -75,6 +75,14 @@ void Clock::Join(const Clock& other) {
   }
 }
 
+Clock Clock::UpTo(const Tick& tick) const {
+  Clock earlier = *this;
+  for (Tick& own : earlier.ticks_) {
+    if (own.stream == tick.stream) own.count = tick.count;
+  }
+  return earlier;
+}
+
 bool Clock::is_known_to_host() const {
   return std::ranges::all_of(ticks_, &Tick::is_known_to_host);
 }

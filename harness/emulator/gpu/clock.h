@@ -67,7 +67,7 @@ class Timeline {
   const std::uint64_t number;
   const StreamInfo info;
   std::uint64_t launched = 0;
-  std::uint64_t ended = 0;
+  std::uint64_t queued = 0;  // The commands that have not ended.
   std::atomic<int> site{0};  // Where the program has got the stream.
   int launching_thread = 0;  // Of the last launch.
 
@@ -89,6 +89,8 @@ class Clock {
   bool Knows(const Tick& tick) const;
   void Add(const Tick& tick);
   void Join(const Clock& other);
+  // The same, but that it knows the stream only up to this tick.
+  Clock UpTo(const Tick& tick) const;
   // For the clock of the launch at `own`. It drops the entries that their heirs stand for.
   void Shorten(const Tick& own);
 

@@ -24,6 +24,9 @@ struct Operand {
   // Where a command stands for several calls of the program, the one that was given this.
   std::string_view op{};
   int site = 0;
+  // These two are for a launch. One that is early has the first of its two ticks.
+  std::string_view line{};
+  bool is_early = false;
 };
 using Operands = std::vector<Operand>;
 
@@ -46,7 +49,10 @@ using Event = std::shared_ptr<Node>;
 struct Command {
   enum class Kind : std::uint8_t {
     kWork,
-    kKernel,        // It finds its operands as it runs, and gives them to Machine::Touch().
+    kKernel,  // It finds its operands as it runs, and gives them to Machine::Touch().
+    // The same for device code, which may stop to wait, and goes on until Machine::Finish(). It has
+    // two ticks: whoever sees a flag that it has set follows the first.
+    kLaunch,
     kHostFunction,  // It runs on a thread of its GPU's, and starts late.
     kCall,          // It only begins, and goes on until Machine::Finish() is called.
   };

@@ -41,8 +41,9 @@ AfterFault LetPass(const Fault& fault, gpu::GuardedPages& pages) {
 
 // An error of the command is for the program's next wait, and cannot be thrown from here.
 bool Learn(const gpu::Event& command, bool waits) try {
-  if (waits) TheGpus().HostWaits(command, gpu::kThroughPointer);
-  return waits || TheGpus().Query(command);
+  if (waits && !TheGpus().LearnFromLaunch(command))
+    TheGpus().HostWaits(command, gpu::kThroughPointer);
+  return waits || TheGpus().LearnFromLaunch(command) || TheGpus().Query(command);
 } catch (const std::exception&) {
   return true;
 }
@@ -52,7 +53,8 @@ AfterFault LetPoll(const Fault& fault, gpu::GuardedPages& pages, gpu::Poll poll)
   const std::uintptr_t address = gpu::AddressOf(fault.address);
   auto& own = OfThisThread<PollInProgress>() = {std::move(poll), address, fault.instruction, ""};
   is_polling = true;
-  if (TheGpus().HasEnded(own.poll.command)) {
+  if (own.poll.before != std::string_view(pages.InReach(address), own.poll.before.size()) &&
+      TheGpus().HasBegun(own.poll.command)) {
     own.hidden.assign(pages.InReach(address), own.poll.before.size());
     std::ranges::copy(own.poll.before, pages.InReach(address));
   }
@@ -103,6 +105,7 @@ AfterFault ExplainGpuFault(const Fault& fault) {
       return LetPoll(fault, *pages, *std::move(poll));
   }
   gpu::Operand operand{allocation, {ByteRegion::Between(address, address + 1), fault.write}};
+  operand.use.is_strong = fault.is_atomic;
   if (gpus.HostUses(operand, gpu::kThroughPointer, site)) return AfterFault::kRetry;
   operand.use.write = may_write;
   if (may_write != fault.write && gpus.HostUses(operand, gpu::kThroughPointer, site))

@@ -57,7 +57,9 @@ std::vector<std::uint64_t> HostGuards::Overlapping(const ByteRegion& region, boo
 
 void HostGuards::Guard(const std::shared_ptr<Allocation>& allocation, const Access& access,
                        const Event& command) {
-  if (allocation->is_left_unguarded || allocation->is_freed) return;
+  if (allocation->is_left_unguarded || allocation->is_freed ||
+      access.launch.tick.is_known_to_host())
+    return;
   const Use& use = access.use;
   const Tick& tick = access.launch.tick;
   if (use.write) {

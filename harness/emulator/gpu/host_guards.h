@@ -40,6 +40,7 @@ class HostGuards {
   void Release(const Timeline& stream);
   void Release(const Allocation& allocation);
 
+  bool empty() const { return entries_.empty(); }
   // The accesses with which this use of the host's races.
   std::vector<Access> Conflicts(const Use& use) const;
   // True at least if there are any. It is safe in a signal's handler.

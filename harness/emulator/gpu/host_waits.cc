@@ -33,14 +33,24 @@ void Machine::Block(Lock& lock, const Event& needed, std::string_view op, const 
   if (!limits.timeout || !host_functions_.empty()) Need(needed);
   const auto deadline =
       std::chrono::steady_clock::now() + limits.timeout.value_or(std::chrono::milliseconds());
-  const auto first_host_function = [this] {
-    return host_functions_.empty() ? kNoHostFunction : host_functions_.begin()->second;
+  WakeLaunches();
+  const GpuWait plain{std::string(op), observer_->CallerSite(), kNoHostFunction,
+                      limits.may_give_way};
+  const auto describe = [&] {
+    GpuWait now = plain;
+    if (!host_functions_.empty()) now.host_function = host_functions_.begin()->second;
+    for (const auto& [number, launch] : waiting_launches_) {
+      if (!launch.has_parked || now.waiting_launch) continue;
+      now.waiting_launch = launch.site;
+      now.line = launch.line;
+    }
+    return now;
   };
-  GpuWait wait{std::string(op), observer_->CallerSite(), kNoHostFunction, limits.may_give_way};
-  const auto has_news = [&] { return is_over() || wait.host_function != first_host_function(); };
+  GpuWait wait;
+  const auto has_news = [&] { return is_over() || wait != describe(); };
   while (!is_over()) {
-    wait.host_function = first_host_function();
-    const std::shared_ptr<void> waiting = observer_->BeginWait(wait);
+    wait = describe();
+    const std::shared_ptr<void> waiting = observer_->BeginWait(GpuWait(wait));
     if (!limits.timeout) {
       changed_.wait(lock, has_news);
     } else if (!changed_.wait_until(lock, deadline, has_news)) {

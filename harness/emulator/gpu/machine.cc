@@ -107,7 +107,7 @@ void Machine::ReportSingleReads() {
 }
 
 bool Machine::TakeStep() {
-  if (steps_left_ > 0 && --steps_left_ >= 0) return true;
+  if (steps_left_ > 0 && steps_left_.fetch_sub(1) > 0) return true;
   races_.guards().CloseSharedPages(false);
   return false;
 }
@@ -163,7 +163,9 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
   Timeline& timeline = *stream->timeline;
   timeline.launching_thread = holdback_.NoteLaunch();
   ++stream->marks;
-  Launch launch{{stream->timeline, ++timeline.launched},
+  ++timeline.queued;
+  timeline.launched += command.kind == CommandKind::kLaunch ? 2 : 1;
+  Launch launch{{stream->timeline, timeline.launched},
                 command.op,
                 command.site,
                 ++launched_,
@@ -174,8 +176,10 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
   if (command.kind == CommandKind::kHostFunction) host_functions_[launched_] = command.site;
   Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1});
   streams_.Extend(stream, node);
-  // Behind a host function, the host may still use the bytes before it lets that function go on.
-  if (host_functions_.empty() && !std::exchange(node->is_guarded, true))
+  // Behind a host function or a launch that waits, the host may still use the bytes before it lets
+  // that go on.
+  if (host_functions_.empty() && waiting_launches_.empty() &&
+      !std::exchange(node->is_guarded, true))
     races_.Guard(*node, node->command.operands);
   return node;
 }
@@ -185,17 +189,36 @@ void Machine::Judge(Node& node) {
   if (!std::exchange(node.is_guarded, true)) races_.Guard(node, node.command.operands);
 }
 
+// One that ends while the host stands still has not waited for anything that the host does later.
+// So the host's uses of the command's memory can be judged from its launch on.
+void Machine::LetHostFunctionsEnd(Lock& lock, const Command& command) {
+  constexpr std::chrono::milliseconds kPatience{100};
+  if (host_functions_.empty() || slow_host_function_ == host_functions_.begin()->first ||
+      std::ranges::none_of(command.operands, [](const Operand& operand) {
+        return operand.allocation->host_may_use();
+      }))
+    return;
+  // It would tell the host that what came before it has ended, and so hide the races with that.
+  if (!races_.guards().empty()) return;
+  ++needed_host_functions_;
+  changed_.notify_all();
+  if (!changed_.wait_for(lock, kPatience, [this] { return host_functions_.empty(); }))
+    slow_host_function_ = host_functions_.begin()->first;
+  --needed_host_functions_;
+}
+
 Event Machine::Enqueue(const Stream& stream, Command command) {
   // CUDA does not say how long its queues are. Reports put it at about a thousand.
   constexpr std::uint64_t kLongestQueue = 4096;
   // A GPU would use such memory again in stream order, and here each tensor has its own.
   constexpr std::uint64_t kMostFreedButHeld = std::uint64_t{1} << 30;
   Lock lock(mutex_);
+  LetHostFunctionsEnd(lock, command);
   const Timeline& timeline = *stream->timeline;
   if (const Event tail = streams_.Tail(stream, epoch_); !gpu::HasEnded(tail)) {
     Block(lock, tail, command.op, {}, [&] {
-      return tail->has_ended || (timeline.launched - timeline.ended < kLongestQueue &&
-                                 memory_.freed_but_held() < kMostFreedButHeld);
+      return tail->has_ended ||
+             (timeline.queued < kLongestQueue && memory_.freed_but_held() < kMostFreedButHeld);
     });
   }
   Event node = Add(stream, streams_.Tail(stream, epoch_), std::move(command));
@@ -232,9 +255,10 @@ void Machine::Start(Lock& lock) {
 }
 
 void Machine::Run(const Event& node) {
-  const bool is_call = node->command.kind == CommandKind::kCall;
+  const bool ends_itself =
+      node->command.kind == CommandKind::kCall || node->command.kind == CommandKind::kLaunch;
   std::exchange(node->command.run, {})(node);
-  if (!is_call) Finish(node);
+  if (!ends_itself) Finish(node);
 }
 
 void Machine::RunLate(const Event& node) try { Run(node); } catch (...) {
@@ -246,6 +270,12 @@ void Machine::Touch(const Event& kernel, const Operands& operands) {
   RaceWatch::NoteUses(kernel->launch, operands);
   races_.Judge(*kernel, operands, scheduler_.OldestEpoch(epoch_));
   races_.Guard(*kernel, operands);
+  WakeLaunches();
+}
+
+void Machine::ReportOnce(const BadAccess& race) {
+  const std::scoped_lock lock(mutex_);
+  races_.ReportOnce(race);
 }
 
 Clock Machine::ClockOf(const Event& call) {
@@ -275,7 +305,8 @@ void Machine::Finish(const Event& call, const Clock& after, std::optional<LateEr
     scheduler_.End(call, is_host_function ? Clock(epoch_) : after);
     call->loans.clear();
     spent = std::exchange(call->command, {});
-    ++call->launch.tick.stream->ended;
+    --call->launch.tick.stream->queued;
+    waiting_launches_.erase(call->launch.number);
     ++ended_;
     while (const Event next = TakeReady()) {
       if (next->command.kind == CommandKind::kHostFunction) {

@@ -104,6 +104,17 @@ class Machine {
   bool RunIfReady(const Stream& stream, Command command);
   // For a kernel that runs, before it writes to memory that the host may use.
   void Touch(const Event& kernel, const Operands& operands);
+  // For a launch that polls these bytes. If that orders it after more than before, `before_news` is
+  // called first.
+  void Acquire(const Event& launch, const Operand& flags, const std::function<void()>& before_news);
+  // For a launch that waits at this line until memory changes. Without `has_changed`, it only
+  // pauses. That is called with the machine's lock, on any thread.
+  void AwaitChange(const Event& launch, std::string_view line,
+                   const std::function<bool()>& has_changed);
+  // For a race within a launch.
+  void ReportOnce(const BadAccess& race);
+  // The host may have written to memory.
+  void LookAtWaitingLaunches();
   // These are for a call that has begun. `after` is what its end has turned out to follow.
   Clock ClockOf(const Event& call);
   void JoinClocks(Clock& clock, const Clock& other);
@@ -126,6 +137,10 @@ class Machine {
   void GiveWay();
   // For the emulation alone, since the host may not know.
   bool HasEnded(const Event& event);
+  // The same, or it is a launch that has said what it uses.
+  bool HasBegun(const Event& event);
+  // The host has seen a flag of a launch that goes on. False if the event is no such launch.
+  bool LearnFromLaunch(const Event& event);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -140,6 +155,8 @@ class Machine {
   void Run(const Event& node);
   void RunLate(const Event& node);
 
+  void LetHostFunctionsEnd(Lock& lock, const Command& command);
+  void WakeLaunches();
   void Need(const Event& event);
   void Block(Lock& lock, const Event& needed, std::string_view op, const Limits& limits,
              const std::function<bool()>& is_over);
@@ -171,6 +188,15 @@ class Machine {
   std::uint64_t ways_given_ = 0;
   std::set<int> refused_sites_;                  // Whose last query was told no.
   std::map<std::uint64_t, int> host_functions_;  // The sites of those that have not ended.
+  struct WaitingLaunch {
+    int site;
+    std::string_view line;
+    const std::function<bool()>* has_changed;  // Null while it runs or only pauses.
+    bool has_parked = false;
+  };
+  std::map<std::uint64_t, WaitingLaunch>
+      waiting_launches_;  // Those that have waited, and not ended.
+  std::uint64_t slow_host_function_ = 0;
   std::size_t needed_host_functions_ = 0;
   std::vector<std::pair<Tick, LateError>> errors_;
 

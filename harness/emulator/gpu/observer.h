@@ -29,7 +29,7 @@ class Observer {
 
   // The calling thread blocks for as long as the result of one of these lives. The second is for an
   // answer that is held back, and that needs no other thread's help to come.
-  virtual std::shared_ptr<void> BeginWait(GpuWait /*wait*/) { return nullptr; }
+  virtual std::shared_ptr<void> BeginWait(GpuWait&& /*wait*/) { return nullptr; }
   virtual std::shared_ptr<void> BeginHold() { return nullptr; }
 
   // The host has learnt of the end of this call.

@@ -27,6 +27,7 @@ struct OwnGpus {
   std::optional<std::string> ignored_list;
   std::multimap<When, std::function<void()>> checks;
   std::set<std::pair<int, std::string>> misuses;
+  std::vector<std::function<void()>> preparations;
 };
 
 OwnGpus& TheState() {
@@ -80,9 +81,10 @@ class RankObserver final : public gpu::Observer {
                  std::string(launch.op), launch.site, begin_us, Now()});
   }
 
-  std::shared_ptr<void> BeginWait(GpuWait wait) override {
+  std::shared_ptr<void> BeginWait(GpuWait&& wait) override {
     // Outside ranks, nobody looks for a deadlock until there is such a sign of life.
-    if (wait.host_function != kNoHostFunction && RankContext::Find() == nullptr)
+    if ((wait.host_function != kNoHostFunction || wait.waiting_launch) &&
+        RankContext::Find() == nullptr)
       rank_.uplink().Send(Resumed{});
     return rank_.calls().waits().OnGpu(std::move(wait));
   }
@@ -119,7 +121,9 @@ gpu::Machine& TheGpus() {
   return *gpus;
 }
 
-void BeginGpuCase(int count) {
+namespace {
+
+void ResetGpus(int count) {
   OwnGpus& own = TheState();
   const std::scoped_lock lock(own.mutex);
   ++own.case_number;
@@ -138,6 +142,21 @@ void BeginGpuCase(int count) {
              start.contains("CUDA_VISIBLE_DEVICES")) {
     own.ignored_list = start.at("CUDA_VISIBLE_DEVICES");
   }
+}
+
+}  // namespace
+
+void BeginGpuCase(int count) {
+  ResetGpus(count);
+  std::unique_lock lock(TheState().mutex);
+  const auto preparations = TheState().preparations;
+  lock.unlock();
+  for (const auto& prepare : preparations) prepare();
+}
+
+void AtBeginOfEachGpuCase(std::function<void()> prepare) {
+  const std::scoped_lock lock(TheState().mutex);
+  TheState().preparations.push_back(std::move(prepare));
 }
 
 void EndGpuCase() {

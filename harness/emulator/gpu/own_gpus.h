@@ -22,6 +22,8 @@ enum class When : std::uint8_t { kBeforeTheWait, kAfterTheWait, kWithLeaks };
 void AtEndOfGpuCase(When when, std::function<void()> check);
 // Reports the memory that the case has not freed, and runs the checks for `kWithLeaks`.
 void ReportGpuLeaks();
+// For each later case of this process, before any of its code.
+void AtBeginOfEachGpuCase(std::function<void()> prepare);
 // It changes with each case.
 std::uint64_t GpuCaseNumber();
 
@@ -47,6 +49,11 @@ void ReportGpuMisuse(GpuMisused misused,
 
 // Misuses and races that have been reported will be again.
 void ForgetGpuReports();
+
+// What a wait throws for a command whose failure has been reported already.
+struct ReportedFailure {
+  virtual ~ReportedFailure() = default;
+};
 
 struct GpuEvent {
   gpu::Event event;

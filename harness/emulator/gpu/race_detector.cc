@@ -14,18 +14,35 @@ bool Overlap(const Use& use, const ByteRegion& region) {
   return false;
 }
 
-// A kernel or an index in a loop picks other bytes each time. Its last launch stands for them, so
-// that the log stays short.
+bool HasAllRuns(const Runs& runs, const Use& use) {
+  const Runs hull{{use.region.begin(), use.region.end()}};
+  auto own = runs.begin();
+  return std::ranges::all_of(use.runs ? *use.runs : hull, [&](const auto& run) {
+    while (own != runs.end() && own->second < run.second) ++own;
+    return own != runs.end() && own->first <= run.first;
+  });
+}
+
+// An index in a loop picks other bytes each time. Its last launch stands for them, so that the log
+// stays short.
 bool Replaces(const Access& later, const Access& earlier) {
-  if (!later.use.runs && !later.use.find_picked) return Includes(later.use, earlier.use);
-  return (earlier.use.runs || earlier.use.find_picked) && later.use.write == earlier.use.write &&
+  if (!later.use.find_picked) return Includes(later.use, earlier.use);
+  return earlier.use.find_picked && later.use.write == earlier.use.write &&
          later.launch.site == earlier.launch.site && later.use.region.Covers(earlier.use.region);
 }
 
 }  // namespace
 
+bool MayBeFlag(const Use& use) {
+  return use.write && use.region.end() - use.region.begin() <= sizeof(std::uint64_t);
+}
+
 bool Conflict(const Use& a, const Use& b) {
-  if (!(a.write || b.write)) return false;
+  const auto polls = [](const Use& read, const Use& flag) {
+    return read.is_strong && !read.write && MayBeFlag(flag);
+  };
+  if (!(a.write || b.write) || (a.is_strong && b.is_strong) || polls(a, b) || polls(b, a))
+    return false;
   if (a.extent == Extent::kPicked && a.find_picked)
     return a.region.Overlaps(b.region) &&
            Conflict(b, {a.region, a.write, Extent::kAll,
@@ -43,9 +60,10 @@ bool Conflict(const Use& a, const Use& b) {
 }
 
 bool Includes(const Use& later, const Use& earlier) {
-  return (later.write || !earlier.write) && !later.runs &&
+  return (later.write || !earlier.write) &&
+         (!later.is_strong || (earlier.is_strong && later.write == earlier.write)) &&
          (later.extent == Extent::kAll || later.extent == earlier.extent) &&
-         later.region.Covers(earlier.region);
+         later.region.Covers(earlier.region) && (!later.runs || HasAllRuns(*later.runs, earlier));
 }
 
 void AccessLog::Lane::Erase(std::uint64_t id) {
@@ -55,6 +73,7 @@ void AccessLog::Lane::Erase(std::uint64_t id) {
 
 void AccessLog::Lane::Judge(const Access& access, const Clock& clock, std::vector<Access>& races) {
   boost::container::small_vector<std::uint64_t, 4> replaced;
+  boost::container::small_vector<std::uint64_t, 4> scattered;
   const auto look_for_race = [&](std::uint64_t id, const ByteRegion& /*region*/) {
     const Access& earlier = accesses.at(id);
     if (clock.Knows(earlier.launch.tick) || !Conflict(access.use, earlier.use)) return false;
@@ -65,7 +84,8 @@ void AccessLog::Lane::Judge(const Access& access, const Clock& clock, std::vecto
   };
   const auto replace_if_ordered = [&](std::uint64_t id) {
     const Access& earlier = accesses.at(id);
-    if (clock.Knows(earlier.launch.tick) && Replaces(access, earlier)) replaced.push_back(id);
+    if (!clock.Knows(earlier.launch.tick)) return;
+    (Replaces(access, earlier) ? replaced : scattered).push_back(id);
   };
   const ByteRegion& region = access.use.region;
   if (!clock.Knows(last)) {
@@ -74,6 +94,10 @@ void AccessLog::Lane::Judge(const Access& access, const Clock& clock, std::vecto
   }
   index.read.ForEachWithin(region, replace_if_ordered);
   if (access.use.write) index.written.ForEachWithin(region, replace_if_ordered);
+  // A kernel in a loop may use other bytes of the same range each time, without end.
+  constexpr std::size_t kMostScattered = 256;
+  if (access.use.runs && scattered.size() > kMostScattered)
+    replaced.push_back(std::ranges::min(scattered));
   for (const std::uint64_t id : replaced) Erase(id);
 }
 

@@ -27,6 +27,7 @@ struct Launch {
   std::uint64_t failures_before = 0;
   int thread = 0;
   Advice advice{};
+  std::string_view line{};  // Within a kernel.
 };
 
 // Stretches of bytes, each from its first to its second address, in order and apart.
@@ -46,8 +47,11 @@ struct Use {
   std::shared_ptr<const Runs> runs{};  // If given, only these bytes of the region.
   // For kPicked, it may find out which. That is dear, and asked only if it would decide a race.
   std::shared_ptr<const std::function<Runs()>> find_picked{};
+  bool is_strong = false;  // It is atomic or volatile.
 };
 
+// Whether it writes no more than a word, which a kernel may be polling.
+bool MayBeFlag(const Use& use);
 // Whether the two would race if nothing ordered them.
 bool Conflict(const Use& a, const Use& b);
 // Whether all that conflicts with `earlier` conflicts with `later` too.

@@ -13,6 +13,8 @@ namespace {
 
 Access AccessOf(const Launch& launch, const Operand& operand) {
   Access access{launch, operand.use};
+  access.launch.line = operand.line;
+  if (operand.is_early) --access.launch.tick.count;
   if (operand.op.empty()) return access;
   access.launch.op = operand.op;
   access.launch.site = operand.site;
@@ -39,6 +41,18 @@ std::pair<std::uint64_t, std::size_t> PoolOf(const Allocation& tensor) {
   return {tensor.home->number, tensor.bytes > kLargestSmall ? 1 : 0};
 }
 
+void AddSignal(Allocation& allocation, const Use& use, const Node& node) {
+  constexpr std::size_t kMostSignals = 256;
+  const Tick tick = EarlyTick(node);
+  std::vector<Signal>& signals = allocation.signals;
+  std::erase_if(signals, [&](const Signal& old) {
+    return old.tick.stream == tick.stream && Includes(use, old.use);
+  });
+  if (signals.size() == kMostSignals) signals.erase(signals.begin());
+  signals.push_back({use, tick, node.clock.UpTo(tick)});
+  allocation.has_signals = true;
+}
+
 std::string NameForHost(const Allocation& allocation) {
   return std::string(allocation.gpu == kPinned ? "a pinned" : "a managed") + " allocation of " +
          Count(allocation.bytes, "byte");
@@ -62,6 +76,11 @@ void RaceWatch::ForgetReports() {
   }
 }
 
+void RaceWatch::ReportOnce(const BadAccess& race) {
+  if (reported_.emplace(race.earlier.site, race.later.site, race.kind).second)
+    observer_->OnRace(race);
+}
+
 void RaceWatch::NoteUses(const Launch& launch, const Operands& operands) {
   for (const Operand& operand : operands) {
     Allocation& allocation = *operand.allocation;
@@ -72,7 +91,8 @@ void RaceWatch::NoteUses(const Launch& launch, const Operands& operands) {
 
 void RaceWatch::Guard(Node& node, const Operands& operands) {
   for (const Operand& operand : operands) {
-    if (operand.allocation->host_may_use())
+    // The host may write what a kernel polls.
+    if (operand.allocation->host_may_use() && (operand.use.write || !operand.use.is_strong))
       guards_.Guard(operand.allocation, AccessOf(node.launch, operand), node.shared_from_this());
   }
 }
@@ -91,7 +111,19 @@ void RaceWatch::Judge(const Node& node, const Operands& operands, Epoch oldest) 
     }
     for (const Access& other : allocation.log.Add(access, node.clock, oldest))
       Report(other, access, nullptr, memory);
+    if (MayBeFlag(access.use) || (access.use.write && access.use.is_strong))
+      AddSignal(allocation, access.use, node);
   }
+}
+
+std::optional<Clock> RaceWatch::NewsIn(const Operand& flags, const Clock& known) {
+  std::optional<Clock> news;
+  for (const Signal& signal : flags.allocation->signals) {
+    if (known.Knows(signal.tick) || !Conflict(flags.use, signal.use)) continue;
+    if (!news) news.emplace();
+    news->Join(signal.clock);
+  }
+  return news;
 }
 
 bool RaceWatch::JudgeHost(const Launch& launch, const Operand& operand) {
@@ -163,6 +195,7 @@ void RaceWatch::Report(Access earlier, Access later, const Timeline* home,
   const auto describe = [&](const Access& access, const Timeline* stream) {
     MemoryUse use{std::string(kTheHost), access.use.write, std::string(access.launch.op),
                   access.launch.site};
+    use.line = access.launch.line;
     if (names_threads)
       use.thread = access.launch.thread == getpid() ? "the main thread" : "another thread";
     if (stream == nullptr) return use;

@@ -23,12 +23,16 @@ class RaceWatch {
 
   // Races that have been reported will be again.
   void ForgetReports();
+  void ReportOnce(const BadAccess& race);
 
   // A command goes through these three with its operands. The first is for its launch. The second
   // is for the moment from which the host must keep off, and the third for when it is judged.
   static void NoteUses(const Launch& launch, const Operands& operands);
   void Guard(Node& node, const Operands& operands);
   void Judge(const Node& node, const Operands& operands, Epoch oldest);
+
+  // What a kernel with this clock comes to follow if it polls these bytes, unless it does already.
+  static std::optional<Clock> NewsIn(const Operand& flags, const Clock& known);
 
   // The host has learnt of more of this stream's commands.
   void OnLearnt(const Timeline& stream) { guards_.Release(stream); }

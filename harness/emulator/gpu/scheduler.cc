@@ -9,8 +9,8 @@ namespace {
 bool IsOnlyAPlace(const Node& node) { return !node.launch.tick.stream; }
 
 bool HoldsUpJudging(const Command& command) {
-  return command.kind == Command::Kind::kKernel || command.kind == Command::Kind::kHostFunction ||
-         command.joins_streams;
+  return command.kind == Command::Kind::kKernel || command.kind == Command::Kind::kLaunch ||
+         command.kind == Command::Kind::kHostFunction || command.joins_streams;
 }
 
 }  // namespace
@@ -53,8 +53,7 @@ void Scheduler::Judge(const Event& first) {
     if (!IsOnlyAPlace(*node)) {
       node->clock.Add(node->launch.tick);
       // The host learns what comes before a host function, and not that itself.
-      if (node->command.kind != Command::Kind::kHostFunction)
-        node->clock.Shorten(node->launch.tick);
+      if (node->command.kind != Command::Kind::kHostFunction) node->clock.Shorten(EarlyTick(*node));
       judge_(*node);
     }
     if (!HoldsUpJudging(node->command)) MakeClockFinal(*node, to_judge);

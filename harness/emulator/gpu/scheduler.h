@@ -39,6 +39,11 @@ struct Node : std::enable_shared_from_this<Node> {
   std::vector<Event> followers_;
 };
 
+// For a launch the first of its two, and otherwise its only one.
+inline Tick EarlyTick(const Node& node) {
+  return {node.launch.tick.stream,
+          node.launch.tick.count - (node.command.kind == Command::Kind::kLaunch ? 1 : 0)};
+}
 inline bool HasEnded(const Event& event) { return !event || event->has_ended; }
 inline bool IsKnownToHost(const Event& event) {
   return !event || (event->has_ended && event->clock.is_known_to_host());

@@ -32,7 +32,7 @@ add_library(ranktest_shell_case OBJECT worker/cell_server.cc worker/worker.cc)
 ranktest_compile_by_folder(ranktest_shell_case)
 target_link_libraries(ranktest_shell_case PRIVATE ranktest_core nlohmann_json::nlohmann_json)
 target_include_directories(ranktest_shell_case PRIVATE "${PROJECT_SOURCE_DIR}")
-foreach(worker IN ITEMS ranktest_shell_worker "ranktest_shell_gpu_worker;ranktest_emulated_gpu;ranktest_emulator")
+foreach(worker IN ITEMS ranktest_shell_worker "ranktest_shell_gpu_worker;ranktest_emulated_gpu;ranktest_emulator;ranktest_kernels")
   list(POP_FRONT worker name)
   add_executable(${name} $<TARGET_OBJECTS:ranktest_shell_case>)
   # Cells may use all of these.

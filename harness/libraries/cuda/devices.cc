@@ -6,11 +6,13 @@
 #include <cstdio>
 #include <cstring>
 #include <map>
+#include <mutex>
 
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/memory.h"
 #include "harness/libraries/cuda/streams.h"
+#include "harness/libraries/cuda/variables.h"
 #include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
@@ -45,6 +47,7 @@ int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
       {cudaDevAttrPageableMemoryAccess, own.pageableMemoryAccess},
       {cudaDevAttrCooperativeLaunch, own.cooperativeLaunch},
       {cudaDevAttrMaxBlocksPerMultiprocessor, kMostBlocksPerMultiprocessor},
+      {cudaDevAttrReservedSharedMemoryPerBlock, 0},
       {cudaDevAttrWarpSize, own.warpSize},
       {cudaDevAttrMultiProcessorCount, own.multiProcessorCount},
       {cudaDevAttrMaxThreadsPerMultiProcessor, own.maxThreadsPerMultiProcessor},
@@ -68,6 +71,18 @@ int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
 void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
   Require(ExistingGpu(peer) != CurrentGpu(), cudaErrorInvalidDevice, "a GPU is not its own peer");
   Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
+}
+
+struct SetLimits {
+  std::mutex mutex;
+  std::map<std::pair<int, cudaLimit>, std::size_t> by_gpu;
+};
+
+void SetLimit(int gpu, cudaLimit limit, std::size_t value) {
+  LimitOf(gpu, limit);
+  auto& limits = OfThisCase<SetLimits>();
+  const std::scoped_lock lock(limits.mutex);
+  limits.by_gpu[{gpu, limit}] = value;
 }
 
 void WaitForCurrentGpu(const char* op) {
@@ -102,8 +117,18 @@ cudaDeviceProp PropertiesOf(int gpu) {
   own.asyncEngineCount = 2;
   own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
   own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
-  own.memoryPoolsSupported = 1;
+  own.memoryPoolsSupported = own.cooperativeLaunch = 1;
   return own;
+}
+
+std::size_t LimitOf(int gpu, cudaLimit limit) {
+  const std::map<cudaLimit, std::size_t> defaults{{cudaLimitStackSize, 1 << 10},
+                                                  {cudaLimitPrintfFifoSize, 1 << 20},
+                                                  {cudaLimitMallocHeapSize, 8 << 20}};
+  Require(defaults.contains(limit), cudaErrorUnsupportedLimit, "this limit is not emulated");
+  auto& limits = OfThisCase<SetLimits>();
+  const std::scoped_lock lock(limits.mutex);
+  return limits.by_gpu.try_emplace({gpu, limit}, defaults.at(limit)).first->second;
 }
 
 int ExistingGpu(int gpu) {
@@ -151,6 +176,14 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu
   return CudaCall(__func__, [&] { Out(value) = AttributeOf(PropertiesOf(gpu), attribute); });
 }
 
+cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
+  return CudaCall(__func__, [&] { Out(value) = LimitOf(CurrentGpu(), limit); });
+}
+
+cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
+  return CudaCall(__func__, [&] { SetLimit(CurrentGpu(), limit, value); });
+}
+
 cudaError_t cudaDeviceGetPCIBusId(char* text, int room, int gpu) {
   return CudaCall(__func__, [&] {
     Require(room > 0, cudaErrorInvalidValue, "the text has no room");
@@ -186,8 +219,11 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaDeviceReset() {
+  cudaDeviceSynchronize();
+  ForgetLastingError(CurrentGpu());
+  cudaGetLastError();
   return CudaCall(__func__, [] {
-    WaitForCurrentGpu("cudaDeviceReset");
+    ForgetVariablesOf(CurrentGpu());
     FreeAllMemoryOf(CurrentGpu());
     DestroyStreamsAndEventsOf(CurrentGpu());
     for (int peer = 0; peer < VisibleGpus(); ++peer)

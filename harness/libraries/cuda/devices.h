@@ -10,6 +10,8 @@ int ExistingGpu(int gpu);
 
 // Those of compute capability 8.0. Throws likewise.
 cudaDeviceProp PropertiesOf(int gpu);
+// Only that of the heap has an effect. Throws likewise.
+std::size_t LimitOf(int gpu, cudaLimit limit);
 inline constexpr int kMostBlocksPerMultiprocessor = 32;
 // These two are in kilohertz.
 inline constexpr int kClockRate = 1'410'000;

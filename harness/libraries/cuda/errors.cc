@@ -1,10 +1,12 @@
 #include "harness/libraries/cuda/errors.h"
 
+#include <array>
 #include <cstdio>
 #include <map>
 #include <utility>
 
 #include "harness/emulator/gpu/own_gpus.h"
+#include "harness/support/base/limits.h"
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
@@ -16,6 +18,17 @@ cudaError_t& LastCudaError() {
   thread_local std::uint64_t of_case = 0;
   if (std::exchange(of_case, GpuCaseNumber()) != GpuCaseNumber()) error = cudaSuccess;
   return error;
+}
+
+// For each GPU, the number of its case and then its code.
+std::array<std::atomic<std::uint64_t>, kMaxEmulatedGpus + 1> lasting_errors{};
+constexpr int kCodeBits = 16;
+
+cudaError_t LastingCode() {
+  const std::uint64_t own = lasting_errors.at(static_cast<std::size_t>(CurrentGpu()));
+  return own != 0 && own >> kCodeBits == GpuCaseNumber()
+             ? static_cast<cudaError_t>(own % (1 << kCodeBits))
+             : cudaSuccess;
 }
 
 cudaError_t Fail(const char* function, cudaError_t code, const char* why) {
@@ -47,6 +60,14 @@ std::pair<const char*, const char*> NameAndText(cudaError_t error) {
       RANKTEST_ERROR(cudaErrorHostMemoryNotRegistered, "the memory is not registered"),
       RANKTEST_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
       RANKTEST_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
+      RANKTEST_ERROR(cudaErrorInvalidSymbol, "invalid device symbol"),
+      RANKTEST_ERROR(cudaErrorNoKernelImageForDevice,
+                     "no kernel image is available for execution on the device"),
+      RANKTEST_ERROR(cudaErrorUnsupportedLimit, "limit is not supported on this architecture"),
+      RANKTEST_ERROR(cudaErrorInvalidPtx, "a PTX JIT compilation failed"),
+      RANKTEST_ERROR(cudaErrorLaunchOutOfResources, "too many resources requested for launch"),
+      RANKTEST_ERROR(cudaErrorAssert, "device-side assert triggered"),
+      RANKTEST_ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
       RANKTEST_ERROR(cudaErrorNotPermitted, "operation not permitted"),
       RANKTEST_ERROR(cudaErrorNotSupported, "operation not supported"),
       RANKTEST_ERROR(cudaErrorUnknown, "unknown error")};
@@ -60,10 +81,18 @@ std::pair<const char*, const char*> NameAndText(cudaError_t error) {
 
 cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
   if (VisibleGpus() == 0) return LastCudaError() = cudaErrorNoDevice;
-  Require(!InHostFunction(), cudaErrorNotPermitted,
-          "a host function of a stream may not call CUDA");
+  if (InHostFunction()) {
+    ReportGpuMisuse({name, CallerSite(), "was called by a host function of a stream",
+                     "CUDA forbids that, and may hang. Hand the work to another thread."});
+    throw CudaError(cudaErrorNotPermitted, "a host function of a stream may not call CUDA");
+  }
+  if (const cudaError_t code = LastingCode(); code != cudaSuccess) return LastCudaError() = code;
   body();
   return cudaSuccess;
+} catch (const LastingError& error) {
+  lasting_errors.at(static_cast<std::size_t>(error.gpu)) =
+      GpuCaseNumber() << kCodeBits | error.code;
+  return Fail(name, error.code, error.what());
 } catch (const CudaError& error) {
   return Fail(name, error.code, error.what());
 } catch (const gpu::OutOfMemory& error) {
@@ -75,6 +104,8 @@ cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
   return Fail(name, cudaErrorLaunchFailure, error.what());
 }
 
+void ForgetLastingError(int gpu) { lasting_errors.at(static_cast<std::size_t>(gpu)) = 0; }
+
 void PrintReason(const char* function, const char* error, const char* why) {
   std::fprintf(stderr, "ranktest: %s: %s: %s\n", function, error, WithoutTorchFrames(why).c_str());
 }
@@ -83,7 +114,7 @@ void PrintReason(const char* function, const char* error, const char* why) {
 
 using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
 
-cudaError_t cudaGetLastError() { return std::exchange(LastCudaError(), cudaSuccess); }
+cudaError_t cudaGetLastError() { return std::exchange(LastCudaError(), LastingCode()); }
 cudaError_t cudaPeekAtLastError() { return LastCudaError(); }
 const char* cudaGetErrorName(cudaError_t error) { return NameAndText(error).first; }
 const char* cudaGetErrorString(cudaError_t error) { return NameAndText(error).second; }

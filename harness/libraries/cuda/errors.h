@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "harness/emulator/gpu/own_gpus.h"
+
 namespace ranktest::internal {
 
 template <typename Code>
@@ -15,6 +17,14 @@ struct ApiError : std::runtime_error {
   Code code;
 };
 using CudaError = ApiError<cudaError_t>;
+
+// A kernel's. Once a call has returned it, so does each later one on that GPU, until a reset.
+struct LastingError : CudaError, ReportedFailure {
+  LastingError(cudaError_t given, const std::string& why, int on)
+      : CudaError(given, why), gpu(on) {}
+  int gpu;
+};
+void ForgetLastingError(int gpu);
 
 template <typename Code>
 void Require(bool holds, Code code, const char* otherwise) {

@@ -1,92 +1,71 @@
-// Launches of __global__ functions, for which the host twins of EmulateKernel() run, and the entry
-// points that nvcc's objects call.
+// The CUDA runtime's functions that launch kernels and tell of them.
 
-#include <dlfcn.h>
-
+#include <algorithm>
 #include <cstring>
+#include <span>
 
-#include <boost/core/demangle.hpp>
-#include <ranktest/context.h>
-#include <ranktest/gpu.h>
-
+#include "harness/emulator/kernels/fat_binary.h"
+#include "harness/libraries/cuda/binaries.h"
 #include "harness/libraries/cuda/devices.h"
 #include "harness/libraries/cuda/errors.h"
-#include "harness/libraries/cuda/kernel_memory.h"
-#include "harness/libraries/cuda/memory.h"
+#include "harness/libraries/cuda/ptx_launch.h"
 #include "harness/libraries/cuda/streams.h"
+#include "harness/libraries/cuda/twins.h"
 #include "harness/runner/rank/context.h"
-#include "harness/support/base/text.h"
 #include "harness/support/os/of_this_thread.h"
-#include "harness/support/stacks/frame.h"
 
 namespace ranktest::internal {
 namespace {
 
-// nvcc's objects register their kernels during static initialisation.
-class Kernels {
- public:
-  static Kernels& Get() {
-    static auto* const kernels = new Kernels;
-    return *kernels;
-  }
-
-  void Name(const void* kernel, const char* mangled) {
-    const std::scoped_lock lock(mutex_);
-    names_.try_emplace(kernel, ShortFunctionName(boost::core::demangle(mangled)));
-  }
-
-  // It lasts for good.
-  const std::string& NameOf(const void* kernel) {
-    Dl_info info{};
-    if (!HasName(kernel))
-      Name(kernel,
-           dladdr(kernel, &info) != 0 && info.dli_saddr == kernel ? info.dli_sname : "kernel");
-    const std::scoped_lock lock(mutex_);
-    return names_.at(kernel);
-  }
-
-  // One that a rank gives lasts for its case, since it may refer to the test's variables.
-  void Add(const void* kernel, detail::KernelTwin twin) {
-    const std::scoped_lock lock(mutex_);
-    (InRank() ? OfThisCase<Twins>() : twins_)[kernel] =
-        std::make_shared<detail::KernelTwin>(std::move(twin));
-  }
-
-  std::shared_ptr<detail::KernelTwin> TwinOf(const void* kernel) {
-    const std::scoped_lock lock(mutex_);
-    for (const Twins* twins : {&OfThisCase<Twins>(), &twins_}) {
-      if (const auto found = twins->find(kernel); found != twins->end()) return found->second;
-    }
-    return nullptr;
-  }
-
- private:
-  using Twins = std::map<const void*, std::shared_ptr<detail::KernelTwin>>;
-
-  bool HasName(const void* kernel) {
-    const std::scoped_lock lock(mutex_);
-    return names_.contains(kernel);
-  }
-
-  std::mutex mutex_;
-  std::map<const void*, std::string> names_;
-  Twins twins_;
-};
-
-// The most dynamic shared memory that the kernel may have on the current GPU, after any change.
-std::size_t SharedMemoryLimit(const void* kernel, std::optional<std::size_t> change = {}) {
-  struct Limits {
-    std::mutex mutex;
-    std::map<std::pair<const void*, int>, std::size_t> by_kernel;
-  };
-  auto& limits = OfThisCase<Limits>();
-  const std::scoped_lock lock(limits.mutex);
-  const auto [own, is_new] = limits.by_kernel.try_emplace({kernel, CurrentGpu()});
-  if (is_new) own->second = PropertiesOf(CurrentGpu()).sharedMemPerBlock;
-  return own->second = change.value_or(own->second);
+// Null if there is no PTX of it.
+const DeviceSymbol::Code* CodeOf(DeviceSymbol& symbol) try {
+  return symbol.code();
+} catch (const ptx::Damaged& error) {
+  RefuseKernel(cudaErrorInvalidPtx, {"the kernel " + symbol.name(), CallerSite(),
+                                     std::string("has PTX that cannot be read: ") + error.what(),
+                                     "If nvcc 12 or 13 has made it, this is a fault of ranktest's. "
+                                     "Meanwhile give it a twin with ranktest::EmulateKernel()."});
 }
 
-thread_local const KernelLaunch* running_launch = nullptr;
+// What a launch of one kernel is held to on the current GPU.
+struct KernelLimits {
+  std::size_t static_shared = 0;
+  std::size_t dynamic_shared = 0;
+  unsigned threads = 1024;
+
+  // Registers set no limit, since only a GPU's own compiler knows how many there are.
+  int BlocksPerMultiprocessor(std::uint64_t block, std::size_t shared) const {
+    static const cudaDeviceProp gpu = PropertiesOf(0);
+    if (block > threads || shared > dynamic_shared) return 0;
+    const auto by_threads = static_cast<std::size_t>(gpu.maxThreadsPerMultiProcessor) /
+                            gpu::RoundUp(block, ptx::kLanes);
+    return static_cast<int>(std::min<std::size_t>(
+        {kMostBlocksPerMultiprocessor, by_threads,
+         gpu.sharedMemPerMultiprocessor / std::max<std::size_t>(static_shared + shared, 1)}));
+  }
+};
+
+KernelLimits LimitsOf(const void* kernel, std::optional<std::size_t> new_dynamic_shared = {}) {
+  struct AllLimits {
+    std::mutex mutex;
+    std::map<std::pair<const void*, int>, KernelLimits> by_kernel;
+  };
+  Require(kernel != nullptr, cudaErrorInvalidDeviceFunction, "the kernel is null");
+  auto& all = OfThisCase<AllLimits>();
+  const std::scoped_lock lock(all.mutex);
+  auto own = all.by_kernel.find({kernel, CurrentGpu()});
+  if (own == all.by_kernel.end()) {
+    KernelLimits limits;
+    if (const auto* const code = HasTwin(kernel) ? nullptr : CodeOf(DeviceSymbol::OfKernel(kernel)))
+      limits = {code->kernel.shared_bytes, 0, code->function->most_threads};
+    const std::size_t usual = PropertiesOf(CurrentGpu()).sharedMemPerBlock;
+    limits.dynamic_shared = usual - std::min(usual, limits.static_shared);
+    own = all.by_kernel.try_emplace({kernel, CurrentGpu()}, limits).first;
+  }
+  own->second.dynamic_shared = new_dynamic_shared.value_or(own->second.dynamic_shared);
+  return own->second;
+}
+
 // Between <<<...>>> and the launch. An argument may launch a kernel itself.
 std::vector<cudaLaunchConfig_t>& PushedLaunches() {
   return OfThisThread<std::vector<cudaLaunchConfig_t>>();
@@ -98,116 +77,78 @@ bool IsPossible(dim3 grid, dim3 block) {
          grid.y > 0 && grid.y <= 65535 && grid.z > 0 && grid.z <= 65535;
 }
 
-[[noreturn]] void RefuseKernel(cudaError_t code, GpuMisused misused,
-                               std::optional<std::uint64_t> failures_before = {}) {
-  const std::string why = misused.who + " " + misused.did;
-  ReportGpuMisuse(std::move(misused), failures_before);
-  throw CudaError(code, why);
-}
-
-void CheckPointer(const std::string& who, int site, std::size_t index, const void* argument,
-                  std::size_t alignment) {
-  const char* const pointer = *static_cast<const char* const*>(argument);
-  if (pointer == nullptr) return;
-  if (gpu::AddressOf(pointer) % alignment != 0) {
-    RefuseKernel(cudaErrorMisalignedAddress,
-                 {who, site,
-                  "was given, as argument " + std::to_string(index + 1) +
-                      ", a pointer that is no multiple of " + std::to_string(alignment),
-                  "A GPU loads and stores only values that are aligned to their size."});
-  }
-  const Located found = LocateFor(CurrentGpu(), pointer, 0, true);
-  // It may be the end of a range.
-  if (found.flaw.empty() || LocateFor(CurrentGpu(), pointer - 1, 0, true).flaw.empty()) return;
-  RefuseKernel(
-      cudaErrorIllegalAddress,
-      {who, site, "was given, as argument " + std::to_string(index + 1) + ", " + found.flaw,
-       "A kernel can use live memory of its own GPU or of an enabled peer, and pinned or managed "
-       "memory.",
-       found.origin, found.origin_site});
-}
-
-// A launch from when it is queued, with its own copy of the arguments.
-class TwinLaunch {
- public:
-  TwinLaunch(std::shared_ptr<detail::KernelTwin> twin, const cudaLaunchConfig_t& config,
-             void** arguments)
-      : twin_(std::move(twin)), dimensions_{AsArray(config.gridDim), AsArray(config.blockDim)} {
-    for (const detail::KernelTwin::Parameter& parameter : twin_->parameters) {
-      void* const value = values_.emplace_back(parameter.size / sizeof(Chunk) + 1).data();
-      std::memcpy(value, *arguments++, parameter.size);
-    }
-  }
-
-  void operator()(const gpu::Event& own) {
-    KernelMemory memory;
-    std::vector<void*> arguments;
-    for (const auto& [size, element] : twin_->parameters) {
-      void* const value = arguments.emplace_back(values_[arguments.size()].data());
-      memory.Translate({static_cast<char*>(value), size}, std::max<std::size_t>(element, 1));
-    }
-    RunTwin(arguments.data());
-    TheGpus().Touch(own, memory.Compare());
-    memory.WriteBack();
-    const gpu::Allocation* const overrun = memory.Overrun();
-    if (overrun == nullptr) return;
-    RefuseKernel(cudaErrorIllegalAddress,
-                 {"the launch of " + std::string(own->launch.op), own->launch.site,
-                  "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
-                  "Check the sizes that it is given.", "That was made", overrun->site},
-                 own->launch.failures_before);
-  }
-
- private:
-  struct alignas(128) Chunk {
-    std::array<char, 128> bytes;
+bool IsCooperative(const cudaLaunchConfig_t& config) {
+  // As cudaLaunchAttribute.
+  struct Attribute {
+    int id;
+    alignas(8) std::array<int, 16> value;
   };
+  constexpr int kCooperative = 2;
+  constexpr int kClusterSize = 4;
+  const std::span attributes(reinterpret_cast<const Attribute*>(config.attrs), config.numAttrs);
+  Require(std::ranges::none_of(attributes,
+                               [](const Attribute& a) {
+                                 return a.id == kClusterSize &&
+                                        a.value[0] * a.value[1] * a.value[2] > 1;
+                               }),
+          cudaErrorNotSupported, "clusters of blocks are not emulated");
+  return std::ranges::any_of(
+      attributes, [](const Attribute& a) { return a.id == kCooperative && a.value[0] != 0; });
+}
 
-  static std::array<unsigned, 3> AsArray(dim3 size) { return {size.x, size.y, size.z}; }
-
-  void RunTwin(void** arguments) const {
-    const KernelLaunch* const outer = std::exchange(running_launch, &dimensions_);
-    try {
-      twin_->run(arguments);
-    } catch (const std::exception& error) {
-      ThisRank().Report(Failed{
-          "", 0, std::string("The function given to EmulateKernel() threw: ") + error.what()});
-    }
-    running_launch = outer;
-  }
-
-  std::shared_ptr<detail::KernelTwin> twin_;
-  KernelLaunch dimensions_;
-  std::vector<std::vector<Chunk>> values_;
-  std::shared_ptr<void> freed_memory_ = TheGpus().memory().KeepFreedMemory();
-};
-
-void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** arguments) {
+void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** arguments,
+                  bool is_cooperative) {
+  static const auto multiprocessors = static_cast<ptx::U32>(PropertiesOf(0).multiProcessorCount);
   const gpu::Stream stream = StreamOf(config.stream);
+  const auto [grid, block] = std::pair(config.gridDim, config.blockDim);
   Require(stream->info().gpu == CurrentGpu(), cudaErrorInvalidResourceHandle,
           "the stream belongs to another GPU than the current one");
-  Require(IsPossible(config.gridDim, config.blockDim), cudaErrorInvalidConfiguration,
+  Require(IsPossible(grid, block), cudaErrorInvalidConfiguration,
           "the grid or the block is empty or too large");
-  Require(config.dynamicSmemBytes <= SharedMemoryLimit(kernel), cudaErrorInvalidValue,
+  const KernelLimits limits = LimitsOf(kernel);
+  const unsigned threads = block.x * block.y * block.z;
+  Require(config.dynamicSmemBytes <= limits.dynamic_shared, cudaErrorInvalidValue,
           "it asks for more shared memory than the kernel may have. cudaFuncSetAttribute() raises "
           "the limit");
-  const std::string& name = Kernels::Get().NameOf(kernel);
-  const std::string who = "the launch of " + name;
-  const int site = CallerSite();
-  const auto twin = Kernels::Get().TwinOf(kernel);
-  if (!twin) {
-    RefuseKernel(
-        cudaErrorInvalidDeviceFunction,
-        {who, site, "has nothing to run, since the emulated GPU runs no device code",
-         "Before it, give a host function with the same parameters: ranktest::EmulateKernel(" +
-             name + ", function)."});
+  Require(threads <= limits.threads, cudaErrorInvalidValue,
+          "the block is larger than the kernel's __launch_bounds__");
+  const auto resident = multiprocessors * static_cast<ptx::U32>(limits.BlocksPerMultiprocessor(
+                                              threads, config.dynamicSmemBytes));
+  Require(!is_cooperative || std::uint64_t{grid.x} * grid.y * grid.z <= resident,
+          cudaErrorCooperativeLaunchTooLarge, "not all of its blocks fit on the GPU at once");
+
+  DeviceSymbol& symbol = DeviceSymbol::OfKernel(kernel);
+  gpu::Command command{gpu::Command::Kind::kKernel, symbol.name(), CallerSite()};
+  command.run = RunnerOfTwin(kernel, config, arguments, symbol.name(), command.site);
+  if (!command.run) {
+    const DeviceSymbol::Code* const code = CodeOf(symbol);
+    if (code == nullptr) {
+      const std::string twin =
+          "give it a host function with the same parameters: ranktest::EmulateKernel(" +
+          symbol.name() + ", function).";
+      RefuseKernel(
+          symbol.binary == nullptr ? cudaErrorInvalidDeviceFunction
+                                   : cudaErrorNoKernelImageForDevice,
+          {"the launch of " + symbol.name(), command.site,
+           "has nothing to run, since there is no PTX of it",
+           symbol.binary == nullptr
+               ? "Compile it with nvcc, or " + twin
+               : "Add -gencode=arch=compute_80,code=compute_80 to nvcc's flags, or " + twin});
+    }
+    ptx::Launch launch{{grid.x, grid.y, grid.z},
+                       {block.x, block.y, block.z},
+                       static_cast<ptx::U32>(config.dynamicSmemBytes),
+                       std::max(resident, 1U),
+                       std::vector<char>(code->kernel.parameter_bytes),
+                       0,
+                       ThisRank().spec().check};
+    for (const auto& [offset, bytes] : code->kernel.parameters)
+      std::memcpy(launch.parameters.data() + offset, *arguments++, bytes);
+    command.kind = gpu::Command::Kind::kLaunch;
+    command.run =
+        RunnerOf(symbol.binary->module(), code->kernel, std::move(launch), is_cooperative);
   }
-  for (std::size_t i = 0; i < twin->parameters.size(); ++i) {
-    if (twin->parameters[i].element > 0)
-      CheckPointer(who, site, i, arguments[i], twin->parameters[i].element);
-  }
-  TheGpus().Enqueue(
-      stream, {gpu::Command::Kind::kKernel, name, site, {}, TwinLaunch(twin, config, arguments)});
+  TheGpus().Enqueue(stream, std::move(command));
 }
 
 }  // namespace
@@ -215,19 +156,11 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
 
 using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
 
-void ranktest::detail::AddKernelTwin(const void* kernel, KernelTwin twin) {
-  Kernels::Get().Add(kernel, std::move(twin));
-}
-
-ranktest::KernelLaunch ranktest::ThisLaunch() {
-  if (running_launch != nullptr) return *running_launch;
-  throw std::logic_error(
-      "ranktest::ThisLaunch() works only within a function given to EmulateKernel().");
-}
-
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel,
                                 void** arguments) {
-  return CudaCall("cudaLaunchKernel", [&] { LaunchKernel(kernel, Out(launch), arguments); });
+  return CudaCall("cudaLaunchKernel", [&] {
+    LaunchKernel(kernel, Out(launch), arguments, IsCooperative(Out(launch)));
+  });
 }
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
@@ -236,32 +169,59 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
   return cudaLaunchKernelExC(&launch, kernel, arguments);
 }
 
-cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                                        size_t shared_bytes, cudaStream_t stream) {
   return CudaCall(__func__, [&] {
-    Require(kernel != nullptr, cudaErrorInvalidDeviceFunction, "the kernel is null");
-    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
-    const auto bytes = static_cast<std::size_t>(value);
-    Require(bytes <= PropertiesOf(CurrentGpu()).sharedMemPerBlockOptin, cudaErrorInvalidValue,
-            "it is more shared memory than the GPU has for a block");
-    SharedMemoryLimit(kernel, bytes);
+    LaunchKernel(kernel, {grid, block, shared_bytes, stream, nullptr, 0}, arguments, true);
   });
 }
 
-// A twin has no registers, so those set no limit.
+cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  return CudaCall(__func__, [&] {
+    const KernelLimits limits = LimitsOf(kernel);
+    if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
+    const auto bytes = static_cast<std::size_t>(value);
+    Require(value >= 0 &&
+                limits.static_shared + bytes <= PropertiesOf(CurrentGpu()).sharedMemPerBlockOptin,
+            cudaErrorInvalidValue, "it is more shared memory than the GPU has for a block");
+    LimitsOf(kernel, bytes);
+  });
+}
+
+// There is no cache.
+cudaError_t cudaFuncSetCacheConfig(const void* kernel, cudaFuncCache /*preference*/) {
+  return CudaCall(__func__, [&] { LimitsOf(kernel); });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
+  return CudaCall(__func__, [&] {
+    // As many as never limit the occupancy.
+    constexpr int kRegisters = 32;
+    const KernelLimits limits = LimitsOf(kernel);
+    DeviceSymbol& symbol = DeviceSymbol::OfKernel(kernel);
+    const DeviceSymbol::Code* const code = HasTwin(kernel) ? nullptr : CodeOf(symbol);
+    // CUB picks the sizes of its tiles by this, so it must be that of the code that runs.
+    const int target = code == nullptr ? ptx::kOwnTarget : symbol.binary->module().target();
+    Out(attributes) = {limits.static_shared,
+                       0,
+                       code == nullptr ? 0 : code->kernel.frame_bytes,
+                       static_cast<int>(limits.threads),
+                       kRegisters,
+                       target,
+                       std::max(target, ptx::kOwnTarget),
+                       0,
+                       static_cast<int>(limits.dynamic_shared),
+                       -1,
+                       {}};
+  });
+}
+
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kernel,
                                                           int threads, size_t shared_bytes) {
   return CudaCall(__func__, [&] {
-    const cudaDeviceProp gpu = PropertiesOf(CurrentGpu());
-    Require(kernel != nullptr && threads > 0, cudaErrorInvalidValue,
-            "it needs a kernel and threads");
-    const int in_whole_warps = (threads + gpu.warpSize - 1) / gpu.warpSize * gpu.warpSize;
-    const auto by_memory =
-        static_cast<int>(gpu.sharedMemPerMultiprocessor / std::max<size_t>(shared_bytes, 1));
-    const bool fits =
-        threads <= gpu.maxThreadsPerBlock && shared_bytes <= SharedMemoryLimit(kernel);
-    Out(blocks) = fits ? std::min({kMostBlocksPerMultiprocessor,
-                                   gpu.maxThreadsPerMultiProcessor / in_whole_warps, by_memory})
-                       : 0;
+    Require(threads > 0, cudaErrorInvalidValue, "the block is empty");
+    Out(blocks) =
+        LimitsOf(kernel).BlocksPerMultiprocessor(static_cast<std::uint64_t>(threads), shared_bytes);
   });
 }
 
@@ -273,27 +233,6 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, 
 
 // NOLINTBEGIN(*-reserved-identifier, *-identifier-naming, misc-use-internal-linkage)
 extern "C" {
-
-void** __cudaRegisterFatBinary(void* binary) { return static_cast<void**>(binary); }
-void __cudaRegisterFatBinaryEnd(void** /*binary*/) {}
-void __cudaUnregisterFatBinary(void** /*binary*/) {}
-void __cudaRegisterVar(void**, char*, char*, const char*, int, size_t, int, int) {}
-void __cudaRegisterManagedVar(void**, void**, char*, const char*, int, size_t, int, int) {}
-
-void __cudaRegisterFunction(void** /*binary*/, const char* kernel, char* /*on_gpu*/,
-                            const char* name, int, void*, void*, void*, void*, int*) {
-  Kernels::Get().Name(kernel, name);
-}
-
-// Only the first use of a __managed__ variable calls it, and goes on to follow a null pointer.
-char __cudaInitModule(void** /*binary*/) {
-  if (VisibleGpus() > 0) {
-    ReportGpuMisuse({"host code", CallerSite(),
-                     "used a __managed__ variable, which is not emulated",
-                     "Use cudaMallocManaged().", "", 0, true});
-  }
-  return 0;
-}
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
                                      cudaStream_t stream) {

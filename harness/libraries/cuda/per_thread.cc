@@ -39,6 +39,11 @@ cudaError_t cudaMemset2DAsync_ptsz(void* pointer, size_t pitch, int value, size_
                                    size_t height, cudaStream_t stream) {
   return Twin(cudaMemset2DAsync, pointer, pitch, value, width, height, stream);
 }
+cudaError_t cudaLaunchCooperativeKernel_ptsz(const void* kernel, dim3 grid, dim3 block,
+                                             void** arguments, size_t shared_bytes,
+                                             cudaStream_t stream) {
+  return Twin(cudaLaunchCooperativeKernel, kernel, grid, block, arguments, shared_bytes, stream);
+}
 cudaError_t cudaMallocAsync_ptsz(void** pointer, size_t bytes, cudaStream_t stream) {
   return cudaMallocAsync(pointer, bytes, PerThread(stream));
 }

@@ -16,6 +16,7 @@ namespace {
 struct LiveComms {
   std::mutex mutex;
   std::map<ncclComm_t, std::shared_ptr<Comm>> by_handle;
+  std::map<ncclComm_t, int> destroyed_at;
   std::once_flag checked_at_end;
   std::map<std::string, std::ptrdiff_t> left;  // By key: the members of this rank that have.
 
@@ -77,8 +78,14 @@ std::shared_ptr<Comm> Comm::Of(ncclComm_t handle) {
   auto& all = OfThisCase<LiveComms>();
   const std::scoped_lock lock(all.mutex);
   const auto found = all.by_handle.find(handle);
+  if (all.destroyed_at.contains(handle)) {
+    RefuseCall({"the call of NCCL", CallerSite(),
+                "was given a communicator that has been destroyed or aborted",
+                "NCCL has freed it. Set the handle to null after that.", "That was",
+                all.destroyed_at.at(handle)});
+  }
   Require(found != all.by_handle.end(), ncclInvalidArgument,
-          "the communicator is null, destroyed, or was never made");
+          "the communicator is null, or was never made");
   return found->second;
 }
 
@@ -105,6 +112,7 @@ void Comm::Remove(ncclComm_t handle) {
   auto& all = OfThisCase<LiveComms>();
   const std::scoped_lock lock(all.mutex);
   all.by_handle.erase(handle);
+  all.destroyed_at[handle] = CallerSite();
 }
 
 std::shared_ptr<Member> Comm::member() {

@@ -154,7 +154,9 @@ std::shared_ptr<Progress> ProgressOf(const char* op, const std::vector<NcclReque
   for (const NcclRequest& request : requests) comms.insert(request.comm);
   for (const Postponed& one : postponed) comms.insert(one.comm);
   if (std::ranges::all_of(comms, &Comm::blocking)) return nullptr;
-  std::shared_ptr<Progress> progress(new Progress{op, CallerSite()});
+  auto progress = std::make_shared<Progress>();
+  progress->op = op;
+  progress->site = CallerSite();
   for (const auto& comm : comms) comm->SetProgress(progress);
   return progress;
 }

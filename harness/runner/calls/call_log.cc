@@ -60,10 +60,9 @@ std::string CallLog::GroupKey(int group) {
 int CallLog::CallerSite(std::size_t frames) {
   if (!reporting()) return 0;
   const std::scoped_lock lock(mutex_);
-  const Addresses stack = SharedCallerFinder().Find(frames);
-  const auto [site, is_new] = sites_.try_emplace({stack.view().begin(), stack.view().end()},
-                                                 static_cast<int>(sites_.size()) + 1);
-  if (is_new) uplink_.SendLater(SiteSeen{site->second, "", 0, PortableStack(stack.view())});
+  const std::vector<std::uintptr_t>& stack = SharedCallerFinder().Find(frames, known_stacks_);
+  const auto [site, is_new] = sites_.try_emplace(stack, static_cast<int>(sites_.size()) + 1);
+  if (is_new) uplink_.SendLater(SiteSeen{site->second, "", 0, PortableStack(stack)});
   return site->second;
 }
 

@@ -120,6 +120,7 @@ class CallLog {
   int groups_ = kHarnessGroup;
 
   std::map<std::vector<std::uintptr_t>, int> sites_;
+  CallerFinder::KnownStacks known_stacks_;
   std::set<std::tuple<Misuse, int, int>> misuses_;
 
   std::map<std::uint64_t, internal::Proceed> proceeded_;

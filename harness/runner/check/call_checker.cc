@@ -25,6 +25,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   if (const auto* settled = std::get_if<CallSettled>(&event)) return Settle(rank, *settled);
   if (const auto* started = std::get_if<CallStarted>(&event)) return Start(rank, started->number);
   if (const auto* completed = std::get_if<CallCompleted>(&event)) return Complete(rank, *completed);
+  if (const auto* failed = std::get_if<CallFailed>(&event)) return Fail(rank, *failed);
   if (const auto* left = std::get_if<GroupLeft>(&event)) {
     GroupLedger& ledger = *state.groups.at(left->group).ledger;
     return Close(ledger, ledger.Drop(rank));
@@ -34,15 +35,6 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     Join(rank, *joined);
   } else if (const auto* site = std::get_if<SiteSeen>(&event)) {
     encounters_.AddSite(rank, *site);
-  } else if (const auto* failed = std::get_if<CallFailed>(&event)) {
-    for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed->number);
-    if (std::exchange(state.last_refused, 0) != failed->number) order_.GiveUp();
-    const auto open = state.open.find(failed->number);
-    if (const auto queued = state.queued.extract(failed->number); queued && calls_time_out_)
-      return Break(LedgerOf(queued.mapped()));
-    if (!failed->seen || open == state.open.end()) return {};
-    if (calls_time_out_) return Break(LedgerOf(open->second));
-    GiveUp(rank, failed->number);
   } else if (const auto* asked = std::get_if<WorkAsked>(&event)) {
     if (PortabilityChecker* const portability = state.groups.at(asked->call.group).portability)
       portability->Add(rank, *asked);
@@ -65,6 +57,19 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
              (crashed != nullptr && crashed->fatal)) {
     MarkFinished(rank);
   }
+  return {};
+}
+
+std::vector<Recorded> CallChecker::Fail(int rank, const CallFailed& failed) {
+  RankState& state = State(rank);
+  for (auto& [key, portability] : portability_) portability.Withdraw(rank, failed.number);
+  if (std::exchange(state.last_refused, 0) != failed.number) order_.GiveUp();
+  const auto open = state.open.find(failed.number);
+  if (const auto queued = state.queued.extract(failed.number); queued && calls_time_out_)
+    return Break(LedgerOf(queued.mapped()));
+  if (!failed.seen || open == state.open.end()) return {};
+  if (calls_time_out_) return Break(LedgerOf(open->second));
+  GiveUp(rank, failed.number);
   return {};
 }
 

@@ -151,6 +151,7 @@ class CallChecker {
   std::vector<Recorded> Settle(int rank, const CallSettled& settled);
   std::vector<Recorded> Start(int rank, std::uint64_t number);
   void StartAll(int rank);
+  std::vector<Recorded> Fail(int rank, const CallFailed& failed);
   std::vector<Recorded> Complete(int rank, const CallCompleted& completed);
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
 

@@ -8,6 +8,16 @@
 #include "harness/runner/check/nccl_waits.h"
 
 namespace ranktest::internal {
+namespace {
+
+// For a rank that waits for no call.
+const char* Doing(bool has_finished, const Stuck* stuck) {
+  if (stuck != nullptr && !stuck->keys.empty()) return "waits for the store";
+  if (stuck != nullptr && !stuck->gpu_waits.empty()) return "waits for its GPU";
+  return has_finished ? "finished" : "running";
+}
+
+}  // namespace
 
 std::optional<Finding> CallChecker::Diagnose() {
   const bool at_rest = AtRest();
@@ -195,16 +205,11 @@ std::optional<Finding> CallChecker::FindDeadlock(bool at_rest) const {
     }
     finding.ranks.insert(state.last.rank);
     const Recorded* const in_vain = InVain(state, at_rest);
-    const char* doing = state.finished ? "finished" : "running";
-    if (at_rest && !state.finished && state.stuck && !state.stuck->keys.empty()) {
-      finding.keys[state.last.rank] = state.stuck->keys.front();
-      doing = "waits for the store";
-    }
+    const Stuck* const stuck = at_rest && !state.finished && state.stuck ? &*state.stuck : nullptr;
+    if (stuck != nullptr && !stuck->keys.empty())
+      finding.keys[state.last.rank] = stuck->keys.front();
     if (in_vain == nullptr) {
-      if (at_rest && !state.finished && state.stuck && state.stuck->keys.empty() &&
-          !state.stuck->gpu_waits.empty())
-        doing = "waits for its GPU";
-      finding.table.push_back(Column(state.last, doing));
+      finding.table.push_back(Column(state.last, Doing(state.finished, stuck)));
       continue;
     }
     const Recorded& recorded = *calls.emplace_back(in_vain);
@@ -243,12 +248,22 @@ std::optional<Finding> CallChecker::FindDeadlock(bool at_rest) const {
 void CallChecker::ExplainQueues(const std::vector<const Recorded*>& in_vain, bool at_rest,
                                 Finding& finding) const {
   RankSet at_host_functions;
+  RankSet at_launches;
   for (const RankState& state : ranks_) {
     if (!at_rest || state.finished || !state.stuck || state.stuck->gpu_waits.empty()) continue;
     GpuWait& wait = finding.gpu_waits[state.last.rank] = state.stuck->gpu_waits.front();
+    if (wait.waiting_launch) at_launches.insert(state.last.rank);
     // One that stands behind a call is not to blame.
     if (!state.open.empty()) wait.host_function = kNoHostFunction;
     if (wait.host_function != kNoHostFunction) at_host_functions.insert(state.last.rank);
+  }
+  if (!at_launches.empty()) {
+    finding.ranks = at_launches;
+    finding.text = "on " + NameRanks(at_launches) +
+                   ", a kernel polls memory that nothing will write, since all other work has "
+                   "ended or waits too." +
+                   (finding.text.empty() ? "" : "\nMeanwhile " + finding.text);
+    return;
   }
   if (!at_host_functions.empty()) {
     finding.ranks = at_host_functions;
@@ -277,6 +292,7 @@ void CallChecker::ExplainQueues(const std::vector<const Recorded*>& in_vain, boo
     return;
   }
   std::vector<CallInVain> calls;
+  calls.reserve(in_vain.size());
   for (const Recorded* recorded : in_vain)
     calls.push_back({recorded, connects(recorded), LedgerOf(*recorded).has_shared_rank(),
                      LacksFinishedRank(*recorded)});

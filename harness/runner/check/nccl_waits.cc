@@ -47,7 +47,12 @@ void ExplainNcclWaits(const std::vector<CallInVain>& calls, Finding& finding) {
   if (blocks == calls.end() || std::ranges::any_of(calls, &CallInVain::lacks_finished_rank)) return;
   const Call& call = *blocks->recorded->call;
   // NCCL's guide, on ncclCommDestroy and on NCCL_RUNTIME_CONNECT.
-  if (call.kind == CallKind::kCommDestroy) {
+  if (call.kind == CallKind::kCommDestroy &&
+      std::ranges::any_of(calls, [](const CallInVain& c) { return c.recorded->call->is_queued; })) {
+    finding.text +=
+        "\nOne member destroys a communicator while another still makes calls. Destroy it on all "
+        "of them at the same point.";
+  } else if (call.kind == CallKind::kCommDestroy) {
     finding.cause = Cause::kPortability;
     finding.text +=
         "\nncclCommDestroy waits for the other members on its node, depending on NCCL's version "

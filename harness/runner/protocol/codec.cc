@@ -47,6 +47,11 @@ class Writer {
     Put(items.size());
     for (const Item& item : items) Put(item);
   }
+  template <typename Item>
+  void Put(const std::optional<Item>& item) {
+    Put(item.has_value());
+    if (item) Put(*item);
+  }
   template <typename... Alternatives>
   void Put(const std::variant<Alternatives...>& message) {
     Put(message.index());
@@ -93,6 +98,10 @@ class Reader {
   void Get(std::vector<Item>& items) {
     // Grown item by item, so that a false length cannot claim memory.
     for (std::size_t left = Length(); left > 0; --left) Get(items.emplace_back());
+  }
+  template <typename Item>
+  void Get(std::optional<Item>& item) {
+    if (Number(1) != 0) Get(item.emplace());
   }
   template <typename... Alternatives>
   void Get(std::variant<Alternatives...>& message) {

@@ -205,6 +205,11 @@ struct GpuWait {
   int site = 0;
   int host_function = kNoHostFunction;  // The site of the first that has not ended.
   bool may_give_way = false;  // It waits only so that it can throw, and goes on at GiveWay.
+  // The site of the first launch whose threads only poll, and the line at which they do.
+  std::optional<int> waiting_launch{};
+  std::string line{};
+
+  bool operator==(const GpuWait&) const = default;
 };
 // No thread of the rank can run again unless one of these calls completes, or a key is set.
 struct Stuck {
@@ -252,6 +257,7 @@ struct MemoryUse {
   int stream_site = 0;    // Where the program has made the stream.
   std::string thread{};   // That has launched it, if the other use is another's.
   std::string advice{};   // In place of the usual.
+  std::string line{};     // Within a kernel.
 
   bool operator==(const MemoryUse&) const = default;
 };
@@ -262,6 +268,7 @@ struct BadAccess {
     kRaceWithHost,
     kReuse,     // Of freed memory that another stream than its own may still use.
     kRecycled,  // Of freed memory that its own stream may still use.
+    kInBlock,   // Of two threads on shared memory. They stand in place of the streams.
     kPossible,  // One of the two is a kernel that was given the memory and may not have read it.
     kLast = kPossible
   };

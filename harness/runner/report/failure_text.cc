@@ -178,7 +178,11 @@ class Describer {
         return label.empty() ? "" : " at " + label;
       };
       by_rank[rank] = wait.op == kAfterTheTest ? wait.op : "in " + wait.op + at(wait.site);
-      if (wait.host_function != kNoHostFunction)
+      if (wait.waiting_launch) {
+        by_rank[rank] += ", for a kernel that " +
+                         (wait.line.empty() ? "" : "polls at " + wait.line + " and ") +
+                         "was launched" + at(*wait.waiting_launch);
+      } else if (wait.host_function != kNoHostFunction)
         by_rank[rank] += ", for a host function that was launched" + at(wait.host_function);
     }
     std::string text;
@@ -193,6 +197,7 @@ class Describer {
       if (finding.ranks.contains(rank)) return places_.OfSite(rank, wait.site);
     }
     for (const auto& [rank, wait] : finding.gpu_waits) {
+      if (wait.waiting_launch) return places_.OfSite(rank, *wait.waiting_launch);
       if (wait.host_function != kNoHostFunction) return places_.OfSite(rank, wait.host_function);
     }
     Place place{finding.file, finding.line, ""};

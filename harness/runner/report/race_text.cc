@@ -9,7 +9,9 @@ std::string Padded(const std::string& text, const std::string& other) {
   return text + std::string(std::max(text.size(), other.size()) - text.size() + 2, ' ');
 }
 
-std::string UseRow(const MemoryUse& use, const MemoryUse& other, const std::string& line) {
+std::string UseRow(const MemoryUse& use, const MemoryUse& other, const std::string& site) {
+  const std::string line =
+      use.line + (use.line.empty() || site.empty() ? "" : ", launched at ") + site;
   const std::string row = Padded(use.stream, other.stream) + (use.write ? "writes  " : "reads   ") +
                           Padded(use.op, other.op) + line +
                           (use.thread.empty() ? "" : (line.empty() ? "on " : ", on ") + use.thread);
@@ -74,6 +76,10 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
              earlier.stream + " still uses.\n" +
              advise("Allocate it with " + later.stream + " current, or make that wait for " +
                     earlier.stream);
+    case BadAccess::Kind::kInBlock:
+      return "Race: " + on + "two threads use " + memory + " with no barrier between them.\n" +
+             uses + "Put a __syncthreads() between the two, or within a warp a __syncwarp()." +
+             (later.line.empty() ? " With -lineinfo, this report has the kernel's lines." : "");
     case BadAccess::Kind::kPossible:
       break;
   }

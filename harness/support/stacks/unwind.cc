@@ -14,7 +14,8 @@ namespace {
 pthread_t bottom_thread;
 std::uintptr_t bottom_frame = 0;
 
-// Calls `visit(address, interrupted)` for each frame until it returns false.
+// Calls `visit(address, interrupted)` for each frame until it returns false. It may take the
+// frame's stack pointer too.
 template <typename Visit>
 void Walk(Visit visit) {
   _Unwind_Backtrace(
@@ -26,8 +27,13 @@ void Walk(Visit visit) {
                                  _Unwind_GetCFA(context) > bottom_frame;
         if (address == 0 || past_bottom) return _URC_END_OF_STACK;
         // A return address may belong to the line after the call.
-        const bool more = (*static_cast<Visit*>(data))(interrupted != 0 ? address : address - 1,
-                                                       interrupted != 0);
+        const std::uintptr_t own = interrupted != 0 ? address : address - 1;
+        bool more = false;
+        if constexpr (std::is_invocable_v<Visit, std::uintptr_t, bool>) {
+          more = (*static_cast<Visit*>(data))(own, interrupted != 0);
+        } else {
+          more = (*static_cast<Visit*>(data))(own, interrupted != 0, _Unwind_GetCFA(context));
+        }
         return more ? _URC_NO_REASON : _URC_END_OF_STACK;
       },
       &visit);
@@ -46,6 +52,15 @@ void ForEachSegment(Visit visit) {
         return 0;
       },
       &visit);
+}
+
+// From the innermost on, so that it never looks beyond the stack that there is.
+[[gnu::no_sanitize_address]] bool IsOnStack(const CallerFinder::KnownStack& stack) {
+  // NOLINTNEXTLINE(readability-use-anyofallof): ASan would check the reads of a lambda.
+  for (const auto& [place, address] : stack.returns) {
+    if (place == nullptr || *place != address) return false;
+  }
+  return true;
 }
 
 bool Push(Addresses& stack, std::uintptr_t address) {
@@ -129,15 +144,30 @@ CallerFinder::CallerFinder(bool (*skip_module)(std::string_view path)) {
   });
 }
 
-Addresses CallerFinder::Find(std::size_t count) const {
-  Addresses stack;
-  Walk([&](std::uintptr_t address, bool) {
+const std::vector<std::uintptr_t>& CallerFinder::Find(std::size_t count, KnownStacks& known) const {
+  constexpr std::size_t kMostOfOneDepth = 32;
+  constexpr std::size_t kMostDepths = 4096;
+  const void* const own_frame = __builtin_frame_address(0);
+  if (known.size() > kMostDepths) known.clear();
+  std::deque<KnownStack>& stacks = known[own_frame];
+  for (const KnownStack& stack : stacks) {
+    if (stack.count == count && IsOnStack(stack)) return stack.found;
+  }
+  if (stacks.size() == kMostOfOneDepth) stacks.pop_back();
+  KnownStack& stack = stacks.emplace_front(KnownStack{count, {}, {}});
+  Walk([&](std::uintptr_t address, bool interrupted, std::uintptr_t stack_pointer) {
+    // x86-64 has it there. On another processor, no stack is known again.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* const place = reinterpret_cast<const std::uintptr_t*>(stack_pointer) - 1;
+    if (place > own_frame || interrupted)
+      stack.returns.emplace_back(interrupted ? nullptr : place, address + 1);
     const auto holds = [&](const auto& range) {
       return range.first <= address && address < range.second;
     };
-    return std::ranges::any_of(skipped_, holds) || (Push(stack, address) && stack.size < count);
+    if (std::ranges::none_of(skipped_, holds)) stack.found.push_back(address);
+    return stack.found.size() < count;
   });
-  return stack;
+  return stack.found;
 }
 
 }  // namespace ranktest::internal

@@ -4,9 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -43,7 +45,18 @@ std::string PortableStack(std::span<const std::uintptr_t> addresses);
 class CallerFinder {
  public:
   explicit CallerFinder(bool (*skip_module)(std::string_view path));
-  Addresses Find(std::size_t count) const;
+
+  // Unwinding takes microseconds. A stack that has been seen before is known by its depth and by
+  // the return addresses that lie in it.
+  struct KnownStack {
+    std::size_t count;
+    std::vector<std::pair<const std::uintptr_t*, std::uintptr_t>> returns;
+    std::vector<std::uintptr_t> found;
+  };
+  using KnownStacks = std::unordered_map<const void*, std::deque<KnownStack>>;
+
+  // The result lasts until the next call with `known`.
+  const std::vector<std::uintptr_t>& Find(std::size_t count, KnownStacks& known) const;
 
  private:
   std::vector<std::pair<std::uintptr_t, std::uintptr_t>> skipped_;

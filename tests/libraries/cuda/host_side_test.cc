@@ -42,6 +42,18 @@ class HostSide : public OneRank {
   std::array<int, 2> sockets{};
 };
 
+DIST_TEST_F(HostSide, AnEarlierHostFunctionHidesNoRace, ExpectFailure(kRaceWithHost)) {
+  OK(cudaLaunchHostFunc(stream, [](void*) {}, nullptr));
+  Download(host, kInts);
+  Read(host + kIntsInPage);
+}
+
+DIST_TEST_F(HostSide, AHostFunctionMayNotCallCuda,
+            ExpectFailure("^Misuse: .*cudaFree.* was called by a host function")) {
+  OK(cudaLaunchHostFunc(stream, [](void* memory) { cudaFree(memory); }, sevens));
+  OK(cudaStreamSynchronize(stream));
+}
+
 #ifdef __x86_64__
 DIST_TEST_F(HostSide, AReadOfPartOfAPageRaces, ExpectFailure(kRaceWithHost)) {
   Download(host + 8, 1);

@@ -135,7 +135,7 @@ DIST_TEST_F(Queues, FortyThousandAllocationsOfEachKindFit) {
 // Four members of one rank. GPU 0 writes, and GPU 3 reads after one group call.
 class FourMembers : public OneRank {
  protected:
-  void CopyAfter(const std::function<void(int gpu, int* token)>& call) {
+  static void CopyAfter(const std::function<void(int gpu, int* token)>& call) {
     const auto ints_on = [](int gpu) { return cudaSetDevice(gpu), Ints(1); };
     const std::array tokens{ints_on(0), ints_on(1), ints_on(2), ints_on(3)};
     int* const target = ints_on(3);

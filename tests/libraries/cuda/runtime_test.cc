@@ -167,7 +167,6 @@ DIST_TEST_F(Runtime, AHostFunctionRunsInOrderAndOnItsOwnThread) {
   struct Shared {
     std::mutex mutex;
     int* pinned = Pinned(1024);
-    cudaError_t within = cudaSuccess;
   } shared;
   int* const memory = Ints(1024, 20);
   cudaStream_t stream = NewStream();
@@ -175,7 +174,6 @@ DIST_TEST_F(Runtime, AHostFunctionRunsInOrderAndOnItsOwnThread) {
     auto& own = *static_cast<Shared*>(data);
     const std::scoped_lock lock(own.mutex);
     own.pinned[0] *= 2;
-    own.within = cudaDeviceSynchronize();
   };
   std::unique_lock lock(shared.mutex);
   OK(cudaMemcpyAsync(shared.pinned, memory, 4096, cudaMemcpyDeviceToHost, stream));
@@ -187,7 +185,6 @@ DIST_TEST_F(Runtime, AHostFunctionRunsInOrderAndOnItsOwnThread) {
   OK(Launch(AddKernel, stream, memory, 1, 1, 2));
   OK(cudaStreamSynchronize(stream));
   EXPECT_THAT(OnHost(memory), ElementsAre(42));
-  EXPECT_EQ(shared.within, cudaErrorNotPermitted);
 }
 
 DIST_TEST_F(Runtime, AHostFunctionMayTellTheHostThatACopyIsDone) {

@@ -224,7 +224,6 @@ DIST_TEST(Nccl, BadArgumentsGetTheRealCodes, WorldSizes(1)) {
   EXPECT_EQ(ncclCommInitRank(&other, 1, {}, 0), ncclSystemError);
   OK(ncclBcast(memory, 1, ncclInt, 0, comm, nullptr));
   OK(ncclCommDestroy(comm));
-  EXPECT_EQ(ncclCommDestroy(comm), ncclInvalidArgument);
 }
 
 DIST_TEST(Nccl, TwoMembersOnOneGpuBothGetTheError, NoGroup()) {

@@ -94,6 +94,13 @@ DIST_TEST_F(Protocol, AfterFinalizingItDoesNot) {
   InTurn([&] { OK(ncclCommDestroy(comm)); });
 }
 
+DIST_TEST_F(ProtocolBug, ItIsDestroyedTwice,
+            ExpectFailure("^Misuse: .*has been destroyed.*That was at protocol_test")) {
+  comm = ConnectedWorld();
+  OK(ncclCommDestroy(comm));
+  ncclCommDestroy(comm);
+}
+
 DIST_TEST_F(ProtocolBug, AWindowIsForAllMembers,
             ExpectFailure("Portability: .*ncclCommWindowRegister")) {
   comm = World();

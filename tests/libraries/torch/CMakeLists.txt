@@ -71,7 +71,7 @@ target_sources(outside_torch_tests PRIVATE ../../outside/manual_test.cc ../../ou
                ../../outside/torch_test.cc)
 string(REGEX MATCH "llvm-addr2line" llvm_addr2line "${RANKTEST_ADDR2LINE}")
 target_compile_definitions(outside_torch_tests PRIVATE "WITH_NCCL=$<BOOL:${RANKTEST_WITH_NCCL}>"
-  "WITH_LLVM_ADDR2LINE=$<BOOL:${llvm_addr2line}>")
+  "WITH_NVCC=$<BOOL:${RANKTEST_NVCC}>" "WITH_LLVM_ADDR2LINE=$<BOOL:${llvm_addr2line}>")
 uses_programs(outside_torch_tests silent_dns)
 if(RANKTEST_BUILD_EXAMPLES)
   target_sources(outside_torch_tests PRIVATE ../../outside/gpu_test.cc ../../outside/launchers_test.cc)

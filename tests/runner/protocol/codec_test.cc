@@ -27,6 +27,9 @@ void Visit(T& value, std::mt19937_64* dice, std::string& log) {
   } else if constexpr (requires { value.resize(0); }) {
     if (dice != nullptr) value.resize(roll(4));
     for (auto& item : value) Visit(item, dice, log);
+  } else if constexpr (requires { value.has_value(); }) {
+    if (dice != nullptr && roll(2) == 0) value.emplace();
+    if (value) Visit(*value, dice, log);
   } else {
     boost::pfr::for_each_field(value, [&](auto& field) { Visit(field, dice, log); });
   }

@@ -165,8 +165,8 @@ void HostOp::FollowResize(const StoragePair& pair) const {
       return gpu::Operand{
           TheGpus().memory().Find(data), {{gpu::AddressOf(data), kept, {}, {}}, write}, {}, {kept}};
     };
-    const gpu::Operand from = first_bytes(pair.gpu.data(), false);
-    const gpu::Operand to = first_bytes(moved.get(), true);
+    gpu::Operand from = first_bytes(pair.gpu.data(), false);
+    gpu::Operand to = first_bytes(moved.get(), true);
     TheGpus().Enqueue(CurrentStream(device_), {gpu::Command::Kind::kWork,
                                                op_.schema().name(),
                                                site_,

@@ -2,7 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/examples/training/*.cc"
      "${PROJECT_SOURCE_DIR}/examples/nccl/*_test.cc" "${PROJECT_SOURCE_DIR}/examples/gallery/*_bugs.cc")
 list(APPEND sources ../nccl_table_test.cc ../device/libtorch_rules_test.cc ../../cuda/manual_test.cc
-     ../../nccl/protocol_test.cc "${PROJECT_SOURCE_DIR}/examples/overlap_demo.cc")
+     ../../nccl/protocol_test.cc "${PROJECT_SOURCE_DIR}/examples/overlap_demo.cc"
+     "${PROJECT_SOURCE_DIR}/examples/kernel_demo.cc" ../../cuda/device/device_test.cc ../../cuda/device/kernels.cu)
 foreach(program IN ITEMS on_real_gpus on_emulated_gpus)
   add_executable(${program} EXCLUDE_FROM_ALL ${sources})
   target_include_directories(${program} PRIVATE "${PROJECT_SOURCE_DIR}")

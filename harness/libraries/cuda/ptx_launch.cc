@@ -1,0 +1,182 @@
+#include "harness/libraries/cuda/ptx_launch.h"
+
+#include <cstdio>
+#include <cstring>
+#include <thread>
+
+#include "harness/emulator/kernels/fat_binary.h"
+#include "harness/emulator/kernels/grid.h"
+#include "harness/libraries/cuda/devices.h"
+#include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/cuda/memory.h"
+#include "harness/libraries/cuda/variables.h"
+#include "harness/runner/rank/context.h"
+#include "harness/support/base/text.h"
+
+namespace ranktest::internal {
+namespace {
+
+// One launch runs at a time, and says what it has used before the next goes on. So whoever sees its
+// flags also knows what they stand for.
+std::mutex& TurnOfLaunches() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+cudaError_t CodeOf(ptx::Fault::Kind kind) {
+  return std::array{cudaErrorIllegalAddress, cudaErrorMisalignedAddress, cudaErrorAssert,
+                    cudaErrorLaunchFailure, cudaErrorNotSupported}
+      .at(static_cast<std::size_t>(kind));
+}
+
+class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<PtxLaunch> {
+ public:
+  PtxLaunch(const ptx::Module& module, const ptx::Kernel& kernel, ptx::Launch launch,
+            bool is_cooperative)
+      : module_(module),
+        launch_(std::move(launch)),
+        is_cooperative_(is_cooperative),
+        grid_(kernel, launch_, *this) {}
+
+  // One that has to wait goes on with a thread of its own.
+  void Start(const gpu::Event& own) {
+    own_ = own;
+    constexpr std::size_t kBarrierBytes = 64;
+    if (is_cooperative_) {
+      launch_.grid_barrier = Allocate(kBarrierBytes);
+      std::memset(Find(launch_.grid_barrier)->Reach(launch_.grid_barrier, kBarrierBytes), 0,
+                  kBarrierBytes);
+    }
+    const ptx::Grid::State state = Advance();
+    if (state == ptx::Grid::State::kEnded) return;
+    TheGpus().AwaitChange(own_, grid_.LineOfPoll(), nullptr);
+    std::thread([self = shared_from_this(), state] { self->GoOn(state); }).detach();
+  }
+
+  std::shared_ptr<gpu::Allocation> Find(ptx::U64 address) override {
+    return TheGpus().memory().FindForKernel(gpu::AsPointer(address));
+  }
+
+  std::shared_ptr<gpu::Allocation> FindUsable(ptx::U64 address, const std::string& did) override {
+    std::shared_ptr<gpu::Allocation> found = Find(address);
+    if (found && (found->host_may_use() || TheGpus().HasPeerAccess(gpu_, found->gpu))) return found;
+    constexpr ptx::U64 kNearNull = 1 << 20;
+    const Located flawed = LocateFor(gpu_, gpu::AsPointer(address), 1, true);
+    throw ptx::Fault{ptx::Fault::Kind::kIllegalAddress,
+                     did + (address < kNearNull ? "what a null pointer leads to" : flawed.flaw),
+                     "A kernel can use live memory of its own GPU or of an enabled peer, and "
+                     "pinned or managed memory.",
+                     flawed.origin, flawed.origin_site};
+  }
+
+  ptx::U64 AddressOf(const ptx::Variable& variable) override {
+    return MemoryOf(module_, variable, gpu_)->begin;
+  }
+
+  ptx::U64 Allocate(ptx::U64 bytes) override {
+    if (bytes == 0 || bytes > LimitOf(gpu_, cudaLimitMallocHeapSize)) return 0;
+    return TheGpus()
+        .Allocate(
+            {gpu::Allocation::Kind::kRaw, gpu_, bytes, own_->launch.site, nullptr, false, true})
+        ->begin;
+  }
+
+  bool Free(ptx::U64 address) override {
+    const auto found = TheGpus().memory().Find(gpu::AsPointer(address));
+    if (!found || found->begin != address || !found->is_of_kernels) return false;
+    TheGpus().Free(found);
+    return true;
+  }
+
+  void Print(std::string_view text) override {
+    std::ignore = std::fwrite(text.data(), 1, text.size(), stdout);
+  }
+
+  void BeforePoll(const gpu::Operand& flags) override {
+    TheGpus().Acquire(own_, flags, [this] { TheGpus().Touch(own_, grid_.TakeUses(false)); });
+  }
+
+  void BeforeFlag(const gpu::Operand& flag) override {
+    gpu::Operands operands = grid_.TakeUses(false);
+    operands.push_back(flag);
+    TheGpus().Touch(own_, operands);
+  }
+
+  void OnSharedRace(const ptx::SharedUse& earlier, const ptx::SharedUse& later, ptx::U32 offset,
+                    const std::string& block) override {
+    const auto describe = [this](const ptx::SharedUse& use) {
+      return MemoryUse{.stream = use.thread,
+                       .write = use.writes,
+                       .op = std::string(own_->launch.op),
+                       .site = own_->launch.site,
+                       .line = std::string(use.line)};
+    };
+    TheGpus().ReportOnce({BadAccess::Kind::kInBlock,
+                          "byte " + std::to_string(offset) + " of the shared memory of " + block,
+                          describe(earlier), describe(later), own_->launch.failures_before});
+  }
+
+ private:
+  void GoOn(ptx::Grid::State state) {
+    const std::function<bool()> has_changed = [this] { return grid_.HasPolledWordChanged(); };
+    for (; state != ptx::Grid::State::kEnded; state = Advance())
+      TheGpus().AwaitChange(own_, grid_.LineOfPoll(),
+                            state == ptx::Grid::State::kWaiting ? has_changed : nullptr);
+  }
+
+  // It finishes the command if the launch ends.
+  ptx::Grid::State Advance() {
+    std::optional<gpu::LateError> error;
+    auto state = ptx::Grid::State::kEnded;
+    {
+      const std::scoped_lock turn(TurnOfLaunches());
+      try {
+        state = grid_.Run();
+      } catch (const ptx::Fault& fault) {
+        error = Report(fault);
+      } catch (const std::exception& other) {
+        error =
+            Report({ptx::Fault::Kind::kOther, std::string("could not run: ") + other.what(), ""});
+      }
+      TheGpus().Touch(own_, grid_.TakeUses(state == ptx::Grid::State::kEnded));
+    }
+    if (state != ptx::Grid::State::kEnded) return state;
+    if (is_cooperative_) Free(launch_.grid_barrier);
+    freed_memory_.reset();
+    TheGpus().Finish(std::exchange(own_, nullptr), {}, std::move(error));
+    return state;
+  }
+
+  gpu::LateError Report(const ptx::Fault& fault) const {
+    const std::string who = "the launch of " + std::string(own_->launch.op);
+    std::string did = fault.did;
+    if (!fault.thread.empty())
+      did += ", in " + fault.thread + (fault.line.empty() ? "" : " at " + std::string(fault.line));
+    const std::string advice =
+        fault.advice + (fault.line.empty() && !fault.thread.empty()
+                            ? " With -lineinfo, this report has the kernel's line."
+                            : "");
+    ReportGpuMisuse({who, own_->launch.site, did, advice, fault.origin, fault.origin_site},
+                    own_->launch.failures_before);
+    return {std::make_exception_ptr(LastingError(CodeOf(fault.kind), who + " " + did, gpu_))};
+  }
+
+  const ptx::Module& module_;
+  ptx::Launch launch_;
+  const bool is_cooperative_;
+  const int gpu_ = CurrentGpu();
+  std::shared_ptr<void> freed_memory_ = TheGpus().memory().KeepFreedMemory();
+  ptx::Grid grid_;
+  gpu::Event own_;
+};
+
+}  // namespace
+
+std::function<void(const gpu::Event&)> RunnerOf(const ptx::Module& module,
+                                                const ptx::Kernel& kernel, ptx::Launch launch,
+                                                bool is_cooperative) {
+  return [own = std::make_shared<PtxLaunch>(module, kernel, std::move(launch), is_cooperative)](
+             const gpu::Event& event) { own->Start(event); };
+}
+
+}  // namespace ranktest::internal
