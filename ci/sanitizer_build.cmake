@@ -7,7 +7,7 @@ endif()
 # As with g++, the sanitizers' runtimes are shared libraries.
 execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-runtime-dir OUTPUT_VARIABLE runtimes
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
-add_link_options(-shared-libsan "LINKER:-rpath,${runtimes}")
+add_link_options($<$<LINK_LANGUAGE:CXX>:-shared-libsan> "LINKER:-rpath,${runtimes}")
 add_link_options(-fuse-ld=lld)
 
 # clang keeps instantiated templates in a precompiled header, so every target gets one of two. A

@@ -16,11 +16,13 @@ class CInterfaces : public EachLauncher {};
 ON_EACH_LAUNCHER(CInterfaces);
 
 TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
-  // A race of the host's is reported from the handler of a SIGSEGV, to which TSan objects.
-  ExpectPassed(CUDA_SUBJECT,
-               UNDER_TSAN ? "-Raw*:*IsNoWait*:*Function*HidesNoRace*:Host*:*SystemCall*:Registered*"
-                          : "-Raw*",
-               UNDER_TSAN ? 67 : 96, {"--ranktest_warnings=error", kReuseUnderSanitizer});
+  // A race of the host's is reported from the handler of a SIGSEGV, to which TSan objects. And one
+  // with a collective is a true race between two threads of the emulator.
+  const std::string unfit_for_tsan =
+      ":*IsNoWait*:*Function*HidesNoRace*:Host*:*SystemCall*:Registered*:*AnEventWithinAGroup*:"
+      "*StreamNeedsOneToo*:*DefaultStreamIsAnother*:*TwoPairsAreNoBarrier*";
+  ExpectPassed(CUDA_SUBJECT, "-Raw*" + (UNDER_TSAN ? unfit_for_tsan : ""), UNDER_TSAN ? 63 : 96,
+               {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 
 TEST(CInterface, EachBugIsNamed) {

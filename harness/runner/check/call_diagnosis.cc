@@ -17,6 +17,14 @@ const char* Doing(bool has_finished, const Stuck* stuck) {
   return has_finished ? "finished" : "running";
 }
 
+// Where a rank holds several members, a deadlock is also told in terms of those.
+std::string WithMembers(const std::string& among_ranks, const std::string& among_members,
+                        const std::vector<Wait>& waits) {
+  if (among_members.empty()) return among_ranks;
+  const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
+  return on_one_rank ? among_members : among_ranks + "\nThat is, " + among_members;
+}
+
 }  // namespace
 
 std::optional<Finding> CallChecker::Diagnose() {
@@ -237,10 +245,7 @@ std::optional<Finding> CallChecker::FindDeadlock(bool at_rest) const {
                           ? Deadlock()
                           : ExplainDeadlock(waits, finding.keys, gone);
   finding.ranks = std::move(deadlock.culprits);
-  const bool on_one_rank = waits.size() == 1 && waits[0].needs == RankSet{waits[0].rank};
-  finding.text = on_one_rank && !among_members.empty() ? among_members : deadlock.text;
-  if (!on_one_rank && !among_members.empty()) finding.text += "\nThat is, " + among_members;
-  finding.text += of_wildcard;
+  finding.text = WithMembers(deadlock.text, among_members, waits) + of_wildcard;
   ExplainQueues(calls, at_rest, finding);
   return finding.text.empty() ? std::nullopt : std::optional(std::move(finding));
 }

@@ -112,9 +112,9 @@ class PagesAllocator final : public at::HostAllocator {
 // An operand refers to it, so it lasts for good.
 std::string_view LastingName(at::ScalarType dtype) {
   static auto& names = *new std::array<std::pair<std::once_flag, std::string>, c10::NumScalarTypes>;
-  auto& [once, name] = names.at(static_cast<std::size_t>(dtype));
-  std::call_once(once, [&] { name = DtypeName(dtype); });
-  return name;
+  auto& entry = names.at(static_cast<std::size_t>(dtype));
+  std::call_once(entry.first, [&] { entry.second = DtypeName(dtype); });
+  return entry.second;
 }
 
 }  // namespace

@@ -101,7 +101,8 @@ class TransferMaker {
       case kAlltoall:
         TORCH_CHECK_VALUE(in_.size() == size_ && out_.size() == size_,
                           "alltoall needs a tensor for each rank in each list");
-        return Add(Exchange::kAllToAll, Buffers(in_, false), Buffers(out_, true));
+        Add(Exchange::kAllToAll, Buffers(in_, false), Buffers(out_, true));
+        return;
       case kAlltoallSingle:
         return Add(Exchange::kAllToAll, Split(in_[0], request_.input_splits, false),
                    Split(out_[0], request_.output_splits, true));
@@ -110,7 +111,7 @@ class TransferMaker {
       default:
         TORCH_CHECK_NOT_IMPLEMENTED(kNccl2 && request_.kind == kAllgatherCoalesced,
                                     "ProcessGroupNCCL does not support ", CallName(request_.kind));
-        return Add(Exchange::kAllGather, Buffers(in_, false), Buffers(out_, true));
+        Add(Exchange::kAllGather, Buffers(in_, false), Buffers(out_, true));
     }
   }
 
