@@ -32,6 +32,14 @@ target_compile_definitions(speed PRIVATE
   "BENCHMARK_DIR=\"${CMAKE_CURRENT_BINARY_DIR}\"" "CMAKE=\"${CMAKE_COMMAND}\""
   "SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"" "COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 
+if(RANKTEST_OPEN_MPI)
+  add_executable(mpi_allreduce EXCLUDE_FROM_ALL mpi_allreduce.cc)
+  target_include_directories(mpi_allreduce PRIVATE ../include/ranktest/emulated ../include/ranktest/emulated_mpi)
+  target_link_libraries(mpi_allreduce PRIVATE ranktest_program ranktest_libmpi_so_12)
+  target_link_options(mpi_allreduce PRIVATE LINKER:--no-as-needed)
+  uses_programs(speed ranktest_run mpi_allreduce)
+endif()
+
 set_target_properties(plain_loop small_cases small_cuda_cases small_gpu_cases gpu_work diagnosis_time speed
                       PROPERTIES EXCLUDE_FROM_ALL ON)
 add_custom_target(benchmarks)

@@ -117,6 +117,22 @@ void CompareWithEmulatedGpu() {
           5);
 }
 
+void CompareWithMpirun() {
+#ifdef MPI_ALLREDUCE
+  const ScratchDir folder;
+  const std::string empty = folder.path() / "empty";
+  std::ofstream(empty + ".c")
+      << "#include <mpi.h>\nint main() { MPI_Init(0, 0); return MPI_Finalize(); }\n";
+  Run({"mpicc.openmpi", empty + ".c", "-o", empty}, {"PATH=/usr/bin:/bin"});
+  Compare({{"an empty MPI program of four ranks, under mpirun",
+            {"mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--mca",
+             "oob_tcp_if_include", "lo", "--mca", "btl", "self,vader", "-n", "4", empty}},
+           {"  with NCCL and an allreduce, under ranktest-run",
+            {RANKTEST_RUN, "-n", "4", MPI_ALLREDUCE}}},
+          5);
+#endif
+}
+
 void MeasureShell() {
 #ifdef RANKTEST_SHELL
   const ScratchDir folder;
@@ -287,6 +303,7 @@ int main(int argc, char** argv) try {
                                                 {"growth", MeasureGrowth},
                                                 {"explore", CompareSchedules},
                                                 {"crowd", CompareCrowds},
+                                                {"program", CompareWithMpirun},
                                                 {"shell", MeasureShell}};
   Words all;
   for (const auto& [name, part] : parts) all.push_back(name);

@@ -4,6 +4,10 @@ add_executable(workers_test workers_test.cc)
 target_link_libraries(workers_test PRIVATE ranktest::core GTest::gtest_main)
 ranktest_discover_tests(workers_test)
 
+if(RANKTEST_NVCC AND RANKTEST_OPEN_MPI AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  add_subdirectory(program)
+endif()
+
 if(NOT RANKTEST_WITH_TORCH)
   return()
 endif()

@@ -82,29 +82,50 @@ else()
   target_compile_options(ranktest_kernels PRIVATE -O2 -fno-semantic-interposition $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=unlimited>)
 endif()
 
-# The emulated GPUs with their C interfaces. It is built only for a program that links it.
-_ranktest_add_library(ranktest_emulator detail_emulator ${emulator_sources})
-set_target_properties(ranktest_emulator PROPERTIES
-  # As system headers, its stand-ins might come after those that they replace.
-  EXPORT_NO_SYSTEM ON SYSTEM OFF EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
-target_include_directories(ranktest_emulator
-  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/emulated>"
-         "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/emulated>")
-target_link_libraries(ranktest_emulator PUBLIC ranktest_runner PRIVATE ranktest_kernels Boost::headers ${CMAKE_DL_LIBS})
+# Streams, races and communicators. They do nothing until one of the next two uses them.
+_ranktest_add_library(ranktest_machine detail_machine ${machine_sources})
+set_target_properties(ranktest_machine PROPERTIES EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+target_link_libraries(ranktest_machine PUBLIC ranktest_runner PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 # GCC says so wrongly of nested braces.
-target_compile_options(ranktest_emulator PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-target_link_options(ranktest_emulator INTERFACE
-  "LINKER:-u,RanktestLoadEmulator,-u,RanktestLoadSystemCalls,-u,RanktestLoadSignalCalls")
-# Apart, since they define functions of the C library.
-set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-add_library(ranktest_emulated_cuda INTERFACE)
-add_library(ranktest::emulated_cuda ALIAS ranktest_emulated_cuda)
-set_target_properties(ranktest_emulated_cuda PROPERTIES EXPORT_NAME emulated_cuda)
-target_link_libraries(ranktest_emulated_cuda INTERFACE ranktest_emulator ranktest_core)
-list(APPEND exported_targets ranktest_emulated_cuda)
+target_compile_options(ranktest_machine PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+set_source_files_properties(libraries/loading/loading.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "-O2;-foptimize-sibling-calls;-fno-sanitize=all")
 include(gloo.cmake)
+
+# Takes the place of real libraries, whose `symbols` it has and whose headers are in `folder`. It is
+# linked whole and first, so that it wins wherever a real one is named, and loaded code finds it.
+function(_ranktest_add_emulation name export_name folder symbols)
+  _ranktest_add_library(${name} ${export_name} ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    # As system headers, its stand-ins might come after those that they replace.
+    EXPORT_NO_SYSTEM ON SYSTEM OFF EXCLUDE_FROM_ALL "$<NOT:$<BOOL:${RANKTEST_INSTALL}>>")
+  target_include_directories(${name}
+    PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include/ranktest/${folder}>"
+           "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/ranktest/${folder}>")
+  target_link_libraries(${name} PUBLIC ranktest_machine PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  list(TRANSFORM symbols PREPEND "--export-dynamic-symbol=")
+  list(JOIN symbols "," symbols)
+  target_link_options(${name} INTERFACE "$<HOST_LINK:SHELL:-Xlinker --whole-archive \"$<TARGET_FILE:$<TARGET_NAME:${name}>>\" -Xlinker --no-whole-archive>"
+                      "LINKER:-u,dlopen,${symbols}")
+  return(PROPAGATE exported_targets)
+endfunction()
+
+_ranktest_add_emulation(ranktest_emulator detail_emulator emulated "cu*;__cuda*;nccl*" ${emulator_sources})
+target_link_libraries(ranktest_emulator PRIVATE ranktest_kernels)
+_ranktest_add_emulation(ranktest_mpi detail_mpi emulated_mpi "MPI*;ompi_*" ${mpi_sources})
+# Apart, since they define functions with other types than those of the headers.
+set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
+  libraries/cuda/unemulated.cc libraries/mpi/unemulated.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+foreach(target IN ITEMS "cuda;ranktest_emulator" "mpi;ranktest_mpi")
+  list(POP_FRONT target name)
+  add_library(ranktest_emulated_${name} INTERFACE)
+  add_library(ranktest::emulated_${name} ALIAS ranktest_emulated_${name})
+  set_target_properties(ranktest_emulated_${name} PROPERTIES EXPORT_NAME emulated_${name})
+  target_link_libraries(ranktest_emulated_${name} INTERFACE ${target} ranktest_core)
+  list(APPEND exported_targets ranktest_emulated_${name})
+endforeach()
 
 if(RANKTEST_WITH_TORCH)
   ranktest_find_torch("${CMAKE_CURRENT_SOURCE_DIR}/libraries/torch/gloo_declarations")
@@ -139,12 +160,19 @@ if(RANKTEST_WITH_TORCH)
   target_link_options(ranktest_emulated_gpu INTERFACE "LINKER:-u,RanktestLoadEmulatedGpu")
   if(NOT RANKTEST_GLOO_FOUND)
     target_link_libraries(ranktest_emulated_cuda INTERFACE ranktest_c10d)
+    target_link_libraries(ranktest_emulated_mpi INTERFACE ranktest_c10d)
   endif()
 
   option(RANKTEST_WITH_SHELL "Build ranktest-shell, if clang is there" ${PROJECT_IS_TOP_LEVEL})
   if(RANKTEST_WITH_SHELL)
     add_subdirectory(frontends/shell)
   endif()
+endif()
+
+if(RANKTEST_INSTALL)
+  add_subdirectory(frontends/program)
+else()
+  add_subdirectory(frontends/program EXCLUDE_FROM_ALL)
 endif()
 
 if(RANKTEST_INSTALL)

@@ -39,6 +39,7 @@ set(logic_on_one_thread
   runner/check/call_checker_test.cc
   runner/check/call_order_test.cc
   runner/check/generated_programs_test.cc
+  runner/check/mailboxes_test.cc
   runner/check/meetings_test.cc
   runner/cluster/members_test.cc
   runner/config/platform_test.cc
@@ -46,6 +47,7 @@ set(logic_on_one_thread
   runner/config/schedule_test.cc
   runner/config/settings_test.cc
   runner/config/slot_identity_test.cc
+  runner/config/suppressions_test.cc
   runner/config/test_options_test.cc
   support/os/machine_test.cc
   runner/protocol/codec_test.cc
@@ -62,8 +64,7 @@ if(NOT under_tsan)
   target_sources(logic_tests PRIVATE ${logic_on_one_thread})
 endif()
 target_link_libraries(logic_tests PRIVATE program_generator Boost::headers GTest::gmock_main
-                      ranktest_kernels "$<TARGET_FILE:ranktest_emulator>" ranktest_runner)
-add_dependencies(logic_tests ranktest_emulator)
+                      ranktest_kernels ranktest_machine)
 compile_as_one(logic_tests)
 ranktest_discover_tests(logic_tests PROPERTIES LABELS logic)
 
@@ -123,6 +124,19 @@ target_link_libraries(cuda_subject PRIVATE ranktest::emulated_cuda GTest::gmock 
 compile_as_one(cuda_subject)
 add_subdirectory(libraries/cuda/device)
 add_subdirectory(discovery)
+add_executable(mpi_subject libraries/mpi/findings_test.cc libraries/mpi/results_test.cc)
+target_link_libraries(mpi_subject PRIVATE ranktest::emulated_mpi ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
+compile_as_one(mpi_subject)
+foreach(name IN ITEMS mpi_suite plain_mpi_suite)
+  add_executable(${name} subjects/mpi_suite.cc)
+  target_link_libraries(${name} PRIVATE ranktest::emulated_mpi)
+endforeach()
+target_compile_definitions(plain_mpi_suite PRIVATE PLAIN_TESTS)
+ranktest_distribute(plain_mpi_suite WORLD_SIZES 3)
+# Under a sanitizer, the emulator could be loaded only into programs that have the same.
+if(NOT under_sanitizer)
+  add_subdirectory(frontends/program)
+endif()
 
 add_executable(outside_tests
   outside/cluster_test.cc
@@ -133,6 +147,7 @@ add_executable(outside_tests
   outside/ending_test.cc
   outside/fault_test.cc
   outside/googletest_test.cc
+  outside/mpi_test.cc
   outside/running_test.cc
   outside/series_test.cc
   outside/surroundings_test.cc
@@ -142,7 +157,7 @@ add_executable(outside_tests
 target_link_libraries(outside_tests PRIVATE subject_runner GTest::gmock_main)
 target_compile_definitions(outside_tests PRIVATE "STRIP=\"${CMAKE_STRIP}\"")
 uses_programs(outside_tests core_subject own_main_subject feature_subject debug_subject
-              cuda_subject plain_suite ranktest_client)
+              cuda_subject mpi_subject mpi_suite plain_mpi_suite plain_suite ranktest_client)
 compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
 if(under_tsan)

@@ -33,10 +33,7 @@ class EmulatorOfRank final : public Emulator {
     const Assignment& mine = ThisRank().assignment();
     ++CasesJoined();
     if (mine.spec.group) CurrentGpu() = OwnGpu();
-    if (mine.spec.world_size == 1 || TheNetwork().is_connected()) return;
-    Runtime* const runtime = InstalledRuntime();
-    TheNetwork().Connect(runtime != nullptr ? runtime->ConnectRanks() : ConnectWithGloo(),
-                         mine.spec.world_size);
+    ConnectNetwork();
   }
 
   void FinishWork() override try {
@@ -75,7 +72,6 @@ class EmulatorOfRank final : public Emulator {
 
 }  // namespace
 
-// The CMake target names this symbol to the linker.
 extern "C" [[gnu::constructor(102)]] void RanktestLoadEmulator() {
   if (InstalledEmulator() == nullptr) InstalledEmulator() = new EmulatorOfRank;
 }

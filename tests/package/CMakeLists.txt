@@ -14,6 +14,8 @@ add_executable(my_workers workers_test.cc)
 target_link_libraries(my_workers PRIVATE ranktest::core GTest::gtest_main)
 ranktest_discover_tests(my_workers)
 
+ranktest_add_test(NAME my_script WORLD_SIZES 3 COMMAND sh -c "test $WORLD_SIZE = 3")
+
 add_library(my_gpu_code SHARED gpu_library.cc)
 target_link_libraries(my_gpu_code PUBLIC ranktest::emulated_gpu)
 target_compile_options(my_gpu_code PUBLIC -g1 -O2)

@@ -4,9 +4,11 @@
 #include <ranges>
 #include <utility>
 
+#include "harness/emulator/collectives/gloo_wire.h"
 #include "harness/emulator/collectives/overlaps.h"
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/runner/rank/context.h"
+#include "harness/runner/rank/runtime.h"
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
@@ -45,6 +47,13 @@ std::shared_ptr<Neighbours> NeighboursOf(const std::string& key) {
 Network& TheNetwork() {
   static auto* const network = new Network;
   return *network;
+}
+
+void ConnectNetwork() {
+  const int ranks = ThisRank().spec().world_size;
+  if (ranks == 1 || TheNetwork().is_connected()) return;
+  Runtime* const runtime = InstalledRuntime();
+  TheNetwork().Connect(runtime != nullptr ? runtime->ConnectRanks() : ConnectWithGloo(), ranks);
 }
 
 std::uint64_t& CasesJoined() {

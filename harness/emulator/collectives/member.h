@@ -16,6 +16,8 @@
 namespace ranktest::internal {
 
 Network& TheNetwork();
+// On all ranks or on none. A second call does nothing.
+void ConnectNetwork();
 // In how many cases this process has joined the others. That is the same on all ranks.
 std::uint64_t& CasesJoined();
 

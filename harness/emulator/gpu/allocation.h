@@ -26,6 +26,7 @@ struct Signal {
 };
 
 class Queue;
+struct Node;
 
 // Whoever holds one may go on using its bytes after the program has freed them.
 class Allocation {
@@ -78,6 +79,7 @@ class Allocation {
   AccessLog log;
   std::vector<Signal> signals;
   std::atomic<bool> has_signals{false};  // This alone may be read without its lock.
+  std::shared_ptr<Node> last_upload;     // By a synchronous copy from pageable memory.
   bool is_freed = false;
   bool is_left_unguarded = false;  // A race of the host's has been reported.
   // libtorch's allocator gives freed memory back to the stream that was current when it was made.

@@ -23,6 +23,9 @@ namespace ranktest::internal::gpu {
 // It rises each time that the host learns of the end of some work.
 using Epoch = std::uint64_t;
 
+// For a stream that stands for a library on the host. No wait for a GPU includes it.
+inline constexpr int kNoGpu = -1;
+
 struct StreamInfo {
   enum class Kind : std::uint8_t {
     kNonBlocking,

@@ -75,6 +75,19 @@ void Machine::RecordStream(Allocation& allocation, const Stream& stream) {
     allocation.recorded.push_back(stream);
 }
 
+void Machine::NoteUpload(Allocation& allocation, const Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  allocation.last_upload = streams_.Tail(stream, epoch_);
+}
+
+void Machine::FollowUpload(const Allocation& allocation, const Stream& stream) {
+  Lock lock(mutex_);
+  const Event upload = allocation.last_upload;
+  if (IsKnownToHost(upload)) return;
+  lock.unlock();
+  StreamWaits(stream, upload);
+}
+
 bool Machine::SetPeerAccess(int gpu, int peer, bool enabled) {
   const std::scoped_lock lock(mutex_);
   return enabled ? peers_.emplace(gpu, peer).second : peers_.erase({gpu, peer}) > 0;

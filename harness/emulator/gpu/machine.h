@@ -61,6 +61,10 @@ class Machine {
   std::shared_ptr<Allocation> Allocate(const Allocation::Request& request, const Stream& home = {});
   void Free(const std::shared_ptr<Allocation>& allocation);
   void RecordStream(Allocation& allocation, const Stream& stream);
+  // cudaMemcpy() may return before its bytes are on the GPU. But a library that moves the GPU's
+  // memory over a network has the driver wait for them: CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+  void NoteUpload(Allocation& allocation, const Stream& stream);
+  void FollowUpload(const Allocation& allocation, const Stream& stream);
   // False if that was so already.
   bool SetPeerAccess(int gpu, int peer, bool enabled);
   bool HasPeerAccess(int gpu, int peer);

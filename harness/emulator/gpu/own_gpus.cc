@@ -75,10 +75,11 @@ class RankObserver final : public gpu::Observer {
   std::int64_t Now() override { return rank_.spec().trace ? rank_.calls().Now() : 0; }
   void OnTraced(const gpu::Launch& launch, std::int64_t begin_us) override {
     const gpu::Timeline& stream = *launch.tick.stream;
-    rank_.uplink().SendLater(
-        Launched{static_cast<int>(stream.number),
-                 "cuda:" + std::to_string(stream.info.gpu) + ", " + stream.info.name,
-                 std::string(launch.op), launch.site, begin_us, Now()});
+    rank_.uplink().SendLater(Launched{
+        static_cast<int>(stream.number),
+        (stream.info.gpu == gpu::kNoGpu ? "" : "cuda:" + std::to_string(stream.info.gpu) + ", ") +
+            stream.info.name,
+        std::string(launch.op), launch.site, begin_us, Now()});
   }
 
   std::shared_ptr<void> BeginWait(GpuWait&& wait) override {
@@ -137,7 +138,7 @@ void ResetGpus(int count) {
   // The value that the run was started with is for real GPUs, of which the case has none.
   own.ignored_list.reset();
   if (RankContext::Find() != nullptr) {
-    unsetenv("CUDA_VISIBLE_DEVICES");
+    if (!ThisRank().spec().is_program) unsetenv("CUDA_VISIBLE_DEVICES");
   } else if (const Variables start = ByName(ThisRank().assignment().surroundings.environment);
              start.contains("CUDA_VISIBLE_DEVICES")) {
     own.ignored_list = start.at("CUDA_VISIBLE_DEVICES");

@@ -189,7 +189,8 @@ void RaceWatch::Report(Access earlier, Access later, const Timeline* home,
   if (is_known || !reported_.emplace(low, high, kind).second) return;
   // Ranks that have one GPU each then say the same.
   const bool names_gpus =
-      observer_->HasSeveralGpus() || (second != nullptr && first->info.gpu != second->info.gpu);
+      observer_->HasSeveralGpus() || (second != nullptr && first->info.gpu != second->info.gpu &&
+                                      std::min(first->info.gpu, second->info.gpu) != kNoGpu);
   const bool names_threads =
       earlier.launch.thread != later.launch.thread && later.launch.thread != 0;
   const auto describe = [&](const Access& access, const Timeline* stream) {
@@ -202,8 +203,9 @@ void RaceWatch::Report(Access earlier, Access later, const Timeline* home,
     use.stream_site = stream->site;
     if (const char* const advice = access.launch.advice ? access.launch.advice->load() : nullptr)
       use.advice = advice;
-    use.stream =
-        stream->info.name + (names_gpus ? " of cuda:" + std::to_string(stream->info.gpu) : "");
+    use.stream = stream->info.name;
+    if (names_gpus && stream->info.gpu != kNoGpu)
+      use.stream += " of cuda:" + std::to_string(stream->info.gpu);
     use.by_group = stream->info.kind == StreamInfo::Kind::kOfGroup;
     return use;
   };

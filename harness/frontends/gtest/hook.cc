@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -36,26 +35,23 @@
 #include "harness/runner/launch/role.h"
 #include "harness/runner/rank/context.h"
 #include "harness/runner/rank/emulator.h"
+#include "harness/runner/rank/mpi.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/os/environment.h"
 #include "harness/support/os/openmp.h"
 #include "harness/support/os/process.h"
-#include "harness/support/os/signals.h"
 #include "harness/support/stacks/threads.h"
+#include "harness/support/stacks/unwind.h"
 
 namespace ranktest::internal {
+
+[[gnu::weak]] int TheMain() __asm__("main");  // NOLINT(misc-use-internal-linkage)
+
 namespace {
 
 std::string CurrentDir() {
   std::error_code error;
   return std::filesystem::current_path(error);
-}
-
-// A rank dies with its rank parent, and has a process group of its own.
-void SetRankApart() {
-  SignalOnParentDeath(SIGKILL);
-  LeaveProcessGroup();
-  UnblockAllSignals();
 }
 
 class Program {
@@ -90,18 +86,45 @@ class Program {
     environment_at_load_ = CurrentEnvironment();
     LocalCase::Offer([] { return Get().DescribeLocalCase(); });
     if (role == Role::kForkServer) RunForkServer(TakeStandardInput(), LaunchKind::kSpawn);
-    if (role == Role::kRank) {
+    if (role == Role::kRank || role == Role::kRankFromMain) {
       SetRankApart();
+      is_spawned_rank_ = true;
       spawned_channel_ = TakeStandardInput();
     }
+    if (role == Role::kRankFromMain) {
+      LocalContextSource() = []() -> RankContext& {
+        Get().JoinFromMain();
+        return *RankContext::Find();
+      };
+    }
+    TheMpiHooks().around_init = [](const std::function<void()>& init) {
+      Get().AroundMpiInit(init);
+    };
+  }
+
+  void AroundMpiInit(const std::function<void()>& init) {
+    if (is_spawned_rank_ || RankContext::Find() != nullptr) JoinFromMain();
+    init();
+    if (RankContext::Find() != nullptr || has_started_) return;
+    main_starts_mpi_ = true;
+    // The rest of main() is for the ranks. It may count on their number, or talk to them.
+    if (!plain_options_ || !IsWithin(reinterpret_cast<const void*>(&TheMain))) return;
+    std::vector<char*> argv;
+    for (std::string& argument : surroundings_.arguments) argv.push_back(argument.data());
+    int argc = static_cast<int>(argv.size());
+    argv.push_back(nullptr);
+    testing::InitGoogleTest(&argc, argv.data());
+    std::exit(RUN_ALL_TESTS());
   }
 
   void OnInit() {
     RefuseThreadsafeDeathTest();
     settings_ = CurrentSettings();
     is_initialised_ = true;
+    LocalCase::SuppressWith(settings_.suppressions);
     if (settings_.help) {
-      std::cout << HelpText() << "--help lists GoogleTest's own flags.\n";
+      std::cout << "This program has distributed tests, which ranktest runs on several ranks.\n"
+                << HelpText() << "--help lists GoogleTest's own flags.\n";
       EndProgram(EXIT_SUCCESS);
     }
     catalog_.RegisterCases(settings_);
@@ -112,11 +135,11 @@ class Program {
                                     [this](const void* suite) { return suite != last_suite_; });
     }
     if (!GTEST_FLAG_GET(internal_run_death_test).empty()) return;
-    if (spawned_channel_ || !settings_.ctest_manifest.empty()) {
+    if (is_spawned_rank_ || !settings_.ctest_manifest.empty()) {
       GTEST_FLAG_SET(output, "");
       GTEST_FLAG_SET(stream_result_to, "");
     }
-    if (spawned_channel_) return;
+    if (is_spawned_rank_) return;
     unsetenv(kInRankVariable);
     if (settings_.ctest_case) {
       // Discovery has chosen this shard's tests already.
@@ -138,9 +161,15 @@ class Program {
   }
 
   void OnStart() {
-    if (spawned_channel_) {
-      if (LocalCase* const local = LocalCase::Find()) local->Abandon();
-      RunRank(std::move(spawned_channel_), LaunchKind::kSpawn);
+    if (is_spawned_rank_) {
+      BeginSpawnedRank();
+      RunRank();
+    }
+    has_started_ = true;
+    surroundings_.like_mpirun = TheMpiHooks().is_emulated;
+    if (main_starts_mpi_) {
+      settings_.launch = LaunchKind::kSpawn;
+      surroundings_.tests_after_mpi_init = testing::UnitTest::GetInstance()->total_test_count();
     }
     RestoreFilter();
     if (last_failed_) last_failed_->RefuseIfAllAreGone();
@@ -171,6 +200,7 @@ class Program {
     if (last_failed_) last_failed_->Save();
     if (session_) session_->End();
     session_.reset();
+    if (settings_.suppressions) std::cout << DescribeUnused(*settings_.suppressions);
     NoteEndOfRun(unit);
   }
 
@@ -205,11 +235,23 @@ class Program {
     Refuse(error);
   }
 
+  void BeginSpawnedRank() {
+    if (!spawned_channel_) return;
+    if (LocalCase* const local = LocalCase::Find()) local->Abandon();
+    BeginRank(std::move(spawned_channel_), LaunchKind::kSpawn);
+  }
+
+  void JoinFromMain() {
+    BeginSpawnedRank();
+    JoinEarly();
+  }
+
   void StartSession() {
     if (Descriptor channel =
             session_.emplace(settings_, catalog_, surroundings_).StartForkServer()) {
       SetRankApart();
-      RunRank(std::move(channel), LaunchKind::kFork);
+      BeginRank(std::move(channel), LaunchKind::kFork);
+      RunRank();
     }
     if (const std::optional<int> status = session_->JoinCluster()) {
       session_.reset();
@@ -254,7 +296,10 @@ class Program {
   OutsideRanks outside_ranks_{catalog_, settings_};
   Surroundings surroundings_;
   std::string given_filter_;
-  Descriptor spawned_channel_;
+  bool is_spawned_rank_ = false;
+  Descriptor spawned_channel_;  // Until the rank begins.
+  bool has_started_ = false;
+  bool main_starts_mpi_ = false;
   std::optional<LastFailed> last_failed_;
   std::optional<Session> session_;
 };

@@ -12,6 +12,7 @@
 #include "harness/runner/protocol/codec.h"
 #include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/runtime.h"
+#include "harness/runner/report/suppression.h"
 #include "harness/runner/supervisor/run.h"
 #include "harness/support/os/process.h"
 #include "harness/support/os/signals.h"
@@ -24,6 +25,11 @@ namespace {
 Assignment (*describe_local_case)() = nullptr;
 std::atomic<LocalCase*> local_case{nullptr};
 
+std::shared_ptr<Suppressions>& OwnSuppressions() {
+  static auto* const suppressions = new std::shared_ptr<Suppressions>;
+  return *suppressions;
+}
+
 const testing::TestInfo* CurrentTest() {
   return testing::UnitTest::GetInstance()->current_test_info();
 }
@@ -33,6 +39,7 @@ CaseReport ReportOf(CaseRecord record) {
     record.spec.file = test->file();
     record.spec.line = test->line();
   }
+  if (SymbolTable symbols; OwnSuppressions()) Suppress(*OwnSuppressions(), symbols, record);
   const Verdict verdict = Judge(record.spec, record.history);
   return ReportCase(record, verdict, NameStacks(StacksToName(record, verdict)), std::nullopt);
 }
@@ -42,6 +49,10 @@ CaseReport ReportOf(CaseRecord record) {
 void LocalCase::Offer(Assignment (*describe)()) {
   describe_local_case = describe;
   LocalContextSource() = Context;
+}
+
+void LocalCase::SuppressWith(std::shared_ptr<Suppressions> suppressions) {
+  OwnSuppressions() = std::move(suppressions);
 }
 
 LocalCase* LocalCase::Find() {
@@ -59,11 +70,13 @@ RankContext& LocalCase::Context() {
   if (begun != nullptr) return begun->context_;
   begun = new LocalCase(describe_local_case());
   begun->context_.RunOn(ChoosePlatform(begun->context_.spec(), 1).platform);
-  InstalledEmulator()->BeginCase();
+  // A program may have the emulated MPI, and no emulated GPUs.
+  Emulator* const emulator = InstalledEmulator();
+  if (emulator != nullptr) emulator->BeginCase();
   if (Runtime* const runtime = InstalledRuntime()) runtime->BeginLocalCase();
   begun->context_.EnterPhase(Phase::kBody);
-  InstallCrashHandler(OnCrash, InstalledEmulator()->fault_handler(),
-                      /*debugged=*/false);
+  if (emulator != nullptr)
+    InstallCrashHandler(OnCrash, emulator->fault_handler(), /*debugged=*/false);
   local_case = begun;
   return begun->context_;
 }
@@ -83,8 +96,9 @@ void LocalCase::TakeEvents(std::string_view bytes) {
     has_news_ = true;
     if (const auto* misused = std::get_if<GpuMisused>(&event))
       has_read_gpu_memory_ = misused->ends_rank;
-    const bool may_get_stuck =
-        std::holds_alternative<CallMade>(event) || std::holds_alternative<Resumed>(event);
+    const bool may_get_stuck = std::holds_alternative<CallMade>(event) ||
+                               std::holds_alternative<Resumed>(event) ||
+                               std::holds_alternative<ExitCalled>(event);
     if (may_get_stuck && !control_.joinable()) {
       const SignalsBlocked blocked;
       control_ = std::thread([this] { Control(); });
@@ -111,7 +125,7 @@ void LocalCase::Control() {
     lock.unlock();
     for (const Command& command : commands) context_.Obey(command);
     if (!is_quiet) continue;
-    InstalledEmulator()->EndOverdueCalls();
+    if (Emulator* const emulator = InstalledEmulator()) emulator->EndOverdueCalls();
     context_.uplink().Flush();
     context_.calls().waits().ReportIfStuck();
   }
@@ -119,7 +133,7 @@ void LocalCase::Control() {
 
 std::optional<CaseReport> LocalCase::EndPart(bool ends_test) {
   if (ends_test) {
-    InstalledEmulator()->FinishWork();
+    if (Emulator* const emulator = InstalledEmulator()) emulator->FinishWork();
     context_.open_calls().ReportUnawaited();
   }
   context_.uplink().Flush();

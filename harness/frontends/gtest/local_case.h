@@ -25,6 +25,7 @@ class LocalCase {
  public:
   // The case is to be made from this, at the first use of a GPU.
   static void Offer(Assignment (*describe)());
+  static void SuppressWith(std::shared_ptr<Suppressions> suppressions);
   // Null until then, and in a fork of the process that has made it.
   static LocalCase* Find();
 

@@ -145,12 +145,35 @@ void CheckParameter(RankContext& rank) {
   life->GiveUp();
 }
 
+// A test that only the ranks know of would never be run.
+void CheckNumberOfTests(RankContext& rank) {
+  const int known = rank.assignment().surroundings.tests_after_mpi_init;
+  const int own = testing::UnitTest::GetInstance()->total_test_count();
+  if (known == 0 || own <= known) return;
+  rank.uplink().Send(SetupFailed{
+      "after MPI_Init() it has " + std::to_string(own) + " tests, and the supervisor only " +
+      std::to_string(known) +
+      ". The list of tests must not depend on MPI, or on what main() does after MPI_Init().\n"
+      "To run such a program whole, use ranktest-run."});
+  life->GiveUp();
+}
+
 }  // namespace
 
-void RunRank(Descriptor channel, LaunchKind launch) noexcept {
-  MarkStackBottom(__builtin_frame_address(0));
-  // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): a rank that terminates fails its case.
+void BeginRank(Descriptor channel, LaunchKind launch) {
   life = new RankLife(std::move(channel), launch);
+}
+
+void JoinEarly() {
+  const Phase before = life->context().phase();
+  life->Join();
+  if (life->context().phase() != before)
+    life->context().EnterPhase(before == Phase::kStarting ? Phase::kProgram : before);
+}
+
+void RunRank() noexcept {
+  MarkStackBottom(__builtin_frame_address(0));
+  CheckNumberOfTests(life->context());
   ReplaceListeners();
   RecordThrows();
   while (true) {

@@ -8,9 +8,13 @@
 
 namespace ranktest::internal {
 
-// The one entry of every rank, forked or spawned. It is called from within the program's own
-// RUN_ALL_TESTS(), once main() has added its Environments, and runs RUN_ALL_TESTS() again.
-[[noreturn]] void RunRank(Descriptor channel, LaunchKind launch) noexcept;
+// Makes this process a rank, forked or spawned.
+void BeginRank(Descriptor channel, LaunchKind launch);
+// Meets the other ranks before the test does, for main() or an Environment.
+void JoinEarly();
+// It is called from within the program's own RUN_ALL_TESTS(), once main() has added its
+// Environments, and runs RUN_ALL_TESTS() again.
+[[noreturn]] void RunRank() noexcept;
 
 // Makes the group, and then the user's fixture.
 testing::Test* CreateTestOnRank(testing::internal::TestFactoryBase& factory);

@@ -32,13 +32,17 @@ add_library(ranktest_shell_case OBJECT worker/cell_server.cc worker/worker.cc)
 ranktest_compile_by_folder(ranktest_shell_case)
 target_link_libraries(ranktest_shell_case PRIVATE ranktest_core nlohmann_json::nlohmann_json)
 target_include_directories(ranktest_shell_case PRIVATE "${PROJECT_SOURCE_DIR}")
-foreach(worker IN ITEMS ranktest_shell_worker "ranktest_shell_gpu_worker;ranktest_emulated_gpu;ranktest_emulator;ranktest_kernels")
-  list(POP_FRONT worker name)
+set(workers ranktest_shell_worker ranktest_shell_gpu_worker)
+foreach(name IN LISTS workers)
   add_executable(${name} $<TARGET_OBJECTS:ranktest_shell_case>)
-  # Cells may use all of these.
+  # Cells may use all of these. Each comes before those that it needs, or it would be linked twice.
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON)
-  ranktest_link_tests(${name} ${worker} ranktest_c10d ranktest_core ranktest_runner GTest::gmock GTest::gtest)
-  list(APPEND workers ${name})
+  if(name STREQUAL ranktest_shell_gpu_worker)
+    ranktest_link_tests(${name} ranktest_emulated_gpu)
+    target_link_libraries(${name} PRIVATE ranktest_emulator)
+    ranktest_link_tests(${name} ranktest_machine ranktest_kernels)
+  endif()
+  ranktest_link_tests(${name} ranktest_c10d ranktest_core ranktest_runner GTest::gmock GTest::gtest)
 endforeach()
 
 # ---- How cells are compiled ----

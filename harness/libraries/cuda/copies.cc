@@ -110,6 +110,7 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
   } else {
     EnqueueCopy(call.op, stream, to, from);
   }
+  if (stages && !call.async) TheGpus().NoteUpload(*to.memory.allocation, stream);
   if (on_host || to.is_pageable() || (!call.async && !stays_on_gpus && !stages))
     TheGpus().Synchronize(stream, call.op);
 }

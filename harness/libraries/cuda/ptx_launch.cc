@@ -156,7 +156,8 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
         fault.advice + (fault.line.empty() && !fault.thread.empty()
                             ? " With -lineinfo, this report has the kernel's line."
                             : "");
-    ReportGpuMisuse({who, own_->launch.site, did, advice, fault.origin, fault.origin_site},
+    ReportGpuMisuse({who, own_->launch.site, did, advice, fault.origin, fault.origin_site, false, 0,
+                     std::string(fault.line)},
                     own_->launch.failures_before);
     return {std::make_exception_ptr(LastingError(CodeOf(fault.kind), who + " " + did, gpu_))};
   }

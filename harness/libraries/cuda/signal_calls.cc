@@ -87,8 +87,7 @@ int Mask(int how, const sigset_t* signals, sigset_t* old) {
 }  // namespace stand_ins
 // NOLINTEND(misc-use-internal-linkage)
 
-// A first call takes locks, so it must not be left to a signal's handler. The CMake target names
-// this symbol to the linker.
+// A first call takes locks, so it must not be left to a signal's handler.
 extern "C" [[gnu::constructor(103)]] void RanktestLoadSignalCalls() { NextCalls(); }
 
 }  // namespace ranktest::internal

@@ -251,8 +251,7 @@ Word AnySystemCall(Word number, Word a, Word b, Word c, Word d, Word e, Word f) 
                                     : PassOn(*call, next_syscall.get(), words, 1);
 }
 
-// dlsym() takes a lock, so it must not be left to a signal's handler. The CMake target names this
-// symbol to the linker.
+// dlsym() takes a lock, so it must not be left to a signal's handler.
 extern "C" [[gnu::constructor(103)]] void RanktestLoadSystemCalls() {
   TheGpus();
 #define RANKTEST_FIND(name, number, argument, shape, fills) next_for_##name.get();

@@ -139,7 +139,8 @@ class RequestMaker {
     const std::size_t offset =
         length(part) == length(whole) ? 0 : static_cast<std::size_t>(comm_.index()) * length(part);
     if (!part.Overlaps(whole) || (may_share && part.begin() == whole.begin() + offset)) return;
-    RefuseCall(
+    // NCCL does not notice, so a program whose misuse is suppressed goes on.
+    ReportGpuMisuse(
         {given_.name, site_,
          "was given a send buffer and a receive buffer that overlap, in a way that NCCL does "
          "not allow",

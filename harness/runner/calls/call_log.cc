@@ -77,7 +77,7 @@ int CallLog::SiteAt(const char* file, int line) {
 
 void CallLog::Begin(Call& call) {
   waits_.NoteActivity();
-  if (call.kind == CallKind::kRecvAnysource && on_cluster_) waits_.DistrustRest();
+  if (call.kind == CallKind::kRecvAnysource && !IsMpi(call) && on_cluster_) waits_.DistrustRest();
   const std::scoped_lock lock(mutex_);
   call.number = ++calls_;
   thread_local const int thread = CurrentThreadId();
@@ -201,8 +201,24 @@ std::optional<Proceed> CallLog::AwaitProceed(std::uint64_t number,
   return proceeded_.extract(number).mapped();
 }
 
+void CallLog::OnProceed(std::uint64_t number, std::function<void(const internal::Proceed&)> then) {
+  std::unique_lock lock(mutex_);
+  const auto early = proceeded_.extract(number);
+  if (!early) {
+    on_proceed_[number] = std::move(then);
+    return;
+  }
+  lock.unlock();
+  then(early.mapped());
+}
+
 void CallLog::Proceed(const internal::Proceed& proceed) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (const auto then = on_proceed_.extract(proceed.number)) {
+    lock.unlock();
+    then.mapped()(proceed);
+    return;
+  }
   proceeded_[proceed.number] = proceed;
   proceed_.notify_all();
 }

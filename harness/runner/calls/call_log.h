@@ -95,6 +95,8 @@ class CallLog {
   // Nothing if it has not come by then.
   std::optional<internal::Proceed> AwaitProceed(std::uint64_t number,
                                                 std::chrono::milliseconds timeout);
+  // In place of a wait. `then` runs on any thread, and must not block.
+  void OnProceed(std::uint64_t number, std::function<void(const internal::Proceed&)> then);
   void Proceed(const internal::Proceed& proceed);
 
  private:
@@ -124,6 +126,7 @@ class CallLog {
   std::set<std::tuple<Misuse, int, int>> misuses_;
 
   std::map<std::uint64_t, internal::Proceed> proceeded_;
+  std::map<std::uint64_t, std::function<void(const internal::Proceed&)>> on_proceed_;
   std::condition_variable proceed_;
 };
 

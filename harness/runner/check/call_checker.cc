@@ -30,6 +30,7 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
     GroupLedger& ledger = *state.groups.at(left->group).ledger;
     return Close(ledger, ledger.Drop(rank));
   }
+  if (const auto* aborted = std::get_if<CallAborted>(&event)) return Cancel(rank, aborted->number);
   const auto* crashed = std::get_if<Crashed>(&event);
   if (const auto* joined = std::get_if<GroupJoined>(&event)) {
     Join(rank, *joined);
@@ -38,9 +39,6 @@ std::vector<Recorded> CallChecker::Apply(int rank, const Event& event) {
   } else if (const auto* asked = std::get_if<WorkAsked>(&event)) {
     if (PortabilityChecker* const portability = state.groups.at(asked->call.group).portability)
       portability->Add(rank, *asked);
-  } else if (const auto* aborted = std::get_if<CallAborted>(&event)) {
-    order_.GiveUp();
-    GiveUp(rank, aborted->number);
   } else if (const auto* needed = std::get_if<CallNeeded>(&event)) {
     state.given_up.erase(needed->number);
     if (state.open.contains(needed->number) || state.queued.contains(needed->number))
@@ -82,6 +80,18 @@ std::vector<Recorded> CallChecker::Complete(int rank, const CallCompleted& compl
   // A send that the wildcard might have taken may now have no partner.
   if (!finished_.empty()) ListSuspects();
   return closed;
+}
+
+std::vector<Recorded> CallChecker::Cancel(int rank, std::uint64_t number) {
+  const auto open = State(rank).open.find(number);
+  if (open == State(rank).open.end() || !IsMpiTransfer(*open->second.call)) {
+    order_.GiveUp();
+  } else if (const GroupLedger& ledger = LedgerOf(open->second);
+             mailboxes_[&ledger].Withdraw(open->second)) {
+    return Close(ledger, {open->second});
+  }
+  GiveUp(rank, number);
+  return {};
 }
 
 void CallChecker::Wake(int rank) {
@@ -182,7 +192,7 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
       joined.key + "/" + std::to_string(joined.members.size()), joined.members);
   GroupLedger& ledger = entry->second;
   const bool has_become_whole = is_new ? !ledger.HasMember(-1) : ledger.Seat(joined.member, rank);
-  if (has_become_whole && joined.key != kWorldKey && joined.transport != Transport::kNone)
+  if (has_become_whole && !IsKeyOfAWorld(joined.key) && joined.transport != Transport::kNone)
     by_members_[ledger.ranks()].push_back(&ledger);
   for (const int lost : excused_) {
     if (!ledger.HasMember(lost)) continue;
@@ -221,8 +231,8 @@ std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
     state.connecting.insert(call.number);
     return LedgerOf(meeting).broken() ? std::vector{meeting} : meetings_.Add(meeting);
   }
-  return IsServedBySupervisor(call.kind) ? Settle(rank, {call.number, false})
-                                         : std::vector<Recorded>();
+  return IsAnsweredBySupervisor(call) ? Settle(rank, {call.number, false})
+                                      : std::vector<Recorded>();
 }
 
 std::vector<Recorded> CallChecker::Settle(int rank, const CallSettled& settled) {
@@ -248,8 +258,9 @@ std::vector<Recorded> CallChecker::Start(int rank, std::uint64_t number) {
   if (node.empty()) return {};
   GroupLedger& ledger = LedgerOf(node.mapped());
   if (ledger.broken() && !IsServedBySupervisor(node.mapped().call->kind)) return {};
+  const Recorded& recorded = state.open.insert(std::move(node)).position->second;
   std::vector<Recorded> completed =
-      Close(ledger, ledger.Add(state.open.insert(std::move(node)).position->second));
+      Close(ledger, IsMpiTransfer(*recorded.call) ? Post(recorded) : ledger.Add(recorded));
   if (const auto open = state.open.find(number);
       !finished_.empty() && open != state.open.end() && LacksFinishedRank(open->second))
     state.suspects.insert(number);
@@ -338,7 +349,9 @@ bool CallChecker::LacksPartner(int rank, std::uint64_t number) const {
 
 std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) const {
   const Membership& membership = ranks_.at(static_cast<std::size_t>(rank)).groups.at(group);
-  return membership.ledger->WaitingSenders(membership.member, tag);
+  const auto of_mpi = mailboxes_.find(membership.ledger);
+  return of_mpi != mailboxes_.end() ? of_mpi->second.WaitingSenders(membership.member, tag)
+                                    : membership.ledger->WaitingSenders(membership.member, tag);
 }
 
 bool CallChecker::AtRest() const {

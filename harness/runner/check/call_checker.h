@@ -12,11 +12,13 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "harness/runner/check/deadlock.h"
 #include "harness/runner/check/encounters.h"
 #include "harness/runner/check/group_ledger.h"
+#include "harness/runner/check/mailboxes.h"
 #include "harness/runner/check/meetings.h"
 #include "harness/runner/check/order_rules.h"
 #include "harness/runner/check/portability.h"
@@ -64,7 +66,11 @@ class CallChecker {
   bool AtRest() const;
   // If that is so but for waits that can give way: their ranks, which then count as running.
   RankSet TakeRanksToGiveWay();
-  // The same, but for ranks that wait for a key or near a wildcard, which only they can judge.
+  // If that is so while ranks wait in sends that MPI may buffer: those sends, which then end.
+  std::vector<Recorded> BufferSends();
+  // What has been found since the last call, and stops no rank.
+  std::vector<Finding> TakeFindings() { return std::exchange(findings_, {}); }
+  // As AtRest(), but for ranks that wait for a key or near a wildcard, which only they can judge.
   bool SeemsAtRest() const { return rest() == Rest::kLikely; }
   // It changes whenever a rank comes to rest or leaves it, and ends what ConfirmRest() has said.
   std::uint64_t rest_changes() const { return rest_changes_; }
@@ -153,7 +159,13 @@ class CallChecker {
   void StartAll(int rank);
   std::vector<Recorded> Fail(int rank, const CallFailed& failed);
   std::vector<Recorded> Complete(int rank, const CallCompleted& completed);
+  std::vector<Recorded> Cancel(int rank, std::uint64_t number);
   std::vector<Recorded> Close(const GroupLedger& ledger, std::vector<Recorded> completed);
+
+  // These are for MPI's sends and receives, in mpi_transfers.cc.
+  std::vector<Recorded> Post(const Recorded& recorded);
+  void OnReceived(const Recorded& send, const Recorded& receive);
+  std::optional<Finding> FindUnreceived(bool is_deadlocked) const;
 
   // Returns the calls that have waited to connect the group.
   std::vector<Recorded> Break(GroupLedger& ledger);
@@ -187,6 +199,12 @@ class CallChecker {
   std::map<std::string, GroupLedger> ledgers_;
   std::map<std::string, PortabilityChecker> portability_;
   std::map<RankSet, std::vector<const GroupLedger*>> by_members_;  // But for the world.
+  std::map<const GroupLedger*, Mailboxes> mailboxes_;
+  // For a send that was buffered, by its rank and number: the deadlock that this has ended.
+  std::map<std::pair<int, std::uint64_t>, std::shared_ptr<const Finding>> avoided_;
+  std::set<int> buffered_places_;
+  std::set<std::pair<int, int>> misfit_places_;  // Of a send and a receive.
+  std::vector<Finding> findings_;
   Meetings meetings_;
   OrderRules order_;
   Encounters encounters_;

@@ -35,7 +35,9 @@ std::optional<Finding> CallChecker::Diagnose() {
   }
   if (auto mismatch = FindMismatch()) return mismatch;
   if (unmet) return AsUnmetConnection(*unmet);
-  if (auto deadlock = FindDeadlock(at_rest)) return deadlock;
+  std::optional<Finding> deadlock = FindDeadlock(at_rest);
+  if (auto unreceived = FindUnreceived(deadlock.has_value())) return unreceived;
+  if (deadlock) return deadlock;
   return FindHangOnNccl(Cause::kDeadlock);
 }
 
@@ -417,7 +419,7 @@ RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state
     RankCalls::Row& row = column.rows.emplace_back(RankCalls::Row{*call, ""});
     if (group == groups.end()) continue;
     const auto& [ledger, member, key, portability] = group->second;
-    if (key.empty() || key == kWorldKey) continue;
+    if (key.empty() || IsKeyOfAWorld(key)) continue;
     row.group = "{" + RankRanges(ledger->ranks()) + "}";
     if (ledger->has_shared_rank()) row.group += " as member " + std::to_string(member);
     const auto twins = by_members_.find(ledger->ranks());

@@ -55,7 +55,8 @@ struct Aspect {
 };
 
 constexpr auto kAspects = std::to_array<Aspect>({
-    {"kind of call", [](const Call& a, const Call& b) { return a.kind == b.kind; },
+    {"kind of call",
+     [](const Call& a, const Call& b) { return a.kind == b.kind && a.mpi_name == b.mpi_name; },
      [](const Call& c) { return std::string(CallName(c)); }},
     {"root", [](const Call& a, const Call& b) { return a.peer == b.peer; },
      [](const Call& c) { return "root " + std::to_string(c.peer); }},
@@ -253,6 +254,22 @@ std::optional<Disagreement> CompareCollective(const std::vector<Party>& parties)
   if (first == parties.end()) return std::nullopt;
   if (auto disagreement = CompareSignatures(parties)) return disagreement;
   return CompareLoads(parties, *first->call);
+}
+
+std::optional<Disagreement> CompareMessage(const Party& sender, const Party& receiver) {
+  const auto sent = LoadAt(sender.call->inputs, 0);
+  const auto room = LoadAt(receiver.call->inputs, 0);
+  if (!sent || !room || sent->elements == 0) return std::nullopt;
+  const RankSet both{sender.rank, receiver.rank};
+  const std::string sends = sender.Name() + " sends " + sent->Show() + " to " + receiver.Name();
+  if (sent->dtype != room->dtype && room->elements > 0) {
+    return Disagreement{both, sends + ", which receives them as " + std::string(room->dtype) +
+                                  ".\nMPI converts nothing. Give both calls the same type."};
+  }
+  if (sent->elements <= room->elements) return std::nullopt;
+  return Disagreement{both, sends + ", which has room for " + std::to_string(room->elements) +
+                                ", so the message is truncated.\nThe count of a receive must be at "
+                                "least that of its send."};
 }
 
 std::optional<Disagreement> CompareTransfer(const Party& sender, const Party& receiver) {

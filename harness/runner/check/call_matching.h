@@ -31,5 +31,7 @@ bool SameSignature(const Call& a, const Call& b);
 std::optional<Disagreement> CompareCollective(const std::vector<Party>& parties);
 
 std::optional<Disagreement> CompareTransfer(const Party& sender, const Party& receiver);
+// The same for MPI, where a receive may have more room than its message needs.
+std::optional<Disagreement> CompareMessage(const Party& sender, const Party& receiver);
 
 }  // namespace ranktest::internal

@@ -20,6 +20,8 @@ class Encounters {
 
   // The first of each kind, in order. `describe` makes a call's column.
   std::vector<Encounter> List(const std::function<RankCalls(const Recorded&)>& describe) const;
+  // The same for calls of any ranks that have one stack.
+  int PlaceOf(const Recorded& recorded) const;
 
  private:
   struct Noted {
@@ -32,8 +34,6 @@ class Encounters {
     std::uint64_t rounds = 0;
     std::uint64_t last_in_step = 0;
   };
-
-  int PlaceOf(const Recorded& recorded) const;
 
   std::map<std::string, int> place_numbers_;
   std::map<std::pair<int, int>, int> places_;  // By rank and site.

@@ -22,7 +22,8 @@ struct Recorded {
   int rank = 0;
   std::shared_ptr<const Call> call;
   std::array<std::shared_ptr<const Call>, 2> before;  // Oldest first; null where there was none.
-  int member = 0;  // As which the rank made it: its number within the group.
+  int member = 0;                      // As which the rank made it: its number within the group.
+  std::optional<Envelope> envelope{};  // For a receive of MPI's that is complete.
 };
 
 struct Mismatch {

@@ -34,6 +34,22 @@ void UseGpusFromCtest(Variables& variables) {
   if (!allotted.empty()) variables["CUDA_VISIBLE_DEVICES"] = Join(allotted, ",");
 }
 
+// As Open MPI, MPICH and Slurm name them.
+void AddVariablesOfMpirun(const Assignment& assignment, Variables& variables) {
+  const auto set = [&](int value, std::initializer_list<const char*> names) {
+    for (const char* name : names) variables[name] = std::to_string(value);
+  };
+  const Placement& place = assignment.placement;
+  set(assignment.rank, {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"});
+  set(assignment.spec.world_size,
+      {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS", "SLURM_NPROCS"});
+  set(place.local_rank, {"OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK",
+                         "MPI_LOCALRANKID", "SLURM_LOCALID"});
+  set(place.local_size, {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_NTASKS_PER_NODE"});
+  set(place.node, {"SLURM_NODEID"});
+  set(place.nodes, {"SLURM_NNODES", "SLURM_JOB_NUM_NODES"});
+}
+
 }  // namespace
 
 bool CanReuseRanks(const CaseSpec& before, const CaseSpec& next) {
@@ -92,6 +108,10 @@ Placement PlaceOnThisMachine(const CaseSpec& spec, int rank) {
           .nodes = spec.nodes};
 }
 
+std::string NameOfEmulatedNode(const Placement& place, bool on_cluster) {
+  return on_cluster || place.nodes == 1 ? "" : "node" + std::to_string(place.node) + ".localhost";
+}
+
 bool UserSetsThreads(const Surroundings& surroundings) {
   return std::ranges::any_of(surroundings.environment, [](const std::string& entry) {
     return (entry.starts_with("OMP_NUM_THREADS=") || entry.starts_with("MKL_NUM_THREADS=")) &&
@@ -121,7 +141,10 @@ std::vector<std::string> RankEnvironment(const Assignment& assignment) {
   variables["RANK"] = variables["ROLE_RANK"] = rank;
   variables["WORLD_SIZE"] = variables["ROLE_WORLD_SIZE"] = size;
   for (const auto& [name, value] : PlacementVariables(place)) variables[name] = value;
+  if (assignment.surroundings.like_mpirun) AddVariablesOfMpirun(assignment, variables);
   UseGpusFromCtest(variables);
+  // That value is for real GPUs. What a script sets afterwards is for the emulated ones.
+  if (assignment.spec.is_program) variables.erase("CUDA_VISIBLE_DEVICES");
   variables["MASTER_ADDR"] = place.master_address;
   // torchrun's agent serves no store on this MASTER_PORT.
   variables.erase("TORCHELASTIC_USE_AGENT_STORE");

@@ -62,6 +62,8 @@ struct CaseSpec {
   DebugMode debug = DebugMode::kOff;
   std::vector<int> debug_ranks;  // Empty for all.
   std::string body_function;     // As a debugger knows it.
+  bool is_program = false;       // Its ranks are Surroundings::program.
+  bool has_suppressions = false;
 };
 
 // Whether ranks that `before` has left can take `next`.
@@ -104,6 +106,12 @@ struct Surroundings {
   bool openmp_is_fresh = false;  // It has not read its variables, and will read the rank's.
   std::vector<std::string> wrapper;
   std::vector<int> wrapper_ranks;  // Empty for all.
+  // Another program than this one, with its arguments, which each rank then is.
+  std::vector<std::string> program{};
+  int input = -1;            // The descriptor that its rank 0 reads, as rank parents inherit it.
+  bool like_mpirun = false;  // Ranks get the variables of mpirun and srun too.
+  // Unless it is 0, main() starts MPI, and the supervisor knows of so many tests.
+  int tests_after_mpi_init = 0;
 };
 
 bool IsWrapped(const Surroundings& surroundings, int rank);
@@ -121,6 +129,9 @@ struct Placement {
 };
 
 Placement PlaceOnThisMachine(const CaseSpec& spec, int rank);
+
+// What the rank's machine is to be called, or nothing if it keeps its name.
+std::string NameOfEmulatedNode(const Placement& place, bool on_cluster);
 
 // All that a rank knows. Nothing reaches it by inheritance.
 struct Assignment {

@@ -107,6 +107,12 @@ const std::vector<Flag>& Flags() {
        [](Text v, Settings& s) {
          s.warnings = static_cast<WarningsMode>(ParseChoice(v, {"show", "error", "off"}));
        }},
+      {"suppressions", "FILE", "",
+       "Findings that fail no case, a line each, as in race:jacobi.cu:274.",
+       [](Text v, Settings& s) {
+         if (!v.empty())
+           s.suppressions = std::make_shared<Suppressions>(ReadSuppressions(std::string(v)));
+       }},
       {"require_gpus", "", "off", "Too few GPUs fails a case instead of skipping it.",
        [](Text v, Settings& s) { s.require_gpus = ParseBool(v); }},
       {"share_gpus", "", "off", "Where there are too few real GPUs, several ranks use one.",
@@ -334,10 +340,14 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
   return settings;
 }
 
+bool IsGiven(const Settings& settings, const std::string& name) {
+  return std::ranges::any_of(settings.given, [&](const std::string& flag) {
+    return flag.starts_with(FlagFor(name) + "=");
+  });
+}
+
 std::string HelpText() {
-  std::string text =
-      "This program has distributed tests, which ranktest runs on several ranks.\n"
-      "Each flag --ranktest_x is also the variable RANKTEST_X; the flag wins.\n\n";
+  std::string text = "Each flag --ranktest_x is also the variable RANKTEST_X; the flag wins.\n\n";
   for (const Flag& flag : Flags()) {
     if (flag.meaning.empty()) continue;
     text += "  " + FlagFor(flag.name) + (flag.form.empty() ? "[=on|off]" : "=" + flag.form) +

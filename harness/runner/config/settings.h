@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "harness/runner/config/schedule.h"
 #include "harness/runner/config/slot_identity.h"
+#include "harness/runner/config/suppressions.h"
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
@@ -49,6 +51,7 @@ struct Settings {
   RulesMode nccl_rules{};
   WarningsMode warnings{};
   bool leaks{};
+  std::shared_ptr<Suppressions> suppressions;  // Null without any. It counts what they match.
   bool require_gpus{};
   bool share_gpus{};
   int jobs{};  // 0 for auto.
@@ -96,6 +99,11 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
 // Whether `argument` is meant for ranktest, however it is misspelt.
 bool IsRanktestFlag(std::string_view argument);
 
+// Whether the user has set the flag of this name, be it by its variable. It must be one that the
+// rerun line has.
+bool IsGiven(const Settings& settings, const std::string& name);
+
+// The flags, without a word on what takes them.
 std::string HelpText();
 
 }  // namespace ranktest::internal

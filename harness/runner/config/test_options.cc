@@ -192,6 +192,7 @@ CaseSpec CheckedAs(const Settings& settings) {
   spec.nccl_rules = settings.nccl_rules;
   spec.warnings = settings.warnings;
   spec.leaks = settings.leaks;
+  spec.has_suppressions = settings.suppressions != nullptr;
   spec.check = settings.check;
   spec.seed = settings.seed;
   return spec;

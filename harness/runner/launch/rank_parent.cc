@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 
+#include "harness/runner/launch/program_link.h"
 #include "harness/runner/launch/relay.h"
 #include "harness/runner/launch/role.h"
 #include "harness/runner/protocol/codec.h"
@@ -131,10 +132,15 @@ class RankParent {
   void StartRank(const Assignment* assignment) {
     Ends channel = MakeSocketPair();
     Ends output = MakePipe();
-    const bool spawn =
-        assignment != nullptr &&
-        (launch_ == LaunchKind::kSpawn || IsWrapped(assignment->surroundings, assignment->rank));
-    const pid_t pid = spawn ? SpawnRank(*assignment, channel.theirs, output.theirs.get()) : Fork();
+    pid_t pid = 0;
+    if (assignment != nullptr && assignment->spec.is_program) {
+      pid = SpawnProgram(*assignment, channel.theirs, output.theirs.get());
+    } else if (assignment != nullptr && (launch_ == LaunchKind::kSpawn ||
+                                         IsWrapped(assignment->surroundings, assignment->rank))) {
+      pid = SpawnRank(*assignment, channel.theirs, output.theirs.get());
+    } else {
+      pid = Fork();
+    }
     if (pid == 0) {
       RedirectStandardStreams(output.theirs);
       rank_channel_ = std::move(channel.theirs);

@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 
 #include "harness/support/base/text.h"
 #include "harness/support/os/environment.h"
+#include "harness/support/os/process.h"
 #include "harness/support/os/program.h"
+#include "harness/support/os/signals.h"
 
 namespace ranktest::internal {
 
@@ -34,14 +37,25 @@ pid_t SpawnForkServer(const Surroundings& surroundings, const Descriptor& channe
                STDERR_FILENO);
 }
 
-pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output) {
+std::vector<std::string> WrapperOf(const Assignment& assignment) {
   std::vector<std::string> wrapper;
   if (IsWrapped(assignment.surroundings, assignment.rank))
     wrapper = assignment.surroundings.wrapper;
   for (std::string& word : wrapper)
     word = ReplaceAll(word, "{rank}", std::to_string(assignment.rank));
-  return Spawn(Role::kRank, std::move(wrapper), assignment.surroundings,
-               RankEnvironment(assignment), channel, output);
+  return wrapper;
+}
+
+pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output) {
+  return Spawn(assignment.surroundings.tests_after_mpi_init > 0 ? Role::kRankFromMain : Role::kRank,
+               WrapperOf(assignment), assignment.surroundings, RankEnvironment(assignment), channel,
+               output);
+}
+
+void SetRankApart() {
+  SignalOnParentDeath(SIGKILL);
+  LeaveProcessGroup();
+  UnblockAllSignals();
 }
 
 Role TakeRole() {
@@ -49,7 +63,8 @@ Role TakeRole() {
   if (value == nullptr) return Role::kSupervisor;
   const std::string entry = kRoleVariable + ("=" + std::string(value));
   unsetenv(kRoleVariable);
-  for (const Role role : {Role::kForkServer, Role::kRank, Role::kWarmProcess}) {
+  for (const Role role :
+       {Role::kForkServer, Role::kRank, Role::kWarmProcess, Role::kRankFromMain}) {
     if (entry == RoleVariable(role)) return role;
   }
   return Role::kSupervisor;

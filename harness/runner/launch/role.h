@@ -12,7 +12,13 @@
 
 namespace ranktest::internal {
 
-enum class Role : std::uint8_t { kSupervisor, kForkServer, kRank, kWarmProcess };
+enum class Role : std::uint8_t {
+  kSupervisor,
+  kForkServer,
+  kRank,
+  kWarmProcess,
+  kRankFromMain,  // It joins the others as soon as its main() needs them.
+};
 
 inline constexpr const char* kRoleVariable = "RANKTEST_INTERNAL_ROLE";
 
@@ -24,6 +30,11 @@ inline std::string RoleVariable(Role role) {
 // These start this program again.
 pid_t SpawnForkServer(const Surroundings& surroundings, const Descriptor& channel);
 pid_t SpawnRank(const Assignment& assignment, const Descriptor& channel, int output);
+// What goes before the rank's program.
+std::vector<std::string> WrapperOf(const Assignment& assignment);
+
+// A rank dies with its rank parent, and has a process group of its own.
+void SetRankApart();
 
 // Reads the variable and removes it, so that programs that this one starts do not see it.
 Role TakeRole();

@@ -44,6 +44,7 @@ std::string_view CallName(CallKind kind) {
 }
 
 std::string_view CallName(const Call& call) {
+  if (IsMpi(call)) return call.mpi_name;
   using enum CallKind;
   static const auto& of_nccl =
       *new std::map<CallKind, std::string_view>{{kAllreduce, "ncclAllReduce"},

@@ -85,6 +85,28 @@ inline constexpr int kNoGroup = -1;
 
 // The key of the backend's group of all ranks.
 inline constexpr std::string_view kWorldKey = "world";
+inline constexpr std::string_view kMpiWorldKey = "MPI_COMM_WORLD";
+inline bool IsKeyOfAWorld(std::string_view key) { return key == kWorldKey || key == kMpiWorldKey; }
+
+inline constexpr int kAnyTag = -1;
+
+// When a send or a receive of MPI's ends. The supervisor decides that.
+enum class TransferMode : std::uint8_t {
+  kSynchronous,  // When it has its partner.
+  kMayBuffer,    // The same, or when no rank can go on otherwise.
+  kBuffered,     // At once.
+  kProbe,        // When there is a message, which it leaves where it is.
+  kPoll,         // At once, with the message that a probe would find.
+  kLast = kPoll
+};
+
+// The message that a receive of MPI's has met.
+struct Envelope {
+  int member = 0;
+  int tag = 0;
+  std::uint64_t call = 0;  // The sender's.
+  std::uint64_t bytes = 0;
+};
 
 // A member's part in a meeting.
 struct Attendance {
@@ -125,13 +147,20 @@ struct Call {
   int site = 0;  // Which SiteSeen of the rank made the call.
   std::uint64_t failures_before = 0;
   std::int64_t time_us = 0;
+  // The rest is for MPI.
+  std::string mpi_name{};
+  TransferMode mode = TransferMode::kSynchronous;
+  std::uint64_t bytes = 0;  // That a send has, or that a receive has room for.
 };
+
+inline bool IsMpi(const Call& call) { return !call.mpi_name.empty(); }
+inline bool IsMpiTransfer(const Call& call) { return IsMpi(call) && IsPointToPoint(call.kind); }
 
 // As the program has called it.
 std::string_view CallName(const Call& call);
 
 inline bool IsAnsweredBySupervisor(const Call& call) {
-  return IsServedBySupervisor(call.kind) || call.attendance.size > 0;
+  return IsServedBySupervisor(call.kind) || call.attendance.size > 0 || IsMpiTransfer(call);
 }
 
 // From 2.16 on, libtorch's backend for NCCL is a rewrite, c10d::nccl2.

@@ -29,6 +29,7 @@ enum class Phase : std::uint8_t {
   kDestructor,
   kSuiteTearDown,
   kEnvironmentTearDown,
+  kProgram,  // All of a program that is run whole, or a main() that has started MPI.
   kFinished,
   kIdle,  // Kept after one case, and not yet in the next.
   kLast = kIdle,
@@ -102,6 +103,9 @@ struct Crashed {
 };
 struct ExitCalled {
   RawStack stack;
+  // With these the rank has failed, whatever a script around the program makes of its status.
+  int status = 0;
+  std::string how{};  // Such as "called MPI_Abort with code 3".
 };
 struct ThreadStack {
   bool main = false;
@@ -248,6 +252,7 @@ struct Misused {
 };
 // In place of a stream.
 inline constexpr std::string_view kTheHost = "the host";
+inline constexpr std::string_view kMpiStream = "MPI";
 struct MemoryUse {
   std::string stream;  // As a sentence names it.
   bool write = false;
@@ -293,6 +298,7 @@ struct GpuMisused {
   int origin_site = 0;
   bool ends_rank = false;  // The crash that follows is no news.
   std::uint64_t failures_before = 0;
+  std::string line{};  // Within a kernel. It is in `did` too.
 };
 // For the trace: work on a stream of an emulated GPU.
 struct Launched {
@@ -394,6 +400,7 @@ struct Proceed {
   int lost_member = -1;                  // A rank without which the new group cannot be made.
   std::vector<Arrival> arrivals{};       // By member.
   std::vector<std::string> addresses{};  // By rank.
+  std::optional<Envelope> envelope{};
 };
 // All ranks seem to be at rest, and some wait for what the supervisor cannot see.
 struct LookAgain {

@@ -9,7 +9,7 @@
 #include <ranktest/gpu.h>
 
 #include "harness/runner/rank/emulator.h"
-#include "harness/runner/rank/real_mpi.h"
+#include "harness/runner/rank/mpi.h"
 #include "harness/runner/rank/runtime.h"
 #include "harness/support/base/limits.h"
 #include "harness/support/base/text.h"
@@ -68,9 +68,11 @@ void RankContext::CheckMpi() {
 
 void RankContext::EnterPhase(Phase phase) {
   CheckMpi();
+  phase_ = phase;
   uplink_.Send(PhaseEntered{phase, calls_.Now()});
-  if (phase == Phase::kBody && spec().debug == DebugMode::kStart &&
-      IsDebugged(spec(), assignment_.rank) && !HoldForDebugger()) {
+  if (phase == (spec().is_program ? Phase::kProgram : Phase::kBody) &&
+      spec().debug == DebugMode::kStart && IsDebugged(spec(), assignment_.rank) &&
+      !HoldForDebugger()) {
     uplink_.Send(SetupFailed{"gdb ended without having attached to the rank."});
   }
 }

@@ -47,6 +47,8 @@ class RankContext {
   // Whether a fatal failure or a skip has made the test leave its course.
   bool cut_short() const { return cut_short_; }
 
+  Phase phase() const { return phase_; }
+
   // Before the test begins.
   void MoveTo(Placement placement) { assignment_.placement = std::move(placement); }
   void RunOn(const Platform& platform) { platform_ = platform; }
@@ -75,6 +77,7 @@ class RankContext {
   Platform platform_;
   Uplink uplink_;
   std::atomic<std::uint64_t> failures_{0};
+  std::atomic<Phase> phase_{Phase::kStarting};
   std::atomic<bool> cut_short_{false};
   std::atomic<bool> has_told_of_mpi_{false};
   std::mutex value_mutex_;

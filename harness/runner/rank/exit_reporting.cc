@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <exception>
 #include <optional>
@@ -27,6 +28,7 @@ struct Prepared {
   bool main_had_threads = HasEverHadThreads();
   std::optional<LaunchKind> exiting;
   std::function<void()> last;
+  std::atomic<bool> ignores_crashes{false};
 };
 Prepared* prepared = nullptr;
 const Inheritance* inheritance = nullptr;
@@ -35,7 +37,16 @@ void BeforeDeath() {
   if (InstalledEmulator() != nullptr) InstalledEmulator()->BeforeDeath();
 }
 
+void BeforeExit() {
+  // The harness has woken it, and is about to kill it.
+  while (ThisRank().uplink().muted()) pause();
+  ReportRecovery();
+  BeforeDeath();
+  ThisRank().CheckMpi();
+}
+
 void OnCrash(const CrashReport& report) {
+  if (prepared->ignores_crashes) return;
   BeforeDeath();
   auto& crashed = std::get<Crashed>(prepared->event);
   crashed.signal = report.signal;
@@ -75,11 +86,7 @@ void OnExit(int status, void* /*argument*/) {
     return;
   }
   if (Uplink& uplink = RankContext::Find()->uplink(); !uplink.InForkedChild()) {
-    // The harness has woken it, and is about to kill it.
-    while (uplink.muted()) pause();
-    ReportRecovery();
-    BeforeDeath();
-    RankContext::Find()->CheckMpi();
+    BeforeExit();
     uplink.Send(ExitCalled{PortableStack(CurrentStack().view())});
   }
   ExitQuickly(status);
@@ -87,7 +94,7 @@ void OnExit(int status, void* /*argument*/) {
 
 }  // namespace
 
-void ReportCrashesAndExits(bool debugged) {
+void ReportCrashes(bool debugged) {
   prepared = new Prepared;
   std::get<Crashed>(prepared->event).stack.reserve(kMaxStackBytes);
   std::get<Crashed>(prepared->event).exception.reserve(kMaxExceptionBytes);
@@ -96,8 +103,25 @@ void ReportCrashesAndExits(bool debugged) {
       OnCrash,
       InstalledEmulator() != nullptr ? InstalledEmulator()->fault_handler() : FaultHandler(),
       debugged);
-  on_exit(OnExit, nullptr);
 }
+
+void ReportExits() { on_exit(OnExit, nullptr); }
+
+void ReportFailedExit(int status, std::string how, bool with_stack) {
+  BeforeExit();
+  ThisRank().uplink().Send(
+      ExitCalled{with_stack ? PortableStack(CurrentStack().view()) : "", status, std::move(how)});
+}
+
+void EndRank(int status, std::string how) {
+  FlushStreams();
+  ReportFailedExit(status, std::move(how), true);
+  // Outside ranks, another thread writes the report and then ends the process.
+  while (RankContext::Find() == nullptr && !ThisRank().uplink().InForkedChild()) pause();
+  ExitQuickly(status % 256 == 0 ? EXIT_FAILURE : status);
+}
+
+void IgnoreCrashes() { prepared->ignores_crashes = true; }
 
 void ExitQuickly(int status) {
   FlushStreams();

@@ -2,13 +2,21 @@
 #pragma once
 
 #include <functional>
+#include <string>
 
 #include "harness/runner/config/settings.h"
 
 namespace ranktest::internal {
 
-// From now on a crash or a call to exit() sends the stack first.
-void ReportCrashesAndExits(bool debugged);
+// From now on a crash sends the stack first, and after the second, so does a call to exit().
+void ReportCrashes(bool debugged);
+void ReportExits();
+// The rank has failed by leaving. `how` is as in ExitCalled.
+void ReportFailedExit(int status, std::string how, bool with_stack);
+// The same, and it leaves at once.
+[[noreturn]] void EndRank(int status, std::string how);
+// For a program that would have ended by now, and whose threads may use what it has destroyed.
+void IgnoreCrashes();
 
 // Keeps output and coverage, and runs no static destructor.
 [[noreturn]] void ExitQuickly(int status);

@@ -5,6 +5,7 @@
 
 #include "harness/runner/calls/call_log.h"
 #include "harness/runner/rank/emulator.h"
+#include "harness/runner/rank/mpi.h"
 #include "harness/support/base/limits.h"
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/process.h"
@@ -26,6 +27,8 @@ void FaultInjector::BeforeCall() {
     calls_.AwaitProceed(kFaultMayFire);
     if (Emulator* const emulator = InstalledEmulator())
       emulator->BeforeFault(fault.kind == FaultKind::kKill);
+    else if (TheMpiHooks().before_fault != nullptr)
+      TheMpiHooks().before_fault(fault.kind == FaultKind::kKill);
     while (true) std::raise(fault.kind == FaultKind::kKill ? SIGKILL : SIGSTOP);
   }
   Jitter(call, Moment::kBeforeCall);

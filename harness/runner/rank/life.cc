@@ -16,6 +16,7 @@
 #include "harness/runner/rank/exit_reporting.h"
 #include "harness/runner/rank/file_points.h"
 #include "harness/runner/rank/gloo_pollers.h"
+#include "harness/runner/rank/mpi.h"
 #include "harness/support/os/environment.h"
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/machine.h"
@@ -33,9 +34,9 @@ namespace ranktest::internal {
 namespace {
 
 // So that what a rank printed before it crashed is not lost.
-void Unbuffer() {
+void Unbuffer(const CaseSpec& spec) {
   // A spawned rank has run the start of main() again, and the supervisor has printed that already.
-  __fpurge(stdout);
+  if (!spec.is_program) __fpurge(stdout);
   std::setvbuf(stdout, nullptr, _IONBF, 0);
   std::cout << std::unitbuf;
   std::clog << std::unitbuf;
@@ -45,8 +46,9 @@ void Unbuffer() {
 
 RankLife::RankLife(Descriptor channel, LaunchKind launch)
     : channel_(std::move(channel)), launch_(launch) {
-  Unbuffer();
-  Begin(std::get<Assignment>(ReadCommand()));
+  Assignment first = std::get<Assignment>(ReadCommand());
+  Unbuffer(first.spec);
+  Begin(std::move(first));
 }
 
 Command RankLife::ReadCommand() {
@@ -66,15 +68,17 @@ void RankLife::Begin(Assignment assignment) {
   const Assignment& mine = context().assignment();
   joined_ = false;
   kept_ ? context().EnterPhase(Phase::kStarting)
-        : ReportCrashesAndExits(mine.spec.debug != DebugMode::kOff);
+        : ReportCrashes(mine.spec.debug != DebugMode::kOff);
+  if (!kept_ && !mine.spec.is_program) ReportExits();
   try {
-    // A wrapper was started with it, and may have added to it.
-    if (!IsWrapped(mine.surroundings, mine.rank)) ReplaceEnvironment(RankEnvironment(mine));
+    // A wrapper or a script was started with it, and may have added to it.
+    if (!IsWrapped(mine.surroundings, mine.rank) && !mine.spec.is_program)
+      ReplaceEnvironment(RankEnvironment(mine));
     if (!mine.surroundings.working_dir.empty())
       std::filesystem::current_path(mine.surroundings.working_dir);
     // Starting OpenMP and MKL takes longer than a small case. Fresh ones will read the variables.
-    const bool variables_suffice =
-        mine.surroundings.openmp_is_fresh && mine.spec.threads == 1 && !kept_;
+    const bool variables_suffice = mine.spec.is_program || (mine.surroundings.openmp_is_fresh &&
+                                                            mine.spec.threads == 1 && !kept_);
     const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
     if (Emulator* const emulator = InstalledEmulator()) emulator->BeginCase();
@@ -148,6 +152,7 @@ bool RankLife::Obey(const Command& command) {
 }
 
 void RankLife::Join() {
+  if (joined_) return;
   context().EnterPhase(Phase::kJoining);
   // Ranks start the test together, so that the time that they get to follow a failure is theirs.
   context().calls().AwaitProceed(kAllHaveJoined);
@@ -241,7 +246,7 @@ void RankLife::Finish() {
   FinishCalls();
   AwaitLastCommand(context().spec().reuse && joined_ && !HasChildren() && !SanitizerHasReported() &&
                    !context().calls().any_failed() && !HasUnfinishedWork() &&
-                   !context().open_calls().AnyHeld() &&
+                   !context().open_calls().AnyHeld() && !TheMpiHooks().is_started &&
                    (runtime == nullptr || runtime->CanReset()));
   if (!kept_) Exit();
   Emulator* const emulator = InstalledEmulator();
@@ -256,6 +261,15 @@ void RankLife::Finish() {
   kept_ = false;
   if (ServesUntilExit()) StartControlThread();
   Exit();
+}
+
+void RankLife::FinishProgram() {
+  Leave();
+  IgnoreCrashes();
+  AwaitLastCommand(false);
+  if (Emulator* const emulator = InstalledEmulator()) emulator->AtExit();
+  context().uplink().Flush();
+  Disconnect();
 }
 
 std::optional<Assignment> RankLife::AwaitAssignment() {
@@ -275,7 +289,7 @@ void RankLife::Exit() {
   // LeakSanitizer needs ptrace for itself.
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
   // A backend's destructor would wait for an unfinished call for ever.
-  if (debugged || SanitizerHasReported() || HasUnfinishedWork()) {
+  if (debugged || SanitizerHasReported() || HasUnfinishedWork() || context().spec().is_program) {
     Disconnect();
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -22,7 +22,8 @@ class RankLife {
 
   RankContext& context() { return *contexts_.back(); }
 
-  // Waits for all ranks and makes the group. If that fails, the rank ends here.
+  // Waits for all ranks and makes the group. If that fails, the rank ends here. A second call
+  // does nothing.
   void Join();
   void Leave();
 
@@ -30,7 +31,10 @@ class RankLife {
   // kept, having begun another case.
   void Finish();
 
-  // The same for a rank that is of no further use.
+  // In place of Leave() and Finish(), for a program that is within exit(0).
+  void FinishProgram();
+
+  // As Finish(), for a rank that is of no further use.
   [[noreturn]] void GiveUp();
 
  private:

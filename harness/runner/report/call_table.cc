@@ -155,10 +155,13 @@ std::string DescribeCall(const Call& call) {
   if (!call.reduce_op.empty() && call.reduce_op != "SUM") text += " " + call.reduce_op;
   if (call.kind == CallKind::kSend || call.kind == CallKind::kRecv) {
     text += (call.kind == CallKind::kSend ? " to " : " from ") + std::to_string(call.peer);
+  } else if (IsMpiTransfer(call)) {
+    text += " from any";
   } else if (call.peer >= 0) {
     text += " root " + std::to_string(call.peer);
   }
-  if (call.tag != 0) text += " tag " + std::to_string(call.tag);
+  if (IsMpiTransfer(call) && call.tag == kAnyTag) return text + " any tag";
+  if (call.tag != 0 || IsMpiTransfer(call)) text += " tag " + std::to_string(call.tag);
   return text;
 }
 

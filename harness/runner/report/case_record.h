@@ -53,6 +53,7 @@ struct CaseRecord {
   std::string wrapper;                     // The program that ran `wrapped_ranks`.
   RankSet wrapped_ranks;
   Timeline timeline;
+  std::uint64_t suppressed = 0;  // Findings that have been taken out of it.
 };
 
 }  // namespace ranktest::internal

@@ -17,8 +17,19 @@ constexpr std::size_t kMostOutputs = 8;
 
 bool ShowsStacks(const Failure& failure) {
   const auto* const death = std::get_if<Death>(&failure.evidence);
+  const auto* const interrupted = std::get_if<Interrupted>(&failure.evidence);
   return failure.cause == Cause::kTimeout ||
+         (interrupted != nullptr && interrupted->takes_stacks) ||
          (death != nullptr && (death->signal != 0 || failure.phase != Phase::kFinished));
+}
+
+std::string Heading(const Part& part, const std::string& word) {
+  return part.file + (part.line > 0 ? ":" + std::to_string(part.line) : "") + ": " + word + "\n";
+}
+
+bool HasAnyStack(const Verdict& verdict) {
+  return std::ranges::any_of(
+      verdict.fates, [](const RankFate& fate) { return fate.stacks || !fate.last_stack.empty(); });
 }
 
 std::string ShowThrow(const Failure& failure, const Places& places) {
@@ -152,7 +163,8 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
     if (!record.spec.expected_failure.empty())
       parts.back().message = CutMiddle(parts.back().message, kMaxMessageBytes);
     AppendParagraph(parts.back().message, ShowThrow(failure, places));
-    if (ShowsStacks(failure) && !std::exchange(stacks_shown, true)) {
+    if (ShowsStacks(failure) && !std::exchange(stacks_shown, true) &&
+        (!record.spec.is_program || HasAnyStack(verdict))) {
       AppendParagraph(parts.back().message, ShowStacks(verdict.fates, failure.ranks, places));
     }
   }
@@ -175,8 +187,7 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
 
 std::string AsPrinted(const std::vector<Part>& parts) {
   std::string text;
-  for (const Part& part : parts)
-    text += part.file + ":" + std::to_string(part.line) + ": Failure\n" + part.message + "\n";
+  for (const Part& part : parts) text += Heading(part, "Failure") + part.message + "\n";
   return text;
 }
 
@@ -198,7 +209,8 @@ std::set<RawStack> StacksToName(const CaseRecord& record, const Verdict& verdict
       record.spec.trace || !record.warnings.empty() || !verdict.warnings.empty() ||
       (!record.spec.expected_failure.empty() && !verdict.absences.empty()) ||
       std::ranges::any_of(verdict.failures, [](const Failure& f) {
-        return f.cause == Cause::kTimeout || std::holds_alternative<Misused>(f.evidence) ||
+        return f.cause == Cause::kTimeout || std::holds_alternative<Interrupted>(f.evidence) ||
+               std::holds_alternative<Misused>(f.evidence) ||
                std::holds_alternative<BadAccess>(f.evidence) ||
                std::holds_alternative<GpuMisused>(f.evidence) ||
                (std::holds_alternative<Finding>(f.evidence) && f.cause != Cause::kDivergence);
@@ -263,13 +275,17 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
     if (record.spec.backend == BackendKind::kNccl || record.spec.backend == BackendKind::kAuto)
       report.notes = "ranktest: this case ran on " + backend + ".\n";
   }
+  if (record.suppressed > 0) {
+    report.properties["ranktest_suppressed"] = std::to_string(record.suppressed);
+    report.notes += "ranktest: " + Count(record.suppressed, "finding") + " suppressed.\n";
+  }
   std::vector<Failure> warnings = verdict.warnings;
   for (const Finding& finding : record.warnings)
     warnings.push_back({finding.cause, finding.ranks, Phase::kBody, finding});
   for (const Failure& failure : warnings) {
     const Part part = DescribeFailure(failure, verdict, record, Places(record, symbols));
-    const std::string warning = Printable(part.file + ":" + std::to_string(part.line) +
-                                          ": Warning\n" + std::string(Trim(part.message)) + "\n");
+    const std::string warning =
+        Printable(Heading(part, "Warning") + std::string(Trim(part.message)) + "\n");
     report.notes += warning;
     report.properties["ranktest_warning"] += warning;
   }

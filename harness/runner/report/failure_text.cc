@@ -44,6 +44,10 @@ std::string AdviceOn(std::string_view error) {
   return "";
 }
 
+constexpr const char* kUnseenExit =
+    "\nranktest has not seen the end of the program, so it is not checked. A script must wait for "
+    "the program, and must not exec a static one or clear LD_PRELOAD.";
+
 class Describer {
  public:
   Describer(const Failure& failure, const Verdict& verdict, const CaseRecord& record,
@@ -69,17 +73,20 @@ class Describer {
   Part operator()(const Death& death) const {
     std::string text = death.signal != 0 ? "Crash: " : "Exit: ";
     if (failure_.cause == Cause::kSetup) text = "Set-up failed: ";
-    text += DescribeDeath(failure_.ranks, death) + " " + When() + ".";
+    text += DescribeDeath(failure_.ranks, death) +
+            (failure_.phase == Phase::kProgram ? "" : " " + When()) + ".";
     if (!death.exception.empty())
       text += "\nUncaught exception: " + WithoutTorchFrames(death.exception);
     if (failure_.cause == Cause::kSetup) text += AdviceOn(death.exception);
     if (const auto found = record_.death_hints.find(First()); found != record_.death_hints.end()) {
       text += "\n" + found->second;
-    } else if (record_.wrapped_ranks.contains(First()) && death.signal == 0) {
+    } else if (record_.wrapped_ranks.contains(First()) && death.signal == 0 && death.how.empty()) {
       text += "\nThat is the status of its wrapper, " + record_.wrapper + ".";
     } else if (death.signal == SIGKILL) {
       text += "\nranktest did not send it. The kernel does when memory runs out.";
-    } else if (death.signal == 0 && failure_.phase < Phase::kFinished) {
+    } else if (death.signal == 0 && death.how.empty() && record_.spec.is_program) {
+      if (death.status == 0) text += kUnseenExit;
+    } else if (death.signal == 0 && death.how.empty() && failure_.phase < Phase::kFinished) {
       text += "\nA rank must return from the test, whatever its status would be.";
     }
     return At(LastPlace(Fate(), places_), text);
@@ -114,14 +121,16 @@ class Describer {
     std::string text = "Timeout: after " + FormatDuration(record_.spec.timeout) + ", " +
                        (clauses.empty() ? "the case is not over" : Join(clauses, ", and ")) + ".";
     text += ShowKeyWaits();
-    text += "\nIf the test needs longer, raise its Timeout() or --ranktest_timeout_scale.";
+    text += record_.spec.is_program
+                ? "\nIf the program needs longer, raise --ranktest_timeout."
+                : "\nIf the test needs longer, raise its Timeout() or --ranktest_timeout_scale.";
     return At(failure_.ranks.empty() ? Place{} : LastPlace(Fate(), places_),
               text + Table(record_.last_calls));
   }
 
   Part operator()(const Interrupted& interrupted) const {
     return At({}, "Interrupted by " + SignalName(interrupted.signal) + " while " +
-                      record_.spec.name + " was running.");
+                      record_.spec.name + " was running." + Table(record_.last_calls));
   }
 
   Part operator()(const NoFailure& /*none*/) const { return At({}, ""); }
@@ -177,7 +186,8 @@ class Describer {
         const std::string label = places_.OfSite(own, site).label;
         return label.empty() ? "" : " at " + label;
       };
-      by_rank[rank] = wait.op == kAfterTheTest ? wait.op : "in " + wait.op + at(wait.site);
+      const std::string at_end = record_.spec.is_program ? "for its GPU at exit" : wait.op;
+      by_rank[rank] = wait.op == kAfterTheTest ? at_end : "in " + wait.op + at(wait.site);
       if (wait.waiting_launch) {
         by_rank[rank] += ", for a kernel that " +
                          (wait.line.empty() ? "" : "polls at " + wait.line + " and ") +
@@ -249,13 +259,19 @@ class Describer {
   }
   int First() const { return *failure_.ranks.begin(); }
   const RankFate& Fate() const { return verdict_.fates.at(static_cast<std::size_t>(First())); }
-  std::string When() const { return std::string(DescribePhase(failure_.phase)); }
+  std::string When() const {
+    if (record_.spec.is_program && failure_.phase == Phase::kFinished)
+      return "after the program had ended";
+    return std::string(DescribePhase(failure_.phase));
+  }
 
   std::string Table(const std::vector<RankCalls>& table) const {
     const auto has_calls = [](const RankCalls& calls) { return !calls.rows.empty(); };
     if (std::ranges::none_of(table, has_calls)) return "";
-    // A timeout is followed by whole stacks.
-    const std::string ways = failure_.cause == Cause::kTimeout ? "" : ShowWays(table, places_);
+    // A timeout or an interruption is followed by whole stacks.
+    const std::string ways = failure_.cause == Cause::kTimeout || failure_.cause == Cause::kSetup
+                                 ? ""
+                                 : ShowWays(table, places_);
     return "\n\n" + ShowCallTable(table, failure_.ranks, places_) +
            (ways.empty() ? "" : "\n" + ways);
   }
@@ -286,6 +302,7 @@ std::string SignalName(int signal) {
 
 std::string DescribeDeath(const RankSet& ranks, const Death& death) {
   if (death.signal != 0) return NameRanks(ranks) + " died of " + SignalName(death.signal);
+  if (!death.how.empty()) return NameRanks(ranks) + " " + death.how;
   return NameRanks(ranks) + " exited with status " + std::to_string(death.status);
 }
 

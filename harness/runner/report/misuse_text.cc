@@ -3,6 +3,21 @@
 #include "harness/runner/report/call_table.h"
 
 namespace ranktest::internal {
+namespace {
+
+std::string DescribeMisuseOfMpi(Misuse misuse, const std::string& who, const std::string& by,
+                                const std::string& call) {
+  if (misuse == Misuse::kNeverAwaited) {
+    return "Misuse: " + who + " never completed the request of " + call +
+           ".\nGive it to MPI_Wait or MPI_Waitall. A receive that may get nothing needs MPI_Cancel "
+           "first.";
+  }
+  return "Misuse: on " + who + ", " + (misuse == Misuse::kChangedInFlight ? "something" : by) +
+         (misuse == Misuse::kReadInFlight ? " read" : " wrote to") + " the buffer of " + call +
+         " before its wait.\nComplete the request first, or use another buffer.";
+}
+
+}  // namespace
 
 std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
                            const std::string& call_place, const std::string& by_place) {
@@ -11,6 +26,7 @@ std::string DescribeMisuse(const Misused& misused, const RankSet& ranks,
                            DescribeCall(misused.call) + at(call_place) + ")";
   const std::string who = NameRanks(ranks);
   const std::string by = misused.by + at(by_place);
+  if (IsMpi(misused.call)) return DescribeMisuseOfMpi(misused.misuse, who, by, call);
   switch (misused.misuse) {
     case Misuse::kNeverAwaited:
       return "Misuse: " + who + " never waited for " + call +

@@ -45,7 +45,7 @@ std::string Fold(std::span<const Frame> frames) {
     const std::string name = PublicName(frames[i].function);
     // A function that is local to its file may have lost its namespace.
     const bool is_local = IsHarnessFrame(frames[i]) && !Contains(name, "::") &&
-                          !name.starts_with("cuda") && !name.starts_with("nccl");
+                          !IsOfAnEmulatedLibrary(name) && name != "exit";
     if (!name.empty() && !is_local && !name.starts_with("ranktest::internal::") &&
         !name.starts_with("ranktest::detail::")) {
       return "(in " + name + ")";

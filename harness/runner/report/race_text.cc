@@ -28,6 +28,17 @@ std::string HowToOrder(const MemoryUse& earlier, const MemoryUse& later) {
          earlier.stream;
 }
 
+std::string DescribeRaceWithMpi(const BadAccess& access, const std::string& on,
+                                const std::string& uses, const std::string& before) {
+  if (access.earlier.stream == kMpiStream) {
+    return "Race: " + on + "the buffer of " + access.earlier.op + " is used before its wait.\n" +
+           uses + "Complete the request" + before;
+  }
+  return "Race: " + on + access.later.op + " gets " + access.memory + " while " +
+         access.earlier.stream + " may still use that memory.\n" + uses +
+         "MPI waits for no stream. Synchronize " + access.earlier.stream + before;
+}
+
 std::string HowToKeep(const MemoryUse& earlier, const MemoryUse& later) {
   if (later.stream == kTheHost)
     return "Keep the pinned tensor until its copy has ended, or synchronize " + earlier.stream;
@@ -52,6 +63,9 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
   if (!origins.empty()) uses += "  (" + Join({origins.begin(), origins.end()}, "; ") + ")\n";
   const std::string before =
       line_of(later.site).empty() ? " first." : " before " + line_of(later.site) + ".";
+  if ((earlier.stream == kMpiStream || later.stream == kMpiStream) &&
+      kind <= BadAccess::Kind::kRaceWithHost)
+    return DescribeRaceWithMpi(access, on, uses, before);
   // That of a group's call is about what it should have waited for, and any other about what
   // follows.
   std::string own = earlier.by_group ? "" : earlier.advice;

@@ -6,7 +6,7 @@
 
 namespace ranktest::internal {
 Rerun::Rerun(const CaseSpec& spec, const Settings& settings, std::vector<std::string> words,
-             const std::string& start_dir) {
+             const std::string& start_dir, const std::vector<std::string>& program) {
   std::erase_if(words, IsRanktestFlag);
   words.insert(words.end(), settings.given.begin(), settings.given.end());
   if (spec.jitter) words.push_back("--ranktest_jitter=" + std::to_string(spec.jitter_seed));
@@ -14,12 +14,13 @@ Rerun::Rerun(const CaseSpec& spec, const Settings& settings, std::vector<std::st
   if (spec.at_call > 0) words.push_back("--ranktest_at_call=" + std::to_string(spec.at_call));
   for (std::string& word : words) word = ShellQuote(word);
   words_ = Join(words, " ");
+  for (const std::string& word : program) program_ += " " + ShellQuote(word);
   // Whoever pastes it is not in the folder that ctest chose.
   if (settings.ctest_case) folder_ = ShellQuote(start_dir);
 }
 
 std::string Rerun::Command(const std::string& flag) const {
-  const std::string command = flag.empty() ? words_ : words_ + " " + flag;
+  const std::string command = (flag.empty() ? words_ : words_ + " " + flag) + program_;
   return folder_.empty() ? command : "(cd " + folder_ + " && " + command + ")";
 }
 

@@ -11,15 +11,17 @@ namespace ranktest::internal {
 // variables, and drops what selects, repeats or records tests.
 class Rerun {
  public:
-  // `words` are the program and its arguments, with those that select the case.
+  // `words` are the program and its arguments, with those that select the case. A `program` that
+  // it runs goes after the flags.
   Rerun(const CaseSpec& spec, const Settings& settings, std::vector<std::string> words,
-        const std::string& start_dir);
+        const std::string& start_dir, const std::vector<std::string>& program = {});
 
   // For a shell, with one more flag if it is given.
   std::string Command(const std::string& flag = "") const;
 
  private:
   std::string words_;
+  std::string program_;
   std::string folder_;  // Empty if the command works where it is pasted.
 };
 

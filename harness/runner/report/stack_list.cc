@@ -50,7 +50,7 @@ std::string_view DescribePhase(Phase phase) {
       {"while starting", "in an Environment's SetUp()", "in SetUpTestSuite()",
        "while meeting the other ranks", "in the fixture's constructor", "in SetUp()",
        "in the test body", "in TearDown()", "in the fixture's destructor", "in TearDownTestSuite()",
-       "in an Environment's TearDown()", "after the test had finished",
+       "in an Environment's TearDown()", "in the program", "after the test had finished",
        "while idle between cases"});
   static_assert(kPhrases.size() == static_cast<std::size_t>(Phase::kLast) + 1);
   return kPhrases.at(static_cast<std::size_t>(phase));

@@ -146,6 +146,9 @@ void CaseRun::OnRankEvent(Releasing& releasing, int rank, const Event& event) {
 void CaseRun::Check(int rank, const Event& event) {
   if (auto finding = values_.Apply(rank, event)) recorder_.Note(kAllRanks, std::move(*finding));
   Answer(calls_.Apply(rank, event));
+  for (Finding& finding : calls_.TakeFindings()) {
+    if (spec().check) recorder_.Note(kAllRanks, std::move(finding));
+  }
 }
 
 void CaseRun::ShareAddresses(int rank, const AddressesOffered& offer) {
@@ -181,7 +184,10 @@ void CaseRun::Answer(const std::vector<Recorded>& completed) {
     if (std::cmp_not_equal(arrivals.size(), call.attendance.size)) arrivals.clear();
     const auto lost =
         std::ranges::find_if(call.members, [this](int rank) { return Progress(rank).excused(); });
-    send_(recorded.rank, Proceed{call.number, lost == call.members.end() ? -1 : *lost, arrivals});
+    send_(
+        recorded.rank,
+        Proceed{
+            call.number, lost == call.members.end() ? -1 : *lost, arrivals, {}, recorded.envelope});
   }
 }
 
@@ -278,6 +284,7 @@ void CaseRun::WatchRest(Running& running) {
   }
   for (const int rank : running.due_faults.empty() ? calls_.TakeRanksToGiveWay() : RankSet())
     send_(rank, GiveWay{});
+  if (running.due_faults.empty()) Answer(calls_.BufferSends());
   if (running.cycle.Advance(calls_, now_) && !debug_.patient()) {
     suspicion_ = recorder_.record();
     suspicion_->suspected_cycle = running.cycle.Lasting(calls_);
@@ -452,8 +459,16 @@ void CaseRun::StopRanks() {
 
 void CaseRun::Interrupt(int signal, Clock::time_point now) {
   now_ = now;
-  recorder_.Note(kAllRanks, Interrupted{signal});
-  if (!std::holds_alternative<Stopping>(state_) && !done()) StopRanks();
+  // They are about to be stopped. `timeout`, for one, sends its signal twice.
+  if (spec().is_program && std::holds_alternative<TakingStacks>(state_)) return;
+  // A program has no deadline at which its stacks would be shown.
+  const bool takes_stacks = spec().is_program && std::holds_alternative<Running>(state_);
+  recorder_.Note(kAllRanks, Interrupted{signal, takes_stacks});
+  if (takes_stacks) {
+    TakeStacksOfRanks(true);
+  } else if (!std::holds_alternative<Stopping>(state_) && !done()) {
+    StopRanks();
+  }
 }
 
 void CaseRun::Abandon(const std::string& reason) {

@@ -93,7 +93,9 @@ bool EventRecorder::KeepsWhole(Counts& counts, const std::string& message) {
 }
 
 void EventRecorder::AddMisuse(int rank, std::size_t& count, Fact fact) {
-  if (KeepsWhole(counts_.at(static_cast<std::size_t>(rank)), "") || count++ < kFirstFailuresKept)
+  // Those that are to be suppressed must leave room for the others. Ranks send each only once.
+  if (record_.spec.has_suppressions || KeepsWhole(counts_.at(static_cast<std::size_t>(rank)), "") ||
+      count++ < kFirstFailuresKept)
     Note(rank, std::move(fact));
 }
 

@@ -21,7 +21,7 @@ struct FrontEnd {
   std::function<void(const CaseSpec& spec, std::vector<std::string>& arguments)> select_case;
   // A sentence that tells the user how to do so.
   std::string how_to_select;
-  // Sees each record before it is judged.
+  // If there is one, it sees each record before that is judged.
   std::function<void(CaseRecord& record)> review;
   // If there is one, cases are judged in parts.
   PartServer serve_parts;

@@ -16,6 +16,11 @@ void RankProgress::OnEvent(const Event& event) {
                         [&](const Misused& misused) {
                           if (misused.misuse == Misuse::kSharedKeys) worsen(Result::kFatal);
                         },
+                        [&](const ExitCalled& called) {
+                          if (called.how.empty()) return;
+                          worsen(Result::kFatal);
+                          signalled_ = true;
+                        },
                         [&](const Skipped&) { worsen(Result::kSkipped); },
                         [&](const SetupFailed&) { worsen(Result::kFatal); },
                         [&](const Finished& finished) {

@@ -11,6 +11,7 @@
 #include "harness/runner/report/github.h"
 #include "harness/runner/report/printable.h"
 #include "harness/runner/report/rerun.h"
+#include "harness/runner/report/suppression.h"
 #include "harness/runner/report/trace.h"
 #include "harness/runner/report/ways.h"
 #include "harness/runner/supervisor/live_line.h"
@@ -78,7 +79,8 @@ void Supervisor::DropCasesAhead() {
 
 bool Supervisor::MayForkAhead(int ranks) const {
   return settings_.jobs == 1 && !settings_.reuse && settings_.launch == LaunchKind::kFork &&
-         settings_.wrapper.empty() && ranks <= kMostRanksForkedAhead;
+         settings_.wrapper.empty() && launcher_.surroundings().program.empty() &&
+         ranks <= kMostRanksForkedAhead;
 }
 
 Supervisor::Ticket Supervisor::TicketFor(const CaseSpec& spec, const CasesAhead& later_cases) {
@@ -206,13 +208,14 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
     record.wrapper = settings_.wrapper.front();
     record.wrapped_ranks.insert(rank);
   }
-  front_end_.review(record);
+  if (front_end_.review) front_end_.review(record);
   SymbolTable symbols;
   if (MayHaveCrossedLines(record)) {
     symbols = NameStacks(StacksOfSites(record));
     for (Finding& finding : FindCrossedLines(record, Places(record, symbols)))
       record.history.push_back({kAllRanks, std::move(finding)});
   }
+  if (settings_.suppressions) Suppress(*settings_.suppressions, symbols, record);
   Verdict verdict = Judge(spec, record.history);
   std::set<RawStack> unnamed = StacksToName(record, verdict);
   std::erase_if(unnamed, [&](const RawStack& stack) { return symbols.contains(stack); });
@@ -242,7 +245,8 @@ CaseReport Supervisor::Report(CaseRecord record, const std::string& file_stem,
   if (with_commands) {
     std::vector<std::string> arguments = launcher_.surroundings().arguments;
     front_end_.select_case(spec, arguments);
-    rerun.emplace(spec, settings_, std::move(arguments), launcher_.surroundings().start_dir);
+    rerun.emplace(spec, settings_, std::move(arguments), launcher_.surroundings().start_dir,
+                  launcher_.surroundings().program);
   }
   CaseReport report = ReportCase(record, verdict, symbols, rerun);
   // The front end's own time is how long it waited for the result.

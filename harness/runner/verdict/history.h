@@ -22,6 +22,7 @@ struct FaultFired {
 };
 struct Interrupted {
   int signal = 0;
+  bool takes_stacks = false;
 };
 // Stands where this many of a rank's failures were dropped, between the first and the last.
 struct FailuresLeftOut {

@@ -28,7 +28,7 @@ class HistoryReader {
     bool failed = false;
     bool connection_error = false;
     bool death_explained = false;
-    bool was_refused = false;  // A call of CUDA's or NCCL's has returned an error for a misuse.
+    bool was_refused = false;  // By the harness, or by an emulated library for a misuse.
     Death death;
   };
 
@@ -79,6 +79,7 @@ class HistoryReader {
     fate().clean = fate().finished && !fate().dead && released_;
   }
   void OfRank(const SetupFailed& failed) {
+    notes().was_refused = true;
     NoteError(failed.message);
     ClaimForRank(Cause::kSetup, failed);
   }
@@ -107,7 +108,11 @@ class HistoryReader {
     if (crashed.fatal) Die();
   }
   void OfRank(const ExitCalled& called) {
-    if (!fate().dead) fate().last_stack = called.stack;
+    if (fate().dead) return;
+    fate().last_stack = called.stack;
+    if (called.how.empty()) return;
+    notes().death = {0, called.status, "", called.how};
+    Die();
   }
   void OfRank(const Exited& exited) {
     if (fate().dead) return;

@@ -212,8 +212,8 @@ bool Alike(const Failure& a, const Failure& b) {
                  },
                  [](const SetupFailed& x, const SetupFailed& y) { return x.message == y.message; },
                  [](const Death& x, const Death& y) {
-                   return std::tie(x.signal, x.status, x.exception) ==
-                          std::tie(y.signal, y.status, y.exception);
+                   return std::tie(x.signal, x.status, x.exception, x.how) ==
+                          std::tie(y.signal, y.status, y.exception, y.how);
                  },
                  [](const BadAccess& x, const BadAccess& y) {
                    return std::tie(x.kind, x.memory, x.earlier, x.later) ==

@@ -40,6 +40,7 @@ struct Death {
   int signal = 0;
   int status = 0;
   std::string exception;
+  std::string how{};  // As in ExitCalled.
 };
 
 // One thing that went wrong, on all the ranks where it went wrong alike.

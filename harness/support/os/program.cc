@@ -49,6 +49,7 @@ pid_t StartProgram(const ProgramStart& start) try {
   const auto prepare_child = [&](auto& executor) {
     executor.env = environment.data();
     for (const int fd : inherited) fcntl(fd, F_SETFD, fd > STDERR_FILENO ? FD_CLOEXEC : 0);
+    if (start.before_exec) start.before_exec();
     if (chdir(start.working_dir.c_str()) == 0) return;
     executor.set_error(process::extend::get_last_error(), "chdir");
     _exit(EXIT_FAILURE);

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct ProgramStart {
   std::string working_dir;
   int input = -1;
   int output = -1;  // For both standard output and standard error.
+  // It runs in the child, where it may do only what a signal's handler may.
+  std::function<void()> before_exec{};
 };
 
 // The caller reaps the child, since only the raw status tells SIGKILL from exit(9). Throws

@@ -30,19 +30,30 @@ const CallerFinder& SharedCallerFinder() {
 
 bool IsHarnessFrame(const Frame& frame) {
   constexpr std::string_view kThisFile = __FILE__;
-  return Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("support/stacks/")));
+  return frame.module.ends_with("/libranktest_program.so") ||
+         Contains(frame.file, kThisFile.substr(0, kThisFile.rfind("support/stacks/")));
+}
+
+bool IsOfAnEmulatedLibrary(std::string_view function) {
+  constexpr auto kPrefixes =
+      std::to_array<std::string_view>({"cuda", "nccl", "MPI_", "cublas", "cudnn"});
+  const bool is_of_driver =
+      function.size() > 2 && function.starts_with("cu") && function[2] >= 'A' && function[2] <= 'Z';
+  return is_of_driver ||
+         std::ranges::any_of(kPrefixes, [&](auto prefix) { return function.starts_with(prefix); });
 }
 
 bool IsLibraryFrame(const Frame& frame) {
-  if (IsLibraryModule(frame.module) || Contains(frame.function, kKernelStub)) return true;
+  if (IsLibraryModule(frame.module) || IsHarnessFrame(frame) ||
+      Contains(frame.function, kKernelStub))
+    return true;
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/include/c++/", "/usr/include/", "/include/gtest/", "/include/gmock/", "/googletest/src/",
        "/googlemock/src/", "/include/ATen/", "/include/c10/", "/include/torch/",
        "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", ".cudafe1.stub.c"});
   // The file is the better witness: an inlined lambda may bear the name of the code around it.
   if (!frame.file.empty()) {
-    return IsHarnessFrame(frame) ||
-           std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });
+    return std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });
   }
   const std::string name = ShortFunctionName(frame.function);
   // A test may be written in any namespace, libtorch's included.
@@ -51,8 +62,8 @@ bool IsLibraryFrame(const Frame& frame) {
       {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
        "c10d::Backend::", "c10d::emulated::", "at::", "gloo::", "__sanitizer", "__interceptor",
        "__cuda", "__cxa_", "__wrap__ZN7testing"});
-  // The C interfaces of CUDA and NCCL. A function of the user's has its parameters in its name.
-  if (frame.function == name && (name.starts_with("cuda") || name.starts_with("nccl"))) return true;
+  // A function of the user's has its parameters in its name.
+  if (frame.function == name && IsOfAnEmulatedLibrary(name)) return true;
   // The emulated GPU's stand-ins for the C library.
   constexpr auto kFileCalls = std::to_array<std::string_view>(
       {"read", "write", "pread", "pwrite", "pread64", "pwrite64", "writev", "fread", "fwrite"});

@@ -25,8 +25,11 @@ using SymbolTable = std::map<RawStack, std::vector<Frame>>;
 // Whether the shared library is one that tests stand on: libc, libtorch, GoogleTest and the like.
 bool IsLibraryModule(std::string_view path);
 
-// Whether debug information puts it in one of the harness's own files.
+// Whether it is in one of the harness's own files.
 bool IsHarnessFrame(const Frame& frame);
+
+// Whether it has the looks of a function of CUDA's libraries, of NCCL or of MPI.
+bool IsOfAnEmulatedLibrary(std::string_view function);
 
 // Also true for a library's code that was compiled into the user's program.
 bool IsLibraryFrame(const Frame& frame);

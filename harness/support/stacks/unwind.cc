@@ -13,6 +13,7 @@ namespace {
 
 pthread_t bottom_thread;
 std::uintptr_t bottom_frame = 0;
+const char* program_in_stacks = "";
 
 // Calls `visit(address, interrupted)` for each frame until it returns false. It may take the
 // frame's stack pointer too.
@@ -91,8 +92,9 @@ Addresses InterruptedStack() {
   return stack;
 }
 
-bool IsCalledFrom(const char* symbol) {
-  const void* const function = dlsym(RTLD_DEFAULT, symbol);
+bool IsCalledFrom(const char* symbol) { return IsWithin(dlsym(RTLD_DEFAULT, symbol)); }
+
+bool IsWithin(const void* function) {
   bool found = false;
   Walk([&](std::uintptr_t address, bool) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -112,6 +114,8 @@ std::string_view LibraryOf(std::uintptr_t address) {
   return path.substr(path.rfind('/') + 1);
 }
 
+void NameProgramInStacks(const char* path) { program_in_stacks = path; }
+
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,
                          std::string& out) {
   for (const std::uintptr_t address : addresses) {
@@ -121,7 +125,8 @@ void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t 
       char* const last = std::to_chars(digits.data(), digits.data() + digits.size(),
                                        address - module.dlpi_addr, 16)
                              .ptr;
-      const std::string_view path = module.dlpi_name;
+      const std::string_view path =
+          *module.dlpi_name == '\0' ? program_in_stacks : module.dlpi_name;
       if (out.size() + digits.size() + path.size() + 2 <= limit) {
         out.append(digits.data(), static_cast<std::size_t>(last - digits.data()));
         out.append(" ").append(path).append("\n");

@@ -31,12 +31,17 @@ Addresses InterruptedStack();
 
 // Whether the calling thread is within the exported function of this mangled name.
 bool IsCalledFrom(const char* symbol);
+bool IsWithin(const void* function);
 
 // The file name, without its folder, of the library that holds this code. Empty for the program.
 std::string_view LibraryOf(std::uintptr_t address);
 
+// For a process whose stacks another program reads. The text must last.
+void NameProgramInStacks(const char* path);
+
 // Appends one line per address, "<hexadecimal offset> <module's path>", which means the same in
-// any process. The program itself has an empty path. Stops rather than let `out` grow past `limit`.
+// any process. The program has an empty path, unless it was named. Stops rather than let `out` grow
+// past `limit`.
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,
                          std::string& out);
 std::string PortableStack(std::span<const std::uintptr_t> addresses);

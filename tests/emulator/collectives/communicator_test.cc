@@ -15,7 +15,7 @@ namespace {
 constexpr int kMembers = 3;
 using Floats = std::vector<float>;
 
-struct Mailboxes {
+struct PostOffice {
   std::mutex mutex;
   std::condition_variable filled;
   std::map<std::pair<int, Wire::Lane>, std::deque<std::pair<int, std::string>>> by_receiver;
@@ -23,7 +23,7 @@ struct Mailboxes {
 
 class MemoryWire final : public Wire {
  public:
-  MemoryWire(Mailboxes& boxes, int rank) : boxes_(boxes), rank_(rank) {}
+  MemoryWire(PostOffice& boxes, int rank) : boxes_(boxes), rank_(rank) {}
 
   std::function<void()> Send(int rank, Lane lane, std::string_view bytes) override {
     const std::scoped_lock lock(boxes_.mutex);
@@ -47,7 +47,7 @@ class MemoryWire final : public Wire {
   }
 
  private:
-  Mailboxes& boxes_;
+  PostOffice& boxes_;
   int rank_;
 };
 
@@ -59,7 +59,7 @@ class ThreeMembers : public testing::Test {
  protected:
   // A network receives for as long as the process lives.
   struct World {
-    Mailboxes boxes;
+    PostOffice boxes;
     std::array<Network, kMembers> networks;
     std::array<std::shared_ptr<Communicator>, kMembers> members;
   };

@@ -20,7 +20,9 @@ namespace {
 
 bool HasLibtorchCuda() {
   static const bool has = [] {
-    const bool loaded = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+    void* const library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    // ranktest-run puts an empty one in its place.
+    const bool loaded = library != nullptr && dlsym(library, "RanktestStandIn") == nullptr;
     dlerror();
     return loaded;
   }();

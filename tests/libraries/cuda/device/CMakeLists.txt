@@ -7,13 +7,11 @@ if(NOT RANKTEST_NVCC OR under_tsan)
   return()
 endif()
 set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # The libraries of kernels find it in the program.
 
 add_executable(device_tests device_test.cc findings_test.cc kernels.cu)
 target_compile_options(device_tests PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-g;-lineinfo>")
 target_link_libraries(device_tests PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
-# Its libraries find the runtime in it.
-set_target_properties(device_tests PROPERTIES ENABLE_EXPORTS ON)
-target_link_options(device_tests PRIVATE LINKER:-u,cudaMemcpyToSymbol LINKER:-u,cudaLaunchKernel_ptsz)
 compile_as_one(device_tests)
 ranktest_discover_tests(device_tests)
 
@@ -40,3 +38,24 @@ target_compile_definitions(device_tests PRIVATE
 add_library(without_ptx OBJECT without_ptx.cu)
 set_target_properties(without_ptx PROPERTIES CUDA_ARCHITECTURES 80-real)
 target_link_libraries(device_tests PRIVATE without_ptx)
+
+# The ways in which a library that ships links the runtime. Only the tests know ranktest.
+if(NOT under_sanitizer)
+  find_package(CUDAToolkit REQUIRED)
+  add_library(linking_library OBJECT ../../../subjects/linking_library.cc)
+  set_target_properties(linking_library PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(linking_library PRIVATE CUDA::toolkit)
+  add_library(plugin_of_library MODULE $<TARGET_OBJECTS:linking_library>)
+  set_target_properties(plugin_of_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY "$<1:${CMAKE_CURRENT_BINARY_DIR}/plugins>")
+  foreach(way IN ITEMS "static_with_static;STATIC;cudart_static" "with_static_runtime;MODULE;cudart_static"
+                       "with_shared_runtime;MODULE;cudart")
+    list(POP_FRONT way name kind)
+    add_library(${name} ${kind} $<TARGET_OBJECTS:linking_library>)
+    target_link_libraries(${name} PRIVATE CUDA::${way})
+    set_target_properties(${name} PROPERTIES BUILD_RPATH "${CMAKE_CURRENT_BINARY_DIR}/plugins")
+  endforeach()
+  target_sources(device_tests PRIVATE ../linking_test.cc)
+  get_target_property(before device_tests LINK_LIBRARIES)
+  set_target_properties(device_tests PROPERTIES LINK_LIBRARIES "static_with_static;${before}")
+  uses_programs(device_tests with_static_runtime with_shared_runtime plugin_of_library)
+endif()

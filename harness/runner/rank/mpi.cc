@@ -1,4 +1,4 @@
-#include "harness/runner/rank/real_mpi.h"
+#include "harness/runner/rank/mpi.h"
 
 #include <cstdlib>
 
@@ -8,7 +8,13 @@ extern "C" [[gnu::weak]] int MPI_Initialized(int* flag);
 
 namespace ranktest::internal {
 
+MpiHooks& TheMpiHooks() {
+  static MpiHooks hooks;
+  return hooks;
+}
+
 std::string ComplaintAboutMpi(const Assignment& mine) {
+  if (TheMpiHooks().is_emulated) return "";
   int initialised = 0;
   if (MPI_Initialized != nullptr) MPI_Initialized(&initialised);
   if (initialised == 0 || mine.spec.world_size == 1) return "";
@@ -18,7 +24,7 @@ std::string ComplaintAboutMpi(const Assignment& mine) {
   return "MPI_Init() of a real MPI was called, which knows nothing of ranktest's " +
          std::to_string(mine.spec.world_size) +
          " ranks. Each has an MPI_COMM_WORLD of size 1, so nothing passes between them.\n"
-         "Communicate through ranktest::Group() or NCCL, or keep this test under mpirun. If only "
+         "Link ranktest::emulated_mpi into the tests, or keep this test under mpirun. If only "
          "plain tests need MPI, start it where ranktest::InRank() is false, in an Environment.";
 }
 

@@ -1,0 +1,135 @@
+#include "harness/libraries/cuda/refusals.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/loading/loading.h"
+#include "harness/runner/rank/context.h"
+#include "harness/runner/rank/exit_reporting.h"
+#include "harness/support/os/loaded_files.h"
+#include "harness/support/stacks/unwind.h"
+
+namespace ranktest::internal {
+namespace {
+
+// The constructor of a shared library may run before the harness's.
+bool CanReport() { return RankContext::Find() != nullptr || LocalContextSource() != nullptr; }
+
+void ReportUnemulated(const std::string& name) {
+  if (!CanReport()) return;
+  ReportGpuMisuse({name, CallerSite(), "is not emulated",
+                   "It has done nothing, and has returned an error. docs/c-interfaces.md lists "
+                   "what is emulated."});
+}
+
+bool IsNvidias(std::string_view file) {
+  return IsOneOf(file,
+                 {"libcudart", "libcublas", "libcublasLt", "libcurand", "libcufft", "libcusparse",
+                  "libcusolver", "libcusolverMg", "libcusparseLt", "libcutensor", "libcufile",
+                  "libcupti", "libnccl", "libnvrtc", "libnvJitLink", "libnvshmem_host"}) ||
+         file.starts_with("libcudnn") || file.starts_with("libnpp");
+}
+
+// One of NVIDIA's own libraries wants the driver. Unless it is only being loaded, the program has
+// called a function of it that has no stand-in.
+void ReportCallOfNvidias() {
+  const Addresses stack = CurrentStack();
+  const auto frames = stack.view();
+  const auto outermost = std::find_if(frames.rbegin(), frames.rend(), [](std::uintptr_t frame) {
+    return IsNvidias(LibraryOf(frame));
+  });
+  if (outermost == frames.rend() || outermost == frames.rbegin() ||
+      LibraryOf(outermost[-1]).starts_with("ld-"))
+    return;
+  Dl_info info{};
+  dladdr(gpu::AsPointer(*outermost), &info);
+  ReportUnemulated(info.dli_sname != nullptr
+                       ? info.dli_sname
+                       : "a function of " + std::string(LibraryOf(*outermost)));
+}
+
+[[noreturn]] void RefuseStaticRuntime(std::string_view library) {
+  const GpuMisused misused{
+      library.empty() ? "the program" : std::string(library), 0,
+      "has a static CUDA runtime, which is nvcc's default. ranktest cannot take the place of that",
+      "Link it again with -cudart shared. That needs no edit:\n"
+      "  with make:   NVCC_APPEND_FLAGS='-cudart shared' make -B\n"
+      "  with CMake:  cmake -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared\n"
+      "Where a project names the library itself, it needs cudart in place of cudart_static."};
+  if (!CanReport()) {
+    std::fprintf(stderr, "ranktest: %s %s.\n%s\n", misused.who.c_str(), misused.did.c_str(),
+                 misused.advice.c_str());
+    ExitQuickly(EXIT_FAILURE);
+  }
+  ThisRank().uplink().Send(misused);
+  EndRank(EXIT_FAILURE, "has a static CUDA runtime");
+}
+
+// A static runtime has its texts of errors, and asks for the driver at its first call. This one is
+// put together so that the harness does not have it too.
+bool HasStaticRuntime(const void* code) {
+  return HasConstant(
+      code, ReplaceAll("CUDA driver version is @ for CUDA runtime version", "@", "insufficient"));
+}
+
+constexpr int kDriverNotSupported = 801;
+
+}  // namespace
+
+int RefuseFunction(NvidiaLibrary library, const char* name) {
+  if (library == NvidiaLibrary::kRuntime && CanReport()) {
+    return CudaCall(name, [&] {
+      ReportUnemulated(name);
+      throw CudaError(cudaErrorNotSupported, "it is not emulated");
+    });
+  }
+  ReportUnemulated(name);
+  // NCCL has no such code, and gives that of invalid usage.
+  constexpr std::array<int, 5> kCodes{cudaErrorNotSupported, kDriverNotSupported, 5, 15, 3000};
+  return kCodes.at(static_cast<std::size_t>(library));
+}
+
+Loading HowToLoadCuda(std::string_view file, const void* caller) {
+  if (!IsOneOf(file, {"libcuda", "libcudart", "libnccl", "libcublas", "libcublasLt", "libcudnn"}))
+    return Loading::kAsUsual;
+  const std::string_view library = LibraryOf(gpu::AddressOf(caller));
+  if (IsNvidias(library)) {
+    ReportCallOfNvidias();
+    return Loading::kMissing;
+  }
+  if (IsOneOf(file, {"libcuda"}) && HasStaticRuntime(caller)) RefuseStaticRuntime(library);
+  return Loading::kStoodIn;
+}
+
+// What a program calls to print the error that it has got.
+// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
+extern "C" {
+
+[[gnu::weak]] const char* cublasGetStatusString(int status) {
+  return status == 0 ? "success" : "not emulated by ranktest";
+}
+[[gnu::weak]] const char* cublasGetStatusName(int status) { return cublasGetStatusString(status); }
+[[gnu::weak]] const char* cublasLtGetStatusString(int status) {
+  return cublasGetStatusString(status);
+}
+[[gnu::weak]] const char* cublasLtGetStatusName(int status) {
+  return cublasGetStatusString(status);
+}
+[[gnu::weak]] const char* cudnnGetErrorString(int status) { return cublasGetStatusString(status); }
+
+[[gnu::weak]] int cuGetErrorString(int error, const char** text) {
+  *text = cudaGetErrorString(static_cast<cudaError_t>(error));
+  return 0;
+}
+[[gnu::weak]] int cuGetErrorName(int error, const char** name) {
+  *name = error == 0 ? "CUDA_SUCCESS" : "CUDA_ERROR_NOT_SUPPORTED";
+  return 0;
+}
+}
+// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
+
+}  // namespace ranktest::internal
