@@ -51,6 +51,7 @@ Suppression ParseLine(int number, std::string_view text) {
   if (place.empty() || (suppression.line > 0 && Contains(place, ":")))
     throw UsageError("After the cause comes a file, a file:line or a function, or * for any.");
   suppression.pattern = ReplaceAll(Lower(place), "\\", "/");
+  suppression.as_written = text;
   return suppression;
 }
 
@@ -106,8 +107,7 @@ std::string DescribeUnused(const Suppressions& suppressions) {
   for (const Suppression& one : suppressions.lines) {
     if (one.matches > 0) continue;
     text += "ranktest: line " + std::to_string(one.number) + " of " + suppressions.file +
-            " has matched nothing in this run: " + one.cause + ":" + one.pattern +
-            (one.line > 0 ? ":" + std::to_string(one.line) : "") + "\n";
+            " has matched nothing in this run: " + one.as_written + "\n";
   }
   return text;
 }

@@ -8,12 +8,13 @@
 
 namespace ranktest::internal {
 
-// Its texts are in lower case.
+// Its cause and pattern are in lower case.
 struct Suppression {
   int number = 0;  // Of its line.
   std::string cause;
   std::string pattern;  // For a file or a function.
   int line = 0;         // In that file, or 0 for any.
+  std::string as_written{};
   std::uint64_t matches = 0;
 
   bool MatchesFile(std::string_view file, int file_line) const;
