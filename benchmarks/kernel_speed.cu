@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <ctime>
 #include <vector>
 
 #include <gtest/gtest.h>
+
+#include "benchmarks/least_seconds.h"
 
 __global__ void Saxpy(int count, float factor, const float* x, float* y) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -47,18 +48,6 @@ __global__ void Reduce(int count, const float* values, float* total) {
     if (threadIdx.x < step) parts[threadIdx.x] += parts[threadIdx.x + step];
   }
   if (threadIdx.x == 0) atomicAdd(total, parts[0]);
-}
-
-template <typename Work>
-static double LeastSeconds(const Work& work) {
-  std::clock_t least = 0;
-  for (int round = 0; round < 9; ++round) {
-    const std::clock_t start = std::clock();
-    work();
-    asm volatile("" ::: "memory");
-    least = round == 0 ? std::clock() - start : std::min(least, std::clock() - start);
-  }
-  return static_cast<double>(least) / CLOCKS_PER_SEC;
 }
 
 TEST(Kernels, AgainstPlainLoops) {

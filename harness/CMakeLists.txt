@@ -111,8 +111,9 @@ function(_ranktest_add_emulation name export_name folder symbols)
   return(PROPAGATE exported_targets)
 endfunction()
 
-_ranktest_add_emulation(ranktest_emulator detail_emulator emulated "cu*;__cuda*;nccl*" ${emulator_sources})
+_ranktest_add_emulation(ranktest_emulator detail_emulator emulated "cu*;__cuda*;nccl*;nvml*;nvtx*;InitializeInjectionNvtx2" ${emulator_sources})
 target_link_libraries(ranktest_emulator PRIVATE ranktest_kernels)
+include(eigen.cmake)
 _ranktest_add_emulation(ranktest_mpi detail_mpi emulated_mpi "MPI*;ompi_*" ${mpi_sources})
 # Apart, since they define functions with other types than those of the headers.
 set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc

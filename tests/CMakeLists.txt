@@ -119,7 +119,7 @@ target_compile_options(plain_suite PRIVATE -g2)
 ranktest_distribute(plain_suite WORLD_SIZES 2 3)
 add_executable(cuda_subject libraries/cuda/host_side_test.cc libraries/cuda/kernel_test.cc libraries/cuda/manual_test.cc
                libraries/cuda/queue_test.cc libraries/cuda/runtime_test.cc libraries/nccl/nccl_test.cc libraries/nccl/protocol_test.cc
-               subjects/cuda_cases.cc)
+               libraries/cuda/graph_test.cc libraries/cuda/pools_test.cc subjects/cuda_cases.cc)
 target_link_libraries(cuda_subject PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
 compile_as_one(cuda_subject)
 add_subdirectory(libraries/cuda/device)
@@ -230,6 +230,8 @@ if(NOT under_sanitizer)
     add_test(NAME Scripts.Precompile COMMAND "${scripts}/precompile_test" "${CMAKE_COMMAND}")
   endif()
   add_test(NAME Scripts.PrecompileSharing COMMAND "${scripts}/precompile_sharing_test" "${CMAKE_COMMAND}")
+  add_test(NAME Scripts.Functions
+    COMMAND python3 "${scripts}/functions_test.py" "${CMAKE_NM}" "$<TARGET_FILE:ranktest_emulator>")
   add_test(NAME Scripts.Layers COMMAND "${scripts}/layers_test")
 endif()
 

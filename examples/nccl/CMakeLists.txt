@@ -13,12 +13,9 @@ target_sources(nccl_tests PRIVATE heat_test.cc kernel_test.cc)
 target_link_libraries(nccl_tests PRIVATE kernels)
 
 # The same examples with NVIDIA's headers in place of ranktest's.
-find_path(RANKTEST_TOOLKIT_NCCL nccl.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-if(RANKTEST_TOOLKIT_NCCL)
+if(RANKTEST_TOOLKIT_HEADERS)
   add_executable(nccl_tests_toolkit four_gpus_test.cc kernel_test.cc ring_test.cc)
   target_link_libraries(nccl_tests_toolkit PRIVATE kernels ranktest::emulated_cuda GTest::gtest_main)
-  target_compile_definitions(nccl_tests_toolkit PRIVATE RANKTEST_TOOLKIT_HEADERS)
-  target_include_directories(nccl_tests_toolkit SYSTEM PRIVATE
-    ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} "${RANKTEST_TOOLKIT_NCCL}")
+  use_toolkit_headers(nccl_tests_toolkit)
   ranktest_discover_tests(nccl_tests_toolkit TEST_PREFIX toolkit.)
 endif()

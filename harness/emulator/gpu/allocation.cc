@@ -29,13 +29,14 @@ Allocation::Allocation(const Request& request, AddressSpace::Range range)
       site(request.site),
       addresses_(std::move(range.keeper)),
       data_(range.data != nullptr ? std::shared_ptr<char>(addresses_, range.data) : request.data) {
-  if (!data_) data_ = NewBytes(bytes);
+  if (!data_) data_ = NewBytes(padded_end() - begin);
   const std::uintptr_t first_page = RoundUp(begin, PageSize());
   if (const std::uintptr_t last = end() / PageSize() * PageSize();
       kind == Kind::kRegistered && first_page < last)
     registered_pages_ = std::make_unique<GuardedPages>(first_page, last, nullptr);
   pages_ = is_shared() ? GuardedPages::Find(begin) : registered_pages_.get();
   if (request.is_filled) return;
+  std::memset(data_.get() + bytes, kPoison, padded_end() - end());
   if (bytes <= kBlockBytes || host_may_use()) {
     std::memset(data_.get(), kPoison, bytes);
   } else {

@@ -1,6 +1,7 @@
 // Memory that the emulated GPUs can use.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -9,6 +10,7 @@
 #include "harness/emulator/gpu/address_space.h"
 #include "harness/emulator/gpu/guarded_pages.h"
 #include "harness/emulator/gpu/race_detector.h"
+#include "harness/support/base/limits.h"
 
 namespace ranktest::internal::gpu {
 
@@ -23,6 +25,15 @@ struct Signal {
   Use use;
   Tick tick;
   Clock clock;
+};
+
+// Where memory in stream order comes from. Peer access does not count for it.
+struct Pool {
+  const int gpu;
+  std::array<std::atomic<bool>, kMaxEmulatedGpus> is_open_to{};
+  std::atomic<std::uint64_t> used{0};
+  std::atomic<std::uint64_t> most_used{0};
+  std::array<std::atomic<std::uint64_t>, 4> settings{1, 1, 1, 0};  // They change no result.
 };
 
 class Queue;
@@ -59,6 +70,9 @@ class Allocation {
   // Whether it has pages of its own, and the emulation a second mapping of them.
   bool is_shared() const { return host_may_use() && kind != Kind::kRegistered; }
   std::uintptr_t end() const { return begin + bytes; }
+  // CUDA aligns each allocation to 256 bytes, so none uses those up to here. They can be reached
+  // too.
+  std::uintptr_t padded_end() const { return is_raw() ? RoundUp(end(), 256) : end(); }
   ByteRegion whole() const { return ByteRegion::Between(begin, end()); }
 
   // The pointer through which the emulation reaches the program's `address`. It may use `count`
@@ -74,6 +88,10 @@ class Allocation {
   const std::size_t bytes;
   const bool is_of_kernels;
   int site;
+  std::shared_ptr<Pool> pool;
+  // If a graph allocates it at each launch, it stays while that lives, and this says whether it is
+  // in use.
+  std::weak_ptr<bool> is_in_use_by_graph;
 
   // The rest belongs to the machine.
   AccessLog log;

@@ -69,6 +69,7 @@ class Timeline {
 
   const std::uint64_t number;
   const StreamInfo info;
+  std::string name = info.name;  // The program may give it another.
   std::uint64_t launched = 0;
   std::uint64_t queued = 0;  // The commands that have not ended.
   std::atomic<int> site{0};  // Where the program has got the stream.

@@ -1,6 +1,7 @@
 #include "harness/emulator/gpu/command.h"
 
 #include "harness/support/base/text.h"
+#include "harness/support/os/of_this_thread.h"
 
 namespace ranktest::internal::gpu {
 
@@ -25,6 +26,10 @@ void SpareInputs(Operands& operands) {
   }
   std::erase_if(operands,
                 [](const Operand& o) { return o.use.region.begin() == o.use.region.end(); });
+}
+
+std::shared_ptr<const std::string>& CurrentRange() {
+  return OfThisThread<std::shared_ptr<const std::string>, Command>();
 }
 
 Loans Borrow(const Operands& operands) {

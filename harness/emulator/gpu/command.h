@@ -42,6 +42,9 @@ void SpareInputs(Operands& operands);
 using Loans = std::vector<std::shared_ptr<void>>;
 Loans Borrow(const Operands& operands);
 
+// What the program calls the calling thread's present work, such as "step > backward", or null.
+std::shared_ptr<const std::string>& CurrentRange();
+
 // A command in its queue, or a mere place in the order of commands. Null lies before all.
 struct Node;
 using Event = std::shared_ptr<Node>;

@@ -12,6 +12,16 @@ namespace ranktest::internal::gpu {
 
 using CommandKind = Command::Kind;
 
+namespace {
+
+void RequireNoCapture(const Stream& stream) {
+  if (stream->is_captured)
+    throw std::logic_error(
+        "The stream is being captured, and work of libtorch's in a graph is not emulated.");
+}
+
+}  // namespace
+
 Machine::~Machine() {
   constexpr std::chrono::hours kPatience{1};
   worker_.AwaitIdle(kPatience);
@@ -135,6 +145,16 @@ void Machine::DestroyStream(const Stream& stream) {
   streams_.Destroy(stream);
 }
 
+void Machine::NameStream(const Stream& stream, std::string name) {
+  const std::scoped_lock lock(mutex_);
+  stream->timeline->name = std::move(name);
+}
+
+std::string Machine::NameOf(const Stream& stream) {
+  const std::scoped_lock lock(mutex_);
+  return stream->timeline->name;
+}
+
 Stream Machine::PoolStream(int gpu, bool high_priority) {
   const std::scoped_lock lock(mutex_);
   return streams_.FromPool(gpu, high_priority);
@@ -151,6 +171,7 @@ void Machine::DestroyStreamsOf(int gpu) {
 }
 
 Event Machine::Record(const Stream& stream) {
+  RequireNoCapture(stream);
   ++stream->marks;
   const std::scoped_lock lock(mutex_);
   return streams_.Tail(stream, epoch_);
@@ -185,6 +206,7 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
                 observer_->Failures(),
                 timeline.launching_thread,
                 command.advice};
+  launch.range = CurrentRange();
   RaceWatch::NoteUses(launch, command.operands);
   if (command.kind == CommandKind::kHostFunction) host_functions_[launched_] = command.site;
   Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1});
@@ -225,6 +247,7 @@ Event Machine::Enqueue(const Stream& stream, Command command) {
   constexpr std::uint64_t kLongestQueue = 4096;
   // A GPU would use such memory again in stream order, and here each tensor has its own.
   constexpr std::uint64_t kMostFreedButHeld = std::uint64_t{1} << 30;
+  RequireNoCapture(stream);
   Lock lock(mutex_);
   LetHostFunctionsEnd(lock, command);
   const Timeline& timeline = *stream->timeline;
@@ -240,6 +263,7 @@ Event Machine::Enqueue(const Stream& stream, Command command) {
 }
 
 bool Machine::RunIfReady(const Stream& stream, Command command) {
+  RequireNoCapture(stream);
   Lock lock(mutex_);
   Event tail = streams_.Tail(stream, epoch_);
   for (; !gpu::HasEnded(tail); tail = streams_.Tail(stream, epoch_)) {

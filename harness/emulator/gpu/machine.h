@@ -88,6 +88,8 @@ class Machine {
   Stream CreateStream(StreamInfo info);
   void DestroyStream(const Stream& stream);
   void DestroyStreamsOf(int gpu);
+  void NameStream(const Stream& stream, std::string name);
+  std::string NameOf(const Stream& stream);
   Stream PoolStream(int gpu, bool high_priority);
   // As StreamTable::Find().
   Stream FindStream(StreamHandle handle, int gpu);

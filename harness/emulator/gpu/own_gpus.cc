@@ -78,7 +78,7 @@ class RankObserver final : public gpu::Observer {
     rank_.uplink().SendLater(Launched{
         static_cast<int>(stream.number),
         (stream.info.gpu == gpu::kNoGpu ? "" : "cuda:" + std::to_string(stream.info.gpu) + ", ") +
-            stream.info.name,
+            stream.name,
         std::string(launch.op), launch.site, begin_us, Now()});
   }
 
@@ -201,8 +201,19 @@ int VisibleGpus() {
 int GpusOnNode() { return TheState().on_node; }
 
 int GpuIdentity(int gpu) {
-  return ThisRank().assignment().placement.node * kMaxEmulatedGpus +
-         TheState().physical.at(static_cast<std::size_t>(gpu));
+  return IdentityOnNode(TheState().physical.at(static_cast<std::size_t>(gpu)));
+}
+
+int IdentityOnNode(int index) {
+  return ThisRank().assignment().placement.node * kMaxEmulatedGpus + index;
+}
+
+// The program may yet set CUDA_VISIBLE_DEVICES, so this does not read that.
+int VisibleGpuAt(int index) {
+  for (int gpu = 0; gpu < TheState().visible; ++gpu) {
+    if (TheState().physical.at(static_cast<std::size_t>(gpu)) == index) return gpu;
+  }
+  return -1;
 }
 
 std::string FindDuplicateGpu(const std::vector<Arrival>& members) {

@@ -31,6 +31,9 @@ int GpusOnNode();
 int VisibleGpus();
 // The same for two ranks exactly if they mean the same GPU.
 int GpuIdentity(int gpu);
+// These two take its index among all of the node. The second gives -1 for one that is hidden.
+int IdentityOnNode(int index);
+int VisibleGpuAt(int index);
 // NCCL's complaint if two members are on one GPU, or else nothing. The first number of each is its
 // GPU's identity, or -1.
 std::string FindDuplicateGpu(const std::vector<Arrival>& members);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -28,6 +29,7 @@ struct Launch {
   int thread = 0;
   Advice advice{};
   std::string_view line{};  // Within a kernel.
+  std::shared_ptr<const std::string> range{};
 };
 
 // Stretches of bytes, each from its first to its second address, in order and apart.

@@ -203,7 +203,8 @@ void RaceWatch::Report(Access earlier, Access later, const Timeline* home,
     use.stream_site = stream->site;
     if (const char* const advice = access.launch.advice ? access.launch.advice->load() : nullptr)
       use.advice = advice;
-    use.stream = stream->info.name;
+    use.stream = stream->name;
+    if (access.launch.range) use.range = *access.launch.range;
     if (names_gpus && stream->info.gpu != kNoGpu)
       use.stream += " of cuda:" + std::to_string(stream->info.gpu);
     use.by_group = stream->info.kind == StreamInfo::Kind::kOfGroup;

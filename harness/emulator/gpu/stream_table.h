@@ -26,6 +26,8 @@ class Queue {
   const StreamHandle handle;
   // It rises with each command, event and wait that the program puts there.
   std::atomic<std::uint64_t> marks{0};
+  // Its work goes to a graph, so none may come to the machine.
+  std::atomic<bool> is_captured{false};
 
  private:
   friend class StreamTable;

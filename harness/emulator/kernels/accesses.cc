@@ -96,8 +96,7 @@ void NoteFence(Warp& warp, const Instruction& /*instruction*/) {
 }
 
 // Takes the modifiers that all accesses have.
-MemoryAccess TakeAccess(Lowering& l, std::size_t k, Space named, U32 bytes, bool writes) {
-  Value address = l.Operand(k)[0];
+MemoryAccess TakeAccess(Lowering& l, Value address, Space named, U32 bytes, bool writes) {
   const Space space = address.space.value_or(named);
   const int order = l.TakesOneOf({"release", "acq_rel", "acquire", "relaxed", "volatile", "mmio"});
   if (order == 0 || order == 1) l.Emit(NoteFence, {});
@@ -141,27 +140,14 @@ void Load(Lowering& l) {
   l.TakesOneOf({"v2", "v4", "v8"});
   std::vector<Register> results(l.Operand(0).size());
   for (std::size_t i = 0; i < results.size(); ++i) results[i] = l.AnyResult(0, i);
-  const Width width = results[0].width;
-  Demand(width != Width::kPredicate &&
-         std::ranges::all_of(results, [&](Register r) { return r.width == width; }));
-  const MemoryAccess access =
-      TakeAccess(l, 1, TakeSpace(l), l.type.bytes() * static_cast<U32>(results.size()), false);
-  ByStoredType(l.type, [&]<typename T>(T) {
-    EmitAccess(
-        l, width == Width::kWide ? Fastest<LoadValues<T, U64>>() : Fastest<LoadValues<T, U32>>(),
-        access, results);
-  });
+  EmitLoad(l, l.Operand(1)[0], TakeSpace(l), l.type, results);
 }
 
 void Store(Lowering& l) {
   l.TakesOneOf({"v2", "v4", "v8"});
   std::vector<Register> sources;
   for (const Value& value : l.Operand(1)) sources.push_back(l.InRegister(value, l.type));
-  const MemoryAccess access =
-      TakeAccess(l, 0, TakeSpace(l), l.type.bytes() * static_cast<U32>(sources.size()), true);
-  ByStoredType(l.type, [&]<typename T>(T) {
-    EmitAccess(l, Fastest<StoreValues<std::make_unsigned_t<T>>>(), access, sources);
-  });
+  EmitStore(l, l.Operand(0)[0], TakeSpace(l), l.type, sources);
 }
 
 U64 AddReals(const Scalars& x) {
@@ -244,9 +230,32 @@ Space TakeSpace(Lowering& l) {
   return space == kParameter && !l.is_in_kernel ? kLocal : space;
 }
 
+void EmitLoad(Lowering& l, const Value& address, Space space, Type type,
+              std::span<const Register> results) {
+  const Width width = results[0].width;
+  Demand(width != Width::kPredicate &&
+         std::ranges::all_of(results, [&](Register r) { return r.width == width; }));
+  const MemoryAccess access =
+      TakeAccess(l, address, space, type.bytes() * static_cast<U32>(results.size()), false);
+  ByStoredType(type, [&]<typename T>(T) {
+    EmitAccess(
+        l, width == Width::kWide ? Fastest<LoadValues<T, U64>>() : Fastest<LoadValues<T, U32>>(),
+        access, results);
+  });
+}
+
+void EmitStore(Lowering& l, const Value& address, Space space, Type type,
+               std::span<const Register> sources) {
+  const MemoryAccess access =
+      TakeAccess(l, address, space, type.bytes() * static_cast<U32>(sources.size()), true);
+  ByStoredType(type, [&]<typename T>(T) {
+    EmitAccess(l, Fastest<StoreValues<std::make_unsigned_t<T>>>(), access, sources);
+  });
+}
+
 void EmitUpdate(Lowering& l, std::size_t k, Space space, ScalarFunction operation,
                 const std::array<Register, 3>& registers, bool polls) {
-  MemoryAccess access = TakeAccess(l, k, space, l.type.bytes(), true);
+  MemoryAccess access = TakeAccess(l, l.Operand(k)[0], space, l.type.bytes(), true);
   access.is_strong = true;
   access.polls = polls;
   ByStoredType(l.type, [&]<typename T>(T) {

@@ -99,6 +99,7 @@ void Block::Start(U64 index) {
   index_ = index;
   std::ranges::fill(shared, static_cast<char>(gpu::kPoison));
   races.AfterBarrier();
+  copies.Clear();
   has_fenced = false;
   warps_passed_by_ = {};
   for (const auto& [r, axis] : block_indices_) {

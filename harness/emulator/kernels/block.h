@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "harness/emulator/kernels/copies_in_flight.h"
 #include "harness/emulator/kernels/global_memory.h"
 #include "harness/emulator/kernels/shared_races.h"
 #include "harness/emulator/kernels/warp.h"
@@ -54,6 +55,7 @@ class Block {
   LaunchState& shared_by_blocks;
   std::vector<char> shared;
   SharedRaces races;
+  CopiesInFlight copies;
   bool has_fenced = false;
 
  private:

@@ -152,6 +152,24 @@ struct CallSite {
   Slot result{};
 };
 
+// A matrix that is spread over the registers of a warp. The second factor counts as transposed.
+struct Fragment {
+  enum class Role : U8 { kFirstFactor, kSecondFactor, kSum };
+
+  Role role;
+  Type type;
+  U32 rows;
+  U32 columns;
+  std::vector<Register> registers{};
+};
+
+// d = a * b + c, by tensor cores.
+struct MatrixProduct {
+  Fragment d, a, b, c;
+  bool saturates;
+  bool counts_differences;  // Of bits, in place of their products.
+};
+
 struct Kernel {
   std::vector<Instruction> code;
   U32 start = 0;
@@ -170,6 +188,7 @@ struct Kernel {
   std::vector<Routine> routines;  // By their addresses.
   std::vector<CallSite> calls;
   std::vector<std::vector<U32>> jump_tables;
+  std::vector<MatrixProduct> products;
   // These fail only if they are reached.
   std::vector<std::string> not_emulated;
   // Such as "jacobi.cu:104". The first is empty.

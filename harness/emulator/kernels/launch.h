@@ -41,6 +41,7 @@ struct SharedUse {
   std::string thread;
   bool writes;
   std::string_view line;
+  bool is_copy_in_flight = false;
 };
 
 class Device {

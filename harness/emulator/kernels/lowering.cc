@@ -54,6 +54,7 @@ bool OnlyComputes(const Statement& statement) {
 Lowering::Lowering(Builder& builder, const Statement& statement, std::vector<Values> operands,
                    const Instruction& pattern, bool is_in_kernel)
     : builder(builder),
+      statement(statement),
       is_in_kernel(is_in_kernel),
       opcode_(statement.opcode),
       operands_(std::move(operands)),
@@ -77,8 +78,9 @@ Lowering::~Lowering() {  // NOLINT(bugprone-exception-escape): nothing could be 
 }
 
 void Lowering::Run() {
-  for (const auto table : {ConversionOpcodes(), MemoryOpcodes(), SyncOpcodes(), AsyncOpcodes(),
-                           type.is_real() ? RealNumberOpcodes() : WholeNumberOpcodes()}) {
+  for (const auto table :
+       {ConversionOpcodes(), MemoryOpcodes(), SyncOpcodes(), AsyncOpcodes(), TensorCoreOpcodes(),
+        type.is_real() ? RealNumberOpcodes() : WholeNumberOpcodes()}) {
     const auto row = std::ranges::find(table, opcode_, &OpcodeRow::opcode);
     if (row == table.end()) continue;
     row->lower(*this);

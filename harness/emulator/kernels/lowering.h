@@ -128,6 +128,7 @@ class Lowering {
   void RoundLast(Rounding rounding);
 
   Builder& builder;
+  const Statement& statement;
   const bool is_in_kernel;
   // The first and the last among the modifiers.
   Type type;
@@ -172,6 +173,11 @@ void Saturate(Lowering& l, Register r);
 void Rectify(Lowering& l, Register r);
 // It is generic if the statement names none.
 Space TakeSpace(Lowering& l);
+// These fill or empty one register for each element of the type.
+void EmitLoad(Lowering& l, const Value& address, Space space, Type type,
+              std::span<const Register> results);
+void EmitStore(Lowering& l, const Value& address, Space space, Type type,
+               std::span<const Register> sources);
 // An atomic on what operand `k` leads to. The registers are for the old value and two sources.
 void EmitUpdate(Lowering& l, std::size_t k, Space space, ScalarFunction operation,
                 const std::array<Register, 3>& registers, bool polls);
@@ -192,5 +198,6 @@ std::span<const OpcodeRow> ConversionOpcodes();
 std::span<const OpcodeRow> MemoryOpcodes();
 std::span<const OpcodeRow> SyncOpcodes();
 std::span<const OpcodeRow> AsyncOpcodes();
+std::span<const OpcodeRow> TensorCoreOpcodes();
 
 }  // namespace ranktest::internal::ptx

@@ -114,14 +114,32 @@ Mask LanesThatKeep(const Warp& warp, const Instruction& store, const Places& pla
   return keeping;
 }
 
-[[gnu::noinline]] void ReportSharedRace(Warp& warp, const SharedRaces::Race& race) {
-  const auto describe = [&](const SharedRaces::Access& access) {
-    return SharedUse{warp.NameOfThread(access.thread), access.instruction->access.writes,
-                     warp.kernel.lines[access.instruction->line]};
+[[gnu::noinline]] void ReportSharedRace(Warp& warp, const SharedRaces::Race& race,
+                                        bool is_with_copy = false) {
+  const auto describe = [&](const SharedRaces::Access& access, bool is_copy) {
+    return SharedUse{warp.NameOfThread(access.thread), is_copy || access.instruction->access.writes,
+                     warp.kernel.lines[access.instruction->line], is_copy};
   };
   warp.block.shared_by_blocks.finds_races = false;
-  warp.block.shared_by_blocks.device.OnSharedRace(describe(race.earlier), describe(race.later),
-                                                  race.offset, warp.block.Name());
+  warp.block.shared_by_blocks.device.OnSharedRace(describe(race.earlier, is_with_copy),
+                                                  describe(race.later, false), race.offset,
+                                                  warp.block.Name());
+}
+
+[[gnu::noinline]] bool MeetsCopy(Warp& warp, const Instruction& instruction, const Places& places) {
+  for (Mask lanes = places.lanes & ~LanesThatKeep(warp, instruction, places); lanes != 0;
+       lanes &= lanes - 1) {
+    const U32 offset = places.offsets[FirstLane(lanes)];
+    if (const auto* const copy = warp.block.copies.At(offset, instruction.access.bytes)) {
+      ReportSharedRace(warp,
+                       {{copy->instruction, copy->thread},
+                        {&instruction, warp.first_thread + FirstLane(lanes)},
+                        offset},
+                       true);
+      return true;
+    }
+  }
+  return false;
 }
 
 // An instruction of ReachForLane() has no registers, and does not last.
@@ -136,6 +154,7 @@ void LocateSharedAt(Warp& warp, const Instruction& instruction, Mask lanes, Plac
   const MemoryAccess& access = instruction.access;
   if (access.polls) NotePoll(warp, instruction, places, false);
   if (!block.shared_by_blocks.finds_races || instruction.count == 0) return;
+  if (!block.copies.empty() && MeetsCopy(warp, instruction, places)) return;
   // Made anew for each use, it stays in the processor's registers on the quick way.
   const auto accesses = [&] {
     return SharedRaces::Accesses{&instruction, warp.first_thread, places.lanes, places.is_dense,

@@ -76,11 +76,13 @@ endif()
 add_library(ranktest_stand_in OBJECT preload/stand_in.cc)
 set_target_properties(ranktest_stand_in PROPERTIES POSITION_INDEPENDENT_CODE ON)
 foreach(name IN ITEMS libcuda.so.1 libcudart.so.12 libcudart.so.13 libnccl.so.2 libcublas.so.12 libcublas.so.13
-        libcublasLt.so.12 libcublasLt.so.13 libcudnn.so.9 libmpi.so.40 libmpi_cxx.so.40 libmpi.so.12 libmpich.so.12
+        libcublasLt.so.12 libcublasLt.so.13 libcurand.so.10 libcudnn.so.9 libnvidia-ml.so.1 libnvToolsExt.so.1
+        libmpi.so.40 libmpi_cxx.so.40 libmpi.so.12 libmpich.so.12
         libmpicxx.so.12 libmpichcxx.so.12 libtorch_cuda.so libc10_cuda.so)
   string(MAKE_C_IDENTIFIER "ranktest_${name}" target)
   _ranktest_add_loaded_library(${target} stand_ins/${name} $<TARGET_OBJECTS:ranktest_stand_in>)
-  file(CONFIGURE OUTPUT ${name}.map CONTENT "${name} { };\n")
+  string(REPLACE "-" "_" version ${name})
+  file(CONFIGURE OUTPUT ${name}.map CONTENT "${version} { };\n")
   target_link_options(${target} PRIVATE -nostdlib "LINKER:--no-as-needed,--version-script=${CMAKE_CURRENT_BINARY_DIR}/${name}.map")
   target_link_libraries(${target} PRIVATE ranktest_program)
   set_target_properties(${target} PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH_USE_LINK_PATH OFF LINK_DEPENDS_NO_SHARED ON)

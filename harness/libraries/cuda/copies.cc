@@ -1,8 +1,11 @@
 // The CUDA runtime's copies and sets. When each makes the host wait is taken from the page "API
 // synchronization behavior" of its manual, and from "Peer-to-peer memory copy" in the guide.
 
+#include "harness/libraries/cuda/copies.h"
+
 #include <cstring>
 
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/devices.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/memory.h"
@@ -11,54 +14,78 @@
 namespace ranktest::internal {
 namespace {
 
+// Where one side of a copy begins, and the bytes from row to row and from slice to slice.
+struct Pitched {
+  const void* pointer;
+  std::size_t pitch;
+  std::size_t slice = 0;
+
+  bool operator==(const Pitched&) const = default;
+};
+
+Pitched PitchedAt(const cudaPitchedPtr& memory, const cudaPos& at, const cudaExtent& extent) {
+  Require(memory.ptr != nullptr && at.x + extent.width <= memory.pitch &&
+              (extent.depth + at.z <= 1 || at.y + extent.height <= memory.ysize),
+          cudaErrorInvalidValue,
+          "a pointer is null, or the extent does not fit its pitch or its height");
+  const std::size_t slice = memory.pitch * memory.ysize;
+  return {static_cast<char*>(memory.ptr) + at.z * slice + at.y * memory.pitch + at.x, memory.pitch,
+          slice};
+}
+
+bool IsEmpty(const cudaExtent& extent) {
+  return extent.width == 0 || extent.height == 0 || extent.depth == 0;
+}
+
 // One side of a copy.
-struct Rows {
-  Rows(const void* pointer, std::size_t given_pitch, std::size_t given_width,
-       std::size_t given_height)
-      : pitch(given_pitch),
-        width(given_width),
-        height(given_height),
-        memory(Locate(pointer, bytes())) {
+struct Rows : Pitched {
+  Rows(const Pitched& start, const cudaExtent& given)
+      : Pitched(start), extent(given), memory(Locate(pointer, bytes())) {
     Require(pointer != nullptr, cudaErrorInvalidValue, "a pointer is null");
     if (!memory.flaw.empty()) throw CudaError(cudaErrorInvalidValue, "it was given " + memory.flaw);
   }
 
-  std::size_t bytes() const { return (height - 1) * pitch + width; }
+  std::size_t count() const { return extent.height * extent.depth; }
+  std::size_t OffsetOf(std::size_t row) const {
+    return row / extent.height * slice + row % extent.height * pitch;
+  }
+  std::size_t bytes() const { return OffsetOf(count() - 1) + extent.width; }
   ByteRegion region() const {
-    return {memory.address,
-            1,
-            {static_cast<std::int64_t>(height), static_cast<std::int64_t>(width)},
-            {static_cast<std::int64_t>(pitch), 1}};
+    const auto whole = [](auto... numbers) {
+      return std::vector{static_cast<std::int64_t>(numbers)...};
+    };
+    return {memory.address, 1, whole(extent.depth, extent.height, extent.width),
+            whole(slice, pitch, 1)};
   }
   bool is_pageable() const { return memory.allocation == nullptr; }
   bool is_device_only() const { return !is_pageable() && !memory.allocation->host_may_use(); }
 
   void AddTo(gpu::Operands& operands, bool write) const {
     if (is_pageable()) return;
-    operands.push_back(
-        {memory.allocation, {region(), write}, {}, {static_cast<std::int64_t>(height * width)}});
+    operands.push_back({memory.allocation,
+                        {region(), write},
+                        {},
+                        {static_cast<std::int64_t>(count() * extent.width)}});
   }
 
-  std::size_t pitch;
-  std::size_t width;
-  std::size_t height;
+  cudaExtent extent;
   Located memory;
 };
 
+// The program may use a pageable source again as soon as the call returns, but not a graph's.
 void EnqueueCopy(const char* op, const gpu::Stream& stream, const Rows& to, const Rows& from) {
   gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
   from.AddTo(command.operands, false);
   to.AddTo(command.operands, true);
-  // The program may use a pageable source again as soon as the call returns.
-  std::string staged(from.is_pageable() ? from.memory.Reach(0) : "",
-                     from.is_pageable() ? from.bytes() : 0);
+  std::string staged;
+  if (from.is_pageable() && !stream->is_captured) staged.assign(from.memory.Reach(0), from.bytes());
   command.run = [to, from, staged = std::move(staged)](const gpu::Event& /*own*/) {
-    const char* const source = from.is_pageable() ? staged.data() : from.memory.Reach(from.bytes());
+    const char* const source = staged.empty() ? from.memory.Reach(from.bytes()) : staged.data();
     char* const target = to.memory.Reach(to.bytes());
-    for (std::size_t row = 0; row < to.height; ++row)
-      std::memmove(target + row * to.pitch, source + row * from.pitch, to.width);
+    for (std::size_t row = 0; row < to.count(); ++row)
+      std::memmove(target + to.OffsetOf(row), source + from.OffsetOf(row), to.extent.width);
   };
-  TheGpus().Enqueue(stream, std::move(command));
+  AddWork(stream, cudaGraphNodeTypeMemcpy, std::move(command));
 }
 
 // On the default stream, a copy between two GPUs comes after all their work, and before all to
@@ -78,17 +105,18 @@ struct CopyCall {
   cudaMemcpyKind kind;
 };
 
-void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* source,
-          std::size_t from_pitch, std::size_t width, std::size_t height) {
+void Copy(const CopyCall& call, const Pitched& target, const Pitched& source,
+          const cudaExtent& extent) {
   const gpu::Stream stream = StreamOf(call.stream);
+  if (!call.async) RequireNoCaptureOf(stream);
   const auto kind = static_cast<unsigned>(call.kind);
   Require(kind <= cudaMemcpyDefault, cudaErrorInvalidMemcpyDirection,
           "there is no such kind of copy");
-  Require(width <= to_pitch && width <= from_pitch, cudaErrorInvalidPitchValue,
+  Require(extent.width <= target.pitch && extent.width <= source.pitch, cudaErrorInvalidPitchValue,
           "a pitch is less than the width");
-  if (width == 0 || height == 0) return;
-  const Rows to(target, to_pitch, width, height);
-  const Rows from(source, from_pitch, width, height);
+  if (IsEmpty(extent)) return;
+  const Rows to(target, extent);
+  const Rows from(source, extent);
   const bool both = kind == cudaMemcpyDeviceToDevice;
   const bool bad_target = to.is_pageable() && (both || kind == cudaMemcpyHostToDevice);
   const bool bad_source = from.is_pageable() && (both || kind == cudaMemcpyDeviceToHost);
@@ -96,11 +124,12 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
           "by the kind of copy a pointer is the GPU's, and it is the host's");
 
   // The manual of cudaMemcpyAsync() forbids it. A copy onto itself does no harm.
-  if ((target != source || to_pitch != from_pitch) && to.region().Overlaps(from.region())) {
+  if (target != source && to.region().Overlaps(from.region())) {
     ReportGpuMisuse({call.op, CallerSite(), "was given a source and a destination that overlap",
                      "Copy through a third buffer."});
   }
 
+  if (IsCaptured(stream)) return EnqueueCopy(call.op, stream, to, from);
   const bool stays_on_gpus = to.is_device_only() && from.is_device_only();
   const bool stages = from.is_pageable() && to.is_device_only();
   const bool on_host = !to.memory.is_on_gpu() && !from.memory.is_on_gpu();
@@ -117,7 +146,18 @@ void Copy(const CopyCall& call, void* target, std::size_t to_pitch, const void* 
 
 cudaError_t CopyRows(const CopyCall& call, void* to, std::size_t to_pitch, const void* from,
                      std::size_t from_pitch, std::size_t width, std::size_t height) {
-  return CudaCall(call.op, [&] { Copy(call, to, to_pitch, from, from_pitch, width, height); });
+  return CudaCall(call.op,
+                  [&] { Copy(call, {to, to_pitch}, {from, from_pitch}, {width, height, 1}); });
+}
+
+cudaError_t CopySlices(const char* op, cudaStream_t stream, bool async,
+                       const cudaMemcpy3DParms* given) {
+  return CudaCall(op, [&] {
+    Require(Out(given).srcArray == nullptr && given->dstArray == nullptr, cudaErrorNotSupported,
+            "arrays are not emulated");
+    Copy({op, stream, async, given->kind}, PitchedAt(given->dstPtr, given->dstPos, given->extent),
+         PitchedAt(given->srcPtr, given->srcPos, given->extent), given->extent);
+  });
 }
 
 cudaError_t CopyBytes(const CopyCall& call, void* to, const void* from, std::size_t bytes) {
@@ -129,30 +169,63 @@ cudaError_t CopyToPeer(const CopyCall& call, void* to, int to_gpu, const void* f
   return CudaCall(call.op, [&] {
     ExistingGpu(to_gpu);
     ExistingGpu(from_gpu);
-    Copy(call, to, bytes, from, bytes, bytes, 1);
+    Copy(call, {to, bytes}, {from, bytes}, {bytes, 1, 1});
   });
 }
 
-cudaError_t Set(const char* op, cudaStream_t handle, bool async, void* pointer, std::size_t pitch,
+struct SetCall {
+  const char* op;
+  cudaStream_t stream;
+  bool async;
+  int value;
+  std::size_t element = 1;  // The bytes of the value.
+};
+
+void SetBytes(const SetCall& call, const Pitched& start, const cudaExtent& extent) {
+  const gpu::Stream stream = StreamOf(call.stream);
+  if (!call.async) RequireNoCaptureOf(stream);
+  Require(extent.width <= start.pitch, cudaErrorInvalidValue, "the pitch is less than the width");
+  if (IsEmpty(extent)) return;
+  const Rows rows(start, extent);
+  Require(!rows.is_pageable(), cudaErrorInvalidValue, "it was given pageable memory of the host");
+  gpu::Command command{gpu::Command::Kind::kWork, call.op, CallerSite()};
+  rows.AddTo(command.operands, true);
+  command.run = [call, rows](const gpu::Event& /*own*/) {
+    char* const first = rows.memory.Reach(rows.bytes());
+    for (std::size_t row = 0; row < rows.count(); ++row) {
+      char* const to = first + rows.OffsetOf(row);
+      std::memset(to, call.value, rows.extent.width);
+      for (std::size_t at = 0; call.element > 1 && at < rows.extent.width; at += call.element)
+        std::memcpy(to + at, &call.value, call.element);
+    }
+  };
+  AddWork(stream, cudaGraphNodeTypeMemset, std::move(command));
+  if (!call.async && !rows.is_device_only()) TheGpus().Synchronize(stream, call.op);
+}
+
+cudaError_t Set(const char* op, cudaStream_t stream, bool async, void* pointer, std::size_t pitch,
                 int value, std::size_t width, std::size_t height) {
-  return CudaCall(op, [&] {
-    const gpu::Stream stream = StreamOf(handle);
-    Require(width <= pitch, cudaErrorInvalidValue, "the pitch is less than the width");
-    if (width == 0 || height == 0) return;
-    const Rows rows(pointer, pitch, width, height);
-    Require(!rows.is_pageable(), cudaErrorInvalidValue, "it was given pageable memory of the host");
-    gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
-    rows.AddTo(command.operands, true);
-    command.run = [=](const gpu::Event& /*own*/) {
-      char* const first = rows.memory.Reach(rows.bytes());
-      for (std::size_t row = 0; row < height; ++row) std::memset(first + row * pitch, value, width);
-    };
-    TheGpus().Enqueue(stream, std::move(command));
-    if (!async && !rows.is_device_only()) TheGpus().Synchronize(stream, op);
-  });
+  return CudaCall(
+      op, [&] { SetBytes({op, stream, async, value}, {pointer, pitch}, {width, height, 1}); });
+}
+
+cudaError_t SetSlices(const SetCall& call, const cudaPitchedPtr& memory, const cudaExtent& extent) {
+  return CudaCall(call.op, [&] { SetBytes(call, PitchedAt(memory, {}, extent), extent); });
 }
 
 }  // namespace
+
+cudaError_t SetElements(const cudaMemsetParams& given, cudaStream_t stream) {
+  return CudaCall("a memset node", [&] {
+    const std::size_t element = given.elementSize;
+    Require(element == 1 || element == 2 || element == 4, cudaErrorInvalidValue,
+            "an element has 1, 2 or 4 bytes");
+    const std::size_t width = given.width * element;
+    SetBytes({"a memset node", stream, true, static_cast<int>(given.value), element},
+             {given.dst, given.height > 1 ? given.pitch : width}, {width, given.height, 1});
+  });
+}
+
 }  // namespace ranktest::internal
 
 using namespace ranktest::internal;  // NOLINT(google-build-using-namespace)
@@ -207,6 +280,23 @@ cudaError_t cudaMemset2DAsync(void* pointer, size_t pitch, int value, size_t wid
   return Set("cudaMemset2DAsync", stream, true, pointer, pitch, value, width, height);
 }
 
+cudaError_t cudaMemcpy3D(const cudaMemcpy3DParms* copy) {
+  return CopySlices("cudaMemcpy3D", nullptr, false, copy);
+}
+
+cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
+  return CopySlices("cudaMemcpy3DAsync", stream, true, copy);
+}
+
+cudaError_t cudaMemset3D(cudaPitchedPtr memory, int value, cudaExtent extent) {
+  return SetSlices({"cudaMemset3D", nullptr, false, value}, memory, extent);
+}
+
+cudaError_t cudaMemset3DAsync(cudaPitchedPtr memory, int value, cudaExtent extent,
+                              cudaStream_t stream) {
+  return SetSlices({"cudaMemset3DAsync", stream, true, value}, memory, extent);
+}
+
 // What code calls that was compiled for a default stream per thread.
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
 extern "C" {
@@ -223,6 +313,14 @@ cudaError_t cudaMemcpy2D_ptds(void* to, size_t to_pitch, const void* from, size_
 
 cudaError_t cudaMemset2D_ptds(void* pointer, size_t pitch, int value, size_t width, size_t height) {
   return Set("cudaMemset2D", cudaStreamPerThread, false, pointer, pitch, value, width, height);
+}
+
+cudaError_t cudaMemcpy3D_ptds(const cudaMemcpy3DParms* copy) {
+  return CopySlices("cudaMemcpy3D", cudaStreamPerThread, false, copy);
+}
+
+cudaError_t cudaMemset3D_ptds(cudaPitchedPtr memory, int value, cudaExtent extent) {
+  return SetSlices({"cudaMemset3D", cudaStreamPerThread, false, value}, memory, extent);
 }
 
 cudaError_t cudaMemset_ptds(void* pointer, int value, size_t bytes) {

@@ -50,6 +50,26 @@ cudaError_t cudaGetDeviceProperties_v2(std::array<char, 1032>* properties, int g
                   [&] { Out(properties) = AsInCuda12(PropertiesOf(gpu)); });
 }
 
+cudaError_t cudaStreamGetCaptureInfo_v2(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                        unsigned long long* id, cudaGraph_t* graph,
+                                        const cudaGraphNode_t** leaders, size_t* count) {
+  return cudaStreamGetCaptureInfo(stream, status, id, graph, leaders, nullptr, count);
+}
+
+cudaError_t cudaStreamGetCaptureInfo_v2_ptsz(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                             unsigned long long* id, cudaGraph_t* graph,
+                                             const cudaGraphNode_t** leaders, size_t* count) {
+  return cudaStreamGetCaptureInfo_v2(stream == nullptr ? cudaStreamPerThread : stream, status, id,
+                                     graph, leaders, count);
+}
+
+cudaError_t cudaMemAdvise_v2(const void* pointer, size_t bytes, cudaMemoryAdvise advice,
+                             cudaMemLocation location) {
+  return cudaMemAdvise(pointer, bytes, advice, location);
+}
+
+cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
+
 cudaError_t cudaEventElapsedTime_v2(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return cudaEventElapsedTime(milliseconds, start, end);
 }

@@ -9,16 +9,73 @@
 #include <mutex>
 
 #include "harness/emulator/gpu/own_gpus.h"
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/memory.h"
 #include "harness/libraries/cuda/streams.h"
 #include "harness/libraries/cuda/variables.h"
 #include "harness/support/base/limits.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
 
-int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
+void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
+  Require(ExistingGpu(peer) != CurrentGpu(), cudaErrorInvalidDevice, "a GPU is not its own peer");
+  Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
+}
+
+struct SetLimits {
+  std::mutex mutex;
+  std::map<std::pair<int, cudaLimit>, std::size_t> by_gpu;
+};
+
+void SetLimit(int gpu, cudaLimit limit, std::size_t value) {
+  LimitOf(gpu, limit);
+  auto& limits = OfThisCase<SetLimits>();
+  const std::scoped_lock lock(limits.mutex);
+  limits.by_gpu[{gpu, limit}] = value;
+}
+
+void WaitForCurrentGpu(const char* op) {
+  RequireNoCaptureOn(CurrentGpu());
+  TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), op);
+}
+
+}  // namespace
+
+cudaDeviceProp PropertiesOf(int gpu) {
+  const int identity = GpuIdentity(ExistingGpu(gpu));
+  cudaDeviceProp own{};
+  std::strcpy(own.name, kNameOfGpu);
+  own.uuid = UuidOf(identity);
+  own.pciBusID = 1 + identity % kMaxEmulatedGpus;
+  own.totalGlobalMem = TheGpus().memory().UsageOf(gpu).size;
+  own.major = 8;
+  own.warpSize = 32;
+  own.multiProcessorCount = 108;
+  own.maxThreadsPerBlock = own.maxThreadsDim[0] = own.maxThreadsDim[1] = 1024;
+  own.maxThreadsDim[2] = 64;
+  own.maxGridSize[0] = INT_MAX;
+  own.maxGridSize[1] = own.maxGridSize[2] = 65535;
+  own.maxThreadsPerMultiProcessor = 2048;
+  own.regsPerBlock = own.regsPerMultiprocessor = 65536;
+  own.memPitch = INT_MAX;
+  own.totalConstMem = std::size_t{64} << 10;
+  own.sharedMemPerBlock = std::size_t{48} << 10;
+  own.sharedMemPerBlockOptin = std::size_t{163} << 10;
+  own.sharedMemPerMultiprocessor = std::size_t{164} << 10;
+  own.memoryBusWidth = 5120;
+  own.l2CacheSize = 40 << 20;
+  own.asyncEngineCount = 2;
+  own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
+  own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
+  own.memoryPoolsSupported = own.cooperativeLaunch = 1;
+  return own;
+}
+
+int AttributeOf(int gpu, cudaDeviceAttr attribute) {
+  const cudaDeviceProp own = PropertiesOf(gpu);
   const std::map<cudaDeviceAttr, int> values{
       {cudaDevAttrMaxThreadsPerBlock, own.maxThreadsPerBlock},
       {cudaDevAttrMaxBlockDimX, own.maxThreadsDim[0]},
@@ -33,6 +90,9 @@ int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
       {cudaDevAttrMaxPitch, own.memPitch},
       {cudaDevAttrMaxRegistersPerBlock, own.regsPerBlock},
       {cudaDevAttrClockRate, kClockRate},
+      {cudaDevAttrTextureAlignment, 512},
+      {cudaDevAttrHostRegisterSupported, 1},
+      {cudaDevAttrCanUseHostPointerForRegisteredMem, 1},
       {cudaDevAttrGpuOverlap, 1},
       {cudaDevAttrKernelExecTimeout, 0},
       {cudaDevAttrIntegrated, own.integrated},
@@ -64,67 +124,30 @@ int AttributeOf(const cudaDeviceProp& own, cudaDeviceAttr attribute) {
       {cudaDevAttrManagedMemory, own.managedMemory},
       {cudaDevAttrConcurrentManagedAccess, own.concurrentManagedAccess},
       {cudaDevAttrMemoryPoolsSupported, own.memoryPoolsSupported}};
-  Require(values.contains(attribute), cudaErrorInvalidValue, "this attribute is not emulated");
-  return values.at(attribute);
+  Require(static_cast<unsigned>(attribute) - 1 < cudaDevAttrMax - 1, cudaErrorInvalidValue,
+          "there is no such attribute");
+  return values.contains(attribute) ? values.at(attribute) : 0;
 }
 
-void SetPeerAccess(int peer, bool enabled, cudaError_t if_unchanged) {
-  Require(ExistingGpu(peer) != CurrentGpu(), cudaErrorInvalidDevice, "a GPU is not its own peer");
-  Require(TheGpus().SetPeerAccess(CurrentGpu(), peer, enabled), if_unchanged, "nothing changes");
+cudaUUID_t UuidOf(int identity) {
+  cudaUUID_t uuid{};
+  std::snprintf(uuid.bytes, sizeof uuid.bytes, "gpu%d", identity);
+  return uuid;
 }
 
-struct SetLimits {
-  std::mutex mutex;
-  std::map<std::pair<int, cudaLimit>, std::size_t> by_gpu;
-};
-
-void SetLimit(int gpu, cudaLimit limit, std::size_t value) {
-  LimitOf(gpu, limit);
-  auto& limits = OfThisCase<SetLimits>();
-  const std::scoped_lock lock(limits.mutex);
-  limits.by_gpu[{gpu, limit}] = value;
-}
-
-void WaitForCurrentGpu(const char* op) {
-  TheGpus().HostWaits(TheGpus().RecordAll(CurrentGpu()), op);
-}
-
-}  // namespace
-
-cudaDeviceProp PropertiesOf(int gpu) {
-  const int identity = GpuIdentity(ExistingGpu(gpu));
-  cudaDeviceProp own{};
-  std::strcpy(own.name, "ranktest emulated GPU");
-  std::snprintf(own.uuid.bytes, sizeof own.uuid.bytes, "gpu%d", identity);
-  own.pciBusID = 1 + identity % kMaxEmulatedGpus;
-  own.totalGlobalMem = TheGpus().memory().UsageOf(gpu).size;
-  own.major = 8;
-  own.warpSize = 32;
-  own.multiProcessorCount = 108;
-  own.maxThreadsPerBlock = own.maxThreadsDim[0] = own.maxThreadsDim[1] = 1024;
-  own.maxThreadsDim[2] = 64;
-  own.maxGridSize[0] = INT_MAX;
-  own.maxGridSize[1] = own.maxGridSize[2] = 65535;
-  own.maxThreadsPerMultiProcessor = 2048;
-  own.regsPerBlock = own.regsPerMultiprocessor = 65536;
-  own.memPitch = INT_MAX;
-  own.totalConstMem = std::size_t{64} << 10;
-  own.sharedMemPerBlock = std::size_t{48} << 10;
-  own.sharedMemPerBlockOptin = std::size_t{163} << 10;
-  own.sharedMemPerMultiprocessor = std::size_t{164} << 10;
-  own.memoryBusWidth = 5120;
-  own.l2CacheSize = 40 << 20;
-  own.asyncEngineCount = 2;
-  own.canMapHostMemory = own.concurrentKernels = own.unifiedAddressing = 1;
-  own.streamPrioritiesSupported = own.managedMemory = own.concurrentManagedAccess = 1;
-  own.memoryPoolsSupported = own.cooperativeLaunch = 1;
-  return own;
+// It is "[domain:]bus:device[.function]".
+int IndexOfPciBusId(const std::string& text) {
+  const std::vector<std::string> parts = Split(text, ':');
+  return parts.size() < 2
+             ? -1
+             : static_cast<int>(std::strtol(parts[parts.size() - 2].c_str(), nullptr, 16)) - 1;
 }
 
 std::size_t LimitOf(int gpu, cudaLimit limit) {
-  const std::map<cudaLimit, std::size_t> defaults{{cudaLimitStackSize, 1 << 10},
-                                                  {cudaLimitPrintfFifoSize, 1 << 20},
-                                                  {cudaLimitMallocHeapSize, 8 << 20}};
+  const std::map<cudaLimit, std::size_t> defaults{
+      {cudaLimitStackSize, 1 << 10},        {cudaLimitPrintfFifoSize, 1 << 20},
+      {cudaLimitMallocHeapSize, 8 << 20},   {cudaLimitDevRuntimePendingLaunchCount, 2048},
+      {cudaLimitMaxL2FetchGranularity, 64}, {cudaLimitPersistingL2CacheSize, 0}};
   Require(defaults.contains(limit), cudaErrorUnsupportedLimit, "this limit is not emulated");
   auto& limits = OfThisCase<SetLimits>();
   const std::scoped_lock lock(limits.mutex);
@@ -168,12 +191,16 @@ cudaError_t cudaSetDeviceFlags(unsigned flags) {
                   [&] { Require(flags <= 0xff, cudaErrorInvalidValue, "unknown flags"); });
 }
 
+cudaError_t cudaGetDeviceFlags(unsigned* flags) {
+  return CudaCall(__func__, [&] { Out(flags) = cudaDeviceMapHost; });
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   return CudaCall(__func__, [&] { Out(properties) = PropertiesOf(gpu); });
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int gpu) {
-  return CudaCall(__func__, [&] { Out(value) = AttributeOf(PropertiesOf(gpu), attribute); });
+  return CudaCall(__func__, [&] { Out(value) = AttributeOf(gpu, attribute); });
 }
 
 cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
@@ -189,6 +216,22 @@ cudaError_t cudaDeviceGetPCIBusId(char* text, int room, int gpu) {
     Require(room > 0, cudaErrorInvalidValue, "the text has no room");
     std::snprintf(&Out(text), static_cast<std::size_t>(room), "0000:%02X:00.0",
                   static_cast<unsigned>(PropertiesOf(gpu).pciBusID));
+  });
+}
+
+cudaError_t cudaDeviceGetByPCIBusId(int* gpu, const char* text) {
+  return CudaCall(__func__,
+                  [&] { Out(gpu) = ExistingGpu(VisibleGpuAt(IndexOfPciBusId(&Out(text)))); });
+}
+
+cudaError_t cudaDeviceGetP2PAttribute(int* value, cudaDeviceP2PAttr attribute, int gpu, int peer) {
+  return CudaCall(__func__, [&] {
+    Require(ExistingGpu(gpu) != ExistingGpu(peer), cudaErrorInvalidDevice,
+            "a GPU is not its own peer");
+    Out(value) = attribute == cudaDevP2PAttrAccessSupported ||
+                         attribute == cudaDevP2PAttrNativeAtomicSupported
+                     ? 1
+                     : 0;
   });
 }
 

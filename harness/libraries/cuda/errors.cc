@@ -12,14 +12,6 @@
 namespace ranktest::internal {
 namespace {
 
-// A kept rank begins each case with none.
-cudaError_t& LastCudaError() {
-  thread_local cudaError_t error = cudaSuccess;
-  thread_local std::uint64_t of_case = 0;
-  if (std::exchange(of_case, GpuCaseNumber()) != GpuCaseNumber()) error = cudaSuccess;
-  return error;
-}
-
 // For each GPU, the number of its case and then its code.
 std::array<std::atomic<std::uint64_t>, kMaxEmulatedGpus + 1> lasting_errors{};
 constexpr int kCodeBits = 16;
@@ -70,6 +62,27 @@ std::pair<const char*, const char*> NameAndText(cudaError_t error) {
       RANKTEST_ERROR(cudaErrorCooperativeLaunchTooLarge, "too many blocks in cooperative launch"),
       RANKTEST_ERROR(cudaErrorNotPermitted, "operation not permitted"),
       RANKTEST_ERROR(cudaErrorNotSupported, "operation not supported"),
+      RANKTEST_ERROR(cudaErrorIllegalState,
+                     "the operation cannot be performed in the present state"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureUnsupported,
+                     "operation not permitted when stream is capturing"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureInvalidated,
+                     "operation failed due to a previous error during capture"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureMerge,
+                     "operation would result in a merge of separate capture sequences"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureUnmatched,
+                     "capture was not ended in the same stream as it began"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureUnjoined, "capturing stream has unjoined work"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureIsolation,
+                     "dependency created on uncaptured work in another stream"),
+      RANKTEST_ERROR(
+          cudaErrorStreamCaptureImplicit,
+          "operation would make the legacy stream depend on a capturing blocking stream"),
+      RANKTEST_ERROR(cudaErrorCapturedEvent,
+                     "operation not permitted on an event last recorded in a capturing stream"),
+      RANKTEST_ERROR(cudaErrorStreamCaptureWrongThread,
+                     "attempt to terminate a thread-local capture sequence from another thread"),
+      RANKTEST_ERROR(cudaErrorGraphExecUpdateFailure, "the graph update was not performed"),
       RANKTEST_ERROR(cudaErrorUnknown, "unknown error")};
 #undef RANKTEST_ERROR
   const auto found = known.find(error);
@@ -78,6 +91,21 @@ std::pair<const char*, const char*> NameAndText(cudaError_t error) {
 }
 
 }  // namespace
+
+// A kept rank begins each case with none.
+cudaError_t& LastCudaError() {
+  thread_local cudaError_t error = cudaSuccess;
+  thread_local std::uint64_t of_case = 0;
+  if (std::exchange(of_case, GpuCaseNumber()) != GpuCaseNumber()) error = cudaSuccess;
+  return error;
+}
+
+void RefuseWork(cudaError_t code, GpuMisused misused,
+                std::optional<std::uint64_t> failures_before) {
+  const std::string why = misused.who + " " + misused.did;
+  ReportGpuMisuse(std::move(misused), failures_before);
+  throw CudaError(code, why);
+}
 
 cudaError_t CudaCall(const char* name, const std::function<void()>& body) try {
   if (VisibleGpus() == 0) return LastCudaError() = cudaErrorNoDevice;

@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -25,6 +26,12 @@ struct LastingError : CudaError, ReportedFailure {
   int gpu;
 };
 void ForgetLastingError(int gpu);
+// The calling thread's.
+cudaError_t& LastCudaError();
+
+// Reports the misuse, and throws.
+[[noreturn]] void RefuseWork(cudaError_t code, GpuMisused misused,
+                             std::optional<std::uint64_t> failures_before = {});
 
 template <typename Code>
 void Require(bool holds, Code code, const char* otherwise) {
@@ -42,5 +49,22 @@ T& Out(T* pointer, Code code = cudaErrorInvalidValue) {
 // its reason goes to the rank's output.
 cudaError_t CudaCall(const char* name, const std::function<void()>& body);
 void PrintReason(const char* function, const char* error, const char* why);
+
+// The same for a library above the runtime, whose body throws its own codes too. An error of the
+// runtime's becomes `failed`, or with no GPU `absent`.
+template <typename Code>
+Code LibraryCall(const char* name, const std::function<void()>& body, const char* (*text_of)(Code),
+                 Code failed, Code absent) {
+  Code code{};
+  const cudaError_t error = CudaCall(name, [&] {
+    try {
+      body();
+    } catch (const ApiError<Code>& own) {
+      PrintReason(name, text_of(code = own.code), own.what());
+    }
+  });
+  if (error == cudaSuccess) return code;
+  return error == cudaErrorNoDevice ? absent : failed;
+}
 
 }  // namespace ranktest::internal

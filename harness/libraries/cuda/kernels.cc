@@ -6,6 +6,7 @@
 
 #include "harness/emulator/kernels/fat_binary.h"
 #include "harness/libraries/cuda/binaries.h"
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/devices.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/cuda/ptx_launch.h"
@@ -21,10 +22,10 @@ namespace {
 const DeviceSymbol::Code* CodeOf(DeviceSymbol& symbol) try {
   return symbol.code();
 } catch (const ptx::Damaged& error) {
-  RefuseKernel(cudaErrorInvalidPtx, {"the kernel " + symbol.name(), CallerSite(),
-                                     std::string("has PTX that cannot be read: ") + error.what(),
-                                     "If nvcc 12 or 13 has made it, this is a fault of ranktest's. "
-                                     "Meanwhile give it a twin with ranktest::EmulateKernel()."});
+  RefuseWork(cudaErrorInvalidPtx, {"the kernel " + symbol.name(), CallerSite(),
+                                   std::string("has PTX that cannot be read: ") + error.what(),
+                                   "If nvcc 12 or 13 has made it, this is a fault of ranktest's. "
+                                   "Meanwhile give it a twin with ranktest::EmulateKernel()."});
 }
 
 // What a launch of one kernel is held to on the current GPU.
@@ -96,6 +97,58 @@ bool IsCooperative(const cudaLaunchConfig_t& config) {
       attributes, [](const Attribute& a) { return a.id == kCooperative && a.value[0] != 0; });
 }
 
+// A launch whose configuration is valid.
+struct KernelCall {
+  const void* kernel;
+  cudaLaunchConfig_t config;
+  bool is_cooperative;
+  ptx::U32 most_resident_blocks;
+  int site;
+  DeviceSymbol& symbol = DeviceSymbol::OfKernel(kernel);
+
+  const ptx::Kernel& Code() const {
+    if (const DeviceSymbol::Code* const code = CodeOf(symbol)) return code->kernel;
+    const std::string twin =
+        "give it a host function with the same parameters: ranktest::EmulateKernel(" +
+        symbol.name() + ", function).";
+    RefuseWork(
+        symbol.binary == nullptr ? cudaErrorInvalidDeviceFunction : cudaErrorNoKernelImageForDevice,
+        {"the launch of " + symbol.name(), site, "has nothing to run, since there is no PTX of it",
+         symbol.binary == nullptr
+             ? "Compile it with nvcc, or " + twin
+             : "Add -gencode=arch=compute_80,code=compute_80 to nvcc's flags, or " + twin});
+  }
+
+  // The bytes of each.
+  std::vector<std::size_t> Parameters() const {
+    if (auto of_twin = ParametersOfTwin(kernel)) return *of_twin;
+    std::vector<std::size_t> sizes;
+    std::ranges::transform(Code().parameters, std::back_inserter(sizes), &ptx::Slot::bytes);
+    return sizes;
+  }
+
+  void Enqueue(const gpu::Stream& stream, void** arguments) const {
+    gpu::Command command{gpu::Command::Kind::kKernel, symbol.name(), site};
+    command.run = RunnerOfTwin(kernel, config, arguments, symbol.name(), site);
+    if (!command.run) {
+      const ptx::Kernel& code = Code();
+      const auto [grid, block] = std::pair(config.gridDim, config.blockDim);
+      ptx::Launch launch{{grid.x, grid.y, grid.z},
+                         {block.x, block.y, block.z},
+                         static_cast<ptx::U32>(config.dynamicSmemBytes),
+                         most_resident_blocks,
+                         std::vector<char>(code.parameter_bytes),
+                         0,
+                         ThisRank().spec().check};
+      for (const auto& [offset, bytes] : code.parameters)
+        std::memcpy(launch.parameters.data() + offset, *arguments++, bytes);
+      command.kind = gpu::Command::Kind::kLaunch;
+      command.run = RunnerOf(symbol.binary->module(), code, std::move(launch), is_cooperative);
+    }
+    TheGpus().Enqueue(stream, std::move(command));
+  }
+};
+
 void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** arguments,
                   bool is_cooperative) {
   static const auto multiprocessors = static_cast<ptx::U32>(PropertiesOf(0).multiProcessorCount);
@@ -117,38 +170,18 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
   Require(!is_cooperative || std::uint64_t{grid.x} * grid.y * grid.z <= resident,
           cudaErrorCooperativeLaunchTooLarge, "not all of its blocks fit on the GPU at once");
 
-  DeviceSymbol& symbol = DeviceSymbol::OfKernel(kernel);
-  gpu::Command command{gpu::Command::Kind::kKernel, symbol.name(), CallerSite()};
-  command.run = RunnerOfTwin(kernel, config, arguments, symbol.name(), command.site);
-  if (!command.run) {
-    const DeviceSymbol::Code* const code = CodeOf(symbol);
-    if (code == nullptr) {
-      const std::string twin =
-          "give it a host function with the same parameters: ranktest::EmulateKernel(" +
-          symbol.name() + ", function).";
-      RefuseKernel(
-          symbol.binary == nullptr ? cudaErrorInvalidDeviceFunction
-                                   : cudaErrorNoKernelImageForDevice,
-          {"the launch of " + symbol.name(), command.site,
-           "has nothing to run, since there is no PTX of it",
-           symbol.binary == nullptr
-               ? "Compile it with nvcc, or " + twin
-               : "Add -gencode=arch=compute_80,code=compute_80 to nvcc's flags, or " + twin});
-    }
-    ptx::Launch launch{{grid.x, grid.y, grid.z},
-                       {block.x, block.y, block.z},
-                       static_cast<ptx::U32>(config.dynamicSmemBytes),
-                       std::max(resident, 1U),
-                       std::vector<char>(code->kernel.parameter_bytes),
-                       0,
-                       ThisRank().spec().check};
-    for (const auto& [offset, bytes] : code->kernel.parameters)
-      std::memcpy(launch.parameters.data() + offset, *arguments++, bytes);
-    command.kind = gpu::Command::Kind::kLaunch;
-    command.run =
-        RunnerOf(symbol.binary->module(), code->kernel, std::move(launch), is_cooperative);
-  }
-  TheGpus().Enqueue(stream, std::move(command));
+  const KernelCall call{kernel, config, is_cooperative, std::max(resident, 1U), CallerSite()};
+  if (!IsCaptured(stream)) return call.Enqueue(stream, arguments);
+  std::vector<std::string> values;
+  for (const std::size_t bytes : call.Parameters())
+    values.emplace_back(static_cast<const char*>(*arguments++), bytes);
+  CaptureWork({stream},
+              {cudaGraphNodeTypeKernel, [call, values](const gpu::Stream& branch) mutable {
+                 std::vector<void*> kept(values.size());
+                 std::ranges::transform(values, kept.begin(),
+                                        [](std::string& value) { return value.data(); });
+                 call.Enqueue(branch, kept.data());
+               }});
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/errors.h"
-#include "harness/libraries/cuda/streams.h"
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
@@ -29,7 +29,31 @@ struct FreedMemory {
   std::deque<Block> blocks;
 };
 
+// CUDA waits for the GPU before it unmaps anything. For memory of a pool, the manual of cudaFree()
+// leaves that to the caller.
+cudaError_t WaitAndFree(const char* name, void* pointer, bool pinned) {
+  return CudaCall(name, [&] {
+    if (pointer == nullptr) return;
+    RequireCapturesToAllow();
+    const AllocationPointer allocation = AllocationToFree(pointer, pinned);
+    gpu::Machine& gpus = TheGpus();
+    if (allocation->kind == MemoryKind::kPooled) {
+      const gpu::Stream host = gpus.CreateStream(
+          {allocation->gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, std::string(kTheHost)});
+      gpus.Enqueue(host, UseOfWhole(name, allocation));
+      gpus.Synchronize(host, name);
+      gpus.DestroyStream(host);
+    } else {
+      gpus.HostWaits(gpus.RecordAll(pinned ? CurrentGpu() : allocation->gpu), name);
+    }
+    FreeMemory(allocation);
+  });
+}
+
+}  // namespace
+
 void* NewMemory(MemoryKind kind, int gpu, std::size_t bytes) {
+  if (kind != MemoryKind::kPooled) RequireCapturesToAllow();
   if (bytes == 0) return nullptr;
   // With no limit, the size that the GPU claims still tells a count that has gone wrong.
   Require(gpu == kPinned || (kind == MemoryKind::kManaged && bytes <= kMostManaged) ||
@@ -50,6 +74,11 @@ AllocationPointer AllocationToFree(const void* pointer, bool pinned) {
 
 void FreeMemory(const AllocationPointer& allocation) {
   constexpr std::size_t kMostRemembered = 512;
+  if (const auto is_in_use = allocation->is_in_use_by_graph.lock()) {
+    *is_in_use = false;
+    return;
+  }
+  if (allocation->pool) allocation->pool->used -= allocation->bytes;
   auto& freed = OfThisCase<FreedMemory>();
   const std::scoped_lock lock(freed.mutex);
   freed.blocks.push_back({allocation->begin, allocation->bytes, CallerSite()});
@@ -57,39 +86,21 @@ void FreeMemory(const AllocationPointer& allocation) {
   TheGpus().Free(allocation);
 }
 
-// Memory in stream order comes and goes as if it were written whole.
-void UseWhole(const gpu::Stream& stream, const char* op, const AllocationPointer& allocation) {
-  TheGpus().Enqueue(stream, {gpu::Command::Kind::kWork,
-                             op,
-                             CallerSite(),
-                             {{allocation,
-                               {allocation->whole(), true},
-                               {},
-                               {static_cast<std::int64_t>(allocation->bytes)}}},
-                             [](const gpu::Event& /*own*/) {}});
+gpu::Command UseOfWhole(const char* op, const AllocationPointer& allocation) {
+  return {gpu::Command::Kind::kWork,
+          op,
+          CallerSite(),
+          {{allocation,
+            {allocation->whole(), true},
+            {},
+            {static_cast<std::int64_t>(allocation->bytes)}}},
+          [](const gpu::Event& /*own*/) {}};
 }
 
-// CUDA waits for the GPU before it unmaps anything. For memory of a pool, the manual of cudaFree()
-// leaves that to the caller.
-cudaError_t WaitAndFree(const char* name, void* pointer, bool pinned) {
-  return CudaCall(name, [&] {
-    if (pointer == nullptr) return;
-    const AllocationPointer allocation = AllocationToFree(pointer, pinned);
-    gpu::Machine& gpus = TheGpus();
-    if (allocation->kind == MemoryKind::kPooled) {
-      const gpu::Stream host = gpus.CreateStream(
-          {allocation->gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, std::string(kTheHost)});
-      UseWhole(host, name, allocation);
-      gpus.Synchronize(host, name);
-      gpus.DestroyStream(host);
-    } else {
-      gpus.HostWaits(gpus.RecordAll(pinned ? CurrentGpu() : allocation->gpu), name);
-    }
-    FreeMemory(allocation);
-  });
+bool MayUse(int gpu, const gpu::Allocation& allocation) {
+  if (allocation.pool) return allocation.pool->is_open_to.at(static_cast<std::size_t>(gpu));
+  return allocation.host_may_use() || TheGpus().HasPeerAccess(gpu, allocation.gpu);
 }
-
-}  // namespace
 
 Located Locate(const void* pointer, std::size_t bytes) {
   const AllocationPointer allocation = TheGpus().memory().Find(pointer);
@@ -122,12 +133,15 @@ Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers) {
   if (allocation == nullptr && found.flaw.empty())
     found.flaw = "pageable memory of the host, which a GPU cannot reach";
   if (allocation == nullptr || allocation->host_may_use() || allocation->gpu == gpu ||
-      (peers && TheGpus().HasPeerAccess(gpu, allocation->gpu)))
+      (peers && MayUse(gpu, *allocation)))
     return found;
-  return {nullptr, found.address,
-          "memory of another GPU: it is on GPU " + std::to_string(allocation->gpu) +
-              ", and the call runs on GPU " + std::to_string(gpu),
-          "It was allocated", allocation->site};
+  return {
+      nullptr, found.address,
+      "memory of another GPU: it is on GPU " + std::to_string(allocation->gpu) +
+          ", and the call runs on GPU " + std::to_string(gpu) +
+          (peers && allocation->pool ? ", to which cudaMemPoolSetAccess() has not opened its pool"
+                                     : ""),
+      "It was allocated", allocation->site};
 }
 
 void FreeAllMemoryOf(int gpu) {
@@ -154,13 +168,12 @@ cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t 
   return error != cudaSuccess ? error : cudaMalloc(pointer, *pitch * height);
 }
 
-cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
-  return CudaCall(__func__, [&] {
-    void*& result = Out(pointer);
-    const gpu::Stream own = StreamOf(stream);
-    result = NewMemory(MemoryKind::kPooled, own->info().gpu, bytes);
-    if (result != nullptr) UseWhole(own, "cudaMallocAsync", TheGpus().memory().Find(result));
-  });
+cudaError_t cudaMalloc3D(cudaPitchedPtr* memory, cudaExtent extent) {
+  cudaPitchedPtr made{nullptr, 0, extent.width, extent.height};
+  const cudaError_t error = cudaMallocPitch(memory == nullptr ? nullptr : &made.ptr, &made.pitch,
+                                            extent.width, extent.height * extent.depth);
+  if (error == cudaSuccess) *memory = made;
+  return error;
 }
 
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned flags) {
@@ -191,6 +204,7 @@ cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
     Require(TheGpus().memory().Find(pointer) == nullptr &&
                 TheGpus().memory().Find(static_cast<char*>(pointer) + bytes - 1) == nullptr,
             cudaErrorHostMemoryAlreadyRegistered, "it overlaps pinned memory");
+    RequireCapturesToAllow();
     const std::shared_ptr<char> borrowed(std::shared_ptr<void>(), static_cast<char*>(pointer));
     TheGpus().Allocate({MemoryKind::kRegistered, kPinned, bytes, CallerSite(), borrowed, true});
   });
@@ -219,15 +233,6 @@ cudaError_t cudaHostGetDevicePointer(void** on_gpu, void* pointer, unsigned flag
 cudaError_t cudaFree(void* pointer) { return WaitAndFree(__func__, pointer, false); }
 
 cudaError_t cudaFreeHost(void* pointer) { return WaitAndFree(__func__, pointer, true); }
-
-cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
-  return CudaCall(__func__, [&] {
-    if (pointer == nullptr) return;
-    const AllocationPointer allocation = AllocationToFree(pointer, false);
-    UseWhole(StreamOf(stream), "cudaFreeAsync", allocation);
-    FreeMemory(allocation);
-  });
-}
 
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
   return CudaCall(__func__, [&] {

@@ -30,6 +30,15 @@ Located Locate(const void* pointer, std::size_t bytes);
 // unless `peers` and access to it is enabled.
 Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers);
 
+bool MayUse(int gpu, const gpu::Allocation& allocation);
+
+// These throw CudaError. The first gives null for no bytes.
+void* NewMemory(gpu::Allocation::Kind kind, int gpu, std::size_t bytes);
+std::shared_ptr<gpu::Allocation> AllocationToFree(const void* pointer, bool pinned);
+void FreeMemory(const std::shared_ptr<gpu::Allocation>& allocation);
+// Memory in stream order comes and goes as if it were written whole.
+gpu::Command UseOfWhole(const char* op, const std::shared_ptr<gpu::Allocation>& allocation);
+
 // All that the program has allocated there through this interface.
 void FreeAllMemoryOf(int gpu);
 

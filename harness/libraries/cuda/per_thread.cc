@@ -76,6 +76,39 @@ cudaError_t cudaStreamGetPriority_ptsz(cudaStream_t stream, int* priority) {
 cudaError_t cudaStreamIsCapturing_ptsz(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return Twin(cudaStreamIsCapturing, stream, status);
 }
+cudaError_t cudaMemcpy3DAsync_ptsz(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
+  return Twin(cudaMemcpy3DAsync, copy, stream);
+}
+cudaError_t cudaMemset3DAsync_ptsz(cudaPitchedPtr memory, int value, cudaExtent extent,
+                                   cudaStream_t stream) {
+  return Twin(cudaMemset3DAsync, memory, value, extent, stream);
+}
+cudaError_t cudaMallocFromPoolAsync_ptsz(void** pointer, size_t bytes, cudaMemPool_t pool,
+                                         cudaStream_t stream) {
+  return Twin(cudaMallocFromPoolAsync, pointer, bytes, pool, stream);
+}
+cudaError_t cudaStreamAttachMemAsync_ptsz(cudaStream_t stream, void* pointer, size_t bytes,
+                                          unsigned flags) {
+  return Twin(cudaStreamAttachMemAsync, stream, pointer, bytes, flags);
+}
+cudaError_t cudaStreamBeginCapture_ptsz(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  return Twin(cudaStreamBeginCapture, stream, mode);
+}
+cudaError_t cudaStreamEndCapture_ptsz(cudaStream_t stream, cudaGraph_t* graph) {
+  return Twin(cudaStreamEndCapture, stream, graph);
+}
+cudaError_t cudaStreamGetCaptureInfo_ptsz(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                          unsigned long long* id, cudaGraph_t* graph,
+                                          const cudaGraphNode_t** leaders,
+                                          const cudaGraphEdgeData** edges, size_t* count) {
+  return Twin(cudaStreamGetCaptureInfo, stream, status, id, graph, leaders, edges, count);
+}
+cudaError_t cudaGraphUpload_ptsz(cudaGraphExec_t executable, cudaStream_t stream) {
+  return Twin(cudaGraphUpload, executable, stream);
+}
+cudaError_t cudaGraphLaunch_ptsz(cudaGraphExec_t executable, cudaStream_t stream) {
+  return Twin(cudaGraphLaunch, executable, stream);
+}
 cudaError_t cudaEventRecord_ptsz(cudaEvent_t event, cudaStream_t stream) {
   return Twin(cudaEventRecord, event, stream);
 }
@@ -98,8 +131,9 @@ cudaError_t __cudaLaunchKernel_ptsz(cudaKernel_t kernel, dim3 grid, dim3 block, 
 cudaError_t cudaLaunchKernelExC_ptsz(const cudaLaunchConfig_t* launch, const void* kernel,
                                      void** arguments) {
   if (launch == nullptr) return cudaLaunchKernelExC(launch, kernel, arguments);
-  return cudaLaunchKernel_ptsz(kernel, launch->gridDim, launch->blockDim, arguments,
-                               launch->dynamicSmemBytes, launch->stream);
+  cudaLaunchConfig_t own = *launch;
+  own.stream = PerThread(own.stream);
+  return cudaLaunchKernelExC(&own, kernel, arguments);
 }
 }
 // NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)

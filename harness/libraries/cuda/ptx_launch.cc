@@ -59,7 +59,7 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
 
   std::shared_ptr<gpu::Allocation> FindUsable(ptx::U64 address, const std::string& did) override {
     std::shared_ptr<gpu::Allocation> found = Find(address);
-    if (found && (found->host_may_use() || TheGpus().HasPeerAccess(gpu_, found->gpu))) return found;
+    if (found && MayUse(gpu_, *found)) return found;
     constexpr ptx::U64 kNearNull = 1 << 20;
     const Located flawed = LocateFor(gpu_, gpu::AsPointer(address), 1, true);
     throw ptx::Fault{ptx::Fault::Kind::kIllegalAddress,
@@ -105,11 +105,14 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
   void OnSharedRace(const ptx::SharedUse& earlier, const ptx::SharedUse& later, ptx::U32 offset,
                     const std::string& block) override {
     const auto describe = [this](const ptx::SharedUse& use) {
-      return MemoryUse{.stream = use.thread,
-                       .write = use.writes,
-                       .op = std::string(own_->launch.op),
-                       .site = own_->launch.site,
-                       .line = std::string(use.line)};
+      MemoryUse own{use.thread, use.writes, std::string(own_->launch.op), own_->launch.site};
+      own.line = use.line;
+      if (!use.is_copy_in_flight) return own;
+      own.stream = "a cp.async of " + use.thread;
+      own.advice =
+          "That thread must first wait for its copy, as with __pipeline_wait_prior() or "
+          "cp.async.wait_group. Other threads need a barrier after that.";
+      return own;
     };
     TheGpus().ReportOnce({BadAccess::Kind::kInBlock,
                           "byte " + std::to_string(offset) + " of the shared memory of " + block,

@@ -16,16 +16,6 @@
 namespace ranktest::internal {
 namespace {
 
-// The constructor of a shared library may run before the harness's.
-bool CanReport() { return RankContext::Find() != nullptr || LocalContextSource() != nullptr; }
-
-void ReportUnemulated(const std::string& name) {
-  if (!CanReport()) return;
-  ReportGpuMisuse({name, CallerSite(), "is not emulated",
-                   "It has done nothing, and has returned an error. docs/c-interfaces.md lists "
-                   "what is emulated."});
-}
-
 bool IsNvidias(std::string_view file) {
   return IsOneOf(file,
                  {"libcudart", "libcublas", "libcublasLt", "libcurand", "libcufft", "libcusparse",
@@ -80,6 +70,15 @@ constexpr int kDriverNotSupported = 801;
 
 }  // namespace
 
+bool CanReport() { return RankContext::Find() != nullptr || LocalContextSource() != nullptr; }
+
+void ReportUnemulated(const std::string& what) {
+  if (!CanReport()) return;
+  ReportGpuMisuse({what, CallerSite(), "is not emulated",
+                   "It has done nothing, and has returned an error. docs/functions.md lists "
+                   "what is emulated."});
+}
+
 int RefuseFunction(NvidiaLibrary library, const char* name) {
   if (library == NvidiaLibrary::kRuntime && CanReport()) {
     return CudaCall(name, [&] {
@@ -88,17 +87,20 @@ int RefuseFunction(NvidiaLibrary library, const char* name) {
     });
   }
   ReportUnemulated(name);
-  // NCCL has no such code, and gives that of invalid usage.
-  constexpr std::array<int, 5> kCodes{cudaErrorNotSupported, kDriverNotSupported, 5, 15, 3000};
+  // NCCL and cuRAND have no such code, and give those of invalid usage and of a wrong type.
+  constexpr std::array<int, 7> kCodes{
+      cudaErrorNotSupported, kDriverNotSupported, 5, 15, 103, 3000, 3};
   return kCodes.at(static_cast<std::size_t>(library));
 }
 
 Loading HowToLoadCuda(std::string_view file, const void* caller) {
-  if (!IsOneOf(file, {"libcuda", "libcudart", "libnccl", "libcublas", "libcublasLt", "libcudnn"}))
+  if (file == kNvtxLibrary) return Loading::kStoodIn;
+  if (!IsOneOf(file, {"libcuda", "libcudart", "libnccl", "libcublas", "libcublasLt", "libcurand",
+                      "libcudnn", "libnvidia-ml", "libnvToolsExt"}))
     return Loading::kAsUsual;
   const std::string_view library = LibraryOf(gpu::AddressOf(caller));
   if (IsNvidias(library)) {
-    ReportCallOfNvidias();
+    if (!IsOneOf(file, {"libnvidia-ml"})) ReportCallOfNvidias();
     return Loading::kMissing;
   }
   if (IsOneOf(file, {"libcuda"}) && HasStaticRuntime(caller)) RefuseStaticRuntime(library);
@@ -106,30 +108,9 @@ Loading HowToLoadCuda(std::string_view file, const void* caller) {
 }
 
 // What a program calls to print the error that it has got.
-// NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage)
-extern "C" {
-
-[[gnu::weak]] const char* cublasGetStatusString(int status) {
+// NOLINTNEXTLINE(readability-identifier-naming, misc-use-internal-linkage)
+extern "C" [[gnu::weak]] const char* cudnnGetErrorString(int status) {
   return status == 0 ? "success" : "not emulated by ranktest";
 }
-[[gnu::weak]] const char* cublasGetStatusName(int status) { return cublasGetStatusString(status); }
-[[gnu::weak]] const char* cublasLtGetStatusString(int status) {
-  return cublasGetStatusString(status);
-}
-[[gnu::weak]] const char* cublasLtGetStatusName(int status) {
-  return cublasGetStatusString(status);
-}
-[[gnu::weak]] const char* cudnnGetErrorString(int status) { return cublasGetStatusString(status); }
-
-[[gnu::weak]] int cuGetErrorString(int error, const char** text) {
-  *text = cudaGetErrorString(static_cast<cudaError_t>(error));
-  return 0;
-}
-[[gnu::weak]] int cuGetErrorName(int error, const char** name) {
-  *name = error == 0 ? "CUDA_SUCCESS" : "CUDA_ERROR_NOT_SUPPORTED";
-  return 0;
-}
-}
-// NOLINTEND(readability-identifier-naming, misc-use-internal-linkage)
 
 }  // namespace ranktest::internal

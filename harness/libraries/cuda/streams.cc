@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/errors.h"
 #include "harness/support/os/of_this_thread.h"
 
@@ -13,7 +14,8 @@ using StreamKind = gpu::StreamInfo::Kind;
 struct ApiEvent {
   int gpu;
   bool timed;
-  std::optional<GpuEvent> recorded;
+  std::optional<GpuEvent> recorded{};
+  CapturedPlace captured{};
 };
 
 // They outlast a case, as streams do.
@@ -47,7 +49,8 @@ class ApiEvents {
     ApiEvent& event = Find(handle)->second;
     Require(event.gpu == stream->info().gpu, cudaErrorInvalidResourceHandle,
             "the event and the stream belong to different GPUs");
-    event.recorded = RecordEvent(stream);
+    event.captured = IsCaptured(stream) ? RecordInCapture(stream) : CapturedPlace();
+    if (!event.captured.capture) event.recorded = RecordEvent(stream);
   }
 
  private:
@@ -63,9 +66,36 @@ class ApiEvents {
   std::uintptr_t created_ = 0;
 };
 
+// For the host to wait for it, or to ask.
+ApiEvent RealEvent(cudaEvent_t handle) {
+  ApiEvent event = ApiEvents::Get().Read(handle);
+  if (event.captured.capture) RefuseCapturedEvent(event.captured);
+  RequireCapturesToAllow();
+  return event;
+}
+
+gpu::Stream RealStream(cudaStream_t handle) {
+  gpu::Stream stream = StreamOf(handle);
+  RequireNoCaptureOf(stream);
+  RequireCapturesToAllow();
+  return stream;
+}
+
 // An event that was never recorded has come to pass.
-gpu::Event PlaceOf(cudaEvent_t event) {
-  return ApiEvents::Get().Read(event).recorded.value_or(GpuEvent()).event;
+gpu::Event PlaceOf(const ApiEvent& event) { return event.recorded.value_or(GpuEvent()).event; }
+
+void WaitForEvent(const gpu::Stream& stream, cudaEvent_t handle, unsigned flags) {
+  const ApiEvent event = ApiEvents::Get().Read(handle);
+  if (flags != cudaEventWaitExternal && event.captured.capture)
+    return WaitInCapture(stream, event.captured);
+  if (flags != cudaEventWaitExternal && IsCaptured(stream)) {
+    if (!event.recorded) return;
+    RefuseInCapture(stream, cudaErrorStreamCaptureIsolation,
+                    "the event was recorded outside the capture. That needs cudaEventWaitExternal");
+  }
+  AddWork(stream, {cudaGraphNodeTypeWaitEvent, [handle](const gpu::Stream& own) {
+                     TheGpus().StreamWaits(own, PlaceOf(ApiEvents::Get().Read(handle)));
+                   }});
 }
 
 gpu::StreamInfo InfoOf(cudaStream_t stream) { return StreamOf(stream)->info(); }
@@ -78,14 +108,15 @@ cudaError_t Query(const char* name, const std::function<bool()>& is_ready) {
 }
 
 void LaunchHostFunction(cudaStream_t stream, std::function<void()> function) {
-  TheGpus().Enqueue(StreamOf(stream), {gpu::Command::Kind::kHostFunction,
-                                       "a host function",
-                                       CallerSite(),
-                                       {},
-                                       [function = std::move(function)](const gpu::Event& /*own*/) {
-                                         InHostFunction() = true;
-                                         function();
-                                       }});
+  AddWork(StreamOf(stream), cudaGraphNodeTypeHost,
+          {gpu::Command::Kind::kHostFunction,
+           "a host function",
+           CallerSite(),
+           {},
+           [function = std::move(function)](const gpu::Event& /*own*/) {
+             InHostFunction() = true;
+             function();
+           }});
 }
 
 // One for each GPU. They end with their thread.
@@ -174,25 +205,17 @@ cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
   return CudaCall(__func__, [&] { Out(priority) = InfoOf(stream).priority; });
 }
 
-// No capture can begin here.
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return CudaCall(__func__, [&] {
-    StreamOf(stream);
-    Out(status) = cudaStreamCaptureStatusNone;
-  });
-}
-
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return Query(__func__, [&] { return TheGpus().Query(TheGpus().Record(StreamOf(stream))); });
+  return Query(__func__, [&] { return TheGpus().Query(TheGpus().Record(RealStream(stream))); });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return CudaCall(__func__,
-                  [&] { TheGpus().Synchronize(StreamOf(stream), "cudaStreamSynchronize"); });
+                  [&] { TheGpus().Synchronize(RealStream(stream), "cudaStreamSynchronize"); });
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  return CudaCall(__func__, [&] { TheGpus().StreamWaits(StreamOf(stream), PlaceOf(event)); });
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
+  return CudaCall(__func__, [&] { WaitForEvent(StreamOf(stream), event, flags); });
 }
 
 cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback, void* data,
@@ -200,6 +223,7 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
   return CudaCall(__func__, [&] {
     Require(callback != nullptr && flags == 0, cudaErrorInvalidValue,
             "it needs a callback, and flags of 0");
+    RequireNoCaptureOf(StreamOf(stream));
     LaunchHostFunction(stream, [=] { callback(stream, cudaSuccess, data); });
   });
 }
@@ -221,7 +245,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
     Require(flags < 2 * cudaEventInterprocess, cudaErrorInvalidValue, "unknown flags");
     Require((flags & cudaEventInterprocess) == 0 || (flags & cudaEventDisableTiming) != 0,
             cudaErrorInvalidValue, "cudaEventInterprocess needs cudaEventDisableTiming");
-    created = ApiEvents::Get().Create({CurrentGpu(), (flags & cudaEventDisableTiming) == 0, {}});
+    created = ApiEvents::Get().Create({CurrentGpu(), (flags & cudaEventDisableTiming) == 0});
   });
 }
 
@@ -233,23 +257,29 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return CudaCall(__func__, [&] { ApiEvents::Get().Record(event, StreamOf(stream)); });
 }
 
-// The flags are for captures.
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned /*flags*/) {
-  return cudaEventRecord(event, stream);
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  if (flags != cudaEventRecordExternal) return cudaEventRecord(event, stream);
+  return CudaCall(__func__, [&] {
+    ApiEvents::Get().Read(event);
+    AddWork(StreamOf(stream), {cudaGraphNodeTypeEventRecord, [event](const gpu::Stream& own) {
+                                 ApiEvents::Get().Record(event, own);
+                               }});
+  });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return Query(__func__, [&] { return TheGpus().Query(PlaceOf(event)); });
+  return Query(__func__, [&] { return TheGpus().Query(PlaceOf(RealEvent(event))); });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return CudaCall(__func__, [&] { TheGpus().HostWaits(PlaceOf(event), "cudaEventSynchronize"); });
+  return CudaCall(__func__,
+                  [&] { TheGpus().HostWaits(PlaceOf(RealEvent(event)), "cudaEventSynchronize"); });
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return Query(__func__, [&] {
-    const ApiEvent first = ApiEvents::Get().Read(start);
-    const ApiEvent second = ApiEvents::Get().Read(end);
+    const ApiEvent first = RealEvent(start);
+    const ApiEvent second = RealEvent(end);
     if (!first.timed || !second.timed || !first.recorded || !second.recorded ||
         first.gpu != second.gpu)
       throw CudaError(cudaErrorInvalidResourceHandle,

@@ -1,5 +1,6 @@
 #include "harness/libraries/cuda/twins.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include <ranktest/context.h>
@@ -42,16 +43,16 @@ void CheckPointer(const std::string& who, int site, std::size_t index, const voi
   const char* const pointer = *static_cast<const char* const*>(argument);
   if (pointer == nullptr) return;
   if (gpu::AddressOf(pointer) % alignment != 0) {
-    RefuseKernel(cudaErrorMisalignedAddress,
-                 {who, site,
-                  "was given, as argument " + std::to_string(index + 1) +
-                      ", a pointer that is no multiple of " + std::to_string(alignment),
-                  "A GPU loads and stores only values that are aligned to their size."});
+    RefuseWork(cudaErrorMisalignedAddress,
+               {who, site,
+                "was given, as argument " + std::to_string(index + 1) +
+                    ", a pointer that is no multiple of " + std::to_string(alignment),
+                "A GPU loads and stores only values that are aligned to their size."});
   }
   const Located found = LocateFor(CurrentGpu(), pointer, 0, true);
   // It may be the end of a range.
   if (found.flaw.empty() || LocateFor(CurrentGpu(), pointer - 1, 0, true).flaw.empty()) return;
-  RefuseKernel(
+  RefuseWork(
       cudaErrorIllegalAddress,
       {who, site, "was given, as argument " + std::to_string(index + 1) + ", " + found.flaw,
        "A kernel can use live memory of its own GPU or of an enabled peer, and pinned or managed "
@@ -83,11 +84,11 @@ class TwinLaunch {
     memory.WriteBack();
     const gpu::Allocation* const overrun = memory.Overrun();
     if (overrun == nullptr) return;
-    RefuseKernel(cudaErrorIllegalAddress,
-                 {"the launch of " + std::string(own->launch.op), own->launch.site,
-                  "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
-                  "Check the sizes that it is given.", "That was made", overrun->site},
-                 own->launch.failures_before);
+    RefuseWork(cudaErrorIllegalAddress,
+               {"the launch of " + std::string(own->launch.op), own->launch.site,
+                "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
+                "Check the sizes that it is given.", "That was made", overrun->site},
+               own->launch.failures_before);
   }
 
  private:
@@ -118,11 +119,12 @@ class TwinLaunch {
 
 bool HasTwin(const void* kernel) { return TwinOf(kernel) != nullptr; }
 
-void RefuseKernel(cudaError_t code, GpuMisused misused,
-                  std::optional<std::uint64_t> failures_before) {
-  const std::string why = misused.who + " " + misused.did;
-  ReportGpuMisuse(std::move(misused), failures_before);
-  throw CudaError(code, why);
+std::optional<std::vector<std::size_t>> ParametersOfTwin(const void* kernel) {
+  const auto twin = TwinOf(kernel);
+  if (!twin) return std::nullopt;
+  std::vector<std::size_t> sizes(twin->parameters.size());
+  std::ranges::transform(twin->parameters, sizes.begin(), &detail::KernelTwin::Parameter::size);
+  return sizes;
 }
 
 std::function<void(const gpu::Event&)> RunnerOfTwin(const void* kernel,

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "harness/support/base/handle_table.h"
+
 namespace ranktest::internal::mpi {
 
 // As it is passed. Open MPI's is an address. MPICH's is an int, and then the rest is not defined.
@@ -34,6 +36,8 @@ const Abi& TheAbi();
 Id IdOf(Handle handle);
 Handle HandleOf(Id id);
 Id NewId();
+template <typename T>
+using HandleTable = BasicHandleTable<T, Id, NewId>;
 // For the program's variables and arrays of handles.
 Id LoadId(const void* handles, std::size_t index = 0);
 void StoreId(Id id, void* handles, std::size_t index = 0);

@@ -4,7 +4,6 @@
 
 #include "harness/emulator/collectives/member.h"
 #include "harness/libraries/mpi/errors.h"
-#include "harness/libraries/mpi/handle_table.h"
 #include "harness/runner/rank/context.h"
 
 namespace ranktest::internal::mpi {

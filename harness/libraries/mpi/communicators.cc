@@ -5,7 +5,6 @@
 
 #include "harness/libraries/mpi/collective.h"
 #include "harness/libraries/mpi/errors.h"
-#include "harness/libraries/mpi/handle_table.h"
 #include "harness/runner/rank/context.h"
 
 namespace ranktest::internal::mpi {

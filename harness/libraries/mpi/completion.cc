@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "harness/libraries/mpi/errors.h"
-#include "harness/libraries/mpi/handle_table.h"
 #include "harness/libraries/mpi/request.h"
 #include "harness/runner/rank/context.h"
 

@@ -9,7 +9,6 @@
 #include "harness/libraries/loading/loading.h"
 #include "harness/libraries/mpi/collective.h"
 #include "harness/libraries/mpi/errors.h"
-#include "harness/libraries/mpi/handle_table.h"
 #include "harness/runner/rank/broken_pipe.h"
 #include "harness/runner/rank/context.h"
 #include "harness/runner/rank/emulator.h"

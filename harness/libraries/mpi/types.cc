@@ -6,7 +6,6 @@
 #include <cstring>
 
 #include "harness/libraries/mpi/errors.h"
-#include "harness/libraries/mpi/handle_table.h"
 
 namespace ranktest::internal::mpi {
 namespace {

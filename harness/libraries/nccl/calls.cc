@@ -112,18 +112,29 @@ class RequestMaker {
     if (count == 0) return {};
     if (pointer == nullptr) throw NcclError(ncclInvalidArgument, "the " + role + " is null");
     const std::size_t bytes = std::min(count, SIZE_MAX / SizeOf(type_)) * SizeOf(type_);
-    const Located found = LocateFor(comm_.gpu(), pointer, bytes, false);
+    Located found = LocateFor(comm_.gpu(), pointer, bytes, false);
     if (!found.flaw.empty()) {
-      RefuseCall(
-          {given_.name, site_, "was given, as its " + role + ", " + found.flaw,
-           found.overruns
-               ? "NCCL counts elements, not bytes, and where a buffer has a part for each member, "
-                 "those of one part."
-               : "NCCL takes live memory of the communicator's GPU, and pinned or managed memory.",
-           found.origin, found.origin_site});
+      const GpuMisused misused{
+          given_.name,
+          site_,
+          "was given, as its " + role + ", " + found.flaw,
+          found.overruns
+              ? "NCCL counts elements, not bytes, and where a buffer has a part for each member, "
+                "those of one part."
+              : "NCCL takes live memory of the communicator's GPU, and pinned or managed memory.",
+          found.origin,
+          found.origin_site};
+      // Within the padding it does no harm on a GPU, so a program whose misuse is suppressed goes
+      // on.
+      found = LocateFor(comm_.gpu(), pointer, 0, false);
+      if (!found.allocation || bytes > found.allocation->padded_end() - found.address)
+        RefuseCall(misused);
+      ReportGpuMisuse(misused);
     }
     operands_.push_back({found.allocation,
-                         {ByteRegion::Between(found.address, found.address + bytes), write},
+                         {ByteRegion::Between(found.address, std::min(found.address + bytes,
+                                                                      found.allocation->end())),
+                          write},
                          NameOf(type_),
                          {static_cast<std::int64_t>(count)}});
     return {found.Reach(bytes), bytes};

@@ -69,6 +69,7 @@ class Comm : public std::enable_shared_from_this<Comm> {
 
   int gpu() const { return init_.gpu; }
   bool blocking() const { return init_.blocking; }
+  bool has_left() const { return has_left_; }
   bool has_met() const { return !meeting_ || meeting_->is_over(); }
   // It waits for the others. Null for one that has no color.
   std::shared_ptr<Member> member();

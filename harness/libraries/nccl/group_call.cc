@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "harness/emulator/gpu/own_gpus.h"
+#include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/nccl/errors.h"
 #include "harness/runner/rank/context.h"
 #include "harness/support/os/of_this_thread.h"
@@ -109,7 +110,7 @@ void Launch(const Bundle& bundle, std::vector<NcclRequest>& requests, Progress* 
       progress == nullptr
           ? first
           : gpus.CreateStream(
-                {first->info().gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, first->info().name});
+                {first->info().gpu, gpu::StreamInfo::Kind::kNonBlocking, 0, gpus.NameOf(first)});
   for (auto& [stream, marks] : streams) {
     if (stream != own) gpus.StreamWaits(own, gpus.Record(stream));
     marks = stream->marks;
@@ -145,6 +146,40 @@ void LaunchTogether(std::vector<NcclRequest>& requests, Progress* progress) {
       queued.member->FailToConnect();
   }
   for (const Bundle& bundle : BundlesOf(requests)) Launch(bundle, requests, progress);
+}
+
+// Each bundle becomes a node, and each launch of that is a group of its own. NCCL connects during
+// the capture, so no launch blocks.
+void CaptureTogether(const std::vector<NcclRequest>& requests) {
+  RequireSelfTransfersToPair(requests);
+  for (const Bundle& bundle : BundlesOf(requests)) {
+    std::vector<NcclRequest> kept;
+    std::vector<gpu::Stream> streams;
+    for (const std::size_t i : bundle.requests) {
+      streams.push_back(std::exchange(kept.emplace_back(requests[i]).stream, nullptr));
+      requests[i].comm->FirstContact(requests[i].queued.call);
+    }
+    CaptureWork(streams,
+                {cudaGraphNodeTypeKernel, [kept](const gpu::Stream& branch) {
+                   std::vector<NcclRequest> again = kept;
+                   for (NcclRequest& request : again) {
+                     const QueuedCall& queued = request.queued;
+                     if (request.comm->has_left())
+                       RefuseWork(
+                           cudaErrorLaunchFailure,
+                           {std::string(queued.op), queued.call.site,
+                            "is in a graph that was launched after the end of its communicator",
+                            "Destroy the graph first."});
+                     RequireLiveMemory(queued.op, queued.call.site, queued.operands);
+                     request.stream = branch;
+                     request.marks = branch->marks;
+                     // The program's thread cannot block in it, so it counts for a thread of its
+                     // GPU's.
+                     request.queued.call.thread = -1 - request.comm->gpu();
+                   }
+                   LaunchTogether(again, nullptr);
+                 }});
+  }
 }
 
 // Null if all of their communicators block.
@@ -183,7 +218,14 @@ bool Carry(const char* op, OpenGroup& group) {
     }
   }
   if (error) std::rethrow_exception(error);
-  if (!requests.empty()) LaunchTogether(requests, progress.get());
+  const auto captured = std::ranges::count_if(requests, IsCaptured, &NcclRequest::stream);
+  Require(captured == 0 || captured == std::ssize(requests), ncclInvalidUsage,
+          "of the streams of one group, all or none must be in a capture");
+  if (captured > 0) {
+    CaptureTogether(requests);
+  } else if (!requests.empty()) {
+    LaunchTogether(requests, progress.get());
+  }
   return !progress;
 }
 

@@ -81,7 +81,7 @@ void CallLog::Begin(Call& call) {
   const std::scoped_lock lock(mutex_);
   call.number = ++calls_;
   thread_local const int thread = CurrentThreadId();
-  call.thread = thread;
+  if (call.thread >= 0) call.thread = thread;  // A graph's launch has one below 0.
   call.failures_before = failures_;
   call.time_us = Now();
   if (IsAnsweredBySupervisor(call)) {

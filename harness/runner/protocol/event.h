@@ -263,6 +263,7 @@ struct MemoryUse {
   std::string thread{};   // That has launched it, if the other use is another's.
   std::string advice{};   // In place of the usual.
   std::string line{};     // Within a kernel.
+  std::string range{};    // Of NVTX, in which it was launched.
 
   bool operator==(const MemoryUse&) const = default;
 };

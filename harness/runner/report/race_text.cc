@@ -12,9 +12,11 @@ std::string Padded(const std::string& text, const std::string& other) {
 std::string UseRow(const MemoryUse& use, const MemoryUse& other, const std::string& site) {
   const std::string line =
       use.line + (use.line.empty() || site.empty() ? "" : ", launched at ") + site;
-  const std::string row = Padded(use.stream, other.stream) + (use.write ? "writes  " : "reads   ") +
-                          Padded(use.op, other.op) + line +
-                          (use.thread.empty() ? "" : (line.empty() ? "on " : ", on ") + use.thread);
+  const std::string row =
+      Padded(use.stream, other.stream) + (use.write ? "writes  " : "reads   ") +
+      Padded(use.op, other.op) + line +
+      (use.thread.empty() ? "" : (line.empty() ? "on " : ", on ") + use.thread) +
+      (use.range.empty() ? "" : ", in \"" + use.range + "\"");
   return "  " + std::string(Trim(row)) + "\n";
 }
 
@@ -91,6 +93,8 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
              advise("Allocate it with " + later.stream + " current, or make that wait for " +
                     earlier.stream);
     case BadAccess::Kind::kInBlock:
+      if (!own.empty())
+        return "Race: " + on + memory + " is used while a copy to it may still run.\n" + uses + own;
       return "Race: " + on + "two threads use " + memory + " with no barrier between them.\n" +
              uses + "Put a __syncthreads() between the two, or within a warp a __syncwarp()." +
              (later.line.empty() ? " With -lineinfo, this report has the kernel's lines." : "");

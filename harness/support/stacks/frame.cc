@@ -35,8 +35,8 @@ bool IsHarnessFrame(const Frame& frame) {
 }
 
 bool IsOfAnEmulatedLibrary(std::string_view function) {
-  constexpr auto kPrefixes =
-      std::to_array<std::string_view>({"cuda", "nccl", "MPI_", "cublas", "cudnn"});
+  constexpr auto kPrefixes = std::to_array<std::string_view>(
+      {"cuda", "nccl", "MPI_", "cublas", "curand", "cudnn", "nvml"});
   const bool is_of_driver =
       function.size() > 2 && function.starts_with("cu") && function[2] >= 'A' && function[2] <= 'Z';
   return is_of_driver ||
@@ -50,7 +50,8 @@ bool IsLibraryFrame(const Frame& frame) {
   constexpr auto kFolders = std::to_array<std::string_view>(
       {"/include/c++/", "/usr/include/", "/include/gtest/", "/include/gmock/", "/googletest/src/",
        "/googlemock/src/", "/include/ATen/", "/include/c10/", "/include/torch/",
-       "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", ".cudafe1.stub.c"});
+       "/include/ranktest/", "/crt/device_functions.h", "/cuda_runtime.h", "/cublas_api.h",
+       "/cublasLt.h", ".cudafe1.stub.c"});
   // The file is the better witness: an inlined lambda may bear the name of the code around it.
   if (!frame.file.empty()) {
     return std::ranges::any_of(kFolders, [&](auto folder) { return Contains(frame.file, folder); });

@@ -1,4 +1,4 @@
-// The driver's interface is not emulated. Many programs include its header all the same.
+// Many programs include the driver's header and use none of it. One that does needs the toolkit's.
 #pragma once
 #pragma GCC system_header
 

@@ -9,11 +9,26 @@ endif()
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)  # The libraries of kernels find it in the program.
 
-add_executable(device_tests device_test.cc findings_test.cc kernels.cu)
+add_executable(device_tests device_test.cc findings_test.cc tensor_cores_test.cc kernels.cu)
 target_compile_options(device_tests PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-g;-lineinfo>")
 target_link_libraries(device_tests PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
 compile_as_one(device_tests)
 ranktest_discover_tests(device_tests)
+
+add_library(tensor_cores OBJECT tensor_cores.cu)
+set_target_properties(tensor_cores PROPERTIES CUDA_ARCHITECTURES 80-virtual)
+target_compile_options(tensor_cores PRIVATE -lineinfo)
+target_link_libraries(device_tests PRIVATE tensor_cores)
+
+# For the libraries of which ranktest has no headers.
+if(RANKTEST_TOOLKIT_HEADERS)
+  add_executable(library_tests ../questions_test.cc ../../cublas/findings_test.cc ../../cublas/products_test.cc
+                 ../../curand/curand_test.cc)
+  use_toolkit_headers(library_tests)
+  target_link_libraries(library_tests PRIVATE ranktest::emulated_cuda GTest::gmock GTest::gtest_main)
+  compile_as_one(library_tests)
+  ranktest_discover_tests(library_tests)
+endif()
 
 # A library of programs that check themselves, built in one of the ways that people build theirs.
 function(add_programs name source architecture)

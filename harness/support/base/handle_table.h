@@ -6,20 +6,18 @@
 #include <mutex>
 #include <utility>
 
-#include "harness/libraries/mpi/abi.h"
-
-namespace ranktest::internal::mpi {
+namespace ranktest::internal {
 
 // Thread-safe.
-template <typename T>
-class HandleTable {
+template <typename T, typename Id, Id (*kNewId)()>
+class BasicHandleTable {
  public:
-  static HandleTable& Get() {
-    static auto* const table = new HandleTable;
+  static BasicHandleTable& Get() {
+    static auto* const table = new BasicHandleTable;
     return *table;
   }
 
-  Id Add(std::shared_ptr<T> object, Id id = NewId()) {
+  Id Add(std::shared_ptr<T> object, Id id = kNewId()) {
     const std::scoped_lock lock(mutex_);
     objects_[id] = std::move(object);
     return id;
@@ -45,4 +43,4 @@ class HandleTable {
   std::map<Id, std::shared_ptr<T>> objects_;
 };
 
-}  // namespace ranktest::internal::mpi
+}  // namespace ranktest::internal
