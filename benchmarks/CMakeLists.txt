@@ -34,7 +34,7 @@ target_compile_definitions(speed PRIVATE
 
 if(RANKTEST_OPEN_MPI)
   add_executable(mpi_allreduce EXCLUDE_FROM_ALL mpi_allreduce.cc)
-  target_include_directories(mpi_allreduce PRIVATE ../include/ranktest/emulated ../include/ranktest/emulated_mpi)
+  target_include_directories(mpi_allreduce PRIVATE ../include ../include/ranktest/emulated ../include/ranktest/emulated_mpi)
   target_link_libraries(mpi_allreduce PRIVATE ranktest_program ranktest_libmpi_so_12)
   target_link_options(mpi_allreduce PRIVATE LINKER:--no-as-needed)
   uses_programs(speed ranktest_run mpi_allreduce)

@@ -3,7 +3,7 @@
 find_path(RANKTEST_EIGEN_HEADERS Eigen/Core PATH_SUFFIXES eigen3 PATHS /usr/local/include /usr/include
           NO_CMAKE_FIND_ROOT_PATH)
 # These must be fast and round as written, whatever the build's flags.
-set(arithmetic -O2 -fno-fast-math -ffp-contract=off $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+set(arithmetic -O2 -fno-fast-math -ffp-contract=off $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=unlimited>)
 set_source_files_properties(libraries/cublas/arithmetic.cc libraries/cublas/dense_product.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "${arithmetic}")
 if(RANKTEST_EIGEN_HEADERS)

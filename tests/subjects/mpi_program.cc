@@ -27,6 +27,7 @@ void Check(bool holds, int line) {
 }
 #define CHECK(condition) Check(condition, __LINE__)
 
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI has it so.
 void KeepEarlier(void* earlier, void* later, int* count, MPI_Datatype* type) {
   int bytes = 0;
   MPI_Type_size(*type, &bytes);
@@ -177,7 +178,7 @@ int main(int argc, char** argv) {
       {"abort", [] { OnRankOne([] { MPI_Abort(MPI_COMM_WORLD, 0); }); }},  // <abort>
       {"exit", [] { OnRankOne([] { std::exit(3); }); }},                   // <exit>
       {"crash", [] { OnRankOne([] { std::raise(SIGSEGV); }); }}};          // <crash>
-  if (tasks.count(task) > 0) tasks.at(task)();
+  if (const auto found = tasks.find(task); found != tasks.end()) found->second();
   if (task == "no-finalize") return 0;
   MPI_Finalize();
   if (task == "quick-exit") _exit(0);

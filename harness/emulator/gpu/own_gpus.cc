@@ -168,7 +168,8 @@ void EndGpuCase() {
 
 void ReportGpuLeaks() {
   for (const auto& allocation : TheGpus().memory().All()) {
-    if (!allocation->is_raw() || allocation->site == 0) continue;
+    const auto of_graph = allocation->is_in_use_by_graph.lock();
+    if (!allocation->is_raw() || allocation->site == 0 || (of_graph && !*of_graph)) continue;
     ReportGpuMisuse({"the allocation", allocation->site,
                      "was never freed: " + Count(allocation->bytes, "byte"),
                      "Free it before the rank exits, or run without --ranktest_leaks."});
@@ -243,7 +244,14 @@ bool& InHostFunction() {
   return inside;
 }
 
-int CallerSite() { return ThisRank().calls().CallerSite(); }
+int CallerSite() {
+#ifdef __OPTIMIZE__
+  return ThisRank().calls().CallerSite();
+#else
+  // With nothing inlined, the harness's own frames would fill the usual room.
+  return ThisRank().calls().SiteOfCall();
+#endif
+}
 
 void ReportGpuMisuse(GpuMisused misused, std::optional<std::uint64_t> failures_before) {
   const std::scoped_lock lock(TheState().mutex);

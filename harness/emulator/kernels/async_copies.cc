@@ -223,7 +223,8 @@ void StartCopy(Lowering& l) {
     l.Emit(TieToBarrier, {AddressIn(l, 0)});
     // Without .noinc, the barrier is first told to expect this arrival.
     const Register arrivals = l.Constant(l.Takes("noinc") ? 1 : 0);
-    return Advance(l, 0, TakeSpace(l), Arrived, {kNoResult, arrivals, l.Constant(0)});
+    Advance(l, 0, TakeSpace(l), Arrived, {kNoResult, arrivals, l.Constant(0)});
+    return;
   }
   const bool awaits_all = l.Takes("wait_all");
   const bool commits = awaits_all || l.Takes("commit_group");

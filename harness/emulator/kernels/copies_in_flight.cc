@@ -1,6 +1,7 @@
 #include "harness/emulator/kernels/copies_in_flight.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace ranktest::internal::ptx {
 
@@ -48,7 +49,7 @@ void CopiesInFlight::Mark(U32 thread, U32 offset) {
 
 std::vector<CopiesInFlight::Copy> CopiesInFlight::EndUpTo(std::vector<Copy>& queue, U32 mark,
                                                           U32 skipped) {
-  const auto end = std::find_if(queue.rbegin(), queue.rend(), [&](const Copy& entry) {
+  const auto end = std::ranges::find_if(std::views::reverse(queue), [&](const Copy& entry) {
                      return entry.instruction == nullptr && entry.offset == mark && skipped-- == 0;
                    }).base();
   std::vector<Copy> ended;

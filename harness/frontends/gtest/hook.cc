@@ -110,6 +110,7 @@ class Program {
     // The rest of main() is for the ranks. It may count on their number, or talk to them.
     if (!plain_options_ || !IsWithin(reinterpret_cast<const void*>(&TheMain))) return;
     std::vector<char*> argv;
+    argv.reserve(surroundings_.arguments.size() + 1);
     for (std::string& argument : surroundings_.arguments) argv.push_back(argument.data());
     int argc = static_cast<int>(argv.size());
     argv.push_back(nullptr);

@@ -125,7 +125,7 @@ CommandLine ReadCommandLine(const std::vector<std::string>& words) {
       const std::string name = whole.substr(0, whole.find('='));
       const CommandOption& option = FindOption(name);
       if (name == whole && word == words.end())
-        throw UsageError(name + " needs a value: " + name + " " + option.form);
+        throw UsageError(Join({name, "needs a value:", name, option.form}, " "));
       Take(option, name, name == whole ? *word++ : whole.substr(name.size() + 1), line);
     }
   }

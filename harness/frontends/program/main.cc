@@ -91,7 +91,7 @@ int RunProgram(const std::string& own_name, const CommandLine& line) {
   CheckProgram(line.program.front());
   const std::string name =
       Printable(std::filesystem::path(line.program.front()).filename().string());
-  const std::vector<CaseSpec> cases = CasesOf(line, settings, name);
+  std::vector<CaseSpec> cases = CasesOf(line, settings, name);
   const bool writes_reports = !settings.cluster || settings.slot.rank == 0;
   if (writes_reports) WriteReports(line.reports, name, {});
 

@@ -98,7 +98,8 @@ void OperandList::RequireSeparateResults() const {
   };
   bool overlaps = false;
   for (const ByteRegion& result : results_) {
-    if ((overlaps = is_taken(result))) break;
+    overlaps = is_taken(result);
+    if (overlaps) break;
     index.Insert(0, result);
   }
   if (!overlaps && std::ranges::none_of(factors_, is_taken)) return;

@@ -104,7 +104,7 @@ Status MultiplyGroups(const char* op, void* handle, int count,
          before += groups.back().batches) {
       Gemm gemm = gemm_of(static_cast<int>(groups.size()));
       for (Stored* const array : {&gemm.a, &gemm.b, &gemm.c})
-        array->data = static_cast<const void* const*>(array->data) + before;
+        array->data = static_cast<const char*>(array->data) + before * std::int64_t{sizeof(void*)};
       for (const void** const scalar : {&gemm.alpha, &gemm.beta})
         *scalar = static_cast<const char*>(*scalar) +
                   groups.size() * SizeOf(ScaleTypeOf(ComputeOf(gemm.compute)));

@@ -63,6 +63,13 @@ cudaError_t cudaStreamGetCaptureInfo_v2_ptsz(cudaStream_t stream, cudaStreamCapt
                                      graph, leaders, count);
 }
 
+cudaError_t cudaStreamGetCaptureInfo_v3(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                        unsigned long long* id, cudaGraph_t* graph,
+                                        const cudaGraphNode_t** leaders,
+                                        const cudaGraphEdgeData** edges, size_t* count) {
+  return cudaStreamGetCaptureInfo(stream, status, id, graph, leaders, edges, count);
+}
+
 cudaError_t cudaMemAdvise_v2(const void* pointer, size_t bytes, cudaMemoryAdvise advice,
                              cudaMemLocation location) {
   return cudaMemAdvise(pointer, bytes, advice, location);

@@ -17,8 +17,7 @@ using CudaHandles = BasicHandleTable<T, std::uintptr_t, NewCudaHandle>;
 
 template <typename Handle, typename T>
 Handle NewHandle(std::shared_ptr<T> object) {
-  return static_cast<Handle>(
-      static_cast<void*>(gpu::AsPointer(CudaHandles<T>::Get().Add(std::move(object)))));
+  return reinterpret_cast<Handle>(gpu::AsPointer(CudaHandles<T>::Get().Add(std::move(object))));
 }
 
 // These two throw `code` unless the handle is that of a live T.

@@ -12,6 +12,7 @@
 namespace ranktest::internal {
 namespace {
 
+// NOLINTNEXTLINE(performance-enum-size): it is nvmlReturn_t.
 enum class NvmlCode : int {
   kSuccess = 0,
   kInvalidArgument = 2,

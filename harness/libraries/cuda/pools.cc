@@ -45,11 +45,13 @@ std::size_t GpuAt(const cudaMemLocation& location) {
 // unless the last launch has left it to the program.
 void AllocateInGraph(const gpu::Stream& stream,
                      const std::shared_ptr<gpu::Allocation>& allocation) {
-  const std::shared_ptr<bool> is_in_use(new bool(false), [allocation](const bool* own) {
-    if (!*own && TheGpus().memory().Find(gpu::AsPointer(allocation->begin)) == allocation)
-      FreeMemory(allocation);
-    delete own;
-  });
+  const std::shared_ptr<bool> is_in_use(
+      new bool(false),
+      [begin = allocation->begin, weak = std::weak_ptr(allocation)](const bool* own) {
+        const auto live = TheGpus().memory().Find(gpu::AsPointer(begin));
+        if (!*own && live && live == weak.lock()) FreeMemory(live);
+        delete own;
+      });
   allocation->is_in_use_by_graph = is_in_use;
   AddWork(
       stream,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <ranges>
 
 #include "harness/libraries/cuda/errors.h"
 #include "harness/libraries/loading/loading.h"
@@ -28,11 +29,10 @@ bool IsNvidias(std::string_view file) {
 // called a function of it that has no stand-in.
 void ReportCallOfNvidias() {
   const Addresses stack = CurrentStack();
-  const auto frames = stack.view();
-  const auto outermost = std::find_if(frames.rbegin(), frames.rend(), [](std::uintptr_t frame) {
-    return IsNvidias(LibraryOf(frame));
-  });
-  if (outermost == frames.rend() || outermost == frames.rbegin() ||
+  const auto frames = std::views::reverse(stack.view());
+  const auto outermost = std::ranges::find_if(
+      frames, [](std::uintptr_t frame) { return IsNvidias(LibraryOf(frame)); });
+  if (outermost == frames.end() || outermost == frames.begin() ||
       LibraryOf(outermost[-1]).starts_with("ld-"))
     return;
   Dl_info info{};

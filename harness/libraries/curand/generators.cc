@@ -114,7 +114,7 @@ void Draw(const char* op, const std::shared_ptr<Generator>& generator, T* output
   const int site = CallerSite();
   if (generator->is_for_host) return take_next()(output);
   const std::size_t bytes = std::min(count, SIZE_MAX / sizeof(T)) * sizeof(T);
-  const gpu::Operands operands{OutputAt(op, site, output, bytes)};
+  gpu::Operands operands{OutputAt(op, site, output, bytes)};
   T* const reached =
       reinterpret_cast<T*>(operands[0].allocation->Reach(gpu::AddressOf(output), bytes));
   AddWork(StreamOf(generator->stream),
@@ -222,7 +222,7 @@ Status curandGenerateLogNormalDouble(void* handle, double* output, std::size_t c
   return GenerateNormal(__func__, handle, output, count, mean, deviation, true);
 }
 Status curandGeneratePoisson(void* handle, std::uint32_t* output, std::size_t count, double mean) {
-  if (!(mean > 0 && mean <= 400'000))
+  if (std::isnan(mean) || mean <= 0 || mean > 400'000)
     return RandCall(__func__, [] {
       Require(false, Status::kOutOfRange, "lambda must be above 0, and at most 400,000");
     });

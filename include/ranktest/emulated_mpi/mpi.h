@@ -21,7 +21,7 @@ typedef struct MPI_Status {
   int MPI_ERROR;
 } MPI_Status;
 
-#define MPI_IN_PLACE ((void*)-1)
+#define MPI_IN_PLACE ((void*)-1)  // NOLINT(performance-no-int-to-ptr)
 #define MPI_STATUS_IGNORE ((MPI_Status*)1)
 #define MPI_STATUSES_IGNORE ((MPI_Status*)1)
 

@@ -156,7 +156,7 @@ TEST_F(RanktestRun, AWrongCommandLineRunsNothing) {
       {{"--report", "/dev/null/r.xml", program}, "cannot write"},
       {{"--ranktest_tmeout=1", program}, "Did you mean --ranktest_timeout?"},
       {{"--ranktest_suppressions=" + File("bad", "race:a\nrace\n"), program}, "Line 2"}};
-  for (auto [words, reason] : wrong) {
+  for (const auto& [words, reason] : wrong) {
     Words command = words;
     command.insert(command.begin(), RANKTEST_RUN);
     const Result result = Execute(command);

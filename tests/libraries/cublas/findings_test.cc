@@ -79,7 +79,7 @@ DIST_TEST_F(CublasBug, ThePointersOfABatchAreTheHosts,
 DIST_TEST_F(CublasBug, ABatchRacesThroughItsPointers,
             ExpectFailure("^Race: .*writes +cublasSgemmBatched")) {
   float* const c = Floats(1);
-  float** const pointers = OnGpu<float*>({Floats(1), c});
+  auto* const pointers = OnGpu<float*>({Floats(1), c});
   cublasSetStream(handle, NewStream());
   cublasSgemmBatched(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, &one, pointers, 1, pointers, 1,
                      &one, pointers + 1, 1, 1);

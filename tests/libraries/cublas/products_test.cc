@@ -92,11 +92,11 @@ DIST_TEST_F(Cublas, HonoursTheComputeType) {
   EXPECT_EQ(OnHost(c)[0], 4);
 
   // A half cannot add 16 to 2 to the 15th.
-  std::vector<__half> values(16 * 9, 1);
+  std::vector<__half> values(144, 1);
   values[0] = 32768;
   const __half* const x = OnGpu(values);
   const __half* const ones = OnGpu(std::vector<__half>(values.size(), 1));
-  __half* const sum = OnGpu<__half>({0});
+  auto* const sum = OnGpu<__half>({0});
   const std::array<__half, 2> scalars{1, 0};
   OK(cublasHgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 144, scalars.data(), x, 1, ones, 144,
                  &scalars[1], sum, 1));
@@ -107,7 +107,7 @@ DIST_TEST_F(Cublas, HonoursTheComputeType) {
 }
 
 DIST_TEST_F(Cublas, HasFunctionsOnVectors) {
-  float* const x = OnGpu<float>({1, 2, -4, 2, 0, 0});
+  auto* const x = OnGpu<float>({1, 2, -4, 2, 0, 0});
   float* const y = Floats(3);
   float result = 0;
   int largest = 0;

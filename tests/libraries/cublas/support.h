@@ -18,7 +18,7 @@ struct TestMatrix {
         columns(given_columns),
         leading((rows + 4 + static_cast<int>(random() % 8)) / 4 * 4),
         stride(leading * columns + 4 * static_cast<int>(random() % 3)),
-        values(static_cast<std::size_t>(stride * batches + 1)) {
+        values(static_cast<std::size_t>(stride) * static_cast<std::size_t>(batches) + 1) {
     for (T& value : values) value = static_cast<T>(static_cast<float>(random() % 5) - 2);
     data = OnGpu(values);
   }
@@ -26,8 +26,7 @@ struct TestMatrix {
   void Fetch() { values = OnHost(data, values.size()); }
   double At(int row, int column, int batch = 0, bool transposed = false) const {
     if (transposed) std::swap(row, column);
-    return static_cast<float>(
-        values.at(static_cast<std::size_t>(batch * stride + column * leading + row)));
+    return static_cast<float>(*std::next(values.begin(), batch * stride + column * leading + row));
   }
   T* Of(int batch) const { return data + std::ptrdiff_t{batch} * stride; }
 

@@ -135,30 +135,30 @@ DIST_TEST_F(Graphs, AreUpdatedOnlyByOneOfTheSameForm) {
 }
 
 DIST_TEST_F(Graphs, AreBuiltNodeByNodeInAnyOrder) {
-  cudaGraph_t graph = nullptr;
+  cudaGraph_t inner = nullptr;
   cudaGraph_t outer = nullptr;
   cudaGraphNode_t set = nullptr;
   cudaGraphNode_t copy = nullptr;
   cudaGraphNode_t child = nullptr;
   cudaMemsetParams fill{data, 0, 70'000, sizeof(int), 2, 1};
-  OK(cudaGraphCreate(&graph, 0));
-  OK(cudaGraphAddMemcpyNode1D(&copy, graph, nullptr, 0, data + 2, data + 1, sizeof(int),
+  OK(cudaGraphCreate(&inner, 0));
+  OK(cudaGraphAddMemcpyNode1D(&copy, inner, nullptr, 0, data + 2, data + 1, sizeof(int),
                               cudaMemcpyDefault));
-  OK(cudaGraphAddMemsetNode(&set, graph, nullptr, 0, &fill));
-  OK(cudaGraphAddDependencies(graph, &set, &copy, nullptr, 1));
+  OK(cudaGraphAddMemsetNode(&set, inner, nullptr, 0, &fill));
+  OK(cudaGraphAddDependencies(inner, &set, &copy, nullptr, 1));
   OK(cudaGraphCreate(&outer, 0));
-  OK(cudaGraphAddChildGraphNode(&child, outer, nullptr, 0, graph));
+  OK(cudaGraphAddChildGraphNode(&child, outer, nullptr, 0, inner));
   RunTwice(Instance(outer));
   EXPECT_THAT(OnHost(data, 4), ElementsAre(70'000, 70'000, 70'000, 0));
 
   cudaGraphExec_t executable = nullptr;
-  OK(cudaGraphInstantiate(&executable, graph));
+  OK(cudaGraphInstantiate(&executable, inner));
   fill.value = 7;
   OK(cudaGraphExecMemsetNodeSetParams(executable, set, &fill));
   RunTwice(executable);
   EXPECT_THAT(OnHost(data + 2), ElementsAre(7));
-  OK(cudaGraphAddDependencies(graph, &copy, &set, nullptr, 1));
-  EXPECT_EQ(cudaGraphInstantiate(&executable, graph), cudaErrorInvalidValue);
+  OK(cudaGraphAddDependencies(inner, &copy, &set, nullptr, 1));
+  EXPECT_EQ(cudaGraphInstantiate(&executable, inner), cudaErrorInvalidValue);
 }
 
 DIST_TEST_F(Graphs, WhatACaptureForbidsGetsItsErrorAndEndsIt) {

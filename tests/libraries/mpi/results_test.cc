@@ -45,6 +45,7 @@ DIST_TEST_F(Mpi, ReducesWithEachKindOfOperator) {
 DIST_TEST_F(Mpi, AnOwnOperatorGetsTheRanksInOrder) {
   MPI_Op digits = MPI_OP_NULL;
   OK(MPI_Op_create(
+      // NOLINTNEXTLINE(readability-non-const-parameter): MPI has it so.
       [](void* earlier, void* later, int* count,
          MPI_Datatype* /*type*/) {  // NOLINT(readability-non-const-parameter)
         for (int i = 0; i < *count; ++i)
@@ -255,11 +256,11 @@ DIST_TEST_F(MpiPair, TakesMemoryOfAGpuOnceItsStreamIsDone) {
 
 DIST_TEST_F(MpiPair, ABufferInFlightLeavesItsNeighboursAndOtherReadersAlone) {
   constexpr int kMany = 10'000;
-  Numbers all = From(0, 3 * kMany);
+  Numbers all = From(0, std::size_t{3} * kMany);
   std::array requests{StartReceive(&all.at(kMany), kMany, Other()),
                       StartSend(all.data(), kMany, Other()), StartSend(all.data(), 1, Other(), 1)};
   EXPECT_EQ(all.at(kMany - 1), kMany - 1);
-  all.at(2 * kMany) = -1;
+  all.at(std::size_t{2} * kMany) = -1;
   OK(cudaMemcpy(Ints(kMany), all.data(), kMany * sizeof(int), cudaMemcpyHostToDevice));
   EXPECT_EQ(Receive(Other(), 1), 0);
   OK(MPI_Waitall(3, requests.data(), MPI_STATUSES_IGNORE));

@@ -13,7 +13,7 @@ struct ProductKernel {
 };
 int ListProductKernels(const ProductKernel** kernels);
 
-enum class CopyWait {
+enum class CopyWait : unsigned char {
   kRight,
   kNone,
   kOneGroupTooFew,
