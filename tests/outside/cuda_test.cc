@@ -155,7 +155,8 @@ TEST(CInterface, ATraceHasATrackForEachStream) {
     if (event.value("cat", "") == "gpu")
       work[tracks.at(event.at("tid"))].push_back(event.at("name"));
   }
-  EXPECT_EQ(work.size(), 4);
+  EXPECT_EQ(work.size(), 5);
+  EXPECT_EQ(work["NVTX ranges of a thread"], (Words{"sum", "sum"}));
   EXPECT_EQ(work["cuda:1, the default stream"], (Words{"cudaMemset", "cudaMemcpy"}));
   EXPECT_EQ(work["cuda:1, stream 1"], (Words{"ncclAllReduce"}));
 }

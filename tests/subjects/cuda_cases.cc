@@ -4,6 +4,12 @@
 
 #include "tests/libraries/cuda/support.h"
 
+// As libnvToolsExt has them.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int nvtxRangePushA(const char* name);
+extern "C" int nvtxRangePop();
+// NOLINTEND(readability-identifier-naming)
+
 namespace cuda_tests {
 namespace {
 
@@ -82,7 +88,9 @@ DIST_TEST_F(Raw, EachRankMakesItsOwnId) {
 DIST_TEST_F(Raw, AllAreRankZero) { ncclCommInitRank(&comm, 2, SharedId(), 0); }
 
 DIST_TEST_F(Raw, NoWaitAfterACollective) {
+  nvtxRangePushA("sum");
   Sum(data, 1024, stream);
+  nvtxRangePop();
   int first = 0;
   cudaMemcpy(&first, data, 4, cudaMemcpyDeviceToHost);  // <fetched>
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <ranges>
 
+#include "harness/runner/report/alike_ranks.h"
 #include "harness/runner/report/call_table.h"
 #include "harness/runner/report/misuse_text.h"
 #include "harness/runner/report/race_text.h"
