@@ -21,7 +21,7 @@ TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   const std::string unfit_for_tsan =
       ":*IsNoWait*:*Function*HidesNoRace*:Host*:*SystemCall*:Registered*:*AnEventWithinAGroup*:"
       "*StreamNeedsOneToo*:*DefaultStreamIsAnother*:*TwoPairsAreNoBarrier*";
-  ExpectPassed(CUDA_SUBJECT, "-Raw*" + (UNDER_TSAN ? unfit_for_tsan : ""), UNDER_TSAN ? 82 : 115,
+  ExpectPassed(CUDA_SUBJECT, "-Raw*" + (UNDER_TSAN ? unfit_for_tsan : ""), UNDER_TSAN ? 83 : 116,
                {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }
 

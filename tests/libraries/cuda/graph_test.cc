@@ -69,6 +69,16 @@ DIST_TEST_F(
                   [&] { cudaMemsetAsync(data, 2, 4, first); }));
 }
 
+DIST_TEST_F(Graphs, ALaunchFollowsEachBranchOfTheOneBefore) {
+  RunTwice(Instance(Captured(first, [&] {
+    OK(cudaMemsetAsync(data, 1, 4, first));
+    MakeWait(second, first);
+    OK(cudaMemsetAsync(data, 0, 4, second));
+    MakeWait(first, second);
+  })));
+  EXPECT_THAT(OnHost(data), ElementsAre(0));
+}
+
 DIST_TEST_F(GraphBug, ALaunchRacesWithAnotherStream, ExpectFailure("^Race: .*the graph's stream")) {
   cudaGraphLaunch(Instance(Captured(first, [&] { cudaMemsetAsync(data, 1, 4, first); })), first);
   cudaMemsetAsync(data, 2, 4, second);
