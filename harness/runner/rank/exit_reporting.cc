@@ -14,6 +14,7 @@
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/process.h"
 #include "harness/support/stacks/crash_handler.h"
+#include "harness/support/stacks/script_frames.h"
 #include "harness/support/stacks/threads.h"
 
 namespace ranktest::internal {
@@ -36,6 +37,8 @@ const Inheritance* inheritance = nullptr;
 void BeforeDeath() {
   if (InstalledEmulator() != nullptr) InstalledEmulator()->BeforeDeath();
 }
+
+RawStack StackOfExit() { return PortableStack(StackToShow(CurrentStack()).view()); }
 
 void BeforeExit() {
   // The harness has woken it, and is about to kill it.
@@ -87,7 +90,7 @@ void OnExit(int status, void* /*argument*/) {
   }
   if (Uplink& uplink = RankContext::Find()->uplink(); !uplink.InForkedChild()) {
     BeforeExit();
-    uplink.Send(ExitCalled{PortableStack(CurrentStack().view())});
+    uplink.Send(ExitCalled{StackOfExit()});
   }
   ExitQuickly(status);
 }
@@ -109,8 +112,7 @@ void ReportExits() { on_exit(OnExit, nullptr); }
 
 void ReportFailedExit(int status, std::string how, bool with_stack) {
   BeforeExit();
-  ThisRank().uplink().Send(
-      ExitCalled{with_stack ? PortableStack(CurrentStack().view()) : "", status, std::move(how)});
+  ThisRank().uplink().Send(ExitCalled{with_stack ? StackOfExit() : "", status, std::move(how)});
 }
 
 void EndRank(int status, std::string how) {

@@ -14,6 +14,7 @@ namespace {
 std::string BaseName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 std::string NameOf(const Frame& frame) {
+  if (frame.code != Frame::Code::kNative) return frame.function;
   if (!frame.function.empty()) return ShortFunctionName(frame.function);
   return BaseName(frame.module) + "+0x" + frame.offset;
 }
@@ -41,6 +42,7 @@ std::string PublicName(const std::string& function) {
 // Named after the outermost frame, which is what the user's code called. The frames within it
 // vary from moment to moment, and would keep equal stacks apart.
 std::string Fold(std::span<const Frame> frames) {
+  if (frames.back().code != Frame::Code::kNative) return "(in " + frames.back().function + ")";
   for (std::size_t i = frames.size(); i-- > 0;) {
     const std::string name = PublicName(frames[i].function);
     // A function that is local to its file may have lost its namespace.

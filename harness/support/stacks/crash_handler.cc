@@ -13,6 +13,7 @@
 
 #include "harness/support/os/instrumentation.h"
 #include "harness/support/os/tracing.h"
+#include "harness/support/stacks/script_frames.h"
 #include "harness/support/stacks/threads.h"
 
 namespace ranktest::internal {
@@ -68,7 +69,7 @@ void Report(int signal, const siginfo_t& info, bool fatal, bool to_sanitizer) {
   state.report({signal,
                 fatal,
                 to_sanitizer,
-                InterruptedStack(),
+                StackToShow(InterruptedStack()),
                 {state.exception.data(), state.exception_size},
                 signal == SIGSEGV && info.si_code > 0 &&
                     reinterpret_cast<std::uintptr_t>(info.si_addr) < 4096});

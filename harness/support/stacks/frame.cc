@@ -12,13 +12,25 @@ namespace ranktest::internal {
 constexpr std::string_view kKernelStub = "__device_stub_";
 
 bool IsLibraryModule(std::string_view path) {
-  constexpr auto kPrefixes = std::to_array<std::string_view>(
-      {"libc.",    "libc-",      "libm.",       "libpthread", "libdl",      "librt.",
-       "ld-linux", "linux-vdso", "libgcc_s",    "libstdc++",  "libc++",     "libgomp",
-       "libomp",   "libiomp",    "libmkl",      "libtorch.",  "libtorch_c", "libc10",
-       "libgtest", "libgmock",   "libnccl",     "libcuda",    "libasan",    "libtsan",
-       "libubsan", "liblsan",    "libclang_rt", "libuv.",     "libdnnl",    "libopenblas",
-       "libgloo"});
+  constexpr auto kPrefixes =
+      std::to_array<std::string_view>({"libc.",          "libc-",
+                                       "libm.",          "libpthread",
+                                       "libdl",          "librt.",
+                                       "ld-linux",       "linux-vdso",
+                                       "libgcc_s",       "libstdc++",
+                                       "libc++",         "libgomp",
+                                       "libomp",         "libiomp",
+                                       "libmkl",         "libtorch.",
+                                       "libtorch_c",     "libc10",
+                                       "libgtest",       "libgmock",
+                                       "libnccl",        "libcuda",
+                                       "libasan",        "libtsan",
+                                       "libubsan",       "liblsan",
+                                       "libclang_rt",    "libuv.",
+                                       "libdnnl",        "libopenblas",
+                                       "libgloo",        "libtorch_p",
+                                       "libpython",      "libranktest_python",
+                                       "_ranktest_torch"});
   const std::string_view name = path.substr(path.rfind('/') + 1);
   return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
 }
@@ -44,6 +56,7 @@ bool IsOfAnEmulatedLibrary(std::string_view function) {
 }
 
 bool IsLibraryFrame(const Frame& frame) {
+  if (frame.code != Frame::Code::kNative) return frame.code == Frame::Code::kScriptOfLibrary;
   if (IsLibraryModule(frame.module) || IsHarnessFrame(frame) ||
       Contains(frame.function, kKernelStub))
     return true;

@@ -1,6 +1,7 @@
 // A frame of a stack, and how the user's frames are told from those of libraries.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
@@ -8,15 +9,19 @@
 
 namespace ranktest::internal {
 
-// Code addresses, innermost first, one per line as "<hexadecimal offset> <module's path>".
+// Code addresses, innermost first, one per line as "<hexadecimal offset> <module's path>". Or else
+// the frames of a script: script_frames.h.
 using RawStack = std::string;
 
 struct Frame {
+  enum class Code : std::uint8_t { kNative, kScript, kScriptOfLibrary };
+
   std::string module;  // The path of the program or shared library.
   std::string offset;
   std::string function;  // Empty where it is not known, as are file and line.
   std::string file;
   int line = 0;
+  Code code = Code::kNative;
 };
 
 // Innermost first, with a frame for each inlined function.

@@ -4,6 +4,7 @@
 
 #include "harness/support/base/text.h"
 #include "harness/support/os/environment.h"
+#include "harness/support/stacks/script_frames.h"
 #include "harness/support/stacks/symbols.h"
 
 namespace ranktest::internal {
@@ -19,7 +20,7 @@ std::vector<Address> Parse(const RawStack& stack) {
   std::vector<Address> addresses;
   for (const std::string& line : Split(stack, '\n')) {
     const std::size_t space = line.find(' ');
-    if (space == std::string::npos) continue;
+    if (space == std::string::npos || ReadScriptFrame(line)) continue;
     Address& address =
         addresses.emplace_back(Address{line.substr(space + 1), line.substr(0, space)});
     std::from_chars(line.data(), line.data() + space, address.offset, 16);
@@ -43,6 +44,9 @@ SymbolTable NameStacks(const std::set<RawStack>& stacks) {
   SymbolTable table;
   for (const RawStack& stack : stacks) {
     std::vector<Frame>& frames = table[stack];
+    for (const std::string& line : Split(stack, '\n')) {
+      if (std::optional<Frame> frame = ReadScriptFrame(line)) frames.push_back(*std::move(frame));
+    }
     const std::vector<Address> addresses = Parse(stack);
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       const Address& address = addresses[i];

@@ -21,6 +21,7 @@
 #include "harness/support/base/text.h"
 #include "harness/support/os/descriptor.h"
 #include "harness/support/os/process.h"
+#include "harness/support/stacks/script_frames.h"
 #include "harness/support/stacks/unwind.h"
 
 namespace ranktest::internal {
@@ -48,6 +49,8 @@ std::vector<int> OtherThreads() {
 struct Slot {
   int id = 0;
   Addresses stack;
+  // A script's frames are written at once, since its code may be gone once the thread goes on.
+  std::string script;
   std::atomic<bool> filled{false};
 };
 // Never freed: a thread may answer after we have given up on it.
@@ -58,6 +61,8 @@ void FillOwnSlot(int /*signal*/) {
   for (Slot& slot : *slots.load()) {
     if (slot.id != CurrentThreadId() || slot.filled) continue;
     slot.stack = InterruptedStack();
+    if (TheInterpreter().stack != nullptr)
+      AppendPortableStack(TheInterpreter().stack().view(), slot.script.capacity(), slot.script);
     slot.filled = true;
   }
   errno = saved_errno;
@@ -171,7 +176,10 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
   const int signal = SIGRTMAX - 3;
   const std::vector<int> ids = OtherThreads();
   auto* const mine = new std::vector<Slot>(ids.size());
-  for (std::size_t i = 0; i < ids.size(); ++i) (*mine)[i].id = ids[i];
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    (*mine)[i].id = ids[i];
+    if (TheInterpreter().stack != nullptr) (*mine)[i].script.reserve(std::size_t{24} << 10);
+  }
   slots = mine;
   struct sigaction action{};
   action.sa_handler = FillOwnSlot;
@@ -193,7 +201,8 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     if (slot.filled) {
-      samples.push_back({slot.id, PortableStack(slot.stack.view()), ""});
+      samples.push_back(
+          {slot.id, slot.script.empty() ? PortableStack(slot.stack.view()) : slot.script, ""});
     } else if (alive()) {
       samples.push_back({slot.id, "", asked[i] ? "it did not answer" : "it has signals blocked"});
     }

@@ -1,12 +1,13 @@
 #include "harness/support/stacks/unwind.h"
 
-#include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <unwind.h>
 
 #include <algorithm>
 #include <charconv>
+
+#include "harness/support/stacks/script_frames.h"
 
 namespace ranktest::internal {
 namespace {
@@ -92,8 +93,6 @@ Addresses InterruptedStack() {
   return stack;
 }
 
-bool IsCalledFrom(const char* symbol) { return IsWithin(dlsym(RTLD_DEFAULT, symbol)); }
-
 bool IsWithin(const void* function) {
   bool found = false;
   Walk([&](std::uintptr_t address, bool) {
@@ -119,6 +118,10 @@ void NameProgramInStacks(const char* path) { program_in_stacks = path; }
 void AppendPortableStack(std::span<const std::uintptr_t> addresses, std::size_t limit,
                          std::string& out) {
   for (const std::uintptr_t address : addresses) {
+    if ((address & kScriptFrame) != 0 && TheInterpreter().append != nullptr) {
+      TheInterpreter().append(address, limit, out);
+      continue;
+    }
     ForEachSegment([&](const dl_phdr_info& module, std::uintptr_t begin, std::uintptr_t end) {
       if (address < begin || address >= end) return true;
       std::array<char, 16> digits{};
@@ -152,6 +155,14 @@ CallerFinder::CallerFinder(bool (*skip_module)(std::string_view path)) {
 const std::vector<std::uintptr_t>& CallerFinder::Find(std::size_t count, KnownStacks& known) const {
   constexpr std::size_t kMostOfOneDepth = 32;
   constexpr std::size_t kMostDepths = 4096;
+  if (TheInterpreter().stack != nullptr) {
+    if (const Addresses script = TheInterpreter().stack(); script.size > 0) {
+      known[nullptr].resize(1);
+      std::vector<std::uintptr_t>& found = known[nullptr].front().found;
+      found.assign(script.view().begin(), script.view().end());
+      return found;
+    }
+  }
   const void* const own_frame = __builtin_frame_address(0);
   if (known.size() > kMostDepths) known.clear();
   std::deque<KnownStack>& stacks = known[own_frame];

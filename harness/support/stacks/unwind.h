@@ -1,6 +1,8 @@
 // Takes the calling thread's stack as addresses, in ways that are safe in a signal handler.
 #pragma once
 
+#include <dlfcn.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -29,9 +31,13 @@ Addresses CurrentStack();
 // In a signal handler: the stack of the code that the signal interrupted.
 Addresses InterruptedStack();
 
-// Whether the calling thread is within the exported function of this mangled name.
-bool IsCalledFrom(const char* symbol);
+// Whether the calling thread is within that function.
 bool IsWithin(const void* function);
+// The same for the exported function of this mangled name. It is inline, since dlsym() finds only
+// what its caller's library could link.
+[[gnu::always_inline]] inline bool IsCalledFrom(const char* symbol) {
+  return IsWithin(dlsym(RTLD_DEFAULT, symbol));
+}
 
 // The file name, without its folder, of the library that holds this code. Empty for the program.
 std::string_view LibraryOf(std::uintptr_t address);
@@ -60,7 +66,7 @@ class CallerFinder {
   };
   using KnownStacks = std::unordered_map<const void*, std::deque<KnownStack>>;
 
-  // The result lasts until the next call with `known`.
+  // In a script, its frames instead. The result lasts until the next call with `known`.
   const std::vector<std::uintptr_t>& Find(std::size_t count, KnownStacks& known) const;
 
  private:
