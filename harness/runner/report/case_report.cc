@@ -137,6 +137,38 @@ std::string UnmetExpectation(const CaseSpec& spec, Expectation expectation) {
   }
 }
 
+// One missing wait makes a race of each use that follows it.
+bool FollowsFrom(const Failure& first, const Failure& other) {
+  const auto* const one = std::get_if<BadAccess>(&first.evidence);
+  const auto* const two = std::get_if<BadAccess>(&other.evidence);
+  const auto key = [](const BadAccess& race) {
+    return std::tie(race.kind, race.earlier.site, race.earlier.op, race.earlier.line,
+                    race.earlier.write, race.earlier.stream, race.later.stream);
+  };
+  return one != nullptr && two != nullptr && one->kind == BadAccess::Kind::kRace &&
+         one->earlier.site != 0 && first.ranks == other.ranks && key(*one) == key(*two);
+}
+
+// The races that follow from `first`, in one sentence. They are added to `told`.
+std::string NameFollowers(const Failure& first, const Verdict& verdict, const Places& places,
+                          std::set<const Failure*>& told) {
+  constexpr std::size_t kMostNamed = 4;
+  std::vector<std::string> uses;
+  for (const Failure& other : verdict.failures) {
+    if (&other <= &first || !FollowsFrom(first, other)) continue;
+    told.insert(&other);
+    const MemoryUse& use = std::get<BadAccess>(other.evidence).later;
+    const std::string place = places.OfSite(*other.ranks.begin(), use.site).label;
+    const std::string text = use.op + (place.empty() ? "" : " at " + place);
+    if (std::ranges::count(uses, text) == 0) uses.push_back(text);
+  }
+  if (uses.size() > kMostNamed) {
+    uses[kMostNamed - 1] = Count(uses.size() - kMostNamed + 1, "more use");
+    uses.resize(kMostNamed);
+  }
+  return uses.empty() ? "" : "The first also races with " + Join(uses, ", and with ") + ".\n";
+}
+
 std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verdict,
                                    const Places& places) {
   std::vector<Part> parts;
@@ -155,10 +187,14 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
     }
     return !lines.empty() && !misuses.emplace(misused->misuse, failure.ranks, lines).second;
   };
+  std::set<const Failure*> told;
   for (const Failure& failure : verdict.failures) {
     if (parts.size() == kMostParts) break;
+    if (told.contains(&failure)) continue;
+    told.insert(&failure);
     if (is_repeat(failure)) continue;
     parts.push_back(DescribeFailure(failure, verdict, record, places));
+    AppendParagraph(parts.back().message, NameFollowers(failure, verdict, places, told));
     // Other messages have been cut on their ranks.
     if (!record.spec.expected_failure.empty())
       parts.back().message = CutMiddle(parts.back().message, kMaxMessageBytes);
@@ -170,9 +206,9 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
   }
   parts.front().message.insert(0, UnmetExpectation(record.spec, verdict.expectation));
   std::string& last = parts.back().message;
-  if (verdict.failures.size() > kMostParts) {
+  if (verdict.failures.size() > told.size()) {
     AppendParagraph(last,
-                    Count(verdict.failures.size() - kMostParts, "more failure") + " left out.");
+                    Count(verdict.failures.size() - told.size(), "more failure") + " left out.");
   }
   AppendParagraph(last, CountLeftOut(verdict));
   AppendParagraph(last, Aftermath(verdict));
