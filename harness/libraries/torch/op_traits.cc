@@ -7,6 +7,8 @@
 #include <set>
 #include <string_view>
 
+#include "harness/support/base/text.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -76,6 +78,28 @@ std::string_view InPlaceName(const c10::FunctionSchema& schema) {
   return *names.insert(schema.name() + "_").first;
 }
 
+// By the dtypes that PyTorch's op_db lists for CUDA. tests/frontends/python/sweep_ops.py tries
+// them.
+Dtypes DtypesThatCpuLacks(const c10::OperatorHandle& op) {
+  constexpr auto kLists = std::to_array<std::pair<Dtypes, std::string_view>>(
+      {{BitOf(at::kComplexHalf),
+        " acos acosh angle asin asinh atan atanh cos cosh div exp lerp log logaddexp pow prod "
+        "rsqrt sigmoid sin sinh sqrt sum tan tanh trace _fft_c2c _fft_c2r "},
+       {BitOf(at::kHalf) | BitOf(at::kBFloat16),
+        " _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward avg_pool3d avg_pool3d_backward "
+        "multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward "
+        "multilabel_margin_loss_backward _fft_r2c "},
+       {BitOf(at::kHalf), " rrelu_with_noise "},
+       {BitOf(at::kBool), " abs trace "}});
+  std::string name = op.schema().name();
+  if (!name.starts_with("aten::")) return 0;
+  if (name.ends_with('_')) name.pop_back();
+  Dtypes lacked = 0;
+  for (const auto& [dtypes, ops] : kLists)
+    lacked |= Contains(ops, " " + name.substr(name.rfind(':') + 1) + " ") ? dtypes : 0;
+  return lacked;
+}
+
 }  // namespace
 
 OpTraits TraitsOf(const c10::OperatorHandle& op) {
@@ -89,7 +113,8 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
       std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
       name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
       {},
-      InPlaceName(op.schema())};
+      InPlaceName(op.schema()),
+      DtypesThatCpuLacks(op)};
   for (const c10::Argument& argument : op.schema().arguments())
     traits.arguments.push_back(RoleOf(argument));
   return traits;

@@ -9,6 +9,10 @@
 
 namespace ranktest::internal {
 
+// A set of them.
+using Dtypes = std::uint64_t;
+constexpr Dtypes BitOf(at::ScalarType dtype) { return Dtypes{1} << static_cast<int>(dtype); }
+
 struct OpTraits {
   enum class Kind : std::uint8_t {
     kPlain,
@@ -33,6 +37,7 @@ struct OpTraits {
   // libtorch turns mul_() into mul() with out=. For such an op this is "aten::mul_". It lasts for
   // good.
   std::string_view in_place_name{};
+  Dtypes lacked_by_cpu = 0;  // A GPU takes them.
 };
 
 OpTraits TraitsOf(const c10::OperatorHandle& op);

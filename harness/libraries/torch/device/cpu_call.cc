@@ -7,6 +7,7 @@
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/picks.h"
 #include "harness/libraries/torch/device/streams.h"
+#include "harness/libraries/torch/device/wide_call.h"
 #include "harness/libraries/torch/op_watch.h"
 #include "harness/libraries/torch/request.h"
 
@@ -16,7 +17,8 @@ namespace {
 using torch::jit::Stack;
 
 // Leaves the results on the stack.
-void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Stack& values) {
+void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Dtypes lacked, Stack& values) {
+  if (CallWidened(op, lacked, values)) return;
   using OpKind = OpTraits::Kind;
   // _softmax(self, dim, half_to_float), _softmax_backward_data(grad, output, dim, input_dtype)
   if (kind == OpKind::kSoftmax && values[2].toBool()) {
@@ -24,7 +26,10 @@ void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Stack& value
     values[2] = false;
   }
   const bool narrows = kind == OpKind::kSoftmaxBackward && values[3].toScalarType() == at::kHalf;
-  if (narrows) values[3] = values[0].toTensor().scalar_type();
+  if (narrows) {
+    values[3] = values[0].toTensor().scalar_type();
+    values[1] = values[1].toTensor().to(values[3].toScalarType());
+  }
   const bool counts_whole_numbers = kind == OpKind::kHistogram &&
                                     op.schema().overload_name().empty() &&
                                     !values[0].toTensor().is_floating_point();
@@ -127,7 +132,7 @@ class CpuCall {
   }
 
   void RunNow(HostOp& host, Stack& values) const {
-    CallKernel(op_, traits_.kind, values);
+    CallKernel(op_, traits_.kind, traits_.lacked_by_cpu, values);
     host.CarryBack(values, site_);
   }
 
@@ -141,7 +146,7 @@ class CpuCall {
       std::optional<HostOp> trial;
       try {
         trial.emplace(op_, traits_, results, bytes);
-        CallKernel(op_, traits_.kind, results);
+        CallKernel(op_, traits_.kind, traits_.lacked_by_cpu, results);
       } catch (const std::exception&) {
         continue;
       }
@@ -158,9 +163,9 @@ class CpuCall {
     std::ranges::for_each(arguments_, CopyTensorsOfCpu);
     const HostOp views(op_, traits_, arguments_, HostOp::Bytes::kOfGpu);
     for (at::Tensor& result : results) result = result.defined() ? HostView(result) : result;
-    const auto work = [op = op_, kind = traits_.kind, values = std::move(arguments_),
-                       results]() mutable {
-      CallKernel(op, kind, values);
+    const auto work = [op = op_, kind = traits_.kind, lacked = traits_.lacked_by_cpu,
+                       values = std::move(arguments_), results]() mutable {
+      CallKernel(op, kind, lacked, values);
       for (std::size_t i = 0; const at::Tensor& computed : TensorsIn(values)) {
         const at::Tensor& result = results.at(i++);
         if (!result.defined() ||

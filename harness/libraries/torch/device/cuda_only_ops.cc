@@ -144,6 +144,35 @@ Tensor& FillFrom(Tensor& self, const Tensor& value) {
   return self.copy_(self.is_alias_of(value) ? value.clone() : value);
 }
 
+// The CPU's takes no complex numbers.
+Tensor SumOfNumbers(const Tensor& self, at::OptionalIntArrayRef dims, bool keeps,
+                    std::optional<at::ScalarType> dtype) {
+  return self.masked_fill(self.isnan(), 0).sum(dims, keeps, dtype);
+}
+
+// mm() and its kin with out_dtype, which is float for the sake of half-precision operands.
+void ProductOfDtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  const torch::jit::Stack given = torch::jit::pop(*stack, arguments.size());
+  const auto dtype =
+      static_cast<std::size_t>(op.schema().argumentIndexWithName("out_dtype").value_or(0));
+  const at::ScalarType wanted = given[dtype].toScalarType();
+  const at::ScalarType own = given[dtype - 1].toTensor().scalar_type();
+  TORCH_CHECK(
+      own == given[dtype - 2].toTensor().scalar_type() &&
+          (wanted == own || (wanted == at::kFloat && (own == at::kHalf || own == at::kBFloat16))),
+      "out_dtype must be the dtype of both matrices, or float for half and bfloat16");
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (i != dtype && !arguments[i].is_out())
+      stack->push_back(given[i].isTensor() ? given[i].toTensor().to(wanted) : given[i]);
+  }
+  const bool has_out = arguments.back().is_out();
+  if (has_out) stack->push_back(given.back());
+  c10::Dispatcher::singleton()
+      .findSchemaOrThrow(op.schema().name().c_str(), has_out ? "out" : "")
+      .callBoxed(stack);
+}
+
 template <typename Lengths>
 bool UsesLibraryForCtc(const Tensor& /*scores*/, const Tensor& /*targets*/, Lengths /*steps*/,
                        Lengths /*labels*/, std::int64_t /*blank*/) {
@@ -164,6 +193,12 @@ void RegisterCudaOnlyOps() {
     if (!c10::Dispatcher::singleton().findSchema({"aten::" + name, ""})) continue;
     library.impl(name.c_str(), UsesLibraryForCtc<at::IntArrayRef>);
     library.impl((name + ".Tensor").c_str(), UsesLibraryForCtc<const Tensor&>);
+  }
+  library.impl("nansum", SumOfNumbers);
+  for (const std::string name : {"mm", "bmm", "addmm", "baddbmm"}) {
+    for (const char* overload : {".dtype", ".dtype_out"})
+      library.impl((name + overload).c_str(),
+                   torch::CppFunction::makeFromBoxedFunction<&ProductOfDtype>());
   }
   library.impl("batch_norm_stats", NormStats);
   library.impl("batch_norm_gather_stats_with_counts", NormGatherStats);

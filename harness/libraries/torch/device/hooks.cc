@@ -96,6 +96,8 @@ class EmulatedHooks final : public at::CUDAHooksInterface {
   void deviceSynchronize(c10::DeviceIndex index) const override {
     Guard().synchronizeDevice(index);
   }
+  std::string showConfig() const override { return "  - CUDA is emulated by ranktest\n"; }
+  long versionCUDART() const override { return 13000; }
   double batchnormMinEpsilonCuDNN() const override { return 0; }
 
   c10::Allocator* getCUDADeviceAllocator() const override { return GpuAllocator(); }
