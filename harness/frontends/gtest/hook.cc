@@ -22,7 +22,6 @@
 #include "harness/frontends/gtest/ctest_manifest.h"
 #include "harness/frontends/gtest/flags.h"
 #include "harness/frontends/gtest/last_failed.h"
-#include "harness/frontends/gtest/local_case.h"
 #include "harness/frontends/gtest/name_filter.h"
 #include "harness/frontends/gtest/outside_ranks.h"
 #include "harness/frontends/gtest/plain_tests.h"
@@ -37,6 +36,7 @@
 #include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/mpi.h"
 #include "harness/runner/rank/runtime.h"
+#include "harness/runner/supervisor/local_case.h"
 #include "harness/support/os/environment.h"
 #include "harness/support/os/openmp.h"
 #include "harness/support/os/process.h"
@@ -84,7 +84,7 @@ class Program {
     surroundings_.arguments.assign(argv.begin(), argv.end());
     surroundings_.start_dir = CurrentDir();
     environment_at_load_ = CurrentEnvironment();
-    LocalCase::Offer([] { return Get().DescribeLocalCase(); });
+    OfferLocalCase([] { return Get().DescribeLocalCase(); });
     if (role == Role::kForkServer) RunForkServer(TakeStandardInput(), LaunchKind::kSpawn);
     if (role == Role::kRank || role == Role::kRankFromMain) {
       SetRankApart();

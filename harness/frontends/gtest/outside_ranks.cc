@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "harness/frontends/gtest/local_case.h"
 #include "harness/frontends/gtest/private_members.h"
 #include "harness/frontends/gtest/proxy_test.h"
+#include "harness/runner/supervisor/local_case.h"
 #include "harness/runner/supervisor/run.h"
 #include "harness/support/base/text.h"
 
@@ -22,7 +22,27 @@ void FailForLateFindings(int status, void* /*argument*/) {
   if (report->outcome == Outcome::kFailed) EndProgram(status == 0 ? EXIT_FAILURE : status);
 }
 
+const testing::TestInfo* CurrentTest() {
+  return testing::UnitTest::GetInstance()->current_test_info();
+}
+
+void PlaceAtCurrentTest(CaseRecord& part) {
+  if (CurrentTest() == nullptr) return;
+  part.spec.file = CurrentTest()->file();
+  part.spec.line = CurrentTest()->line();
+}
+
+std::string AtCurrentTest() {
+  if (CurrentTest() == nullptr) return "";
+  return ", at " + FullName(*CurrentTest()) +
+         ". As a DIST_TEST with WorldSizes(1), it would fail alone";
+}
+
 }  // namespace
+
+void OfferLocalCase(Assignment (*describe)()) {
+  LocalCase::Offer({describe, PlaceAtCurrentTest, AtCurrentTest});
+}
 
 OutsideRanks::OutsideRanks(const Catalog& catalog, const Settings& settings)
     : catalog_(catalog), settings_(settings) {

@@ -10,6 +10,9 @@
 
 namespace ranktest::internal {
 
+// As LocalCase::Offer(), with the current test as the place of each part.
+void OfferLocalCase(Assignment (*describe)());
+
 // Call its methods from the listener's methods of the same names.
 class OutsideRanks {
  public:

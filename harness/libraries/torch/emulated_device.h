@@ -21,5 +21,7 @@ class EmulatedDevice {
 
 // Null in a program that does not link ranktest::emulated_gpu.
 EmulatedDevice*& InstalledDevice();
+// It does this itself, unless libtorch_cuda is loaded. That one's kernels must be taken out first.
+void RegisterAsCuda();
 
 }  // namespace ranktest::internal

@@ -110,6 +110,11 @@ void Waits::ExemptPollingThread(const void* device) {
   polling_devices_.insert(device);
 }
 
+void Waits::ExemptThread(int id) {
+  const std::scoped_lock lock(mutex_);
+  foreign_threads_.insert(id);
+}
+
 void Waits::ExemptSanitizerThread() {
   if (!UnderThreadSanitizer()) return;
   // Those of the rank's first case. By a later one, its tests may have left threads of their own.

@@ -62,6 +62,8 @@ class Waits {
   // `device` has one thread that polls the network for recorded backends. That wakes no other
   // thread unless a recorded call completes, so it does not keep the rank from being stuck.
   void ExemptPollingThread(const void* device);
+  // For a library's thread that polls, and that makes no call and wakes no thread that would.
+  void ExemptThread(int id);
   // ThreadSanitizer starts a thread of its own along with the program's first. Call this after.
   void ExemptSanitizerThread();
   // Bytes may be on their way to this rank although all is still, so it confirms no rest.

@@ -108,6 +108,10 @@ struct Surroundings {
   std::vector<int> wrapper_ranks;  // Empty for all.
   // Another program than this one, with its arguments, which each rank then is.
   std::vector<std::string> program{};
+  std::vector<std::string> interpreter{};  // The words that start `program`, if it needs any.
+  // This process is an interpreter that is ready for forks, whatever threads it has. Its forks run
+  // `program` themselves.
+  bool is_interpreter = false;
   int input = -1;            // The descriptor that its rank 0 reads, as rank parents inherit it.
   bool like_mpirun = false;  // Ranks get the variables of mpirun and srun too.
   // Unless it is 0, main() starts MPI, and the supervisor knows of so many tests.
@@ -147,6 +151,11 @@ struct Assignment {
   int master_port = 0;
   std::string folder;  // Holds SharedDir() and the FileStore.
 };
+
+// Whether the rank is another program than the supervisor.
+inline bool IsStartedProgram(const Assignment& assignment) {
+  return assignment.spec.is_program && !assignment.surroundings.is_interpreter;
+}
 
 inline int RanksOnMachine(const Assignment& assignment) {
   return assignment.on_cluster ? assignment.placement.local_size : assignment.spec.world_size;

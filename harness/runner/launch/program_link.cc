@@ -38,7 +38,8 @@ pid_t SpawnProgram(const Assignment& assignment, const Descriptor& channel, int 
        << getpid() << ' ' << assignment.folder << "/claim" << assignment.rank;
   environment.push_back(link.str());
   std::vector<std::string> command = WrapperOf(assignment);
-  command.insert(command.end(), around.program.begin(), around.program.end());
+  for (const auto* words : {&around.interpreter, &around.program})
+    command.insert(command.end(), words->begin(), words->end());
   return StartProgram(
       {Contains(command.front(), "/") ? command.front() : FindProgram(command.front()),
        {command.begin() + 1, command.end()},

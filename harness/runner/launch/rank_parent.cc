@@ -133,7 +133,7 @@ class RankParent {
     Ends channel = MakeSocketPair();
     Ends output = MakePipe();
     pid_t pid = 0;
-    if (assignment != nullptr && assignment->spec.is_program) {
+    if (assignment != nullptr && IsStartedProgram(*assignment)) {
       pid = SpawnProgram(*assignment, channel.theirs, output.theirs.get());
     } else if (assignment != nullptr && (launch_ == LaunchKind::kSpawn ||
                                          IsWrapped(assignment->surroundings, assignment->rank))) {

@@ -87,6 +87,10 @@ struct Debuggable {
 };
 // It waits until a debugger has attached.
 struct Held {};
+// While a person is at a prompt of the rank's own, the case's time stands still.
+struct AtPrompt {
+  bool is_open = false;
+};
 
 // ---- The process ----
 
@@ -378,7 +382,7 @@ using Event =
                  Resumed, Misused, ValueShared, PlatformChosen, WasReset, FaultDue, Debuggable,
                  Held, CopyStarted, ValueSlice, ValueEnded, CallNeeded, CallAborted, BadAccess,
                  AddressesOffered, CallStarted, GpuMisused, Launched, StillAtRest, AtPoint, Quiet,
-                 PartEnded, WorkAsked, Leaving, GroupLeft>;
+                 PartEnded, WorkAsked, Leaving, GroupLeft, AtPrompt>;
 
 // ---- From the supervisor ----
 

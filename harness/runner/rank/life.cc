@@ -69,16 +69,16 @@ void RankLife::Begin(Assignment assignment) {
   joined_ = false;
   kept_ ? context().EnterPhase(Phase::kStarting)
         : ReportCrashes(mine.spec.debug != DebugMode::kOff);
-  if (!kept_ && !mine.spec.is_program) ReportExits();
+  if (!kept_ && !IsStartedProgram(mine)) ReportExits();
   try {
     // A wrapper or a script was started with it, and may have added to it.
-    if (!IsWrapped(mine.surroundings, mine.rank) && !mine.spec.is_program)
+    if (!IsWrapped(mine.surroundings, mine.rank) && !IsStartedProgram(mine))
       ReplaceEnvironment(RankEnvironment(mine));
     if (!mine.surroundings.working_dir.empty())
       std::filesystem::current_path(mine.surroundings.working_dir);
     // Starting OpenMP and MKL takes longer than a small case. Fresh ones will read the variables.
-    const bool variables_suffice = mine.spec.is_program || (mine.surroundings.openmp_is_fresh &&
-                                                            mine.spec.threads == 1 && !kept_);
+    const bool variables_suffice = IsStartedProgram(mine) || (mine.surroundings.openmp_is_fresh &&
+                                                              mine.spec.threads == 1 && !kept_);
     const bool set_threads = !UserSetsThreads(mine.surroundings) && !variables_suffice;
     if (set_threads) SetOpenMpThreads(mine.spec.threads);
     if (Emulator* const emulator = InstalledEmulator()) emulator->BeginCase();
@@ -263,10 +263,15 @@ void RankLife::Finish() {
   Exit();
 }
 
-void RankLife::FinishProgram() {
+void RankLife::FinishProgram(const std::function<void()>& clean_up) {
   Leave();
-  IgnoreCrashes();
+  if (!clean_up) IgnoreCrashes();
   AwaitLastCommand(false);
+  if (clean_up) {
+    const std::uint64_t calls_before = context().calls().count();
+    clean_up();
+    if (context().calls().count() != calls_before) AwaitOthersLeaving();
+  }
   if (Emulator* const emulator = InstalledEmulator()) emulator->AtExit();
   context().uplink().Flush();
   Disconnect();

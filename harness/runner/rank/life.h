@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <semaphore>
@@ -31,8 +32,9 @@ class RankLife {
   // kept, having begun another case.
   void Finish();
 
-  // In place of Leave() and Finish(), for a program that is within exit(0).
-  void FinishProgram();
+  // In place of Leave() and Finish(), for a program that is within exit(0). Once it is released,
+  // `clean_up` may destroy what the program has left, as static destructors would.
+  void FinishProgram(const std::function<void()>& clean_up = {});
 
   // As Finish(), for a rank that is of no further use.
   [[noreturn]] void GiveUp();

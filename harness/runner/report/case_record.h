@@ -54,6 +54,8 @@ struct CaseRecord {
   RankSet wrapped_ranks;
   Timeline timeline;
   std::uint64_t suppressed = 0;  // Findings that have been taken out of it.
+  // If there is one, it puts what ranktest says of a failure into the front end's words.
+  std::string (*reword)(const std::string& message) = nullptr;
 };
 
 }  // namespace ranktest::internal

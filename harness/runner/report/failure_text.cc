@@ -309,7 +309,10 @@ std::string DescribeDeath(const RankSet& ranks, const Death& death) {
 
 Part DescribeFailure(const Failure& failure, const Verdict& verdict, const CaseRecord& record,
                      const Places& places) {
-  return std::visit(Describer(failure, verdict, record, places), failure.evidence);
+  Part part = std::visit(Describer(failure, verdict, record, places), failure.evidence);
+  if (record.reword != nullptr && !std::holds_alternative<Failed>(failure.evidence))
+    part.message = record.reword(part.message);
+  return part;
 }
 
 }  // namespace ranktest::internal

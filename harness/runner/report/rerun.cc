@@ -7,7 +7,9 @@
 namespace ranktest::internal {
 Rerun::Rerun(const CaseSpec& spec, const Settings& settings, std::vector<std::string> words,
              const std::string& start_dir, const std::vector<std::string>& program) {
-  std::erase_if(words, IsRanktestFlag);
+  // A bare --ranktest is no setting, but what turns a front end on.
+  std::erase_if(words,
+                [](const auto& word) { return IsRanktestFlag(word) && word != "--ranktest"; });
   words.insert(words.end(), settings.given.begin(), settings.given.end());
   if (spec.jitter) words.push_back("--ranktest_jitter=" + std::to_string(spec.jitter_seed));
   if (IsScheduled(spec)) words.push_back("--ranktest_schedule=" + TokenOf(spec.schedule));

@@ -193,7 +193,7 @@ void CaseRun::Answer(const std::vector<Recorded>& completed) {
 
 // Each step may enter a later state, whose step then follows.
 void CaseRun::Advance(Clock::time_point now) {
-  if (turns_.holds_work()) PutDeadlineOff(now - now_);
+  if (turns_.holds_work() || Any(&RankProgress::at_prompt)) PutDeadlineOff(now - now_);
   now_ = now;
   if (auto* const running = std::get_if<Running>(&state_)) {
     Advance(*running);
@@ -264,7 +264,7 @@ void CaseRun::GiveTurns(bool lost) {
 void CaseRun::PutDeadlineOff(Clock::duration step) {
   auto* const running = std::get_if<Running>(&state_);
   if (running == nullptr) return;
-  time_held_ += step;
+  if (!Any(&RankProgress::at_prompt)) time_held_ += step;
   // In milliseconds, since the bound may be many years.
   if (std::chrono::duration_cast<std::chrono::milliseconds>(time_held_) > MostTimeHeld(spec()))
     return;

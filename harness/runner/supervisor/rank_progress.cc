@@ -21,6 +21,7 @@ void RankProgress::OnEvent(const Event& event) {
                           worsen(Result::kFatal);
                           signalled_ = true;
                         },
+                        [&](const AtPrompt& prompt) { at_prompt_ = prompt.is_open; },
                         [&](const Skipped&) { worsen(Result::kSkipped); },
                         [&](const SetupFailed&) { worsen(Result::kFatal); },
                         [&](const Finished& finished) {

@@ -24,6 +24,7 @@ class RankProgress {
   bool skipped() const { return result_ == Result::kSkipped; }
   bool failed_while_idle() const { return result_ == Result::kFailedWhileIdle; }
 
+  bool at_prompt() const { return at_prompt_ && alive(); }
   bool suspended() const { return process_ == Process::kSuspended; }
   bool in_sanitizer() const { return process_ == Process::kInSanitizer; }
   bool crashed() const {
@@ -67,6 +68,7 @@ class RankProgress {
   Process process_ = Process::kRunning;
   bool joined_ = false;
   bool signalled_ = false;
+  bool at_prompt_ = false;
 };
 
 }  // namespace ranktest::internal

@@ -87,7 +87,8 @@ Surroundings PrepareRun(Settings& settings, Surroundings surroundings, const Fro
     }
   }
   if (const std::string obstacle = ObstacleToForks();
-      settings.launch == LaunchKind::kFork && !obstacle.empty()) {
+      settings.launch == LaunchKind::kFork && !obstacle.empty() && !surroundings.is_interpreter &&
+      surroundings.interpreter.empty()) {
     settings.launch = LaunchKind::kSpawn;
     std::cout
         << "ranktest: this program has " << obstacle
@@ -175,8 +176,8 @@ void Run::PassSignalOn(const std::string& case_name) {
   std::raise(signal);
 }
 
-void Run::End(bool failed) {
-  std::cout << summary_.Text();
+void Run::End(bool failed, bool with_summary) {
+  if (with_summary) std::cout << summary_.Text();
   FlushStreams();
   // Only now that the reports are written: a launcher kills the whole job once one slot fails.
   if (slot_) slot_->Dismiss({failed ? EXIT_FAILURE : EXIT_SUCCESS, ReasonToHalt()});

@@ -39,8 +39,8 @@ class Run {
   std::vector<Part> EndKeptRanks() { return supervisor_.EndKeptRanks(); }
   // Whether a case that may use GPUs has passed or failed.
   bool has_tried_gpus() const { return has_tried_gpus_; }
-  // Prints the summary, and dismisses the other slots.
-  void End(bool failed);
+  // Prints the summary, unless the front end has its own, and dismisses the other slots.
+  void End(bool failed, bool with_summary = true);
 
  private:
   const Settings& settings_;

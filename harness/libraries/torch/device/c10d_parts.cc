@@ -98,11 +98,13 @@ class GpuTimer final : public c10d::Timer {
 }  // namespace
 
 void RegisterC10dParts() {
-  c10d::GlooAllreduceRegistry()->Register(at::kCUDA, [](auto&&... arguments) {
-    return c10::make_intrusive<StagedAllreduce>(arguments...);
-  });
+  c10d::GlooAllreduceRegistry()->Register(
+      at::kCUDA,
+      [](auto&&... arguments) { return c10::make_intrusive<StagedAllreduce>(arguments...); },
+      c10::REGISTRY_PREFERRED);
   c10d::TimerRegistry()->Register(
-      at::kCUDA, [](c10::Device device) { return std::make_unique<GpuTimer>(device); });
+      at::kCUDA, [](c10::Device device) { return std::make_unique<GpuTimer>(device); },
+      c10::REGISTRY_PREFERRED);
 }
 
 }  // namespace ranktest::internal

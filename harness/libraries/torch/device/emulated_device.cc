@@ -29,6 +29,8 @@ bool HasLibtorchCuda() {
   return has;
 }
 
+bool is_registered = false;
+
 class CudaDevice final : public EmulatedDevice {
  public:
   void BeginCase(std::uint64_t seed) override {
@@ -36,7 +38,7 @@ class CudaDevice final : public EmulatedDevice {
     SeedGpus(GpusOnNode(), seed);
     if (GpusOnNode() == 0) return;
     TORCH_CHECK(
-        !HasLibtorchCuda(),
+        is_registered,
         "the program has loaded libtorch_cuda, beside which the emulated GPU cannot work. Link "
         "ranktest::emulated_gpu in place of torch and of ranktest::ranktest, in its libraries "
         "too.");
@@ -54,6 +56,14 @@ class CudaDevice final : public EmulatedDevice {
 
 }  // namespace
 
+void RegisterAsCuda() {
+  if (std::exchange(is_registered, true)) return;
+  RegisterKernels();
+  RegisterDeviceGuard();
+  RegisterAllocators();
+  RegisterC10dParts();
+}
+
 // The CMake target names this symbol to the linker.
 extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
   if (InstalledDevice() != nullptr) return;
@@ -62,12 +72,8 @@ extern "C" [[gnu::constructor(103)]] void RanktestLoadEmulatedGpu() {
   ErrorMaker() = [](const std::string& message) {
     return std::make_exception_ptr(c10::DistBackendError(message));
   };
-  if (HasLibtorchCuda()) return;
   // Now, since the program's static objects may already make tensors.
-  RegisterKernels();
-  RegisterDeviceGuard();
-  RegisterAllocators();
-  RegisterC10dParts();
+  if (!HasLibtorchCuda()) RegisterAsCuda();
 }
 
 }  // namespace ranktest::internal

@@ -23,8 +23,13 @@ namespace ranktest::internal {
 // It is never destroyed.
 class LocalCase {
  public:
-  // The case is to be made from this, at the first use of a GPU.
-  static void Offer(Assignment (*describe)());
+  // What the front end knows.
+  struct Owner {
+    Assignment (*describe)() = nullptr;  // The case is made from it, at the first use of a GPU.
+    void (*review)(CaseRecord& part) = nullptr;  // It gives the part its file and line.
+    std::string (*prepare_end)() = nullptr;      // Returns what follows "this ends the run".
+  };
+  static void Offer(Owner front_end);
   static void SuppressWith(std::shared_ptr<Suppressions> suppressions);
   // Null until then, and in a fork of the process that has made it.
   static LocalCase* Find();

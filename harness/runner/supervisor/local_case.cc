@@ -1,4 +1,4 @@
-#include "harness/frontends/gtest/local_case.h"
+#include "harness/runner/supervisor/local_case.h"
 
 #include <unistd.h>
 
@@ -6,9 +6,6 @@
 #include <csignal>
 #include <iostream>
 
-#include <gtest/gtest.h>
-
-#include "harness/frontends/gtest/catalog.h"
 #include "harness/runner/protocol/codec.h"
 #include "harness/runner/rank/emulator.h"
 #include "harness/runner/rank/runtime.h"
@@ -22,7 +19,7 @@
 namespace ranktest::internal {
 namespace {
 
-Assignment (*describe_local_case)() = nullptr;
+LocalCase::Owner owner;
 std::atomic<LocalCase*> local_case{nullptr};
 
 std::shared_ptr<Suppressions>& OwnSuppressions() {
@@ -30,15 +27,8 @@ std::shared_ptr<Suppressions>& OwnSuppressions() {
   return *suppressions;
 }
 
-const testing::TestInfo* CurrentTest() {
-  return testing::UnitTest::GetInstance()->current_test_info();
-}
-
 CaseReport ReportOf(CaseRecord record) {
-  if (const testing::TestInfo* const test = CurrentTest()) {
-    record.spec.file = test->file();
-    record.spec.line = test->line();
-  }
+  owner.review(record);
   if (SymbolTable symbols; OwnSuppressions()) Suppress(*OwnSuppressions(), symbols, record);
   const Verdict verdict = Judge(record.spec, record.history);
   return ReportCase(record, verdict, NameStacks(StacksToName(record, verdict)), std::nullopt);
@@ -46,8 +36,8 @@ CaseReport ReportOf(CaseRecord record) {
 
 }  // namespace
 
-void LocalCase::Offer(Assignment (*describe)()) {
-  describe_local_case = describe;
+void LocalCase::Offer(Owner front_end) {
+  owner = front_end;
   LocalContextSource() = Context;
 }
 
@@ -68,7 +58,7 @@ RankContext& LocalCase::Context() {
   static LocalCase* begun = nullptr;
   const std::scoped_lock lock(mutex);
   if (begun != nullptr) return begun->context_;
-  begun = new LocalCase(describe_local_case());
+  begun = new LocalCase(owner.describe());
   begun->context_.RunOn(ChoosePlatform(begun->context_.spec(), 1).platform);
   // A program may have the emulated MPI, and no emulated GPUs.
   Emulator* const emulator = InstalledEmulator();
@@ -169,12 +159,9 @@ void LocalCase::Conclude() {
   run_.OnEvent(0, Exited{0, SIGKILL, true});
   run_.OnEvent(kAllRanks, Cleared{});
   const CaseReport report = ReportOf(std::move(run_).Close());
-  std::cout << report.notes << AsPrinted(report.parts) << "\nranktest: this ends the run";
-  if (const testing::TestInfo* const test = CurrentTest()) {
-    std::cout << ", at " << FullName(*test)
-              << ". As a DIST_TEST with WorldSizes(1), it would fail alone";
-  }
-  std::cout << ".\n";
+  const std::string where = owner.prepare_end();
+  std::cout << report.notes << AsPrinted(report.parts) << "\nranktest: this ends the run" << where
+            << ".\n";
   FlushStreams();
 }
 
