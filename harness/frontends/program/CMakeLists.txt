@@ -7,7 +7,8 @@ endif()
 set(home "$<1:${PROJECT_BINARY_DIR}/bin/${to_home}>")
 include_directories("${PROJECT_SOURCE_DIR}")
 
-add_executable(ranktest_run command_line.cc main.cc program_file.cc program_input.cc result_file.cc)
+add_executable(ranktest_run command_line.cc main.cc program_cases.cc program_file.cc program_input.cc
+  python_script.cc result_file.cc)
 add_executable(ranktest::run ALIAS ranktest_run)
 ranktest_compile_by_folder(ranktest_run)
 set_target_properties(ranktest_run PROPERTIES OUTPUT_NAME ranktest-run EXPORT_NAME run

@@ -133,12 +133,9 @@ CommandLine ReadCommandLine(const std::vector<std::string>& words) {
   return line;
 }
 
-std::string HelpOfRanktestRun() {
+std::string HelpOnOptions() {
   std::string text =
-      "Usage: ranktest-run [OPTION...] PROGRAM [ARGUMENT...]\n\n"
-      "Runs a program that was built for a cluster on this machine, with emulated GPUs, NCCL and "
-      "MPI, and\n"
-      "checks it. The status is 0 for a pass, 1 for a failure, and 2 for a wrong command line.\n\n";
+      "The status is 0 for a pass, 1 for a failure, and 2 for a wrong command line.\n\n";
   for (const CommandOption& option : CommandOptions())
     text +=
         "  " + Join(option.names, ", ") + " " + option.form + "\n      " + option.meaning + "\n";

@@ -20,6 +20,6 @@ struct CommandLine {
 // `words` come after ranktest-run's own name. Throws UsageError.
 CommandLine ReadCommandLine(const std::vector<std::string>& words);
 
-std::string HelpOfRanktestRun();
+std::string HelpOnOptions();
 
 }  // namespace ranktest::internal

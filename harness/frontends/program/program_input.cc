@@ -27,6 +27,8 @@ void ProgramInput::StartForwarding() {
   std::thread([rank = std::move(ends_.ours)] {
     std::array<char, 4096> buffer{};
     while (true) {
+      // A read that has begun would take a line from a rank that has since got the terminal.
+      if (!WaitReadable(STDIN_FILENO, std::chrono::hours(1))) continue;
       const ssize_t count = read(STDIN_FILENO, buffer.data(), buffer.size());
       if (count < 0 && tcgetpgrp(STDIN_FILENO) > 0) {
         std::this_thread::sleep_for(std::chrono::milliseconds(200));
