@@ -13,11 +13,16 @@ endif()
 option(RANKTEST_BUILD_TESTS "Build ranktest's own tests" ${PROJECT_IS_TOP_LEVEL})
 option(RANKTEST_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RANKTEST_WITH_TORCH "Build ranktest::ranktest, which needs libtorch" ON)
+option(RANKTEST_PYTHON_PACKAGE "Build the Python package and nothing else, as pip does" OFF)
 option(RANKTEST_INSTALL "Add ranktest's install rules" ${PROJECT_IS_TOP_LEVEL})
 option(RANKTEST_UNITY_BUILD "Compile the files of each folder as one" ON)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "ranktest runs on Linux only (WSL2 included).")
+endif()
+
+if(RANKTEST_PYTHON_PACKAGE AND NOT CMAKE_CXX_FLAGS)
+  set(CMAKE_CXX_FLAGS -O1)
 endif()
 
 # The project uses no modules, and scanning for them would preprocess every file twice.

@@ -30,20 +30,6 @@ target_link_libraries(ranktest_runner PRIVATE Threads::Threads ${CMAKE_DL_LIBS} 
 target_include_directories(ranktest_runner SYSTEM PRIVATE
   "$<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>")
 
-_ranktest_add_library(ranktest_core core ${core_sources})
-add_library(ranktest::core ALIAS ranktest_core)
-target_link_libraries(ranktest_core PUBLIC ranktest_runner GTest::gtest PRIVATE ranktest::boost)
-# Linking is the whole set-up, so the entry must be kept although nothing calls it.
-target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore,-u,RanktestSeeThrows")
-# For a filter that main() sets late. frontends/gtest/hook.cc has the wrapper of UnitTest::Run().
-target_link_options(ranktest_core INTERFACE "LINKER:--wrap=_ZN7testing8UnitTest3RunEv")
-# Otherwise each rank searches a hundred libraries for the functions that only ranks call.
-target_link_options(ranktest_core INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:-z,now>")
-# Some of PyTorch's wheels export their own copy of std::filesystem, in which remove_all() calls
-# address 0 (pytorch 133437). The library that the program names first is the one that it gets.
-if(RANKTEST_CXX_ABI MATCHES "^libstdc")
-  target_link_options(ranktest_core INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
-endif()
 # LLVM's reads a large program several times faster. One from elsewhere may be too old for this compiler.
 cmake_path(GET CMAKE_ADDR2LINE PARENT_PATH toolchain_programs)
 find_program(RANKTEST_ADDR2LINE NAMES llvm-addr2line "${CMAKE_ADDR2LINE}"
@@ -55,20 +41,11 @@ set_source_files_properties(support/stacks/symbols.cc PROPERTIES
 set_source_files_properties(support/stacks/throws.cc support/stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Apart, since it defines functions of the C library with other types than those of the headers.
 set_source_files_properties(support/os/file_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Apart, since a unity build would hide that one of its functions is inline.
-set_source_files_properties(frontends/gtest/private_members.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # gdb's script, as a string in the library.
 file(READ runner/debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS runner/debug/ranktest_gdb.py)
 target_include_directories(ranktest_runner PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
-
-add_executable(ranktest_client frontends/ctest/client.cc frontends/ctest/warm_match.cc)
-target_link_libraries(ranktest_client PRIVATE ranktest_runner)
-add_executable(ranktest::client ALIAS ranktest_client)
-set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
-target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
-list(APPEND exported_targets ranktest_client)
 
 # The interpreter of PTX. Its loops must be vectorised and round as written, whatever the build's flags.
 _ranktest_add_library(ranktest_kernels detail_kernels ${kernel_sources})
@@ -118,6 +95,36 @@ _ranktest_add_emulation(ranktest_mpi detail_mpi emulated_mpi "MPI*;ompi_*" ${mpi
 # Apart, since they define functions with other types than those of the headers.
 set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
   libraries/cuda/unemulated.cc libraries/mpi/unemulated.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# The Python package needs no more, and so no GoogleTest.
+if(RANKTEST_PYTHON_PACKAGE)
+  add_subdirectory(frontends/python)
+  return()
+endif()
+
+_ranktest_add_library(ranktest_core core ${core_sources})
+add_library(ranktest::core ALIAS ranktest_core)
+target_link_libraries(ranktest_core PUBLIC ranktest_runner GTest::gtest PRIVATE ranktest::boost)
+# Linking is the whole set-up, so the entry must be kept although nothing calls it.
+target_link_options(ranktest_core INTERFACE "LINKER:-u,RanktestLoadCore,-u,RanktestSeeThrows")
+# For a filter that main() sets late. frontends/gtest/hook.cc has the wrapper of UnitTest::Run().
+target_link_options(ranktest_core INTERFACE "LINKER:--wrap=_ZN7testing8UnitTest3RunEv")
+# Otherwise each rank searches a hundred libraries for the functions that only ranks call.
+target_link_options(ranktest_core INTERFACE "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:LINKER:-z,now>")
+# Some of PyTorch's wheels export their own copy of std::filesystem, in which remove_all() calls
+# address 0 (pytorch 133437). The library that the program names first is the one that it gets.
+if(RANKTEST_CXX_ABI MATCHES "^libstdc")
+  target_link_options(ranktest_core INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+endif()
+# Apart, since a unity build would hide that one of its functions is inline.
+set_source_files_properties(frontends/gtest/private_members.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_executable(ranktest_client frontends/ctest/client.cc frontends/ctest/warm_match.cc)
+target_link_libraries(ranktest_client PRIVATE ranktest_runner)
+add_executable(ranktest::client ALIAS ranktest_client)
+set_target_properties(ranktest_client PROPERTIES EXPORT_NAME client)
+target_include_directories(ranktest_client PRIVATE "${PROJECT_SOURCE_DIR}")
+list(APPEND exported_targets ranktest_client)
 
 foreach(target IN ITEMS "cuda;ranktest_emulator" "mpi;ranktest_mpi")
   list(POP_FRONT target name)
@@ -170,6 +177,9 @@ if(RANKTEST_WITH_TORCH)
   endif()
 endif()
 
+if(RANKTEST_LINT_PYTHON)
+  add_subdirectory(frontends/python)
+endif()
 if(RANKTEST_INSTALL)
   add_subdirectory(frontends/program)
 else()

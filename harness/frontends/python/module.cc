@@ -1,0 +1,148 @@
+// The module ranktest._core: all that the package needs of the runner, and nothing of libtorch.
+
+#include <pybind11/chrono.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <set>
+
+#include "harness/frontends/python/frames.h"
+#include "harness/frontends/python/rank.h"
+#include "harness/frontends/python/session.h"
+#include "harness/runner/launch/role.h"
+#include "harness/runner/report/printable.h"
+
+namespace ranktest::internal::python {
+namespace {
+
+namespace py = pybind11;
+using NoGil = py::call_guard<py::gil_scoped_release>;
+
+// As detail::Option, with the duration in seconds.
+using GivenOption = std::tuple<std::string, std::vector<std::int64_t>, Words, double>;
+
+Options OptionsFrom(const std::vector<GivenOption>& given) {
+  static auto& names = *new std::set<std::string>;
+  Options options;
+  for (const auto& [name, numbers, words, seconds] : given) {
+    options = {options, Options({*names.insert(name).first, numbers, words,
+                                 std::chrono::duration<double>(seconds)})};
+  }
+  return options;
+}
+
+// Like fork(), it returns more than once: false here, and true on each rank of each later case.
+// The processes between run no Python, so to the interpreter their forks are one.
+bool StartForkServer(Session& session, const Words& command, const Words& interpreter,
+                     bool forks_often) {
+  Descriptor channel;
+  PyOS_BeforeFork();
+  try {
+    channel = session.Start(command, interpreter, forks_often);
+  } catch (...) {
+    PyOS_AfterFork_Parent();
+    throw;
+  }
+  if (!channel) {
+    PyOS_AfterFork_Parent();
+    return false;
+  }
+  SetRankApart();
+  PyOS_AfterFork_Child();
+  BecomeRank(std::move(channel), LaunchKind::kFork);
+  return true;
+}
+
+// The first number of each option of the command line.
+std::map<std::string_view, std::int64_t> NumbersGiven(const Session& session) {
+  std::map<std::string_view, std::int64_t> numbers;
+  for (const detail::Option& option : session.line().options.list()) {
+    if (!option.numbers.empty()) numbers[option.name] = option.numbers.front();
+  }
+  return numbers;
+}
+
+// For one that has ended the code outside ranks.
+CaseReport ReportOfException(const std::string& file, int line, const std::string& text) {
+  return {.parts = {{Printable(file), line, Printable(std::string(Trim(text)))}},
+          .cause = Cause::kAssertion,
+          .properties = {{"ranktest_cause", std::string(CauseName(Cause::kAssertion))}}};
+}
+
+void BindCases(py::module_& module) {
+  py::class_<CaseSpec>(module, "Case")
+      .def_readwrite("name", &CaseSpec::name)
+      .def_readwrite("filter", &CaseSpec::filter)
+      .def_readwrite("parameter", &CaseSpec::parameter)
+      .def_readwrite("file", &CaseSpec::file)
+      .def_readwrite("line", &CaseSpec::line)
+      .def_readonly("world_size", &CaseSpec::world_size)
+      .def_property_readonly("label", SizeLabel);
+  py::class_<CaseReport>(module, "Report")
+      .def(py::init([] { return CaseReport{.outcome = Outcome::kPassed}; }))
+      .def(py::init(&ReportOfException))
+      .def_property_readonly("failed",
+                             [](const CaseReport& r) { return r.outcome == Outcome::kFailed; })
+      .def_property_readonly("skipped",
+                             [](const CaseReport& r) { return r.outcome == Outcome::kSkipped; })
+      .def_property_readonly("cause", [](const CaseReport& r) { return CauseName(r.cause); })
+      .def_property_readonly("text", [](const CaseReport& r) { return AsPrinted(r.parts); })
+      .def_property_readonly("message", [](const CaseReport& r) { return r.parts.at(0).message; })
+      .def_readwrite("duration", &CaseReport::duration)
+      .def_readonly("culprits", &CaseReport::culprits)
+      .def_readonly("notes", &CaseReport::notes)
+      .def_readonly("properties", &CaseReport::properties);
+}
+
+void BindSession(py::module_& module) {
+  py::class_<Session, std::unique_ptr<Session, py::nodelete>>(module, "Session")
+      .def(py::init<Words>())
+      .def_property_readonly("help",
+                             [](const Session& s) {
+                               if (s.settings().help) return HelpText();
+                               return s.line().help ? HelpOnOptions() : "";
+                             })
+      .def_property_readonly("numbers", NumbersGiven)
+      .def_property_readonly("gpus", [](const Session& s) { return s.settings().gpus; })
+      .def_property_readonly("threads", [](const Session& s) { return s.settings().threads; })
+      .def_property_readonly("on_cluster", [](const Session& s) { return s.settings().cluster; })
+      .def_property_readonly("debugging",
+                             [](const Session& s) {
+                               const DebugMode mode = s.settings().debug;
+                               return std::tuple(mode == DebugMode::kStart,
+                                                 mode == DebugMode::kFailure,
+                                                 s.settings().debug_ranks);
+                             })
+      .def("offer_gpus", &Session::OfferGpus)
+      .def("set_place", &Session::SetPlace)
+      .def_static("end_part", &Session::EndPart, NoGil())
+      .def("cases_of_script",
+           [](const Session& s, const std::string& name, const std::vector<GivenOption>& own) {
+             return s.CasesOfScript(Printable(name), OptionsFrom(own));
+           })
+      .def("cases_of_test",
+           [](const Session& s, const std::vector<GivenOption>& options) {
+             return s.CasesOfTest(OptionsFrom(options));
+           })
+      .def("start", StartForkServer)
+      .def("join_cluster", &Session::JoinCluster, NoGil())
+      .def("run", &Session::RunCase, NoGil())
+      .def("pass_signal_on", &Session::PassSignalOn)
+      .def("begin_results",
+           [](Session& s, const std::string& name) { s.BeginResults(Printable(name)); })
+      .def("show", &Session::Show)
+      .def("end", &Session::End, NoGil());
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE: the macro is pybind11's.
+PYBIND11_MODULE(_core, module) {
+  py::register_exception<UsageError>(module, "UsageError");
+  module.def("show_python_in_stacks", ShowPythonInStacks);
+  BindCases(module);
+  BindSession(module);
+  BindRank(module);
+}
+
+}  // namespace ranktest::internal::python

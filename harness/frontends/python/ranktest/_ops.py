@@ -1,0 +1,93 @@
+"""What stands in for the kernels that only a GPU has: fused attention, and those of Inductor."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_aten = torch.ops.aten
+# Its kernels last as long as it does.
+_library = torch.library.Library("aten", "IMPL")
+# The rows of a GPU's log-sum-exp are padded to this.
+_ROWS = 32
+
+
+def _as_on_gpu(tensor: Tensor) -> Tensor:
+    """There the heads of one token lie side by side."""
+    return tensor.transpose(1, 2).contiguous().transpose(1, 2)
+
+
+def _require_no_dropout(dropout_p: float) -> None:
+    if dropout_p != 0:
+        raise NotImplementedError(
+            "ranktest: aten::_scaled_dot_product_efficient_attention with dropout is not emulated. "
+            "scaled_dot_product_attention() is."
+        )
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    compute_log_sumexp: bool,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    _require_no_dropout(dropout_p)
+    inputs = (one.contiguous() for one in (query, key, value))
+    result, sums = _aten._scaled_dot_product_flash_attention_for_cpu(
+        *inputs, 0.0, is_causal, attn_mask=bias, scale=scale
+    )
+    sums = torch.nn.functional.pad(sums, (0, -query.size(2) % _ROWS)).contiguous()
+    seed, offset = (torch.zeros((), dtype=torch.long, device="cpu") for _ in range(2))
+    return _as_on_gpu(result), sums if compute_log_sumexp else sums[..., :0], seed, offset
+
+
+def _attention_backward(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    result: Tensor,
+    sums: Tensor,
+    _seed: Tensor,
+    _offset: Tensor,
+    dropout_p: float,
+    _wanted: Sequence[bool],
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor | None, ...]:
+    _require_no_dropout(dropout_p)
+    inputs = (
+        one.contiguous() for one in (grad, query, key, value, result, sums[..., : query.size(2)])
+    )
+    grads = _aten._scaled_dot_product_flash_attention_for_cpu_backward(
+        *inputs, 0.0, is_causal, attn_mask=bias, scale=scale
+    )
+    return *map(_as_on_gpu, grads), None
+
+
+class _WithoutInductor:
+    has_told = False
+
+    @classmethod
+    def compile(cls, graph: Any, inputs: Any, **_: object) -> Any:
+        """Dynamo and AOTAutograd still trace the code, which then runs op by op."""
+        if not cls.has_told and os.environ.get("RANK", "0") == "0":
+            print("ranktest: torch.compile runs without Inductor here.", file=sys.stderr)
+        cls.has_told = True
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+
+def add() -> None:
+    _library.impl("_scaled_dot_product_efficient_attention", _attention, "CUDA")
+    _library.impl("_scaled_dot_product_efficient_attention_backward", _attention_backward, "CUDA")
+    torch._TorchCompileInductorWrapper.__call__ = _WithoutInductor.compile

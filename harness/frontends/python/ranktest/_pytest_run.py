@@ -1,0 +1,284 @@
+"""pytest --ranktest: a marked test runs on ranks, fixtures and all, and has one result.
+
+The fork server is a copy of pytest from just after collection. Other tests run in pytest's own
+process, where their use of GPUs is checked too.
+"""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+from _pytest.outcomes import Failed
+from _pytest.runner import runtestprotocol
+from _pytest.warnings import catch_warnings_for_item
+
+from . import _core, _emulation, _mark, _rank, _spawn, in_rank
+from ._session import Option, Supervisor
+
+_SIZE = "_ranktest_size"
+# They choose tests or record the whole run, so the rerun line drops them.
+_WITH_VALUE = (
+    "-k",
+    "-m",
+    "-n",
+    "--numprocesses",
+    "--dist",
+    "--deselect",
+    "--junitxml",
+    "--junit-xml",
+    "--maxfail",
+)
+_OF_WHOLE_RUN = re.compile(r"-[kmn].|--(lf|ff|last-failed|failed-first|cov.*|ranktest)$")
+
+
+class _Failure(Failed):
+    """With reports, which need no traceback."""
+
+    def __init__(self, *reports: _core.Report) -> None:
+        super().__init__("".join(report.text for report in reports), pytrace=False)
+        # For pytest's summary. An exception follows the ranks that have raised it.
+        lines = [
+            line
+            for line in reports[0].message.splitlines()
+            if not line.startswith((" ", "Traceback"))
+        ]
+        self.headline = " ".join(lines[: 2 if reports[0].cause == "assertion" else 1])
+
+
+def __tracebackhide__(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
+    """Keeps this file out of tracebacks. pytest complains of one that would then be empty."""
+    return raised is None or not raised.errisinstance(_Failure)
+
+
+def _rerun_words(config: pytest.Config) -> list[str]:
+    kept = []
+    words = iter(config.invocation_params.args)
+    for word in words:
+        if word in _WITH_VALUE:
+            next(words, None)
+        elif not (
+            word in config.args
+            or word.partition("=")[0] in _WITH_VALUE
+            or _OF_WHOLE_RUN.match(word)
+        ):
+            kept.append(word)
+    return ["pytest", "--ranktest", *kept]
+
+
+def _is_marked(item: pytest.Item) -> bool:
+    return item.get_closest_marker("ranks") is not None
+
+
+def _place(item: pytest.Item) -> tuple[bytes, int]:
+    return os.fsencode(item.path), (item.location[1] or 0) + 1
+
+
+class Run:
+    def __init__(
+        self, session: _core.Session, gpus: int, for_workers: Callable[[], dict[str, str]]
+    ) -> None:
+        self._session = session
+        self._supervisor = Supervisor(session)
+        self._for_workers = for_workers
+        self._items: list[pytest.Item] = []
+        self._numbers: dict[pytest.Item, int] = {}
+        self._current: pytest.Item | None = None
+        # Reports on the current test that are yet to fail it, and why its ranks were to fail.
+        self._findings: list[_core.Report] = []
+        self._xfail: str | None = None
+        advice = "A test that calls mp.spawn() needs no mark."
+        _spawn.take_over(gpus, self._spawned_case, self._run_spawned, advice)
+
+    @pytest.fixture(name=_SIZE)
+    def _size(self) -> None:
+        """Only its parameter is used."""
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self) -> None:
+        """A worker cannot start itself again."""
+        os.environ.update(self._for_workers())
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if _is_marked(metafunc.definition):
+            metafunc.fixturenames.append(_SIZE)
+            labels = [case.label for case in _mark.cases_of(self._session, metafunc.definition)]
+            metafunc.parametrize(_SIZE, labels, indirect=True)
+
+    # Within pytest-cov's, which ends the measurement.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        config = session.config
+        if not session.items or config.option.collectonly:
+            return (yield)
+        self._items = list(session.items)
+        self._numbers = {item: number for number, item in enumerate(self._items)}
+        if any(map(_is_marked, self._items)):
+            _emulation.import_what_ranks_would()
+        # Each rank would otherwise make this folder anew.
+        if folders := getattr(config, "_tmp_path_factory", None):
+            folders.getbasetemp()
+        capture: Any = config.pluginmanager.getplugin("capturemanager")
+        with contextlib.ExitStack() as later:
+            if capture is not None:
+                capture.suspend_global_capture(in_=True)
+            try:
+                self._supervisor.start(_rerun_words(config), self._on_rank, is_fresh=False)
+                later.callback(lambda: self._supervisor.end(session.testsfailed > 0))
+                status = self._session.join_cluster([item.nodeid for item in self._items])
+            except _core.UsageError as error:
+                pytest.exit(f"ranktest: {error}", pytest.ExitCode.USAGE_ERROR)
+            if status is not None:
+                pytest.exit("ranktest: slot 0 has the results.", status)
+            for item in filter(_is_marked, self._items):
+                # Its fixtures are for the ranks.
+                vars(item).update(
+                    setup=lambda: None,
+                    teardown=lambda: None,
+                    runtest=functools.partial(self._run_on_ranks, item),
+                )
+            return (yield)
+
+    # In the supervisor:
+
+    def _for_current_test(self, case: _core.Case) -> _core.Case:
+        item = self._current
+        assert item is not None
+        case.name = item.nodeid
+        file = os.path.relpath(item.path, item.config.invocation_params.dir)
+        case.filter = "::".join([file, *item.nodeid.split("::")[1:]])
+        case.file, case.line = _place(item)
+        case.parameter = str(self._numbers[item])
+        return case
+
+    def _run(self, case: _core.Case) -> _core.Report:
+        report = self._supervisor.run(case)
+        self._note(report)
+        # pytest shows nothing of a test that a signal ends.
+        if report.failed and report.message.startswith("Interrupted"):
+            print(report.text)
+        self._session.pass_signal_on(case.name)
+        return report
+
+    def _note(self, report: _core.Report) -> None:
+        assert self._current is not None
+        properties = report.properties
+        if warning := properties.pop("ranktest_warning", None):
+            self._current.warn(pytest.PytestWarning(warning))
+        self._current.user_properties += properties.items()
+        print(report.notes.replace(warning or "", ""), end="")
+
+    def _run_on_ranks(self, item: pytest.Item) -> None:
+        cases = _mark.cases_of(self._session, item)
+        # A method of unittest's has no parameters, and a parameter may have a mark of its own.
+        label = getattr(getattr(item, "callspec", None), "params", {}).get(_SIZE)
+        for case in [case for case in cases if case.label == label] or cases:
+            report = self._run(self._for_current_test(case))
+            if report.skipped:
+                raise pytest.skip.Exception(report.message, _use_item_location=True)
+            if report.failed:
+                known = report.properties
+                if report.cause == "assertion" and "ranktest_unforeseen" not in known:
+                    self._xfail = known.get("ranktest_xfail")
+                raise _Failure(report)
+
+    def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
+        options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
+        return self._for_current_test(self._session.cases_of_test(options)[0])
+
+    def _run_spawned(self, case: _core.Case) -> _core.Report:
+        report = self._run(case)
+        # The test may expect an exception of its processes, and nothing else.
+        if report.failed and report.cause != "assertion":
+            self._findings.append(report)
+        return report
+
+    def _fail_for_findings(self, ends_test: bool) -> None:
+        if (report := self._session.end_part(ends_test)) is not None:
+            self._note(report)
+            self._findings += [report] if report.failed else []
+        findings, self._findings = self._findings, []
+        if findings:
+            raise _Failure(*findings) from None
+
+    def _checked(self, ends_test: bool) -> Generator[None, None, None]:
+        if in_rank():
+            return (yield)
+        try:
+            yield
+        except _spawn.SpawnFailure as failure:
+            self._fail_for_findings(False)
+            raise _Failure(failure.report) from None
+        except BaseException as error:
+            if not isinstance(error, KeyboardInterrupt):
+                self._fail_for_findings(False)
+            raise
+        self._fail_for_findings(ends_test)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._current, self._xfail = item, None
+        self._session.set_place(item.nodeid, *_place(item))
+        return (yield from self._checked(False))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        if in_rank():
+            _rank.offer_debugger(str(item.path))
+        return (yield from self._checked(True))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        return (yield from self._checked(False))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if in_rank():
+            _tell_of_failure(call, report)
+        elif call.excinfo is not None and isinstance(call.excinfo.value, _Failure):
+            if crash := getattr(report.longrepr, "reprcrash", None):
+                crash.message = call.excinfo.value.headline
+            if self._xfail is not None:
+                report.outcome, report.wasxfail = "skipped", self._xfail
+        return report
+
+    # On a rank:
+
+    def _on_rank(self, case: _core.Case) -> None:
+        item = self._items[int(case.parameter)]
+        config = item.config
+        # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
+        if capture := config.pluginmanager.getplugin("capturemanager"):
+            vars(capture).update(
+                _method="no", _global_capturing=None, _inherited=capture._global_capturing
+            )
+            capture.start_global_capturing()
+        # Only the supervisor tells of results, be it to a terminal or to xdist.
+        for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
+            hook._hookimpls.clear()
+        with catch_warnings_for_item(config, item.ihook, "runtest", item, record=False):
+            reports = runtestprotocol(item, log=False, nextitem=None)
+        for report in reports:
+            if report.skipped and not hasattr(report, "wasxfail"):
+                assert isinstance(report.longrepr, tuple)
+                _core.skip(*_place(item), report.longrepr[2].removeprefix("Skipped: "))
+        for name, value in item.user_properties:
+            _core.record(str(name), str(value))
+
+
+def _tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    is_foreseen = hasattr(report, "wasxfail")
+    if call.excinfo is None or (report.skipped and not is_foreseen):
+        return
+    print(report.caplog, end="\n" if report.caplog else "")
+    _core.record(
+        *(("ranktest_xfail", report.wasxfail) if is_foreseen else ("ranktest_unforeseen", "1"))
+    )
+    _rank.fail(call.excinfo.value)

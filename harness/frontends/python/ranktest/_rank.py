@@ -1,0 +1,165 @@
+"""The course of a rank, around a script, a test or a function that mp.spawn() was given."""
+
+import atexit
+import gc
+import multiprocessing.util
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import ranktest
+
+from . import _core, _cuda, _frames, _prompt
+from ._coverage import RankCoverage
+
+# The threads of these modules poll, and would keep a deadlock from being proven. None makes a
+# call, and whoever waits for one does so with a timeout.
+_BYSTANDERS = (
+    "torch.utils.data._utils.pin_memory",
+    "tqdm._monitor",
+    "tensorboard.summary.writer.event_file_writer",
+)
+
+
+@dataclass
+class Inheritance:
+    """What a rank has from the supervisor."""
+
+    console: _prompt.Console
+    coverage: RankCoverage
+    debugs_start: bool
+    debugs_failure: bool
+    debugged_ranks: set[int]
+    # Whether nothing of the user's ran before the fork. The interpreter can then end as usual.
+    is_fresh: bool
+
+
+_inherited: Inheritance
+
+
+def _is_debugged() -> bool:
+    return not _inherited.debugged_ranks or _core.rank() in _inherited.debugged_ranks
+
+
+def fail(error: BaseException) -> None:
+    case = _core.own_case()
+    file, line = _frames.place_of(error) or (case.file, case.line)
+    if _inherited.debugs_failure and _is_debugged():
+        _inherited.console.write(_frames.describe(error))
+        _prompt.RankPdb().after(error)
+    _core.fail(os.fsencode(file), line, _frames.describe(error))
+
+
+def offer_debugger(file: str) -> None:
+    """Just before the user's code in that file begins."""
+    if _inherited.debugs_start and _is_debugged():
+        _prompt.RankPdb().stop_in(file)
+
+
+def _status_of(leaving: SystemExit) -> int:
+    if leaving.code is None or isinstance(leaving.code, int):
+        return leaving.code or 0
+    print(leaving.code, file=sys.stderr)
+    return 1
+
+
+def _exempt_bystanders() -> None:
+    real_start = threading.Thread.start
+
+    def start(self: threading.Thread) -> None:
+        code = getattr(self, "_target", None) or type(self)
+        real_start(self)
+        if getattr(code, "__module__", "") in _BYSTANDERS:
+            _core.exempt_thread(self.native_id or 0)
+
+    threading.Thread.start = start  # type: ignore[method-assign]
+
+
+def _disown_clean_ups() -> None:
+    """Those that are due at exit are the supervisor's."""
+    atexit._clear()
+    finalizers: Any = weakref.finalize
+    for finalizer in finalizers._registry.values():
+        finalizer.atexit = False
+    finalizers._registered_with_atexit = False
+    utilities: Any = multiprocessing.util
+    utilities._finalizer_registry.clear()
+    multiprocessing.process._children = set()  # type: ignore[attr-defined]
+    atexit.register(utilities._exit_function)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if stream is not None and not stream.closed:
+            stream.flush()
+
+
+def _finish(finalizes: bool) -> NoReturn:
+    _flush()
+    _inherited.coverage.end_rank()
+    if finalizes:
+        gc.unfreeze()
+    _core.finish(finalizes)
+
+
+def _begin() -> None:
+    ranktest._core_of_rank = _core
+    variables = dict(entry.split(b"=", 1) for entry in _core.environment())
+    os.environb.clear()
+    os.environb.update(variables)
+    os.environ.update(
+        ROLE_NAME="default",
+        TORCHELASTIC_RUN_ID="ranktest",
+        TORCHELASTIC_RESTART_COUNT="0",
+        TORCHELASTIC_MAX_RESTARTS="0",
+    )
+    # As under python -u, which torchrun uses.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if not _inherited.is_fresh:
+        _disown_clean_ups()
+    _cuda.begin_rank()
+    _prompt.take_breakpoints(_inherited.console)
+    _exempt_bystanders()
+    _inherited.coverage.begin_rank()
+    _core.join()
+
+
+def run(inherited: Inheritance, body: Callable[[_core.Case], None]) -> NoReturn:
+    """Calls the body with the rank's case, and ends the process."""
+    global _inherited
+    _inherited = inherited
+    own, real_exit = os.getpid(), os._exit
+
+    def exit_at_once(status: int) -> NoReturn:
+        if status == 0 and os.getpid() == own:
+            _finish(False)
+        real_exit(status)
+
+    try:
+        _begin()
+        os._exit = exit_at_once
+        body(_core.own_case())
+        status = 0
+    except SystemExit as leaving:
+        status = _status_of(leaving)
+        if status % 256 != 0 and os.getpid() == own:
+            frames = [
+                (f.name, os.fsencode(f.filename), f.lineno or 0)
+                for f in _frames.own_frames(leaving)
+            ]
+            _core.fail_by_exit(status, frames)
+            _flush()
+            real_exit(status)
+    except BaseException as error:
+        status = 1
+        fail(error) if os.getpid() == own else sys.stderr.write(_frames.describe(error))
+    if os.getpid() != own:
+        _flush()
+        real_exit(status)
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    _finish(inherited.is_fresh)
