@@ -189,6 +189,8 @@ endif()
 if(RANKTEST_INSTALL)
   include(CMakePackageConfigHelpers)
   set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/ranktest")
+  cmake_path(CONVERT "$ENV{CMAKE_PREFIX_PATH}" TO_CMAKE_PATH_LIST built_with_prefixes)
+  list(PREPEND built_with_prefixes ${CMAKE_PREFIX_PATH})
   configure_package_config_file(cmake/ranktestConfig.cmake.in ranktestConfig.cmake
     INSTALL_DESTINATION "${package_dir}")
   write_basic_package_version_file(ranktestConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -97,6 +97,23 @@ function(_ranktest_require_linkable name function source)
   # Any other failure may be the probe's own, which lacks the libraries' further dependencies.
 endfunction()
 
+# Sets _ranktest_own_tools to how a project gets the `compiler` and the `prefixes` with which the
+# package in `home` was built, if this machine has them.
+function(_ranktest_offer_tools compiler prefixes home)
+  if(NOT EXISTS "${compiler}")
+    return()
+  endif()
+  list(PREPEND prefixes "${home}" ${CMAKE_PREFIX_PATH})
+  list(REMOVE_DUPLICATES prefixes)
+  list(FILTER prefixes INCLUDE REGEX .)
+  string(CONCAT _ranktest_own_tools
+    "\nOr take the compiler and the libraries that it was built with. A build folder keeps its first "
+    "compiler, so that needs --fresh:\n"
+    " cmake --fresh -S '${CMAKE_SOURCE_DIR}' -B '${CMAKE_BINARY_DIR}' -D 'CMAKE_CXX_COMPILER=${compiler}' "
+    "-D 'CMAKE_PREFIX_PATH=${prefixes}'")
+  return(PROPAGATE _ranktest_own_tools)
+endfunction()
+
 # Stops unless this compiler can link an installed ranktest that was compiled with `built_with`.
 function(_ranktest_require_abi built_with)
   _ranktest_identify_abi(abi)
@@ -109,6 +126,7 @@ function(_ranktest_require_abi built_with)
     message(FATAL_ERROR
       "This ranktest needs the C++ ABI that it was built with: ${built_with}, or a later release.\n"
       " Found: ${CMAKE_CXX_COMPILER}, with ${abi}\n"
-      "Build ranktest with your compiler and flags, as add_subdirectory and FetchContent do.")
+      "Build ranktest with your compiler and flags, as add_subdirectory and FetchContent do."
+      "${_ranktest_own_tools}")
   endif()
 endfunction()

@@ -24,7 +24,7 @@ function(_ranktest_refuse package name minimum found advice)
   if(_ranktest_built_with_${package})
     set(need "This ranktest needs ${name} ${_ranktest_built_with_${package}}, which it was built with.")
     string(CONCAT advice "Add that version's folder to CMAKE_PREFIX_PATH, or build ranktest "
-                         "against yours, as add_subdirectory and FetchContent do.")
+                         "against yours, as add_subdirectory and FetchContent do." "${_ranktest_own_tools}")
   else()
     set(need "ranktest needs ${name} ${minimum} or later.")
   endif()
