@@ -232,6 +232,7 @@ if(NOT under_sanitizer)
   add_test(NAME Scripts.PrecompileSharing COMMAND "${scripts}/precompile_sharing_test" "${CMAKE_COMMAND}")
   add_test(NAME Scripts.Functions
     COMMAND python3 "${scripts}/functions_test.py" "${CMAKE_NM}" "$<TARGET_FILE:ranktest_emulator>")
+  add_test(NAME Scripts.Links COMMAND python3 "${scripts}/links_test.py")
   add_test(NAME Scripts.Layers COMMAND "${scripts}/layers_test")
 endif()
 

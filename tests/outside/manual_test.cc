@@ -15,8 +15,9 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> Pages() {
   std::vector<fs::path> pages{SOURCE_DIR "/README.md"};
-  for (const auto& entry : fs::directory_iterator(SOURCE_DIR "/docs"))
-    pages.push_back(entry.path());
+  for (const auto& entry : fs::directory_iterator(SOURCE_DIR "/docs")) {
+    if (entry.path().extension() == ".md") pages.push_back(entry.path());
+  }
   return pages;
 }
 
@@ -53,7 +54,8 @@ TEST(Manual, EverySnippetIsFromAFileThatIsRun) {
   });
   int all = 0;
   for (const fs::path& page : Pages())
-    all += Occurrences(Contents(page), "```cpp") + Occurrences(Contents(page), "```cmake");
+    all += Occurrences(Contents(page), "```cpp") + Occurrences(Contents(page), "```cmake") +
+           Occurrences(Contents(page), "```python");
   EXPECT_EQ(marked, all);
 }
 
@@ -86,6 +88,7 @@ TEST(Manual, ShowsTheRealReports) {
     std::string program = name.starts_with("Training.") ? FAILING_DEMO : GALLERY;
     if (name.starts_with("Overlap.") || name.starts_with("Gradients.")) program = OVERLAP_DEMO;
     if (name.starts_with("Gradients.") && !WITH_NVCC) return;
+    if (name == "Bug.NoRecordStream") program = GPU_GALLERY;
     if (name.starts_with("Team.")) program = AVERAGING_TESTS;
     if (name.starts_with("Raw.")) program = CUDA_SUBJECT;
     if (name.starts_with("Checkpoint.")) program = RACE_DEMO;
@@ -106,6 +109,10 @@ TEST(Manual, ShowsTheRealReports) {
     report = std::regex_replace(
         report, std::regex("[^ \n]*(examples/(gallery/|nccl/|tutorial/)?|tests/subjects/)"), "");
     report = std::regex_replace(report, std::regex("\n+\\[  FAILED"), "\n[  FAILED");
+    if (!body.starts_with("[ RUN")) {
+      report.erase(report.find("\nDebug: "));
+      report.erase(0, report.find('\n') + 1);
+    }
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
     // binutils' addr2line leaves out the class where a function was inlined into TestBody.
     const std::regex test_class(WITH_LLVM_ADDR2LINE ? "$^" : R"(\w+_Test::(?=TestBody))");

@@ -9,8 +9,9 @@ namespace {
 
 // Few programs look at MPI's codes, so the rank cannot go on.
 [[noreturn]] void Refuse(const char* name) {
-  ReportGpuMisuse({name, CallerSite(), "is not emulated",
-                   "docs/mpi.md lists what is. For the rest, run the program with a real MPI."});
+  ReportGpuMisuse(
+      {name, CallerSite(), "is not emulated",
+       "docs/emulation.md lists what is. For the rest, run the program with a real MPI."});
   EndRank(MPI_ERR_OTHER, "got a fatal error in " + std::string(name));
 }
 

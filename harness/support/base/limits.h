@@ -1,4 +1,4 @@
-// The sizes and times that bound a case. docs/reference.md states them for users.
+// The sizes and times that bound a case. docs/limits.md states them for users.
 #pragma once
 
 #include <chrono>

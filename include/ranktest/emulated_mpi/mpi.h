@@ -1,4 +1,4 @@
-/* The functions of MPI that ranktest::emulated_mpi has. See docs/mpi.md. */
+/* The functions of MPI that ranktest::emulated_mpi has. See docs/emulation.md. */
 #pragma once
 
 #include "mpi_constants.h"
