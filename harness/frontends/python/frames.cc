@@ -94,9 +94,9 @@ std::string_view AsUtf8(PyObject* text, std::array<char, Room>& buffer) {
 }
 
 void AppendFrame(std::uintptr_t frame, std::size_t limit, std::string& out) {
+  const std::uintptr_t address = (frame & ~kScriptFrame) >> kInstructionBits << 3;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  auto* const code =
-      reinterpret_cast<PyCodeObject*>((frame & ~kScriptFrame) >> kInstructionBits << 3);
+  auto* const code = reinterpret_cast<PyCodeObject*>(address);
   const auto offset = static_cast<int>((frame & kLastInstruction) * sizeof(_Py_CODEUNIT));
   std::array<char, 256> function{};
   std::array<char, 1024> file{};

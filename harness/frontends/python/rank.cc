@@ -102,8 +102,13 @@ void BindRank(py::module_& module) {
   module.def("join", JoinOthers, NoGil());
   module.def("finish", FinishRank);
 
-  module.def("fail", [](const std::string& file, int line, const std::string& message) {
-    life->context().Report(Failed{file, line, WithoutTorchFrames(message), /*fatal=*/true});
+  module.def("fail", [](const std::string& file, int line, const std::string& message,
+                        const std::string& traceback) {
+    life->context().Report(Failed{.file = file,
+                                  .line = line,
+                                  .message = WithoutTorchFrames(message),
+                                  .fatal = true,
+                                  .traceback = traceback});
   });
   module.def("fail_by_exit", FailByExit);
   module.def("skip", [](const std::string& file, int line, const std::string& reason) {
@@ -119,6 +124,7 @@ void BindRank(py::module_& module) {
   module.def("world_size", WorldSize);
   module.def("stage", Stage);
   module.def("shared_dir", [] { return py::bytes(SharedDir().string()); });
+  module.def("scratch_dir", [] { return py::bytes(life->context().assignment().folder); });
   module.def("barrier", MeetAtBarrier);
   py::enum_<detail::ElementKind>(module, "Kind")
       .value("SIGNED", detail::ElementKind::kSigned)

@@ -19,6 +19,16 @@ std::string InPythonsWords(const std::string& message) {
       {"torch::autograd::Function", "torch.autograd.Function"},
       {"EXPECT_SAME_ON_ALL_RANKS", "assert_same_on_all_ranks"},
       {"Barrier()", "barrier()"},
+      {"at::kByte", "torch.uint8"},
+      {"Work::wait", "wait()"},
+      {"on another GPU than before", "on another GPU than the one to which it is bound"},
+      {"Give a group tensors of one GPU on each rank, and give barrier() its device_ids.",
+       "Call torch.cuda.set_device() with LOCAL_RANK first, or give init_process_group() a "
+       "device_id. Then give the group only tensors of that GPU."},
+      {"passes a unique id that has made a communicator already. Each needs its own.",
+       "makes another group than its peers. All ranks must call new_group(), in one order."},
+      {"Give each group a PrefixStore with a prefix of its own.",
+       "Give each process a rank of its own, and each group a PrefixStore of its own."},
       {"its Timeout()", "the timeout of its mark,"},
   });
   std::vector<std::string> lines = Split(message, '\n');

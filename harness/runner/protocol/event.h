@@ -47,7 +47,8 @@ struct Failed {
   std::string message;
   bool fatal = false;
   std::uint64_t failures_before = 0;
-  RawStack thrown_at{};  // If it is an exception.
+  RawStack thrown_at{};     // If it is an exception.
+  std::string traceback{};  // In its place, from an interpreter that writes its own.
 };
 struct Skipped {
   std::string file;

@@ -131,6 +131,7 @@ void RankContext::Report(Failed failed) {
   if (failed.fatal) cut_short_ = true;
   failed.failures_before = failures_++;
   failed.message = CutMiddle(failed.message, MessageLimit(spec()));
+  failed.traceback = CutMiddle(failed.traceback, kMaxMessageBytes);
   uplink_.Send(std::move(failed));
   if (spec().debug == DebugMode::kFailure && !uplink_.InForkedChild()) HoldForDebugger();
 }

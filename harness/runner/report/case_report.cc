@@ -34,6 +34,7 @@ bool HasAnyStack(const Verdict& verdict) {
 
 std::string ShowThrow(const Failure& failure, const Places& places) {
   const auto* const failed = std::get_if<Failed>(&failure.evidence);
+  if (failed != nullptr && !failed->traceback.empty()) return failed->traceback;
   const std::string stack = failed != nullptr ? places.ShowStack(failed->thrown_at, false) : "";
   if (stack.empty()) return "";
   return "  thrown on " + NameRanks({*failure.ranks.begin()}) + ":\n" + PrefixLines(stack, "    ");

@@ -28,6 +28,14 @@ std::vector<Address> Parse(const RawStack& stack) {
   return addresses;
 }
 
+std::vector<Frame> FramesOfScript(const RawStack& stack) {
+  std::vector<Frame> frames;
+  for (const std::string& line : Split(stack, '\n')) {
+    if (std::optional<Frame> frame = ReadScriptFrame(line)) frames.push_back(*std::move(frame));
+  }
+  return frames;
+}
+
 }  // namespace
 
 SymbolTable NameStacks(const std::set<RawStack>& stacks) {
@@ -43,10 +51,7 @@ SymbolTable NameStacks(const std::set<RawStack>& stacks) {
 
   SymbolTable table;
   for (const RawStack& stack : stacks) {
-    std::vector<Frame>& frames = table[stack];
-    for (const std::string& line : Split(stack, '\n')) {
-      if (std::optional<Frame> frame = ReadScriptFrame(line)) frames.push_back(*std::move(frame));
-    }
+    std::vector<Frame>& frames = table[stack] = FramesOfScript(stack);
     const std::vector<Address> addresses = Parse(stack);
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       const Address& address = addresses[i];

@@ -116,11 +116,13 @@ def test_each_call_of_spawn_is_a_case_and_a_race_cannot_be_caught():
     "options, function, expected, text",
     [
         ("-n2", "spawns", 1, "Run the script with --gpus 2 and no -n."),
+        ("-n2", "both_receive_on_gloo", 1, "failed on 2 ranks (deadlock)"),
+        ("--gpus=1", "races_at_exit", 1, "failed on 1 rank (race)"),
         ("-n2", "starts_its_peers", 0, "[rank 1] total 2"),
         ("--gpus=2", "starts_its_peers", 1, "Run the script with -n 2"),
     ],
 )
-def test_a_script_that_starts_ranks_is_told_the_right_command(options, function, expected, text):
+def test_how_a_script_ends(options, function, expected, text):
     status, output = run(*RANKTEST, options, "script.py", function)
     assert status == expected
     assert text in output

@@ -220,3 +220,25 @@ def test_dtypes_that_only_a_gpu_takes():
     assert torch.mm(ones, ones.T, out_dtype=torch.float).item() == 257
     with pytest.raises(NotImplementedError):
         torch.linalg.qr(half)
+
+
+def leave(_rank, status):
+    raise SystemExit(status)
+
+
+def test_an_unmarked_test_may_expect_its_processes_to_exit():
+    with pytest.raises(torch.multiprocessing.ProcessExitedException) as raised:
+        torch.multiprocessing.spawn(leave, (3,))
+    assert raised.value.exit_code == 3
+
+
+def test_an_unmarked_test_may_expect_a_plain_process_to_fail():
+    (process := multiprocessing.get_context("fork").Process(target=leave, args=(0, 1))).start()
+    process.join()
+    assert process.exitcode == 1
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.ranks(3))])
+def test_a_parameter_may_have_a_size_of_its_own(size):
+    assert ranktest.world_size() == size

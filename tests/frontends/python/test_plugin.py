@@ -23,6 +23,11 @@ EXPECTED = {
     "test_never_ends[ws1]": ("failure", "timeout", "raise the timeout of its mark"),
     "test_passes_as_a_method": ("passed",),
     "test_fails_in_a_subtest": ("failure", "assertion", "1 != 0"),
+    "test_expects_what_only_its_source_says[ws1]": ("failure", "assertion", "happened instead"),
+    "test_lacks_a_fixture[ws1]": ("failure", "assertion", "fixture 'absent' not found"),
+    "test_only_warns[ws2]": ("passed",),
+    "test_plain_does_not_join": ("error", "assertion", "On ranks 0-1", "KeyError"),
+    "test_plain_process_has_no_gpu": ("failure", None, "multiprocessing.spawn()"),
     "test_plain_race": ("failure", "race", line_of("ones += 1", "suite.py")),
     "test_plain_passes": ("passed",),
 }
@@ -55,7 +60,7 @@ def test_each_test_has_one_result(folder, workers):
         assert all(part in text for part in expected[2:]), name
     assert results["test_passes[a-ws3]"][3]["text"] == "a"
     assert "[rank 1] said by 1" in output and "covered on a rank alone" not in output
-    assert "2 xfailed" in output
+    assert "2 xfailed" in output and output.count("UserWarning: in the summary") == 1
     assert "test_fails[ws2] - On rank 1: AssertionError: assert (1" in output
     rerun = "pytest --ranktest -o xfail_strict=0 'suite.py::test_fails[ws2]' --ranktest_seed=3"
     assert f"Rerun: {rerun}\n" in output

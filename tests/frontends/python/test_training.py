@@ -195,3 +195,9 @@ def test_compile_says_once_that_there_is_no_inductor(capfd):
     check_data_parallel(lambda one: torch.compile(DistributedDataParallel(one)), Broken(*network()))
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 1
     assert capfd.readouterr().err.count("without Inductor") == (ranktest.rank() == 0)
+
+
+@pytest.mark.ranks(1, gpus=2)
+def test_data_parallel():
+    check_data_parallel(nn.DataParallel)
+    assert torch.backends.cudnn.version() is None

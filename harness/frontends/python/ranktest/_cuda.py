@@ -180,7 +180,9 @@ def _missing(name: str) -> object:
 
 def add_functions() -> None:
     """Just before torch.cuda is imported."""
-    for name in [name for name in vars(_C) if name.startswith("_cuda_")]:
+    for name in [
+        name for name in vars(_C) if name.startswith(("_cuda_", "_nccl_")) or name == "_cudnn"
+    ]:
         delattr(_C, name)
     vars(_C).update({f"_cuda_{name}": function for name, function in _functions().items()})
     vars(_C).update(

@@ -60,9 +60,10 @@ def import_torch() -> None:
     finally:
         sys.meta_path.remove(finder)
 
-    from . import _cuda, _groups, _ops, _profiler, _storage
+    from . import _cuda, _data_parallel, _groups, _ops, _profiler, _storage
 
     _cuda.finish()
+    _data_parallel.add()
     _groups.finish()
     _ops.add()
     _profiler.add()

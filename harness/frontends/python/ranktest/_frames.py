@@ -9,7 +9,17 @@ import sysconfig
 from traceback import FrameSummary, StackSummary, TracebackException, extract_tb
 
 # Any other package may be the code under test.
-_LIBRARIES = ("torch", "ranktest", "_pytest", "pytest", "pluggy", "xdist", "execnet", "coverage")
+_LIBRARIES = (
+    "torch",
+    "ranktest",
+    "_pytest",
+    "pytest",
+    "pluggy",
+    "xdist",
+    "execnet",
+    "coverage",
+    "numpy",
+)
 _SAYS_ALL = re.compile(r"/(_pytest|unittest|ranktest|torch/testing)/[^/]*$")
 
 
@@ -69,7 +79,12 @@ def _fold(shown: TracebackException | None) -> None:
         _fold(other)
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException) -> tuple[str, str]:
+    """The exception, and the way to it."""
     shown = TracebackException.from_exception(error)
     _fold(shown)
-    return "".join(shown.format()).encode(errors="backslashreplace").decode()
+    own, whole = (
+        "".join(lines).encode(errors="backslashreplace").decode()
+        for lines in (shown.format_exception_only(), shown.format())
+    )
+    return own, whole.removesuffix(own)

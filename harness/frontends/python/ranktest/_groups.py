@@ -13,6 +13,8 @@ import torch
 
 from . import in_rank, rank
 
+# Beyond any deadline, and within what Gloo can count in milliseconds.
+_FOR_EVER = datetime.timedelta(days=21)
 _meetings: Counter[str] = Counter()
 
 
@@ -40,12 +42,20 @@ def _require_ranks(size: int) -> None:
         )
 
 
+def _drop_long_timeout(given: Any) -> None:
+    """Such as the defaults. While a wait may yet time out, it is no deadlock."""
+    if in_rank() and given.timeout >= datetime.timedelta(minutes=5):
+        given.timeout = _FOR_EVER
+        device.store().set_timeout(_FOR_EVER)
+
+
 def _make_nccl(given: Any, options: Any) -> Any:
     _require_ranks(given.group_size)
     c10d = torch.distributed.distributed_c10d
     # The rewritten backend of later versions binds the group to a GPU, and so connects at once.
     gpu = c10d._nccl2_device(given) if hasattr(c10d, "_nccl2_device") else None
     nccl = c10d._create_nccl_process_group(given, options)
+    _drop_long_timeout(given)
     if gpu is not None:
         nccl.eager_connect_single_device(gpu)
     return nccl
@@ -55,6 +65,7 @@ def _make_gloo(given: Any, options: Any) -> Any:
     make = torch.distributed.distributed_c10d._create_gloo_process_group
     if not in_rank():
         return make(given, options)
+    _drop_long_timeout(given)
     # First, since a wait within Gloo's constructor could not be proven to be endless.
     given.store.set(f"Gloo's member {given.group_rank}", str(rank()))
     members = [int(given.store.get(f"Gloo's member {one}")) for one in range(given.group_size)]

@@ -81,9 +81,10 @@ def _options(keyword: str, value: object) -> list[Option]:
 
 
 def cases_of(session: _core.Session, node: pytest.Item) -> list[_core.Case]:
-    """One for each size. A test's own option takes the place of its class's or module's."""
+    """One for each size. An option of a parameter, test, class or module counts, in that order."""
     given: dict[str, object] = {}
-    for mark in reversed(list(node.iter_markers("ranks"))):
+    marks = [mark for owner in node.listchain() for mark in owner.own_markers]
+    for mark in (mark for mark in marks if mark.name == "ranks"):
         if mark.args or "stages" in mark.kwargs:
             given.pop("sizes", None)
             given.pop("stages", None)

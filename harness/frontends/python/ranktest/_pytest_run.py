@@ -8,6 +8,7 @@ import contextlib
 import functools
 import os
 import re
+import warnings
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -16,9 +17,10 @@ from _pytest.outcomes import Failed
 from _pytest.runner import runtestprotocol
 from _pytest.warnings import catch_warnings_for_item
 
-from . import _core, _emulation, _mark, _rank, _spawn, in_rank
+from . import _children, _core, _emulation, _mark, _rank, _spawn, in_rank
 from ._session import Option, Supervisor
 
+_WARNINGS = "ranktest_warnings_of_python"
 _SIZE = "_ranktest_size"
 # They choose tests or record the whole run, so the rerun line drops them.
 _WITH_VALUE = (
@@ -41,12 +43,8 @@ class _Failure(Failed):
     def __init__(self, *reports: _core.Report) -> None:
         super().__init__("".join(report.text for report in reports), pytrace=False)
         # For pytest's summary. An exception follows the ranks that have raised it.
-        lines = [
-            line
-            for line in reports[0].message.splitlines()
-            if not line.startswith((" ", "Traceback"))
-        ]
-        self.headline = " ".join(lines[: 2 if reports[0].cause == "assertion" else 1])
+        lines = reports[0].message.splitlines()
+        self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
 
 
 def __tracebackhide__(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
@@ -92,6 +90,7 @@ class Run:
         self._xfail: str | None = None
         advice = "A test that calls mp.spawn() needs no mark."
         _spawn.take_over(gpus, self._spawned_case, self._run_spawned, advice)
+        _children.watch_processes()
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -167,15 +166,28 @@ class Run:
     def _note(self, report: _core.Report) -> None:
         assert self._current is not None
         properties = report.properties
-        if warning := properties.pop("ranktest_warning", None):
-            self._current.warn(pytest.PytestWarning(warning))
+        warning = properties.pop("ranktest_warning", "")
+        of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(_WARNINGS)]
+        # Past the filters, which the ranks have applied to their own.
+        for text in filter(None, dict.fromkeys([warning, *of_ranks])):
+            file, line = _place(self._current)
+            shown = warnings.WarningMessage(
+                pytest.PytestWarning(text), pytest.PytestWarning, os.fsdecode(file), line
+            )
+            details = {"when": "runtest", "nodeid": self._current.nodeid, "location": None}
+            self._current.ihook.pytest_warning_recorded.call_historic(
+                kwargs={"warning_message": shown, **details}
+            )
         self._current.user_properties += properties.items()
-        print(report.notes.replace(warning or "", ""), end="")
+        print(report.notes.replace(warning, ""), end="")
 
     def _run_on_ranks(self, item: pytest.Item) -> None:
         cases = _mark.cases_of(self._session, item)
         # A method of unittest's has no parameters, and a parameter may have a mark of its own.
-        label = getattr(getattr(item, "callspec", None), "params", {}).get(_SIZE)
+        callspec = getattr(item, "callspec", None)
+        label = getattr(callspec, "params", {}).get(_SIZE)
+        if any(mark.name == "ranks" and mark.args for mark in getattr(callspec, "marks", [])):
+            label = None
         for case in [case for case in cases if case.label == label] or cases:
             report = self._run(self._for_current_test(case))
             if report.skipped:
@@ -193,7 +205,7 @@ class Run:
     def _run_spawned(self, case: _core.Case) -> _core.Report:
         report = self._run(case)
         # The test may expect an exception of its processes, and nothing else.
-        if report.failed and report.cause != "assertion":
+        if report.failed and not _spawn.may_be_expected(report):
             self._findings.append(report)
         return report
 
@@ -201,6 +213,8 @@ class Run:
         if (report := self._session.end_part(ends_test)) is not None:
             self._note(report)
             self._findings += [report] if report.failed else []
+        if ends_test and (report := _children.unnoticed_failure()):
+            self._findings.append(report)
         findings, self._findings = self._findings, []
         if findings:
             raise _Failure(*findings) from None
@@ -233,7 +247,11 @@ class Run:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(self) -> Generator[None, None, None]:
-        return (yield from self._checked(False))
+        yield from self._checked(False)
+        if not in_rank():
+            unjoined = _spawn.join_the_rest()
+            self._findings += [failure.report for failure in unjoined]
+            self._fail_for_findings(False)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -263,8 +281,15 @@ class Run:
         # Only the supervisor tells of results, be it to a terminal or to xdist.
         for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
             hook._hookimpls.clear()
-        with catch_warnings_for_item(config, item.ihook, "runtest", item, record=False):
+        with (
+            catch_warnings_for_item(config, item.ihook, "runtest", item, record=False),
+            warnings.catch_warnings(record=True) as caught,
+        ):
             reports = runtestprotocol(item, log=False, nextitem=None)
+        if texts := [
+            f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught
+        ]:
+            _core.record(_WARNINGS, "\n".join(dict.fromkeys(texts)))
         for report in reports:
             if report.skipped and not hasattr(report, "wasxfail"):
                 assert isinstance(report.longrepr, tuple)
@@ -281,4 +306,6 @@ def _tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> 
     _core.record(
         *(("ranktest_xfail", report.wasxfail) if is_foreseen else ("ranktest_unforeseen", "1"))
     )
-    _rank.fail(call.excinfo.value)
+    # Only pytest's own text says which fixture is missing.
+    lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
+    _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")

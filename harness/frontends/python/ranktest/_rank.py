@@ -23,6 +23,7 @@ _BYSTANDERS = (
     "tqdm._monitor",
     "tensorboard.summary.writer.event_file_writer",
 )
+_LONGEST_FOLDER_OF_SOCKETS = 80
 
 
 @dataclass
@@ -45,13 +46,14 @@ def _is_debugged() -> bool:
     return not _inherited.debugged_ranks or _core.rank() in _inherited.debugged_ranks
 
 
-def fail(error: BaseException) -> None:
+def fail(error: BaseException, message: str = "") -> None:
     case = _core.own_case()
     file, line = _frames.place_of(error) or (case.file, case.line)
+    exception, traceback = _frames.describe(error)
     if _inherited.debugs_failure and _is_debugged():
-        _inherited.console.write(_frames.describe(error))
+        _inherited.console.write(traceback + exception)
         _prompt.RankPdb().after(error)
-    _core.fail(os.fsencode(file), line, _frames.describe(error))
+    _core.fail(os.fsencode(file), line, message or exception, traceback)
 
 
 def offer_debugger(file: str) -> None:
@@ -121,6 +123,9 @@ def _begin() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if not _inherited.is_fresh:
         _disown_clean_ups()
+    # The sockets of multiprocessing then go with the case, also if the rank is killed.
+    if len(folder := _core.scratch_dir()) < _LONGEST_FOLDER_OF_SOCKETS and os.path.isdir(folder):
+        vars(multiprocessing.current_process())["_config"]["tempdir"] = os.fsdecode(folder)
     _cuda.begin_rank()
     _prompt.take_breakpoints(_inherited.console)
     _exempt_bystanders()
@@ -156,7 +161,7 @@ def run(inherited: Inheritance, body: Callable[[_core.Case], None]) -> NoReturn:
             real_exit(status)
     except BaseException as error:
         status = 1
-        fail(error) if os.getpid() == own else sys.stderr.write(_frames.describe(error))
+        fail(error) if os.getpid() == own else sys.excepthook(*sys.exc_info())
     if os.getpid() != own:
         _flush()
         real_exit(status)

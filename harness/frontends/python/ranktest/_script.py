@@ -1,5 +1,6 @@
 """Runs a script: on ranks as torchrun would, or once, with ranks for its calls of mp.spawn()."""
 
+import atexit
 import builtins
 import importlib.util
 import os
@@ -12,7 +13,7 @@ import time
 from types import ModuleType
 from typing import NoReturn
 
-from . import _core, _frames, _prompt, _rank, _spawn
+from . import _children, _core, _frames, _prompt, _rank, _spawn
 from ._command_line import CommandLine
 from ._coverage import RankCoverage
 from ._session import Option, Supervisor
@@ -105,7 +106,7 @@ class Script:
         self._has_spawned = True
         report = self._supervisor.run(case)
         # The script may expect an exception of its processes. Then it is shown if that escapes.
-        if not report.failed or report.cause != "assertion":
+        if not report.failed or not _spawn.may_be_expected(report):
             self._show(case, report)
         self._pass_signal_on(case)
         return report
@@ -115,23 +116,29 @@ class Script:
         self._session.begin_results(self._name)
         self._session.set_place(self._name, own.file, 0)
         self._supervisor.start(_command(), self._body, is_fresh=True)
-        _spawn.refuse_peers("Run the script with -n {}, and it will find itself started.")
+        _children.watch_processes()
+        _children.refuse_peers("Run the script with -n {}, and it will find itself started.")
         error: BaseException | None = None
         start = time.monotonic()
         try:
             _run_as_main(self._line, on_rank=False)
-            threading._shutdown()  # type: ignore[attr-defined]
         except _spawn.SpawnFailure as failure:
-            if failure.report.cause == "assertion":
+            if _spawn.may_be_expected(failure.report):
                 self._show(failure.case, failure.report)
         except SystemExit as leaving:
             error = leaving if leaving.code else None
         except Exception as other:
             error = other
+        threading._shutdown()  # type: ignore[attr-defined]
+        for unjoined in _spawn.join_the_rest():
+            self._show(unjoined.case, unjoined.report)
+        atexit._run_exitfuncs()
         report = self._session.end_part(error is None and not self._failed)
         if error is not None and not (report and report.failed):
             file, line = _frames.place_of(error) or (own.file, 0)
-            report = _core.Report(os.fsencode(file), line, _frames.describe(error))
+            report = _core.Report(os.fsencode(file), line, "\n".join(_frames.describe(error)))
+        elif report is None or not report.failed:
+            report = _children.unnoticed_failure() or report
         if report is not None or not self._has_spawned:
             report = report or _core.Report()
             report.duration = time.monotonic() - start

@@ -10,13 +10,13 @@ import multiprocessing.resource_sharer
 import multiprocessing.spawn
 import os
 import pickle
-import subprocess
+import re
+import signal
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from multiprocessing import context, reduction
-from typing import Any
 
 import torch
 
@@ -25,12 +25,34 @@ from . import _core, _rank, in_rank
 _MARK = "spawn:"
 
 
-class SpawnFailure(torch.multiprocessing.ProcessRaisedException):
-    """The case has failed. A program that expects its processes to fail catches this."""
+class SpawnFailure(Exception):
+    """The case has failed. Its two kinds are what a program that expects that catches."""
 
-    def __init__(self, case: _core.Case, report: _core.Report) -> None:
-        super().__init__(report.text, min(report.culprits, default=0), 0)
-        self.case, self.report = case, report
+    case: _core.Case
+    report: _core.Report
+
+
+class _Raised(torch.multiprocessing.ProcessRaisedException, SpawnFailure):
+    pass
+
+
+class _Exited(torch.multiprocessing.ProcessExitedException, SpawnFailure):
+    pass
+
+
+def may_be_expected(report: _core.Report) -> bool:
+    """Whether torch's own spawn() would have raised too. Any other failure cannot be caught."""
+    return report.cause in ("assertion", "exit", "crash")
+
+
+def _failure_of(case: _core.Case, report: _core.Report) -> SpawnFailure:
+    first = min(report.culprits, default=0)
+    failure: SpawnFailure = _Raised(report.text, first, 0)
+    if end := re.match(r"(?:Exit|Crash): .*?(?:status (\d+)|died of (SIG\w+))", report.message):
+        code = int(end[1]) if end[1] else -signal.Signals[end[2]]
+        failure = _Exited(report.text, first, 0, code, end[2])
+    failure.case, failure.report = case, report
+    return failure
 
 
 class _Parent:
@@ -42,21 +64,54 @@ class _Parent:
         return descriptor
 
 
-class _Context:
-    """As torch's ProcessContext."""
+class _Process:
+    """As one of multiprocessing's. All of a case end together."""
 
     def __init__(self, result: Future[None]) -> None:
         self._result = result
-        self.processes: list[object] = []
+
+    def join(self, timeout: float | None = None) -> None:
+        wait([self._result], timeout)
+
+    def is_alive(self) -> bool:
+        return not self._result.done()
+
+    @property
+    def exitcode(self) -> int | None:
+        return None if self.is_alive() else int(self._result.exception() is not None)
+
+
+class _Context:
+    """As torch's ProcessContext."""
+
+    def __init__(self, result: Future[None], count: int) -> None:
+        self.result = result
+        self.processes = [_Process(result)] * count
+        _unjoined.append(self)
 
     def pids(self) -> list[int]:
         return []
 
     def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:
-        if not wait([self._result], timeout).done:
+        if not wait([self.result], timeout).done:
             return False
-        self._result.result()
+        if self in _unjoined:
+            _unjoined.remove(self)
+            self.result.result()
         return True
+
+
+_unjoined: list[_Context] = []
+
+
+def join_the_rest() -> list[SpawnFailure]:
+    """Waits for the calls with join=False, and returns the failures that nobody has been told."""
+    errors = [context.result.exception() for context in _unjoined]
+    _unjoined.clear()
+    for error in errors:
+        if error is not None and not isinstance(error, SpawnFailure):
+            raise error
+    return [e for e in errors if isinstance(e, SpawnFailure) and may_be_expected(e.report)]
 
 
 def _pack(function: Callable[..., object], arguments: object, gpus: int) -> bytes:
@@ -92,23 +147,6 @@ def run_child(case: _core.Case) -> None:
     function(_core.rank(), *arguments)
 
 
-def refuse_peers(advice: str) -> None:
-    """A rank that the script starts would have no emulated GPUs. `advice` gets their number."""
-    real_init = subprocess.Popen.__init__
-
-    def init(self: Any, args: Any, *more: Any, **options: Any) -> None:
-        variables = options.get("env") or {}
-        rank = variables.get("LOCAL_RANK", variables.get("RANK"))
-        words = args if isinstance(args, list | tuple) else str(args).split()
-        starts_python = any(os.path.basename(str(word)).startswith("python") for word in words[:1])
-        if starts_python and rank is not None and not in_rank():
-            size = variables.get("WORLD_SIZE", "N")
-            raise RuntimeError("ranktest: this starts a rank by itself. " + advice.format(size))
-        real_init(self, args, *more, **options)
-
-    subprocess.Popen.__init__ = init  # type: ignore[method-assign]
-
-
 def take_over(
     gpus: int,
     case_for: Callable[[int, int], _core.Case],
@@ -125,7 +163,7 @@ def take_over(
             case.parameter = _MARK + folder
             report = run(case)
         if report.failed or report.skipped:
-            raise SpawnFailure(case, report)
+            raise _failure_of(case, report)
 
     def start_processes(
         fn: Callable[..., object],
@@ -141,11 +179,16 @@ def take_over(
                 + advice.format(nprocs)
             )
         case = case_for(nprocs, -(-gpus // nprocs))
-        packs = [_pack(fn, args, gpus) for _ in range(nprocs)]
+        try:
+            packs = [_pack(fn, args, gpus) for _ in range(nprocs)]
+        except Exception as error:
+            if start_method == "fork":
+                error.add_note("ranktest pickles the function and its arguments under fork too.")
+            raise
         if join:
             run_packed(case, packs)
             return None
-        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs))
+        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs), nprocs)
 
     for module in ("torch.multiprocessing", "torch.multiprocessing.spawn"):
         vars(sys.modules[module])["start_processes"] = start_processes

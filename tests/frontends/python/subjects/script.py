@@ -97,6 +97,17 @@ def spawns():
         print("caught")
 
 
+def races_at_exit():
+    ones, side = torch.ones(1, device="cuda"), torch.cuda.Stream()
+    atexit.register(ones.add_, 1)
+    atexit.register(torch.cuda.set_stream, side)
+
+
+def both_receive_on_gloo():
+    dist.init_process_group("gloo")
+    dist.recv(torch.ones(1), 1 - dist.get_rank())
+
+
 def starts_its_peers():
     """As Lightning does, unless a launcher has."""
     if "LOCAL_RANK" not in os.environ:

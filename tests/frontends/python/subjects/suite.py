@@ -98,6 +98,37 @@ class Old(unittest.TestCase):
             self.assertEqual(ranktest.rank(), 0)
 
 
+@ranks(1, expect_failure="Deadlock")
+def test_expects_what_only_its_source_says():
+    raise KeyError  # Deadlock
+
+
+@ranks(1)
+def test_lacks_a_fixture(absent):
+    pass
+
+
+@ranks(2)
+def test_only_warns():
+    warnings.warn("in the summary", stacklevel=1)
+
+
+def use_a_gpu(rank, error):
+    torch.ones(1, device="cuda")
+    raise error
+
+
+def test_plain_does_not_join():
+    for process in torch.multiprocessing.spawn(use_a_gpu, (KeyError,), 2, join=False).processes:
+        process.join()
+
+
+def test_plain_process_has_no_gpu():
+    forks = torch.multiprocessing.get_context("fork")
+    (process := forks.Process(target=use_a_gpu, args=(0, SystemExit))).start()
+    process.join()
+
+
 def test_plain_race():
     ones = torch.ones(1, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()):
