@@ -111,6 +111,7 @@ MemoryAccess TakeAccess(Lowering& l, Value address, Space named, U32 bytes, bool
   access.locate = LocatorFor(space, access.address.width);
   access.number = static_cast<U32>(l.builder.kernel.origins.size());
   l.builder.kernel.origins.push_back(address.origin);
+  if (writes && address.origin >= 0) l.builder.kernel.origins_of_writes.insert(address.origin);
   access.bytes = static_cast<U8>(bytes);
   access.writes = writes;
   // .cv bypasses the caches, to see what others write.

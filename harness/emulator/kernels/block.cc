@@ -99,6 +99,7 @@ void Block::Start(U64 index) {
   index_ = index;
   std::ranges::fill(shared, static_cast<char>(gpu::kPoison));
   races.AfterBarrier();
+  shared_by_blocks.global_races.StartBlock();
   copies.Clear();
   has_fenced = false;
   warps_passed_by_ = {};
@@ -127,7 +128,9 @@ bool Block::Run() {
     const U64 before = shared_by_blocks.polls;
     bool polls = false;
     bool has_ended = true;
+    shared_by_blocks.global_races.StartRound();
     for (Warp& warp : warps_) {
+      shared_by_blocks.global_races.StartTurn();
       warp.Run();
       has_ended = has_ended && warp.paths().empty();
       for (const Warp::Path& path : warp.paths())

@@ -6,6 +6,7 @@
 
 #include "harness/emulator/kernels/copies_in_flight.h"
 #include "harness/emulator/kernels/global_memory.h"
+#include "harness/emulator/kernels/global_races.h"
 #include "harness/emulator/kernels/shared_races.h"
 #include "harness/emulator/kernels/warp.h"
 
@@ -31,6 +32,7 @@ struct LaunchState {
   const Instruction* last_poll = nullptr;
   U64 clock = 0;
   bool finds_races = launch.finds_races;
+  GlobalRaces global_races{};
 };
 
 // How a barrier's instruction says what it does. Its registers are the result, the barrier's

@@ -8,6 +8,7 @@
 #include <array>
 #include <bit>
 #include <deque>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -184,6 +185,7 @@ struct Kernel {
   U32 frame_bytes = 0;
   // For each access, the offset of the parameter that its address comes from, or -1.
   std::vector<int> origins;
+  std::set<int> origins_of_writes;  // Without the -1.
 
   std::vector<Routine> routines;  // By their addresses.
   std::vector<CallSite> calls;

@@ -1,5 +1,6 @@
 #include "harness/emulator/kernels/global_memory.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "harness/support/base/text.h"
@@ -20,17 +21,22 @@ void GlobalMemory::FailPastTheEnd(const MemoryAccess& access, const gpu::Allocat
               allocation.site};
 }
 
+U64 GlobalMemory::PointerAt(int origin) const {
+  U64 pointer = 0;
+  std::memcpy(&pointer, &launch_.parameters[static_cast<std::size_t>(origin)], sizeof pointer);
+  return pointer;
+}
+
 // An index that is far off may land in another allocation. But a program may also pass a pointer to
 // before its memory, with indices that begin higher. So only a parameter counts that points at the
 // first byte of an allocation, or into one that this instruction has already used.
 void GlobalMemory::CheckOrigin(const Window& window, const MemoryAccess& access, U64 address) {
   const int origin = kernel_.origins[access.number];
   if (origin < 0) return;
-  U64 pointer = 0;
-  std::memcpy(&pointer, &launch_.parameters[static_cast<std::size_t>(origin)], sizeof pointer);
+  const U64 pointer = PointerAt(origin);
   const auto known = allocations_.upper_bound(pointer);
-  const auto home = known != allocations_.end() && known->second.first->begin <= pointer
-                        ? known->second.first
+  const auto home = known != allocations_.end() && known->second.allocation->begin <= pointer
+                        ? known->second.allocation
                         : device_.Find(pointer);
   if (home && address - home->begin >= home->bytes &&
       (pointer == home->begin || window.begin == home->begin))
@@ -40,22 +46,26 @@ void GlobalMemory::CheckOrigin(const Window& window, const MemoryAccess& access,
 void GlobalMemory::Move(Window& window, const Instruction& instruction, U64 address) {
   const MemoryAccess& access = instruction.access;
   auto known = allocations_.upper_bound(address);
-  if (known == allocations_.end() || known->second.first->begin > address) {
+  if (known == allocations_.end() || known->second.allocation->begin > address) {
     std::shared_ptr<gpu::Allocation> found = device_.Find(address);
     if (!found) CheckOrigin(window, access, address);
     found = device_.FindUsable(address, Describe(access) + " of ");
-    known = allocations_
-                .try_emplace(found->end(), found, gpu::Borrow({{found, {found->whole(), true}}}))
-                .first;
+    const bool will_be_written = std::ranges::any_of(kernel_.origins_of_writes, [&](int origin) {
+      return PointerAt(origin) - found->begin < found->bytes;
+    });
+    Known added{found, gpu::Borrow({{found, {found->whole(), true}}}), will_be_written};
+    known = allocations_.try_emplace(found->end(), std::move(added)).first;
   }
   CheckOrigin(window, access, address);
-  const std::shared_ptr<gpu::Allocation>& allocation = known->second.first;
+  const std::shared_ptr<gpu::Allocation>& allocation = known->second.allocation;
+  known->second.is_written = known->second.is_written || access.writes;
   const Key key{allocation->begin, instruction.line, access.writes, access.is_strong};
   auto use = uses_.find(key);
   if (use == uses_.end())
     use = uses_.emplace(key, Use{allocation, Marks(*allocation), events_}).first;
-  window = {allocation->begin,  allocation->bytes, allocation->Reach(allocation->begin, 0),
-            &use->second.marks, &allocation,       allocation->host_may_use()};
+  window = {allocation->begin,        allocation->bytes, allocation->Reach(allocation->begin, 0),
+            &use->second.marks,       &allocation,       allocation->host_may_use(),
+            &known->second.is_written};
 }
 
 void GlobalMemory::NoteFence() {

@@ -21,6 +21,8 @@ class GlobalMemory {
     Marks* marks = nullptr;
     const std::shared_ptr<gpu::Allocation>* allocation = nullptr;
     bool host_may_use = false;
+    // By this launch, as far as is known by now. Only then can its threads race on it.
+    const bool* is_written = nullptr;
   };
 
   GlobalMemory(const Kernel& kernel, const Launch& launch, Device& device)
@@ -54,9 +56,15 @@ class GlobalMemory {
     Marks marks;
     U64 first_event;
   };
+  struct Known {
+    std::shared_ptr<gpu::Allocation> allocation;
+    gpu::Loans loans;
+    bool is_written;
+  };
   // The allocation, the line, and whether it writes and is strong.
   using Key = std::tuple<U64, U32, bool, bool>;
 
+  U64 PointerAt(int origin) const;
   void Move(Window& window, const Instruction& instruction, U64 address);
   void CheckOrigin(const Window& window, const MemoryAccess& access, U64 address);
 
@@ -65,7 +73,7 @@ class GlobalMemory {
   Device& device_;
   std::vector<Window> windows_;
   // By their ends.
-  std::map<U64, std::pair<std::shared_ptr<gpu::Allocation>, gpu::Loans>> allocations_;
+  std::map<U64, Known> allocations_;
   std::map<Key, Use> uses_;
   U64 events_ = 0;
   U64 last_fence_ = 0;

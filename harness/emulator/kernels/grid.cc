@@ -28,6 +28,7 @@ bool Grid::RunRound() {
       break;
     }
     resident_.splice(resident_.end(), spare_, spare_.begin());
+    state_.global_races.Stop();
   }
   return std::exchange(last_polls_, state_.polls - before) != state_.polls - before || has_changed;
 }

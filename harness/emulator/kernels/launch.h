@@ -36,12 +36,19 @@ struct Fault {
   std::string_view line{};
 };
 
-// One of the two accesses of a race on shared memory.
-struct SharedUse {
+// One of the two accesses of a race between the threads of a launch.
+struct ThreadUse {
   std::string thread;
   bool writes;
   std::string_view line;
   bool is_copy_in_flight = false;
+};
+
+struct ThreadRace {
+  std::string memory;
+  ThreadUse earlier;
+  ThreadUse later;
+  bool is_in_block = true;
 };
 
 class Device {
@@ -63,8 +70,7 @@ class Device {
   // A thread is about to write a word that the host may be polling.
   virtual void BeforeFlag(const gpu::Operand& flag) = 0;
   // For the first of a launch.
-  virtual void OnSharedRace(const SharedUse& earlier, const SharedUse& later, U32 offset,
-                            const std::string& block) = 0;
+  virtual void OnRace(const ThreadRace& race) = 0;
 };
 
 }  // namespace ranktest::internal::ptx

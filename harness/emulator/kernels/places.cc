@@ -77,6 +77,8 @@ void LocateWithin(Warp& warp, const Instruction& instruction, Mask lanes, Places
   LaunchState& state = warp.block.shared_by_blocks;
   warp.has_polled = true;
   state.last_poll = &instruction;
+  // A flag may order any two threads that can see it, and which is not followed.
+  is_global ? state.global_races.Stop() : state.global_races.StartRound();
   ForLanesOf(places.lanes, [&](U32 lane) {
     for (U32 at = 0; at < instruction.access.bytes; at += sizeof(U64)) {
       PolledWord word{places.base + places.offsets[lane] + at,
@@ -114,16 +116,20 @@ Mask LanesThatKeep(const Warp& warp, const Instruction& store, const Places& pla
   return keeping;
 }
 
+void Report(Warp& warp, const ThreadRace& race) {
+  warp.block.shared_by_blocks.finds_races = false;
+  warp.block.shared_by_blocks.device.OnRace(race);
+}
+
 [[gnu::noinline]] void ReportSharedRace(Warp& warp, const SharedRaces::Race& race,
                                         bool is_with_copy = false) {
   const auto describe = [&](const SharedRaces::Access& access, bool is_copy) {
-    return SharedUse{warp.NameOfThread(access.thread), is_copy || access.instruction->access.writes,
+    return ThreadUse{warp.NameOfThread(access.thread), is_copy || access.instruction->access.writes,
                      warp.kernel.lines[access.instruction->line], is_copy};
   };
-  warp.block.shared_by_blocks.finds_races = false;
-  warp.block.shared_by_blocks.device.OnSharedRace(describe(race.earlier, is_with_copy),
-                                                  describe(race.later, false), race.offset,
-                                                  warp.block.Name());
+  Report(warp,
+         {"byte " + std::to_string(race.offset) + " of the shared memory of " + warp.block.Name(),
+          describe(race.earlier, is_with_copy), describe(race.later, false)});
 }
 
 [[gnu::noinline]] bool MeetsCopy(Warp& warp, const Instruction& instruction, const Places& places) {
@@ -228,6 +234,27 @@ void LocateParameter(Warp& warp, const Instruction& instruction, Mask lanes, Pla
     });
 }
 
+// `part` is the offset of the places' base in the window.
+[[gnu::noinline]] void JudgeGlobalUse(Warp& warp, const Instruction& instruction,
+                                      const Places& places, const GlobalMemory::Window& window,
+                                      U64 part) {
+  for (Mask lanes = places.lanes & ~LanesThatKeep(warp, instruction, places); lanes != 0;
+       lanes &= lanes - 1) {
+    const U64 offset = part + places.offsets[FirstLane(lanes)];
+    const auto earlier =
+        warp.block.shared_by_blocks.global_races.FindRace(instruction, window.begin + offset);
+    if (!earlier) continue;
+    return Report(
+        warp,
+        {"byte " + std::to_string(offset) + " of an allocation of " + Count(window.bytes, "byte"),
+         {earlier->is_of_this_block ? "another warp of the block" : "another block",
+          earlier->writes, warp.kernel.lines[earlier->line]},
+         {warp.NameOfThread(warp.first_thread + FirstLane(lanes)) + " of " + warp.block.Name(),
+          instruction.access.writes, warp.kernel.lines[instruction.line]},
+         earlier->is_of_this_block});
+  }
+}
+
 void LocateGlobal(Warp& warp, const Instruction& instruction, Mask lanes, Places& places) {
   // Offsets have 32 bits, so of a larger allocation only a part counts at a time.
   constexpr U64 kPartBytes = U64{1} << 31;
@@ -249,27 +276,37 @@ void LocateGlobal(Warp& warp, const Instruction& instruction, Mask lanes, Places
   if (access.is_strong || (access.writes && window->host_may_use)) [[unlikely]]
     NoteSignals(warp, instruction, places, *window, window->begin + part);
 
-  Marks& marks = *window->marks;
+  LaunchState& state = warp.block.shared_by_blocks;
+  const bool is_judged = *window->is_written && state.finds_races && instruction.count != 0 &&
+                         !access.polls && !state.global_races.has_stopped();
+  bool may_race = false;
+  const auto note = [&](U64 offset, U64 size) {
+    window->marks->Add(offset, size);
+    if (is_judged && state.global_races.Note(instruction, window->begin + offset, size))
+      may_race = true;
+  };
   const Mask from_first = places.lanes >> FirstLane(lanes);
   if (places.is_dense && (from_first & (from_first + 1)) == 0) {
     // For the next block of a row, and for a warp further on.
     for (const U64 ahead : {256, 320, 2048, 2112})
       __builtin_prefetch(
           gpu::AsPointer(gpu::AddressOf(window->data) + (address - window->begin) + ahead));
-    marks.Add(address - window->begin, static_cast<U64>(std::popcount(from_first)) * bytes);
+    note(address - window->begin, static_cast<U64>(std::popcount(from_first)) * bytes);
   } else {
     U64 begin = address - window->begin;
     U64 end = begin;
     ForLanesOf(places.lanes, [&](U32 lane) {
       const U64 offset = part + places.offsets[lane];
       if (offset < begin || offset > end) {
-        marks.Add(begin, end - begin);
+        note(begin, end - begin);
         begin = end = offset;
       }
       end = std::max(end, offset + bytes);
     });
-    marks.Add(begin, end - begin);
+    note(begin, end - begin);
   }
+  if (may_race) [[unlikely]]
+    JudgeGlobalUse(warp, instruction, places, *window, part);
   if (access.polls) [[unlikely]]
     NotePoll(warp, instruction, places, true);
 }

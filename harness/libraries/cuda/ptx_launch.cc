@@ -102,9 +102,8 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
     TheGpus().Touch(own_, operands);
   }
 
-  void OnSharedRace(const ptx::SharedUse& earlier, const ptx::SharedUse& later, ptx::U32 offset,
-                    const std::string& block) override {
-    const auto describe = [this](const ptx::SharedUse& use) {
+  void OnRace(const ptx::ThreadRace& race) override {
+    const auto describe = [this](const ptx::ThreadUse& use) {
       MemoryUse own{use.thread, use.writes, std::string(own_->launch.op), own_->launch.site};
       own.line = use.line;
       if (!use.is_copy_in_flight) return own;
@@ -114,9 +113,9 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
           "cp.async.wait_group. Other threads need a barrier after that.";
       return own;
     };
-    TheGpus().ReportOnce({BadAccess::Kind::kInBlock,
-                          "byte " + std::to_string(offset) + " of the shared memory of " + block,
-                          describe(earlier), describe(later), own_->launch.failures_before});
+    TheGpus().ReportOnce({race.is_in_block ? BadAccess::Kind::kInBlock : BadAccess::Kind::kInGrid,
+                          race.memory, describe(race.earlier), describe(race.later),
+                          own_->launch.failures_before});
   }
 
  private:

@@ -279,7 +279,8 @@ struct BadAccess {
     kRaceWithHost,
     kReuse,     // Of freed memory that another stream than its own may still use.
     kRecycled,  // Of freed memory that its own stream may still use.
-    kInBlock,   // Of two threads on shared memory. They stand in place of the streams.
+    kInBlock,   // Of two threads of one block. They stand in place of the streams.
+    kInGrid,    // The same for threads of two blocks.
     kPossible,  // One of the two is a kernel that was given the memory and may not have read it.
     kLast = kPossible
   };

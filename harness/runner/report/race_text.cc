@@ -75,6 +75,8 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
   const auto advise = [&](const std::string& usual) {
     return uses + (own.empty() ? usual + before : own);
   };
+  const std::string for_lines =
+      later.line.empty() ? " With -lineinfo, this report has the kernel's lines." : "";
   switch (kind) {
     case BadAccess::Kind::kRace:
       return "Race: " + on + "two streams use " + memory + " with nothing to order them.\n" +
@@ -97,7 +99,12 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
         return "Race: " + on + memory + " is used while a copy to it may still run.\n" + uses + own;
       return "Race: " + on + "two threads use " + memory + " with no barrier between them.\n" +
              uses + "Put a __syncthreads() between the two, or within a warp a __syncwarp()." +
-             (later.line.empty() ? " With -lineinfo, this report has the kernel's lines." : "");
+             for_lines;
+    case BadAccess::Kind::kInGrid:
+      return "Race: " + on + "two blocks of one launch use " + memory + ".\n" + uses +
+             "Blocks run in any order. Use atomics for both, write to memory that no other block "
+             "uses, or make two launches." +
+             for_lines;
     case BadAccess::Kind::kPossible:
       break;
   }

@@ -217,5 +217,69 @@ TEST(SharedMemory, RacesAreThoseOfAPairwiseModel) {
   EXPECT_EQ(outcomes.size(), 2);
 }
 
+// In each step, the first lanes of one warp use neighbouring bytes. Some steps end with a barrier.
+TEST(GlobalMemory, RacesWithinALaunchAreThoseOfAPairwiseModel) {
+  struct Step {
+    U64 block, warp, round, begin, end, kind;
+  };
+  const std::array<std::string, 3> kinds{"ld.global.b32 v, [at];", "st.global.b32 [at], v;",
+                                         "red.global.add.u32 [at], 4096;"};
+  std::set<bool> outcomes;
+  for (U64 seed = 0; seed < 600; ++seed) {
+    std::mt19937_64 random(seed);
+    std::string text = ".reg .b32 who, v; .reg .b64 at; .reg .pred p;\n";
+    std::vector<Step> steps;
+    bool races = false;
+    for (U64 round = 0, count = 2 + random() % 5; steps.size() < count;) {
+      const U64 begin = random() % 100;
+      const Step step{random() % 4 / 3,          random() % 3, round, begin,
+                      begin + 1 + random() % 32, random() % 3};
+      // Each step stores a value of its own.
+      text += "mad.lo.u32 who, %ctaid.x, 96, %t; sub.u32 who, who, " +
+              std::to_string(96 * step.block + 32 * step.warp) + "; setp.lt.u32 p, who, " +
+              std::to_string(step.end - begin) +
+              "; mad.wide.u32 at, who, 4, %first; add.u64 at, at, " + std::to_string(4 * begin) +
+              "; mov.b32 v, " + std::to_string(steps.size()) + ";\n@p " + kinds.at(step.kind) +
+              "\n";
+      if (random() % 2 == 0) {
+        text += "bar.sync 0;\n";
+        ++round;
+      }
+      for (const Step& other : steps) {
+        const bool is_ordered =
+            other.block == step.block && (other.warp == step.warp || other.round != step.round);
+        races = races || (!is_ordered && other.begin < step.end && step.begin < other.end &&
+                          (other.kind != step.kind || step.kind == 1));
+      }
+      steps.push_back(step);
+    }
+    BareDevice device;
+    device.Run(KernelWith(text, 0), device.Allocate(1024), 96, 2);
+    EXPECT_EQ(!device.race.empty(), races) << text << device.race;
+    outcomes.insert(races);
+  }
+  EXPECT_EQ(outcomes.size(), 2);
+}
+
+TEST(GlobalMemory, TheSameValueAndAFlagMakeNoRace) {
+  const auto race_in = [](const std::string& statements) {
+    BareDevice device;
+    const U64 memory = device.Allocate(8);
+    std::memset(device.At<char>(memory), 0, 8);
+    device.Run(KernelWith(".reg .b32 v; .reg .pred p;\n" + statements, 0), memory, 64, 3);
+    return device.race;
+  };
+  const std::string add = "ld.global.b32 v, [%p]; add.u32 v, v, 1; st.global.b32 [%p], v;";
+  const std::string one_thread = "setp.ne.u32 p, %t, 0; @p ret;";
+  EXPECT_EQ(race_in(add), "another warp of the block and thread (32,0,0) of block (0,0,0)");
+  EXPECT_EQ(race_in(one_thread + add), "another block and thread (0,0,0) of block (1,0,0)");
+  EXPECT_EQ(race_in("st.global.b32 [%p], 1; ld.global.b32 v, [%p];"), "");
+  EXPECT_EQ(
+      race_in(one_thread +
+              "again: atom.global.cas.b32 v, [%p+4], 0, 1; setp.ne.u32 p, v, 0; @p bra again;" +
+              add + "membar.gl; st.volatile.global.b32 [%p+4], 0;"),
+      "");
+}
+
 }  // namespace
 }  // namespace ranktest::internal::ptx

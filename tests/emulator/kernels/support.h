@@ -36,9 +36,8 @@ class BareDevice : public Device {
   void Print(std::string_view text) override { printed += text; }
   void BeforePoll(const gpu::Operand& /*flags*/) override {}
   void BeforeFlag(const gpu::Operand& /*flag*/) override {}
-  void OnSharedRace(const SharedUse& earlier, const SharedUse& later, U32 /*offset*/,
-                    const std::string& /*block*/) override {
-    race = earlier.thread + " and " + later.thread;
+  void OnRace(const ThreadRace& found) override {
+    race = found.earlier.thread + " and " + found.later.thread;
   }
 
   template <typename T>

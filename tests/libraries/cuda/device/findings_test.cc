@@ -101,6 +101,13 @@ DIST_TEST_F(KernelBug, LacksOneWithinAWarp, ExpectFailure("^Race: .*shared memor
   Start(SumInWarp, 32, first, data, false);
 }
 
+DIST_TEST_F(KernelBug, LacksAnAtomic,
+            ExpectFailure("^Race: .*two blocks of one launch use byte 0.*another block +writes "
+                          "+CountBlocks +kernels.cu:.*of block .1,0,0. +reads.*Use atomics")) {
+  void* argument = &data;
+  OK(cudaLaunchKernel(reinterpret_cast<const void*>(CountBlocks), 2, 32, &argument, 0, first));
+}
+
 DIST_TEST_F(KernelBug, OverrunsSharedMemory,
             ExpectFailure("^Misuse: .*at byte 256 of shared memory of 256 bytes")) {
   Start(Reverse, 65, first, Ints(65), true);

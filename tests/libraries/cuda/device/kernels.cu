@@ -38,6 +38,10 @@ __global__ void SumInWarp(int* values, bool has_sync) {
   if (threadIdx.x == 0) values[0] = parts[0];
 }
 
+__global__ void CountBlocks(int* total) {
+  if (threadIdx.x == 0) *total += 1;
+}
+
 __global__ void SyncInBranches() {
   if (threadIdx.x < 40) __syncthreads();
   __syncthreads();

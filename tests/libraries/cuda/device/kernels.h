@@ -20,6 +20,7 @@ __global__ void Greet(const char* name);
 __global__ void Reverse(int* values, bool has_barrier);
 __global__ void SumInWarp(int* values, bool has_sync);
 __global__ void SyncInBranches();
+__global__ void CountBlocks(int* total);
 
 // The first writes `data` and then sets the flag. The second polls it, and then copies the data.
 __global__ void Produce(int* data, volatile int* flag, bool has_fence);
