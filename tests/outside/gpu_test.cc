@@ -57,8 +57,8 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = GetParam() == "fork"
-                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 85)
-                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 83);
+                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 86)
+                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 84);
   EXPECT_THAT(
       result.cases,
       testing::Contains(testing::Pair(
@@ -70,7 +70,7 @@ TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
   const Result result =
       Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*:NoBarrier.*", "--ranktest_reuse",
                "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
-  ExpectAllPassed(result, 83);
+  ExpectAllPassed(result, 84);
 }
 
 TEST(EmulatedGpus, AScheduleShowsThatAnOpAfterACollectiveIsNoBarrier) {

@@ -5,12 +5,21 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <string_view>
 
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
+
+// Whether the op, or the one whose form in place it is, has its name between two of these spaces.
+bool IsAmong(const c10::FunctionSchema& schema, std::string_view names) {
+  constexpr std::string_view kSpace = "aten::";
+  std::string name = schema.name();
+  if (name.ends_with('_')) name.pop_back();
+  return name.starts_with(kSpace) && Contains(names, " " + name.substr(kSpace.size()) + " ");
+}
 
 OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
   using enum OpTraits::Kind;
@@ -32,6 +41,7 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
       {"aten::_linalg_svd", kWaitsForStream},
       {"aten::_unique", kWaitsForStream},
       {"aten::native_batch_norm", kBatchNorm},
+      {"aten::native_layer_norm", kLayerNorm},
       {"aten::_softmax", kSoftmax},
       {"aten::_log_softmax", kSoftmax},
       {"aten::_softmax_backward_data", kSoftmaxBackward},
@@ -45,10 +55,6 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
   if (schema.name() == "aten::normal" &&
       schema.arguments().at(1).type()->kind() == c10::TypeKind::TensorType)
     return kWaitsForStream;
-  constexpr auto kProducts = std::to_array<std::string_view>(
-      {"aten::mm", "aten::addmm", "aten::addmm_", "aten::bmm", "aten::baddbmm", "aten::baddbmm_",
-       "aten::addbmm", "aten::addbmm_", "aten::addmv", "aten::addmv_", "aten::dot", "aten::vdot"});
-  if (std::ranges::count(kProducts, schema.name()) > 0) return kProduct;
   const c10::AliasInfo* const result =
       schema.returns().empty() ? nullptr : schema.returns().front().alias_info();
   if (result != nullptr && !result->isWrite()) return kView;
@@ -57,13 +63,26 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
              : kPlain;
 }
 
-OpTraits::Argument RoleOf(const c10::Argument& argument) {
+// Those to which one might give a scalar, and that native_functions.yaml does not exempt from the
+// check of devices.
+bool ChecksAllDevices(const c10::FunctionSchema& schema) {
+  return IsAmong(schema,
+                 " _prelu_kernel addbmm addmm addmv addr baddbmm bucketize cat clamp clamp_max "
+                 "clamp_min complex equal gather huber_loss index_add index_copy index_reduce "
+                 "index_select isin logaddexp masked_scatter masked_select nll_loss_forward normal "
+                 "polar put scatter scatter_add scatter_reduce searchsorted take ") &&
+         !schema.arguments().back().is_out();
+}
+
+OpTraits::Argument RoleOf(const c10::FunctionSchema& schema, const c10::Argument& argument) {
   const auto* const optional = argument.type()->castRaw<c10::OptionalType>();
   if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
     return OpTraits::Argument::kGenerator;
-  if (argument.name() == "index") return OpTraits::Argument::kIndex;
-  const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-  return written ? OpTraits::Argument::kWritten : OpTraits::Argument::kRead;
+  if (argument.alias_info() != nullptr && argument.alias_info()->isWrite())
+    return OpTraits::Argument::kWritten;
+  const bool is_index = argument.name() == "index" && schema.name().starts_with("aten::");
+  return is_index || ChecksAllDevices(schema) ? OpTraits::Argument::kOnlyOfGpu
+                                              : OpTraits::Argument::kRead;
 }
 
 bool IsTensors(const c10::Argument& result) {
@@ -78,26 +97,35 @@ std::string_view InPlaceName(const c10::FunctionSchema& schema) {
   return *names.insert(schema.name() + "_").first;
 }
 
-// By the dtypes that PyTorch's op_db lists for CUDA. tests/frontends/python/sweep_ops.py tries
-// them.
-Dtypes DtypesThatCpuLacks(const c10::OperatorHandle& op) {
-  constexpr auto kLists = std::to_array<std::pair<Dtypes, std::string_view>>(
-      {{BitOf(at::kComplexHalf),
-        " acos acosh angle asin asinh atan atanh cos cosh div exp lerp log logaddexp pow prod "
-        "rsqrt sigmoid sin sinh sqrt sum tan tanh trace _fft_c2c _fft_c2r "},
-       {BitOf(at::kHalf) | BitOf(at::kBFloat16),
-        " _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward avg_pool3d avg_pool3d_backward "
-        "multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward "
-        "multilabel_margin_loss_backward _fft_r2c "},
-       {BitOf(at::kHalf), " rrelu_with_noise "},
-       {BitOf(at::kBool), " abs trace "}});
-  std::string name = op.schema().name();
-  if (!name.starts_with("aten::")) return 0;
-  if (name.ends_with('_')) name.pop_back();
-  Dtypes lacked = 0;
-  for (const auto& [dtypes, ops] : kLists)
-    lacked |= Contains(ops, " " + name.substr(name.rfind(':') + 1) + " ") ? dtypes : 0;
-  return lacked;
+// Both tables follow the dtypes that PyTorch's op_db lists. tests/frontends/python/sweep_ops.py
+// tries them.
+using DtypesOfOps = std::pair<Dtypes, std::string_view>;
+constexpr Dtypes kHalves = BitOf(at::kHalf) | BitOf(at::kBFloat16);
+constexpr Dtypes kWholeNumbers = BitOf(at::kBool) | BitOf(at::kByte) | BitOf(at::kChar) |
+                                 BitOf(at::kShort) | BitOf(at::kInt) | BitOf(at::kLong);
+
+constexpr auto kLackedByCpu = std::to_array<DtypesOfOps>(
+    {{BitOf(at::kComplexHalf),
+      " acos acosh angle asin asinh atan atanh cos cosh div exp lerp log logaddexp pow prod "
+      "rsqrt sigmoid sin sinh sqrt sum tan tanh trace _fft_c2c _fft_c2r "},
+     {kHalves,
+      " _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward avg_pool3d avg_pool3d_backward "
+      "multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward "
+      "multilabel_margin_loss_backward _fft_r2c "},
+     {BitOf(at::kHalf), " rrelu_with_noise "},
+     {BitOf(at::kBool), " abs trace "}});
+
+constexpr auto kLackedByGpu = std::to_array<DtypesOfOps>(
+    {{kWholeNumbers,
+      " addbmm addmm addmv baddbmm bmm dot mm vdot convolution avg_pool2d avg_pool3d "
+      "max_pool2d_with_indices max_pool3d_with_indices native_dropout_backward upsample_bicubic2d "
+      "upsample_bilinear2d _upsample_bicubic2d_aa _upsample_bilinear2d_aa "},
+     {kHalves, " histc igamma igammac "}});
+
+Dtypes DtypesOf(const c10::OperatorHandle& op, std::span<const DtypesOfOps> table) {
+  Dtypes all = 0;
+  for (const auto& [dtypes, ops] : table) all |= IsAmong(op.schema(), ops) ? dtypes : 0;
+  return all;
 }
 
 }  // namespace
@@ -114,9 +142,10 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
       name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
       {},
       InPlaceName(op.schema()),
-      DtypesThatCpuLacks(op)};
+      DtypesOf(op, kLackedByCpu),
+      DtypesOf(op, kLackedByGpu)};
   for (const c10::Argument& argument : op.schema().arguments())
-    traits.arguments.push_back(RoleOf(argument));
+    traits.arguments.push_back(RoleOf(op.schema(), argument));
   return traits;
 }
 

@@ -25,9 +25,10 @@ struct OpTraits {
     kBatchNorm,       // In training it writes its running statistics.
     kSoftmax,         // Its half_to_float is for CUDA alone.
     kSoftmaxBackward,
-    kProduct,  // On a GPU it is cuBLAS's, which has no whole numbers.
+    kLayerNorm,  // On a GPU its weights must have the dtype of its input.
   };
-  enum class Argument : std::uint8_t { kRead, kWritten, kGenerator, kIndex };
+  // The last is read too, and cannot be a scalar of the CPU's.
+  enum class Argument : std::uint8_t { kRead, kWritten, kGenerator, kOnlyOfGpu };
 
   Kind kind = Kind::kPlain;
   bool picks_elements = false;  // Of its first argument, by an index or a mask.
@@ -38,6 +39,7 @@ struct OpTraits {
   // good.
   std::string_view in_place_name{};
   Dtypes lacked_by_cpu = 0;  // A GPU takes them.
+  Dtypes lacked_by_gpu = 0;  // For its first tensor.
 };
 
 OpTraits TraitsOf(const c10::OperatorHandle& op);

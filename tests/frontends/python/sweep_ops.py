@@ -1,9 +1,11 @@
 """Runs each op of PyTorch's own op_db on the emulated GPU, in each dtype that it lists for CUDA.
 
-An op must not refuse the dtype, and must give the CPU's values where the CPU has any. It takes
-some minutes, so ci/versions runs it and ci/python does not.
+An op must not refuse the dtype, and must give the CPU's values where the CPU has any. It must
+refuse a dtype that is listed for the CPU alone. The sweep takes some minutes,
+so ci/versions runs it and ci/python does not.
 """
 
+import contextlib
 import itertools
 import re
 
@@ -16,6 +18,8 @@ SAMPLES = 6
 # These fail by name: kernels that are compiled at run time, sparse tensors, LU without pivoting,
 # and the inside of CUDA's attention.
 NOT_EMULATED = re.compile(r"jiterator|sparse|^linalg\.lu(_factor.*)?$|_attention_forward")
+# What a GPU refuses here depends on more than the dtype.
+TAKES_MORE = re.compile(r"^(norm|scatter_reduce|torch\._scaled_mm)")
 
 
 def to_cpu(value):
@@ -74,4 +78,10 @@ def test_op(op):
             if NOT_EMULATED.search(op.full_name) and isinstance(error, RuntimeError):
                 continue
             faults.setdefault(str(error).partition("\n")[0][:150], []).append(str(dtype)[6:])
+    for dtype in op.supported_dtypes("cpu") - op.supported_dtypes("cuda"):
+        with contextlib.suppress(RuntimeError):
+            for sample in op.sample_inputs("cuda", dtype):
+                op(sample.input, *sample.args, **sample.kwargs)
+            if not TAKES_MORE.search(op.full_name):
+                faults.setdefault("a GPU refuses it", []).append(str(dtype)[6:])
     assert not faults, "\n".join(f"in {op.full_name} {','.join(d)}: {e}" for e, d in faults.items())

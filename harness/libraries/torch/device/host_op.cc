@@ -46,13 +46,11 @@ HostOp::HostOp(const c10::OperatorHandle& op, const OpTraits& traits,
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const bool write =
         traits_.arguments[i] == OpTraits::Argument::kWritten || (trains && (i == 3 || i == 4));
-    // Only an op that works element by element takes a scalar of the CPU's.
-    if (traits_.arguments[i] == OpTraits::Argument::kIndex && arguments[i].isTensor())
-      Expect(arguments[i].toTensor().device());
+    if (traits_.arguments[i] == OpTraits::Argument::kOnlyOfGpu) ExpectAll(arguments[i]);
     ToHost(arguments[i], write, i == 0 && traits_.picks_elements);
   }
   TORCH_CHECK(device_.is_cuda(), "Expected a 'cpu' device type for generator but found 'cuda'");
-  if (traits_.kind == OpKind::kProduct) RefuseWholeNumbers();
+  RefuseDtypes();
   for (const Pair& pair : pairs_) {
     if (bytes == Bytes::kOnes) pair.host.fill_(1);
   }
@@ -124,15 +122,27 @@ void HostOp::Expect(c10::Device device) {
               device_, " and ", device, "! (in ", op_.schema().name(), ")");
 }
 
-void HostOp::RefuseWholeNumbers() const {
-  // An empty product never reaches cuBLAS.
+void HostOp::ExpectAll(const c10::IValue& value) {
+  if (value.isTensor() && value.toTensor().defined()) Expect(value.toTensor().device());
+  if (!value.isTensorList()) return;
+  for (const c10::IValue& item : value.toListRef()) ExpectAll(item);
+}
+
+void HostOp::RefuseDtypes() const {
+  if (pairs_.empty()) return;
+  const at::ScalarType dtype = pairs_.front().gpu.scalar_type();
+  // An empty operand never reaches a kernel.
   const auto is_empty = [](const Pair& pair) { return !pair.write && pair.gpu.numel() == 0; };
-  if (std::ranges::any_of(pairs_, is_empty)) return;
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      (BitOf(dtype) & traits_.lacked_by_gpu) == 0 || std::ranges::any_of(pairs_, is_empty),
+      op_.schema().name(), " is not implemented for ", dtype,
+      " on a GPU. Convert its operands to float.");
+  if (traits_.kind != OpKind::kLayerNorm) return;
+  // LayerNormKernelImplInternal() in layer_norm_kernel.cu.
   for (const Pair& pair : pairs_) {
-    TORCH_CHECK_NOT_IMPLEMENTED(!c10::isIntegralType(pair.gpu.scalar_type(), /*includeBool=*/true),
-                                op_.schema().name(), " is not implemented for ",
-                                pair.gpu.scalar_type(),
-                                " on a GPU. Convert its operands to a floating-point type.");
+    TORCH_CHECK(pair.gpu.scalar_type() == dtype, "expected scalar type ", dtype, " but found ",
+                pair.gpu.scalar_type(),
+                ". On a GPU, the weights of layer_norm must have the dtype of its input.");
   }
 }
 

@@ -45,7 +45,8 @@ class HostOp {
   at::Tensor ToHost(const at::Tensor& tensor, bool write, bool is_picked);
   c10::Storage ToHost(const c10::Storage& storage);
   void Expect(c10::Device device);
-  void RefuseWholeNumbers() const;
+  void ExpectAll(const c10::IValue& value);
+  void RefuseDtypes() const;
 
   void FollowResize(const StoragePair& pair) const;
   void ToGpu(c10::IValue& value);

@@ -43,11 +43,12 @@ void RefuseOp(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
                               " works only on the CPU's tensors.");
 }
 
-// Composites that follow their tensors' pointers on the host, whatever the device.
+// Ops with no kernel for CUDA, and composites that follow their tensors' pointers on the host.
 bool IsForCpuAlone(const c10::OperatorName& name) {
   constexpr auto kOps = std::to_array<std::string_view>(
       {"aten::choose_qparams_optimized", "aten::_saturate_weight_to_fp16", "aten::fbgemm_",
-       "aten::_grid_sampler_2d_cpu_fallback"});
+       "aten::_grid_sampler_2d_cpu_fallback", "aten::histogram", "aten::_histogramdd",
+       "aten::_add_relu"});
   return std::ranges::any_of(kOps, [&](auto start) { return name.name.starts_with(start); }) ||
          name == c10::OperatorName("aten::range", "out_");
 }

@@ -104,7 +104,8 @@ DIST_TEST_F(KernelBug, LacksOneWithinAWarp, ExpectFailure("^Race: .*shared memor
 DIST_TEST_F(KernelBug, LacksAnAtomic,
             ExpectFailure("^Race: .*two blocks of one launch use byte 0.*another block +writes "
                           "+CountBlocks +kernels.cu:.*of block .1,0,0. +reads.*Use atomics")) {
-  void* argument = &data;
+  int* total = data;
+  void* argument = static_cast<void*>(&total);
   OK(cudaLaunchKernel(reinterpret_cast<const void*>(CountBlocks), 2, 32, &argument, 0, first));
 }
 

@@ -1,6 +1,6 @@
 // Calls each public op of aten with made-up arguments, on the CPU and on the emulated GPU, and
 // takes the gradient of its first argument. The same again on a stream that is held up shows that
-// a queued op gives the same results. It does so on an idle stream, and on one that is held up.
+// a queued op gives the same results.
 
 #include <cuda_runtime_api.h>
 #include <unistd.h>
@@ -163,7 +163,8 @@ Finding Try(const c10::OperatorHandle& op, at::IntArrayRef shape, at::ScalarType
     if (is_held) return was_queued ? Finding::kSameInAQueue : Finding::kSame;
     return Try(op, shape, dtype, backward, true);
   } catch (const c10::Error& error) {
-    const bool as_on_a_gpu = dtype == at::kLong && HasAny(error.what(), {"for Long on a GPU"});
+    const bool as_on_a_gpu = (dtype == at::kLong && HasAny(error.what(), {"for Long on a GPU"})) ||
+                             HasAny(op.schema().name(), {"histogram"});
     return as_on_a_gpu ? Finding::kNotDriven : Finding::kRefused;
   }
 }

@@ -158,6 +158,28 @@ DIST_TEST_F(OneGpu, MatricesOfWholeNumbersAreNotMultiplied) {
   EXPECT_EQ(square.cpu().mm(square.cpu()).sum().item<int>(), 8);
 }
 
+DIST_TEST_F(OneGpu, WhatOnlyTheCpusKernelsTakeIsRefused) {
+  const auto refused = [](const char* why) { return ThrowsMessage<c10::Error>(HasSubstr(why)); };
+  const Tensor image = torch::ones({1, 1, 2, 2}, Device());
+  const Tensor whole = image.to(at::kLong);
+  const Tensor half = image.to(at::kBFloat16);
+  const Tensor weight = torch::ones({2}, Device());
+  EXPECT_THAT([&] { at::conv2d(whole, whole); }, refused("for Long on a GPU"));
+  EXPECT_THAT([&] { at::max_pool2d(whole, 2); }, refused("for Long on a GPU"));
+  EXPECT_THAT([&] { half.igamma(half); }, refused("for BFloat16 on a GPU"));
+  EXPECT_THAT([&] { at::histogram(image); }, refused("only on the CPU"));
+  EXPECT_THAT([&] { at::layer_norm(half, {2}, weight); }, refused("the dtype of its input"));
+  EXPECT_EQ(at::layer_norm(half, {2}, weight.to(at::kBFloat16)).sum().item<int>(), 0);
+  EXPECT_EQ(at::conv2d(half, half).item<int>(), 4);
+
+  const Tensor of_cpu = at::scalar_tensor(3);
+  EXPECT_THAT([&] { at::cat({weight, of_cpu}); }, refused("same device"));
+  EXPECT_THAT([&] { weight.clamp(of_cpu); }, refused("same device"));
+  EXPECT_THAT([&] { weight.sum().equal(of_cpu); }, refused("same device"));
+  EXPECT_EQ(weight.clamp(3).sum().item<int>(), 6);
+  EXPECT_EQ(weight.masked_fill(weight > 0, of_cpu).maximum(of_cpu).sum().item<int>(), 6);
+}
+
 DIST_TEST_F(OneGpu, UnwrittenMemoryIsNan) {
   EXPECT_TRUE(torch::empty({9}, Device()).isnan().all().item<bool>());
   EXPECT_EQ(torch::ones({2}, Device()).resize_({5}).isnan().sum().item<int>(), 3);
