@@ -26,6 +26,8 @@ std::vector<Expected> Bugs() {
       {"ReadInALoop", "misuse", "0,1", {"read a tensor that call 1"}, "race"},
       {"ReadAfterAnotherWait", "misuse", "0,1", {"aten::min"}, "race"},
       {"RawWrite", "misuse", "0,1", {"data_ptr()"}, "misuse"},
+      {"RawWriteToABucket", "misuse", "0,1", {"data_ptr()"}, "misuse"},
+      {"PickedRow", "misuse", "0,1", {"aten::index_select", "read a tensor"}, "race"},
       {"RawWriteToASend", "misuse", "0", {"call 1 (send", "raw pointer"}},
       {"OneOutput", "misuse", "0,1", {"overlap each other"}},
       {"SharedReceives", "misuse", "0", {"recv from 2", "call 1 (recv"}, "race"},

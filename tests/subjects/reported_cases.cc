@@ -61,6 +61,21 @@ BUG_AND_MENDED(RawWrite) {
   EXPECT_THAT(both[0], TensorEq(Filled({4}, 2)));
 }
 
+// As large as one of DDP's buckets.
+BUG_AND_MENDED(RawWriteToABucket) {
+  const at::Tensor bucket = Filled({25 << 18});
+  const Work work = StartSum(bucket);  // <RawWriteToABucket>
+  if (bug) bucket.data_ptr<float>()[9] += 1;
+  work->wait();
+}
+
+BUG_AND_MENDED(PickedRow) {
+  const at::Tensor rows = Filled({3, 4});
+  const Work work = StartSum(rows[1]);
+  rows.index_select(0, Filled({1}, bug ? 1 : 2).to(at::kLong));  // <PickedRow>
+  work->wait();
+}
+
 BUG_AND_MENDED(RawWriteToASend, Backends("gloo")) {
   const at::Tensor tensor = Filled({4});
   const Work work = Rank() == 0 ? Send(tensor, 1) : Recv(tensor, 0);  // <RawWriteToASend>

@@ -33,7 +33,7 @@ struct Launch {
 };
 
 // Stretches of bytes, each from its first to its second address, in order and apart.
-using Runs = std::vector<std::pair<std::uintptr_t, std::uintptr_t>>;
+using Runs = ByteRuns;
 
 enum class Extent : std::uint8_t {
   kAll,

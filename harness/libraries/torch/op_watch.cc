@@ -41,6 +41,7 @@ bool WritesSomeElements(std::string_view op) {
 }
 
 struct KnownOp {
+  const c10::FunctionSchema* schema = nullptr;
   OpTraits traits;
   bool touches_data = false;
   bool writes = false;
@@ -58,6 +59,7 @@ const KnownOp& LookUp(const at::RecordFunction& call) {
                       ? c10::Dispatcher::singleton().findSchema({call.name(), call.overload_name()})
                       : std::nullopt;
   if (!op) return known;
+  known.schema = &op->schema();
   known.traits = TraitsOf(*op);
   known.touches_data = known.traits.kind != OpTraits::Kind::kView &&
                        known.traits.kind != OpTraits::Kind::kMetadata &&
@@ -71,8 +73,9 @@ const KnownOp& LookUp(const at::RecordFunction& call) {
 std::unique_ptr<at::ObserverContext> OnOp(const at::RecordFunction& call) {
   if (IsBackendThread()) return nullptr;
   const KnownOp& known = LookUp(call);
-  WatchedOp op{call.name(), known.touches_data, false, {}};
   const auto arguments = call.inputs();
+  WatchedOp op{call.name(), known.touches_data, false,
+               {},          known.schema,       {arguments.data(), arguments.size()}};
   for (std::size_t i = 0; i < std::min(arguments.size(), known.traits.arguments.size()); ++i) {
     const bool write = known.traits.arguments[i] == OpTraits::Argument::kWritten;
     const bool is_picked =

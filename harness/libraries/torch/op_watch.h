@@ -4,9 +4,11 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
 
 namespace ranktest::internal {
 
@@ -34,6 +36,8 @@ struct WatchedOp {
   bool touches_data;
   bool involves_gpu;
   c10::SmallVector<Use, 4> uses;  // The writes come first.
+  const c10::FunctionSchema* schema;
+  std::span<const c10::IValue> arguments;
 };
 
 enum class OpWatcher : std::uint8_t { kOfCalls, kOfPinnedMemory, kCount };

@@ -5,8 +5,6 @@
 
 #include <ATen/EmptyTensor.h>
 
-#include "harness/support/base/limits.h"
-
 namespace ranktest::internal {
 namespace {
 
@@ -18,18 +16,14 @@ bool IsOneRun(const at::Tensor& tensor) {
 }  // namespace
 
 Shadow::Shadow(const Request& request, int member, bool outputs_too) : request_(request) {
-  std::size_t bytes = 0;
   for (const Tensors* side : {&request.inputs, &request.outputs}) {
     if (!std::ranges::all_of(*side, [](const auto& t) { return IsOneRun(t) || !RegionOf(t); }))
       return;
-    for (const at::Tensor& tensor : *side) bytes += RegionOf(tensor) ? tensor.nbytes() : 0;
   }
   // Gloo copies between the tensors of one broadcast, and uses that of reduce as scratch space.
   const bool scribbles = (request.kind == CallKind::kBroadcast && request.inputs.size() > 1) ||
                          (request.kind == CallKind::kReduce && !outputs_too);
-  if (bytes > kMaxShadowedBytes || scribbles ||
-      (IsPointToPoint(request.kind) && request.peer == member))
-    return;
+  if (scribbles || (IsPointToPoint(request.kind) && request.peer == member)) return;
 
   const bool in_place = WritesInputs(request, member);
   const Footprint footprint = FootprintOf(request, member);

@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "harness/libraries/torch/picks.h"
 #include "harness/runner/rank/context.h"
 #include "harness/support/stacks/threads.h"
 
@@ -24,15 +25,34 @@ void ReportOp(Misuse misuse, std::optional<Call> call, std::string_view op) {
               log.CallerSite()});
 }
 
+// Nothing if they cannot be told.
+std::optional<std::vector<ByteRegion>> PickedRegions(const WatchedOp& op) {
+  const BackendAtWork unwatched;
+  const auto find =
+      op.involves_gpu ? nullptr : FinderOfPicks(*op.schema, op.arguments[0], op.arguments);
+  if (!find) return std::nullopt;
+  std::vector<ByteRegion> regions;
+  for (const auto& [begin, end] : (*find)()) regions.push_back(ByteRegion::Between(begin, end));
+  return regions;
+}
+
 void CheckAgainstCalls(const WatchedOp& op) {
   BytesInUse& bytes = ThisRank().open_calls().bytes();
   for (const auto& [tensor, write, is_picked] : op.uses) {
     const std::optional<ByteRegion> region = RegionOf(*tensor);
-    if (region && write) {
-      ReportOp(Misuse::kWrittenInFlight, bytes.Write({*region}, is_picked, ThisThread()), op.name);
-    } else if (region && op.name.starts_with("aten::")) {
-      // Another library's op may well be one that waits for the call.
-      ReportOp(Misuse::kReadInFlight, bytes.Read({*region}, is_picked, ThisThread()), op.name);
+    // Another library's op may well be one that waits for the call.
+    if (!region || (!write && !op.name.starts_with("aten::"))) continue;
+    const auto picked =
+        is_picked && op.name.starts_with("aten::") && bytes.IsInFlight(*region, write)
+            ? PickedRegions(op)
+            : std::nullopt;
+    const std::vector<ByteRegion> regions = picked.value_or(std::vector{*region});
+    const bool some_elements = is_picked && !picked;
+    if (write) {
+      ReportOp(Misuse::kWrittenInFlight, bytes.Write(regions, some_elements, ThisThread()),
+               op.name);
+    } else {
+      ReportOp(Misuse::kReadInFlight, bytes.Read(regions, some_elements, ThisThread()), op.name);
     }
   }
 }

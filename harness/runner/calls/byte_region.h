@@ -7,6 +7,9 @@
 
 namespace ranktest::internal {
 
+// Where each begins and ends, in their order.
+using ByteRuns = std::vector<std::pair<std::uintptr_t, std::uintptr_t>>;
+
 class ByteRegion {
  public:
   // Strides are in elements, and none is negative.

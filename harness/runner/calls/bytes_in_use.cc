@@ -128,6 +128,15 @@ void BytesInUse::Complete(std::uint64_t call) {
   });
 }
 
+bool BytesInUse::IsInFlight(const ByteRegion& region, bool or_read) {
+  const std::scoped_lock lock(mutex_);
+  const auto any = [](const auto&...) { return true; };
+  return std::ranges::any_of(lanes_, [&](const auto& lane) {
+    return or_read ? lane.second.AnyUser(region, any)
+                   : lane.second.written.AnyOverlapping(region, any);
+  });
+}
+
 std::optional<Call> BytesInUse::Write(const std::vector<ByteRegion>& regions, bool some_elements,
                                       const Accessor& accessor) {
   Entry removed;

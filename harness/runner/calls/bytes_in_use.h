@@ -53,6 +53,8 @@ class BytesInUse {
   // read.
   void Complete(std::uint64_t call);
 
+  // Whether a call writes any of the region, or with `or_read` uses any.
+  bool IsInFlight(const ByteRegion& region, bool or_read);
   // With `some_elements`, it is not known which bytes of the regions are touched.
   std::optional<Call> Write(const std::vector<ByteRegion>& regions, bool some_elements,
                             const Accessor& accessor);

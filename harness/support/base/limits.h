@@ -26,8 +26,6 @@ inline constexpr std::size_t kLastFailuresKept = 5;
 inline constexpr std::size_t kMaxSearchedBytes = std::size_t{64} << 20;
 inline constexpr std::size_t kMaxPropertiesKept = 1000;
 inline constexpr std::size_t kMaxComparedBytes = std::size_t{1000} << 20;
-// A call with more bytes than this is not searched for writes through raw pointers.
-inline constexpr std::size_t kMaxShadowedBytes = std::size_t{16} << 20;
 inline constexpr std::size_t kMaxTracedCalls = 100'000;
 
 // A rank holds one per peer and group, a rank parent two per rank, and a TCPStore one per rank.

@@ -5,10 +5,10 @@
 #include "harness/libraries/torch/device/hooks.h"
 #include "harness/libraries/torch/device/host_op.h"
 #include "harness/libraries/torch/device/memory.h"
-#include "harness/libraries/torch/device/picks.h"
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/device/wide_call.h"
 #include "harness/libraries/torch/op_watch.h"
+#include "harness/libraries/torch/picks.h"
 #include "harness/libraries/torch/request.h"
 
 namespace ranktest::internal {

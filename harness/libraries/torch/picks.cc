@@ -1,8 +1,7 @@
-#include "harness/libraries/torch/device/picks.h"
+#include "harness/libraries/torch/picks.h"
 
 #include <ATen/ATen.h>
 
-#include "harness/emulator/gpu/address_space.h"
 #include "harness/libraries/torch/op_watch.h"
 
 namespace ranktest::internal {
@@ -28,6 +27,7 @@ Pick PickOf(const c10::FunctionSchema& schema, std::span<const c10::IValue> view
   if (!at) return nullptr;
   if (position("dim") != 1)
     return [index = copy(*at)](const at::Tensor& all) { return all.take(index); };
+  if (!views[1].isInt()) return nullptr;
   return [index = copy(*at), dim = views[1].toInt(),
           picks_slices = schema.name().starts_with("aten::index_")](const at::Tensor& all) {
     return picks_slices ? all.index_select(dim, index.remainder(all.size(dim)))
@@ -42,7 +42,7 @@ struct Layout {
   std::vector<std::int64_t> strides;
 };
 
-gpu::Runs FindRuns(const Layout& layout, const Pick& pick) {
+ByteRuns FindRuns(const Layout& layout, const Pick& pick) {
   const BackendAtWork unwatched;
   at::Tensor offsets = pick(at::zeros({}, at::kLong).expand(layout.sizes));
   for (std::size_t dim = 0; dim < layout.sizes.size(); ++dim) {
@@ -54,7 +54,7 @@ gpu::Runs FindRuns(const Layout& layout, const Pick& pick) {
             (at::arange(layout.sizes[dim]) * layout.strides[dim]).view(shape).expand(layout.sizes));
   }
   offsets = std::get<0>(offsets.flatten().sort()).mul(layout.element);
-  gpu::Runs runs;
+  ByteRuns runs;
   for (const std::int64_t offset : std::span(offsets.const_data_ptr<std::int64_t>(),
                                              static_cast<std::size_t>(offsets.numel()))) {
     const std::uintptr_t begin = layout.first + static_cast<std::uintptr_t>(offset);
@@ -66,16 +66,16 @@ gpu::Runs FindRuns(const Layout& layout, const Pick& pick) {
 
 }  // namespace
 
-std::shared_ptr<const std::function<gpu::Runs()>> FinderOfPicks(
-    const c10::FunctionSchema& schema, const c10::IValue& self,
-    std::span<const c10::IValue> views) {
+std::shared_ptr<const std::function<ByteRuns()>> FinderOfPicks(const c10::FunctionSchema& schema,
+                                                               const c10::IValue& self,
+                                                               std::span<const c10::IValue> views) {
   const Pick pick = self.isTensor() && self.toTensor().dim() > 0 ? PickOf(schema, views) : nullptr;
   if (!pick) return nullptr;
   const at::Tensor& tensor = self.toTensor();
-  const Layout layout{gpu::AddressOf(tensor.const_data_ptr()), tensor.element_size(),
-                      tensor.sizes().vec(), tensor.strides().vec()};
-  return std::make_shared<const std::function<gpu::Runs()>>(
-      [layout, pick, runs = std::optional<gpu::Runs>()]() mutable {
+  const Layout layout{reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr()),
+                      tensor.element_size(), tensor.sizes().vec(), tensor.strides().vec()};
+  return std::make_shared<const std::function<ByteRuns()>>(
+      [layout, pick, runs = std::optional<ByteRuns>()]() mutable {
         try {
           if (!runs) runs = FindRuns(layout, pick);
         } catch (const c10::Error&) {
