@@ -1,6 +1,6 @@
 // The copies between global and shared memory that a thread starts, and the barriers in shared
-// memory that count them. A copy is made at once, but whoever uses its target before a wait has a
-// race.
+// memory that count them. A copy is made at once, but whoever uses its shared memory before a wait
+// has a race.
 
 #include <algorithm>
 #include <cstring>
@@ -62,26 +62,33 @@ U32 OffsetIn(const Warp& warp, Register address, U32 lane) {
   return static_cast<U32>(warp.Get(address, lane));
 }
 
-// The registers are the address of the target, and its bytes.
+// The instruction's `mode` says which.
+CopiesInFlight& CopiesOf(Warp& warp, const Instruction& instruction) {
+  return instruction.mode == 0 ? warp.block.copies : warp.block.copies_out;
+}
+
+// The registers are the address in shared memory, and the bytes.
 void BeginFlight(Warp& warp, const Instruction& instruction) {
   if (!warp.block.shared_by_blocks.finds_races) return;
   ForLanesOf(warp.active, [&](U32 lane) {
-    warp.block.copies.Start({&instruction, warp.first_thread + lane,
-                             OffsetIn(warp, instruction.r[0], lane),
-                             OffsetIn(warp, instruction.r[1], lane)});
+    CopiesOf(warp, instruction)
+        .Start({&instruction, warp.first_thread + lane, OffsetIn(warp, instruction.r[0], lane),
+                OffsetIn(warp, instruction.r[1], lane)});
   });
 }
 
-void CommitCopies(Warp& warp, const Instruction& /*instruction*/) {
-  ForLanesOf(warp.active, [&](U32 lane) { warp.block.copies.Commit(warp.first_thread + lane); });
+void CommitCopies(Warp& warp, const Instruction& instruction) {
+  ForLanesOf(warp.active,
+             [&](U32 lane) { CopiesOf(warp, instruction).Commit(warp.first_thread + lane); });
 }
 
 // For the other threads, it is as if this one wrote the bytes now.
 void AwaitCopies(Warp& warp, const Instruction& instruction) {
   Lanes<U32> offsets{};
   ForLanesOf(warp.active, [&](U32 lane) {
-    for (const auto& copy : warp.block.copies.AwaitGroups(warp.first_thread + lane,
-                                                          OffsetIn(warp, instruction.r[0], lane))) {
+    for (const auto& copy :
+         CopiesOf(warp, instruction)
+             .AwaitGroups(warp.first_thread + lane, OffsetIn(warp, instruction.r[0], lane))) {
       offsets[lane] = copy.offset;
       if (copy.instruction->access.writes)
         warp.block.races.Note({copy.instruction, warp.first_thread, kLaneBits[lane], false, 0},
@@ -162,14 +169,20 @@ void NumberAccesses(Lowering& l, Instruction& copy) {
 }
 
 void StartBulkCopy(Lowering& l) {
-  if (l.TakesOneOf({"commit_group", "wait_group", "prefetch"}) >= 0) return l.IgnoreModifiers();
+  if (const int step = l.TakesOneOf({"commit_group", "wait_group", "prefetch"}); step >= 0) {
+    if (step == 0) l.Emit(CommitCopies, {}).mode = 1;
+    if (step == 1) l.Emit(AwaitCopies, {l.Source(0, kU32)}).mode = 1;
+    return l.IgnoreModifiers();
+  }
   const bool leaves_shared = l.Takes("bulk_group");
   Demand(l.Takes("global") && TakeSpace(l) == Space::kShared);
   const Register to = AddressIn(l, 0, leaves_shared);
   const Register bytes = l.Source(2, kU32);
-  Instruction& copy = l.Emit(CopyInBulk, {to, AddressIn(l, 1, !leaves_shared), bytes});
+  const Register from = AddressIn(l, 1, !leaves_shared);
+  Instruction& copy = l.Emit(CopyInBulk, {to, from, bytes});
   copy.mode = leaves_shared ? 1 : 0;
   NumberAccesses(l, copy);
+  if (leaves_shared) l.Emit(BeginFlight, {from, bytes}).mode = 1;
   if (!l.Takes("mbarrier::complete_tx::bytes")) return;
   l.Emit(BeginFlight, {to, bytes});
   l.Emit(TieToBarrier, {AddressIn(l, 3)});

@@ -101,6 +101,7 @@ void Block::Start(U64 index) {
   races.AfterBarrier();
   shared_by_blocks.global_races.StartBlock();
   copies.Clear();
+  copies_out.Clear();
   has_fenced = false;
   warps_passed_by_ = {};
   for (const auto& [r, axis] : block_indices_) {

@@ -58,6 +58,7 @@ class Block {
   std::vector<char> shared;
   SharedRaces races;
   CopiesInFlight copies;
+  CopiesInFlight copies_out;
   bool has_fenced = false;
 
  private:

@@ -1,4 +1,4 @@
-// The asynchronous copies into a block's shared memory that nobody has waited for yet.
+// The asynchronous copies into or out of a block's shared memory that nobody has waited for yet.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,7 @@ class CopiesInFlight {
   bool empty() const { return count_ == 0; }
   void Clear();
   void Start(const Copy& copy);
-  // One that writes any of these bytes, or null.
+  // One that uses any of these bytes, or null.
   const Copy* At(U32 offset, U32 bytes) const;
 
   // The thread's copies so far become a group.

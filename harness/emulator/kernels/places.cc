@@ -124,7 +124,8 @@ void Report(Warp& warp, const ThreadRace& race) {
 [[gnu::noinline]] void ReportSharedRace(Warp& warp, const SharedRaces::Race& race,
                                         bool is_with_copy = false) {
   const auto describe = [&](const SharedRaces::Access& access, bool is_copy) {
-    return ThreadUse{warp.NameOfThread(access.thread), is_copy || access.instruction->access.writes,
+    return ThreadUse{warp.NameOfThread(access.thread),
+                     is_copy ? access.instruction->mode == 0 : access.instruction->access.writes,
                      warp.kernel.lines[access.instruction->line], is_copy};
   };
   Report(warp,
@@ -132,11 +133,12 @@ void Report(Warp& warp, const ThreadRace& race) {
           describe(race.earlier, is_with_copy), describe(race.later, false)});
 }
 
-[[gnu::noinline]] bool MeetsCopy(Warp& warp, const Instruction& instruction, const Places& places) {
+[[gnu::noinline]] bool MeetsCopy(Warp& warp, const Instruction& instruction, const Places& places,
+                                 const CopiesInFlight& copies) {
   for (Mask lanes = places.lanes & ~LanesThatKeep(warp, instruction, places); lanes != 0;
        lanes &= lanes - 1) {
     const U32 offset = places.offsets[FirstLane(lanes)];
-    if (const auto* const copy = warp.block.copies.At(offset, instruction.access.bytes)) {
+    if (const auto* const copy = copies.At(offset, instruction.access.bytes)) {
       ReportSharedRace(warp,
                        {{copy->instruction, copy->thread},
                         {&instruction, warp.first_thread + FirstLane(lanes)},
@@ -160,7 +162,10 @@ void LocateSharedAt(Warp& warp, const Instruction& instruction, Mask lanes, Plac
   const MemoryAccess& access = instruction.access;
   if (access.polls) NotePoll(warp, instruction, places, false);
   if (!block.shared_by_blocks.finds_races || instruction.count == 0) return;
-  if (!block.copies.empty() && MeetsCopy(warp, instruction, places)) return;
+  if (!block.copies.empty() && MeetsCopy(warp, instruction, places, block.copies)) return;
+  if (access.writes && !block.copies_out.empty() &&
+      MeetsCopy(warp, instruction, places, block.copies_out))
+    return;
   // Made anew for each use, it stays in the processor's registers on the quick way.
   const auto accesses = [&] {
     return SharedRaces::Accesses{&instruction, warp.first_thread, places.lanes, places.is_dense,

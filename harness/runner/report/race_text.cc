@@ -96,7 +96,8 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
                     earlier.stream);
     case BadAccess::Kind::kInBlock:
       if (!own.empty())
-        return "Race: " + on + memory + " is used while a copy to it may still run.\n" + uses + own;
+        return "Race: " + on + memory + " is used while a copy " + (earlier.write ? "to" : "of") +
+               " it may still run.\n" + uses + own;
       return "Race: " + on + "two threads use " + memory + " with no barrier between them.\n" +
              uses + "Put a __syncthreads() between the two, or within a warp a __syncwarp()." +
              for_lines;

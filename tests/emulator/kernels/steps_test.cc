@@ -217,6 +217,23 @@ TEST(SharedMemory, RacesAreThoseOfAPairwiseModel) {
   EXPECT_EQ(outcomes.size(), 2);
 }
 
+TEST(SharedMemory, ABulkCopyReadsItUntilItsWait) {
+  const auto race_in = [](const std::string& statements) {
+    BareDevice device;
+    device.Run(KernelWith(".shared .align 16 .b8 s[16]; .reg .b32 v; st.shared.b32 [s], 1;\n"
+                          "cp.async.bulk.global.shared::cta.bulk_group [%p], [s], 16;\n"
+                          "cp.async.bulk.commit_group;\n" +
+                              statements,
+                          0),
+               device.Allocate(16), 1);
+    return !device.race.empty();
+  };
+  EXPECT_TRUE(race_in("st.shared.b32 [s], 2;"));
+  EXPECT_TRUE(race_in("cp.async.bulk.wait_group.read 1; st.shared.b32 [s], 2;"));
+  EXPECT_FALSE(race_in("cp.async.bulk.wait_group.read 0; st.shared.b32 [s], 2;"));
+  EXPECT_FALSE(race_in("ld.shared.b32 v, [s];"));
+}
+
 // In each step, the first lanes of one warp use neighbouring bytes. Some steps end with a barrier.
 TEST(GlobalMemory, RacesWithinALaunchAreThoseOfAPairwiseModel) {
   struct Step {
