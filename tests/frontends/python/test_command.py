@@ -44,6 +44,11 @@ def test_a_module_has_torchruns_surroundings_and_ends_as_usual(tmp_path):
     assert (tmp_path / "unclosed1").read_text() == "kept"
 
 
+def test_globals_that_a_library_holds_end_as_usual_too(tmp_path):
+    _, output = run(*RANKTEST, SUBJECTS / "script.py", "held_by_a_library", folder=tmp_path)
+    assert output.count("at the very end") == 2
+
+
 def test_a_traceback_is_folded_and_the_rerun_line_works(tmp_path):
     shutil.copy(SUBJECTS / "script.py", tmp_path / "my scrïpt.py")
     command = [*RANKTEST, "--report=r.json", "my scrïpt.py", "layer_that_raises"]

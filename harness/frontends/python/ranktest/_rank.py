@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NoReturn
 
 import ranktest
@@ -100,11 +101,34 @@ def _flush() -> None:
             stream.flush()
 
 
+class _ThawIfNeeded:
+    """Python drops it while it ends, after the user's modules.
+
+    Collecting torch's frozen objects would take each rank a second. That is needed only if one of
+    them still holds the globals of the user's, among which may be a file that is not yet written.
+    """
+
+    class _Mark:
+        pass
+
+    def __init__(self) -> None:
+        self._thaw = gc.unfreeze
+        self._marks = []
+        for module in list(sys.modules.values()):
+            own = vars(module) if isinstance(module, ModuleType) else {}
+            if not _frames.is_library(str(own.get("__file__") or "<none>")):
+                self._marks.append(weakref.ref(own.setdefault("__ranktest__", self._Mark())))
+
+    def __del__(self) -> None:
+        if [mark for mark in self._marks if mark()]:
+            self._thaw()
+
+
 def _finish(finalizes: bool) -> NoReturn:
     _flush()
     _inherited.coverage.end_rank()
     if finalizes:
-        gc.unfreeze()
+        globals()["_last"] = _ThawIfNeeded()
     _core.finish(finalizes)
 
 

@@ -1,6 +1,7 @@
 """What test_command.py runs. Its first argument names the function."""
 
 import atexit
+import json
 import os
 import signal
 import subprocess
@@ -35,6 +36,12 @@ def surroundings():
     )()
     threading.Timer(0, print, ["on a thread"]).start()
     sys.exit(0)
+
+
+def held_by_a_library():
+    global last
+    last = type("Last", (), {"__del__": lambda _, write=os.write: write(1, b"at the very end\n")})()
+    json.JSONEncoder.patched = held_by_a_library
 
 
 def layer_that_raises():
