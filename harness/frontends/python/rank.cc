@@ -1,5 +1,6 @@
 #include "harness/frontends/python/rank.h"
 
+#include <fcntl.h>
 #include <pybind11/stl.h>
 #include <unistd.h>
 
@@ -44,13 +45,22 @@ void FailByExit(int status, const std::vector<std::tuple<std::string, std::strin
       ExitCalled{stack, status, "exited with status " + std::to_string(status)});
 }
 
+// The objects from before the fork are frozen, and stay. nanobind, which Triton uses, would list
+// them as leaks from one of the C functions that come last.
+void Finalize() {
+  const Descriptor errors(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  Py_AtExit([] { dup2(Descriptor(open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDERR_FILENO); });
+  Py_FinalizeEx();
+  dup2(errors.get(), STDERR_FILENO);
+}
+
 // With `finalizes`, the interpreter then ends as it would by itself.
 [[noreturn]] void FinishRank(bool finalizes) {
   PyThreadState* const own = PyEval_SaveThread();
   life->FinishProgram([&] {
     if (!finalizes) return;
     PyEval_RestoreThread(own);
-    Py_FinalizeEx();
+    Finalize();
   });
   ExitQuickly(EXIT_SUCCESS);
 }

@@ -113,6 +113,9 @@ constexpr auto kLackedByCpu = std::to_array<DtypesOfOps>(
       "multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward "
       "multilabel_margin_loss_backward _fft_r2c "},
      {BitOf(at::kHalf), " rrelu_with_noise "},
+     {BitOf(at::kFloat8_e4m3fn) | BitOf(at::kFloat8_e4m3fnuz) | BitOf(at::kFloat8_e5m2) |
+          BitOf(at::kFloat8_e5m2fnuz),
+      " scatter "},
      {BitOf(at::kBool), " abs trace "}});
 
 constexpr auto kLackedByGpu = std::to_array<DtypesOfOps>(

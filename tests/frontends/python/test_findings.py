@@ -70,7 +70,8 @@ def test_sizes(gpu, backend, bug):
     dist.all_reduce(torch.ones(4 + bug * ranktest.rank(), device=gpu))  # here
 
 
-@finds(r"Duplicate GPU detected")
+# From torch 2.16 on, the group is bound to the GPU of LOCAL_RANK.
+@finds(r"Duplicate GPU detected|on another GPU than the one to which it is bound")
 def test_a_forgotten_set_device(bug):
     if not bug:
         torch.cuda.set_device(ranktest.rank())

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import uuid
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -184,6 +185,7 @@ def add_functions() -> None:
         name for name in vars(_C) if name.startswith(("_cuda_", "_nccl_")) or name == "_cudnn"
     ]:
         delattr(_C, name)
+        sys.modules.pop(f"torch._C.{name}", None)
     vars(_C).update({f"_cuda_{name}": function for name, function in _functions().items()})
     vars(_C).update(
         __getattr__=_missing,

@@ -48,7 +48,7 @@ bool IsForCpuAlone(const c10::OperatorName& name) {
   constexpr auto kOps = std::to_array<std::string_view>(
       {"aten::choose_qparams_optimized", "aten::_saturate_weight_to_fp16", "aten::fbgemm_",
        "aten::_grid_sampler_2d_cpu_fallback", "aten::histogram", "aten::_histogramdd",
-       "aten::_add_relu"});
+       "aten::_add_relu", "aten::_upsample_inter_area", "aten::_upsample_lanczos"});
   return std::ranges::any_of(kOps, [&](auto start) { return name.name.starts_with(start); }) ||
          name == c10::OperatorName("aten::range", "out_");
 }
