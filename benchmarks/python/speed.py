@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).parent
-ROUNDS = 5
+ROUNDS = 3
 MORE_TESTS = 100
 SUITE = """
 import os, pytest, work

@@ -15,13 +15,24 @@ namespace ranktest::internal {
 
 void CollapseHeap() {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, of Linux 6.1, which older headers lack.
-  std::istringstream maps(ReadFile("/proc/self/maps").value_or(""));
+  std::istringstream maps(ReadFile("/proc/self/smaps").value_or(""));
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;
-  char dash = 0;
-  for (std::string rest; maps >> std::hex >> begin >> dash >> end && std::getline(maps, rest);) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    if (rest.ends_with("[heap]")) madvise(reinterpret_cast<void*>(begin), end - begin, kCollapse);
+  // What is moved is no longer shared with the parent, and may be a large set of data.
+  std::uintptr_t room = std::uintptr_t{512} << 20;
+  for (std::string line; std::getline(maps, line);) {
+    std::istringstream words(line);
+    std::string name;
+    std::uintptr_t kib = 0;
+    char dash = 0;
+    if (line.find('-') < line.find(' ')) {
+      words >> std::hex >> begin >> dash >> end;
+    } else if (words >> name >> kib && name == "Anonymous:" && kib << 11 > end - begin &&
+               end - begin <= room) {
+      room -= end - begin;
+      madvise(reinterpret_cast<void*>(begin), end - begin,
+              kCollapse);  // NOLINT(performance-no-int-to-ptr)
+    }
   }
 }
 

@@ -6,7 +6,8 @@
 namespace ranktest::internal {
 
 // Moves the heap onto huge pages, so that fork() and exit() have far fewer entries to go through.
-// It pays from about the fourth case on.
+// Any mapping of which over half is in use counts, as do Python's arenas. It pays from about the
+// fourth case on.
 void CollapseHeap();
 
 // This thread, and those that it starts, no longer take the core from a running thread when they

@@ -72,4 +72,5 @@ def import_torch() -> None:
 
 def import_what_ranks_would() -> None:
     """Every optimizer imports Dynamo, which takes as long as torch itself."""
-    importlib.import_module("torch._dynamo")
+    # init_process_group() drops these caches, which is dearer in a fork.
+    importlib.import_module("torch._dynamo").trace_rules.clear_lru_cache()

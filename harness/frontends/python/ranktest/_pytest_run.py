@@ -116,7 +116,8 @@ class Run:
             return (yield)
         self._items = list(session.items)
         self._numbers = {item: number for number, item in enumerate(self._items)}
-        if any(map(_is_marked, self._items)):
+        # An item keeps its place, and so no rank has to read the source for it.
+        if [_place(item) for item in self._items if _is_marked(item)]:
             _emulation.import_what_ranks_would()
         # Each rank would otherwise make this folder anew.
         if folders := getattr(config, "_tmp_path_factory", None):
