@@ -38,7 +38,10 @@ TEST_P(Endings, TheirCallsAreServedAndChecked) {
   ExpectFailure(result["Late.OneStaysAway/ws2"], "deadlock", "1");
   ExpectInOrder(result["Late.OneStaysAway/ws2"].text, {Line("late barrier")});
   EXPECT_EQ(RunCases(CORE_SUBJECT, "Late.AllMeet", {"--ranktest_reuse"}).status, 0);
-  EXPECT_EQ(RunCases(CORE_SUBJECT, "Late.OneStaysAway", {"--ranktest_reuse"}).status, 1);
+  // For a failure outside any test, GoogleTest 1.12 writes JSON that does not parse.
+  EXPECT_EQ(
+      RunCases(CORE_SUBJECT, "Late.OneStaysAway", {"--ranktest_reuse"}, {"GTEST_OUTPUT="}).status,
+      1);
 }
 
 TEST_P(Endings, ARanksDestructorsTakeNothingFromTheSupervisor) {

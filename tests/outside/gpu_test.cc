@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/tools/libtorch_version.h"
 #include "tests/tools/subject.h"
 
 namespace outside {
@@ -45,13 +46,15 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
   ExpectFailure(followed, "misuse", "0,1");
   ExpectInOrder(followed.text, {GpuLine("followed"), "byte 8 of 4096", GpuLine("made")});
   EXPECT_EQ(followed.failures.size(), 1) << followed.text;
-  for (const auto& [name, error] :
-       std::map<std::string, std::string>{{"AllRanksUseGpuZero", "Duplicate GPU"},
-                                          {"OperandsOnTwoDevices", "two devices"},
-                                          {"ReadBeforeItIsWritten", "nan"}}) {
+  for (const auto& [name, error] : std::map<std::string, std::string>{
+           {"OperandsOnTwoDevices", "two devices"}, {"ReadBeforeItIsWritten", "nan"}}) {
     ExpectFailure(result["Bug." + name + "/ws2"], "assertion", "0,1");
     ExpectInOrder(result["Bug." + name + "/ws2"].text, {error});
   }
+  // From libtorch 2.16 on, the group has connected on the right GPUs by then.
+  const Case& on_one = result["Bug.AllRanksUseGpuZero/ws2"];
+  ExpectFailure(on_one, kNccl2 ? "deadlock" : "assertion", kNccl2 ? "1" : "0,1");
+  ExpectInOrder(on_one.text, {kNccl2 ? "on another GPU" : "Duplicate GPU"});
   ExpectFailure(result["Bug.ARankSkipsACollective/ws2"], "deadlock", "1");
 }
 

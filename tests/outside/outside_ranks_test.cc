@@ -44,7 +44,10 @@ TEST_P(OutsideRanks, ASkipForWantOfGpusHoldsOnlyWhereTheyAreWanting) {
                          {"NeedsThree.Plain", "skipped"},
                          {"NeedsThree.Races/ws2", "skipped"},
                          {"NeedsThree.Races/ws3", "race 0,1,2"}};
+  // It runs the tests of a suite that has skipped itself.
+  if (OLDEST_GTEST) expected["NeedsThree.Races/ws2"] = "race 0,1";
   EXPECT_EQ(VerdictsOf(RunCases(OUTSIDE_RANKS_SUBJECT, "Needs*")), expected);
+  expected["NeedsThree.Races/ws2"] = "skipped";
   expected["NeedsOne.Races/ws2"] = "skipped";
   EXPECT_EQ(VerdictsOf(RunCases(OUTSIDE_RANKS_SUBJECT, "Needs*", {}, {"MAIN=environment"})),
             expected);

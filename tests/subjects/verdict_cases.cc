@@ -221,8 +221,15 @@ DIST_TEST(Mocks, Leaked) {
   }
 }
 
-Mock global_mock;
-DIST_TEST(Mocks, Global) { EXPECT_CALL(global_mock, Call()).Times(Rank()); }
+Mock& GlobalMock() {
+  static Mock mock;
+  return mock;
+}
+// A static gMock is destroyed before the program's globals, and so cannot have such a mock.
+#ifdef GTEST_LINKED_AS_SHARED_LIBRARY
+[[maybe_unused]] const Mock& made_before_main = GlobalMock();
+#endif
+DIST_TEST(Mocks, Global) { EXPECT_CALL(GlobalMock(), Call()).Times(Rank()); }
 DIST_TEST(Mocks, MayLeak) {
   static Mock* const mock = new Mock;
   EXPECT_CALL(*mock, Call());

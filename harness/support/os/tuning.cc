@@ -30,8 +30,8 @@ void CollapseHeap() {
     } else if (words >> name >> kib && name == "Anonymous:" && kib << 11 > end - begin &&
                end - begin <= room) {
       room -= end - begin;
-      madvise(reinterpret_cast<void*>(begin), end - begin,
-              kCollapse);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      madvise(reinterpret_cast<void*>(begin), end - begin, kCollapse);
     }
   }
 }

@@ -41,6 +41,8 @@ compile_as_driver(outside_torch_tests)
 get_directory_property(torch_version DIRECTORY ../../../harness DEFINITION RANKTEST_TORCH_VERSION)
 string(REGEX REPLACE "^([0-9]+)\\.([0-9]+).*" "\\1\\2" torch_version "${torch_version}")
 target_compile_definitions(outside_torch_tests PRIVATE TORCH_VERSION=${torch_version})
+find_package(GTest CONFIG REQUIRED)
+target_compile_definitions(outside_torch_tests PRIVATE "OLDEST_GTEST=$<VERSION_LESS:${GTest_VERSION},1.13>")
 if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/libraries/torch, and the rest of the tests
   # would add only sizes and surroundings.

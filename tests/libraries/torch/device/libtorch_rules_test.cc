@@ -181,8 +181,8 @@ void SendASumAtOnce(bool connects) {
 
 DIST_TEST(EagerConnection, PutsTransfersBehindCollectives) { SendASumAtOnce(true); }
 
-DIST_TEST(EagerConnectionBug, WithoutItTheyRace, ExpectFailure("Race: ")) {
-  if (!kHasLanesForPairs) GTEST_SKIP() << "this libtorch has one stream for all calls";
+DIST_TEST(EagerConnectionBug, WithoutItTheyRace,
+          kHasLanesForPairs ? ExpectFailure("Race: ") : ranktest::Options()) {
   SendASumAtOnce(false);
 }
 

@@ -109,7 +109,10 @@ auto GroupOfAll() {
                                                      ranktest::WorldSize());
 }
 
-DIST_TEST(FirstCall, OfAPairWaitsForNoThirdMember, WorldSizes(3), NoGroup()) {
+// From libtorch 2.16 on, a pair has no communicator of its own.
+DIST_TEST(FirstCall, OfAPairWaitsForNoThirdMember, WorldSizes(3), NoGroup(),
+          RANKTEST_TORCH_VERSION < 216 ? ranktest::Options()
+                                       : ExpectFailure("^Deadlock: .*member 2")) {
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(Rank()));
   if (Rank() == 2) ranktest::Barrier();
   const auto group = GroupOfAll();
