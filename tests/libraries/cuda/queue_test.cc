@@ -96,7 +96,10 @@ DIST_TEST_F(Queues, AHostFunctionThatTellsNobodyHidesNoRace,
             ExpectFailure("Race: .*cudaMemcpyAsync")) {
   Download();
   OK(cudaLaunchHostFunc(stream, [](void* /*nothing*/) {}, nullptr));
-  for (int i = 0; i < 1000; ++i) std::this_thread::yield();
+  // Time for the function to start, were it not held back. A count of yields would not do: on a
+  // busy machine, a thousand of them outlast the hold.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(5);
+  while (std::chrono::steady_clock::now() < end) std::this_thread::yield();
   Read();
 }
 
