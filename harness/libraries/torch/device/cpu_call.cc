@@ -165,6 +165,8 @@ class CpuCall {
     for (at::Tensor& result : results) result = result.defined() ? HostView(result) : result;
     const auto work = [op = op_, kind = traits_.kind, lacked = traits_.lacked_by_cpu,
                        values = std::move(arguments_), results]() mutable {
+      // libtorch 2.10 drops the arguments before it has copied several results that refer to them.
+      const Tensors held = TensorsIn(values);
       CallKernel(op, kind, lacked, values);
       for (std::size_t i = 0; const at::Tensor& computed : TensorsIn(values)) {
         const at::Tensor& result = results.at(i++);
