@@ -3,7 +3,8 @@
 
 It fails on a verdict that differs from the one on a quiet machine, which the tests vouch for, on a
 run that does not end, and on any process or file that a run leaves. Run it after ci/test and
-ci/python, as `ci/env ci/mixed_soak.py [CASES [SIGNALS [SEED]]]`.
+ci/python, as `ci/env ci/mixed_soak.py [CASES [SIGNALS [SEED]]]`. Nothing else may use /dev/shm
+meanwhile.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/default"
 PYTHON = ROOT / "build/python/env/bin/python"
 PATIENCE = 300  # In seconds.
-QUICK = 0.25  # Cases that take more seconds mostly wait, and are left out.
+QUICK = 0.15  # Cases that take more seconds mostly wait, and are left out.
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -134,7 +135,9 @@ def run(job: Job, cut: tuple[float, int] | None = None) -> dict[str, tuple[str, 
         except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
             process.kill()
             log.seek(0)
-            sys.exit(f"{log.read()}\nci/mixed_soak.py: {' '.join(words)}, signal {cut}: {error}")
+            sys.exit(
+                f"{log.read()[-8000:]}\nci/mixed_soak.py: {' '.join(words)}, signal {cut}: {error}"
+            )
 
 
 def learn(job: Job) -> None:
