@@ -212,7 +212,7 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
     EXPECT_TRUE(HasAny(
         blocking, {"unique", "nonzero", "where", "masked_select", "bincount", "repeat_interleave",
                    "equal", "allclose", "linalg_", "inverse", "cov", "corrcoef", "one_hot", "histc",
-                   "svd", "nuclear_norm", "normal.Tensor_Tensor"}))
+                   "svd", "cholesky", "combinations", "nuclear_norm", "normal.Tensor_Tensor"}))
         << blocking;
   }
   EXPECT_GT(findings[Finding::kSameInAQueue].size(), 1000);
