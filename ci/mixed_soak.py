@@ -117,6 +117,9 @@ def run(job: Job, cut: tuple[float, int] | None = None) -> dict[str, tuple[str, 
                 process.send_signal(cut[1])
             status = process.wait(PATIENCE)
             await_orphans(own)
+            # OpenMP leaves this if a signal ends the program before its first case.
+            if cut:
+                Path(f"/dev/shm/__KMP_REGISTERED_LIB_{process.pid}_{os.getuid()}").unlink(True)
             left = [*scratch.glob("ranktest*"), *(set(os.listdir("/dev/shm")) - shared_memory)]
             # A process that is killed cannot clear up, and so the next run does.
             if left and not (cut and cut[1] == signal.SIGKILL):
