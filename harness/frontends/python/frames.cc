@@ -19,10 +19,10 @@
 namespace ranktest::internal::python {
 namespace {
 
-// A frame is the address of its code object, without the three bits that are 0, and the number of
-// its instruction.
-constexpr int kInstructionBits = 19;
-constexpr std::uintptr_t kLastInstruction = (std::uintptr_t{1} << kInstructionBits) - 1;
+// A frame is the address of its code object, without the three bits that are 0, and its line. The
+// number of its instruction would not do: that changes when Python specialises the code.
+constexpr int kLineBits = 19;
+constexpr std::uintptr_t kLastLine = (std::uintptr_t{1} << kLineBits) - 1;
 
 std::vector<std::pair<PyObject*, bool>>& Folders() {
   static auto* const folders = new std::vector<std::pair<PyObject*, bool>>;
@@ -69,17 +69,18 @@ Addresses TakeStack() {
   bool is_in_library = false;
   for (auto* frame = thread != nullptr ? InnermostFrame(*thread) : nullptr;
        frame != nullptr && stack.size < stack.values.size(); frame = frame->previous) {
-    const PyCodeObject* const code = CodeOf(frame);
+    PyCodeObject* const code = CodeOf(frame);
     if (code == nullptr) continue;
     const bool was_in_library = std::exchange(is_in_library, IsOfLibrary(*code));
     if (was_in_library && is_in_library) {
       if (!HasTellingName(*code)) continue;
       --stack.size;
     }
-    const auto instruction = static_cast<std::uintptr_t>(_PyInterpreterFrame_LASTI(frame));
-    stack.values.at(stack.size++) =
-        kScriptFrame | reinterpret_cast<std::uintptr_t>(code) << (kInstructionBits - 3) |
-        std::min(instruction, kLastInstruction);
+    const int offset = _PyInterpreterFrame_LASTI(frame) * static_cast<int>(sizeof(_Py_CODEUNIT));
+    const auto line = static_cast<std::uintptr_t>(std::max(PyCode_Addr2Line(code, offset), 0));
+    stack.values.at(stack.size++) = kScriptFrame |
+                                    reinterpret_cast<std::uintptr_t>(code) << (kLineBits - 3) |
+                                    std::min(line, kLastLine);
   }
   return stack;
 }
@@ -94,14 +95,13 @@ std::string_view AsUtf8(PyObject* text, std::array<char, Room>& buffer) {
 }
 
 void AppendFrame(std::uintptr_t frame, std::size_t limit, std::string& out) {
-  const std::uintptr_t address = (frame & ~kScriptFrame) >> kInstructionBits << 3;
+  const std::uintptr_t address = (frame & ~kScriptFrame) >> kLineBits << 3;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   auto* const code = reinterpret_cast<PyCodeObject*>(address);
-  const auto offset = static_cast<int>((frame & kLastInstruction) * sizeof(_Py_CODEUNIT));
   std::array<char, 256> function{};
   std::array<char, 1024> file{};
   AppendScriptFrame({AsUtf8(code->co_qualname, function), AsUtf8(code->co_filename, file),
-                     PyCode_Addr2Line(code, offset), IsOfLibrary(*code)},
+                     static_cast<int>(frame & kLastLine), IsOfLibrary(*code)},
                     limit, out);
 }
 
