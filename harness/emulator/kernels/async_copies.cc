@@ -172,7 +172,8 @@ void StartBulkCopy(Lowering& l) {
   if (const int step = l.TakesOneOf({"commit_group", "wait_group", "prefetch"}); step >= 0) {
     if (step == 0) l.Emit(CommitCopies, {}).mode = 1;
     if (step == 1) l.Emit(AwaitCopies, {l.Source(0, kU32)}).mode = 1;
-    return l.IgnoreModifiers();
+    l.IgnoreModifiers();
+    return;
   }
   const bool leaves_shared = l.Takes("bulk_group");
   Demand(l.Takes("global") && TakeSpace(l) == Space::kShared);

@@ -6,7 +6,8 @@
 namespace ranktest::internal::ptx {
 
 GlobalRaces::Kind GlobalRaces::KindOf(const Instruction& instruction) {
-  return {instruction.line, instruction.access.writes, instruction.access.is_strong};
+  return {instruction.line, instruction.access.writes ? 1U : 0U,
+          instruction.access.is_strong ? 1U : 0U};
 }
 
 GlobalRaces::Bytes GlobalRaces::BytesOf(U64 address, U64 end) {

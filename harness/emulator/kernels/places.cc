@@ -249,7 +249,7 @@ void LocateParameter(Warp& warp, const Instruction& instruction, Mask lanes, Pla
     const auto earlier =
         warp.block.shared_by_blocks.global_races.FindRace(instruction, window.begin + offset);
     if (!earlier) continue;
-    return Report(
+    Report(
         warp,
         {"byte " + std::to_string(offset) + " of an allocation of " + Count(window.bytes, "byte"),
          {earlier->is_of_this_block ? "another warp of the block" : "another block",
@@ -257,6 +257,7 @@ void LocateParameter(Warp& warp, const Instruction& instruction, Mask lanes, Pla
          {warp.NameOfThread(warp.first_thread + FirstLane(lanes)) + " of " + warp.block.Name(),
           instruction.access.writes, warp.kernel.lines[instruction.line]},
          earlier->is_of_this_block});
+    return;
   }
 }
 
