@@ -24,7 +24,9 @@ def cpu_seconds(*words: object, **variables: str) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     environment = {**os.environ, "PYTHONPATH": str(HERE), **variables}
     command = [sys.executable, "-B", "-m", *map(str, words)]
-    subprocess.run(command, env=environment, check=True, capture_output=True)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if result.returncode != 0:
+        sys.exit(result.stdout + result.stderr)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 

@@ -1,11 +1,24 @@
 """python -m ranktest"""
 
+import atexit
+import ctypes
 import os
 import sys
 
 from . import _build, _command_line, _restart
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def _end_quickly(status: int) -> int:
+    """None of the user's code has run here, and taking torch apart would cost a second."""
+    # coverage.py writes what the ranks have measured only after this has returned.
+    if "coverage" not in sys.modules:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        ctypes.CDLL(None).exit(status)
+    return status
 
 
 def _run(line: _command_line.CommandLine) -> int:
@@ -33,7 +46,7 @@ def _run(line: _command_line.CommandLine) -> int:
         _emulation.import_what_ranks_would()
         for name in limits:
             del os.environ[name]
-        return script.run_once() if runs_once else script.run_on_ranks()
+        return script.run_once() if runs_once else _end_quickly(script.run_on_ranks())
     except _core.UsageError as error:
         raise _restart.UsageError(str(error)) from None
 

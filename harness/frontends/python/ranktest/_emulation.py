@@ -74,3 +74,8 @@ def import_what_ranks_would() -> None:
     """Every optimizer imports Dynamo, which takes as long as torch itself."""
     # init_process_group() drops these caches, which is dearer in a fork.
     importlib.import_module("torch._dynamo").trace_rules.clear_lru_cache()
+    # Of the calls that wait for the first use of a GPU, this one only defines two ops.
+    queue = sys.modules["torch.cuda"]._queued_calls
+    for entry in [one for one in queue if one[0].__name__ == "_register_triton_kernels"]:
+        queue.remove(entry)
+        entry[0]()

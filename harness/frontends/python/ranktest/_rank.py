@@ -8,7 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NoReturn
 
@@ -38,6 +38,7 @@ class Inheritance:
     debugged_ranks: set[int]
     # Whether nothing of the user's ran before the fork. The interpreter can then end as usual.
     is_fresh: bool
+    modules: set[str] = field(default_factory=lambda: sys.modules.keys() - {"__main__"})
 
 
 _inherited: Inheritance
@@ -114,7 +115,7 @@ class _ThawIfNeeded:
     def __init__(self) -> None:
         self._thaw = gc.unfreeze
         self._marks = []
-        for module in list(sys.modules.values()):
+        for module in map(sys.modules.get, sys.modules.keys() - _inherited.modules):
             own = vars(module) if isinstance(module, ModuleType) else {}
             if not _frames.is_library(str(own.get("__file__") or "<none>")):
                 self._marks.append(weakref.ref(own.setdefault("__ranktest__", self._Mark())))
@@ -135,8 +136,10 @@ def _finish(finalizes: bool) -> NoReturn:
 def _begin() -> None:
     ranktest._core_of_rank = _core
     variables = dict(entry.split(b"=", 1) for entry in _core.environment())
-    os.environb.clear()
-    os.environb.update(variables)
+    # The process has them already, and only Python's copy is old.
+    copy: dict[bytes, bytes] = vars(os.environb)["_data"]
+    copy.clear()
+    copy.update(variables)
     os.environ.update(
         ROLE_NAME="default",
         TORCHELASTIC_RUN_ID="ranktest",
