@@ -10,7 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROUNDS = 3
-MORE_TESTS = 100
+MORE_TESTS = 200
 SUITE = """
 import os, pytest, work
 @pytest.mark.ranks(2)
