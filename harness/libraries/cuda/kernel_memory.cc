@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
+// ThreadSanitizer has these.
+extern "C" [[gnu::weak]] void AnnotateIgnoreReadsBegin(const char* file, int line);
+extern "C" [[gnu::weak]] void AnnotateIgnoreReadsEnd(const char* file, int line);
+
 namespace ranktest::internal {
 namespace {
 
@@ -26,7 +30,11 @@ KernelMemory::Copy::Copy(std::shared_ptr<gpu::Allocation> given, std::size_t giv
       pages(gpu::MapPages(allocation->bytes + kMargin)),
       element(given_element),
       lowest(allocation->bytes) {
-  std::memcpy(data(), allocation->Reach(allocation->begin, allocation->bytes), allocation->bytes);
+  const char* const bytes = allocation->Reach(allocation->begin, allocation->bytes);
+  // Other work may be writing a part that the twin leaves alone. The race detector judges that.
+  if (AnnotateIgnoreReadsBegin != nullptr) AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+  std::memcpy(data(), bytes, allocation->bytes);
+  if (AnnotateIgnoreReadsEnd != nullptr) AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
   std::memset(data() + allocation->bytes, gpu::kPoison, kMargin);
 }
 
