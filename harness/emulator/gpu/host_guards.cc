@@ -13,7 +13,7 @@ bool UsesAllOfItsHull(const Use& use) {
   return use.extent == Extent::kAll && !use.region.has_gaps();
 }
 
-void Claim(const Allocation& allocation, const Runs& runs, bool write, int change) {
+void Claim(const Allocation& allocation, const ByteRuns& runs, bool write, int change) {
   using Kind = GuardedPages::Claim;
   for (const auto& [begin, end] : runs)
     allocation.pages()->Count(write ? Kind::kWrite : Kind::kRead, change, begin, end);
@@ -21,16 +21,16 @@ void Claim(const Allocation& allocation, const Runs& runs, bool write, int chang
 
 }  // namespace
 
-Runs HostGuards::BytesToClose(const Allocation& allocation, const Use& use) const {
+ByteRuns HostGuards::BytesToClose(const Allocation& allocation, const Use& use) const {
   // Each closed run takes two mappings, of which Linux allows 65,530.
   constexpr std::size_t kMostClosedRuns = 12'000;
   if (allocation.pages() == nullptr || use.extent != Extent::kAll ||
       closed_runs_ >= kMostClosedRuns)
     return {};
-  Runs hull{{use.region.begin(), use.region.end()}};
+  ByteRuns hull{{use.region.begin(), use.region.end()}};
   if (closes_shared_pages_ && allocation.is_shared()) return hull;
   // Otherwise the pages that hold no other bytes, so that every fault is a use of these.
-  Runs pages;
+  ByteRuns pages;
   if (use.region.has_gaps()) return pages;
   for (const auto& [begin, end] : use.runs ? *use.runs : hull) {
     const std::uintptr_t first = RoundUp(begin, PageSize());

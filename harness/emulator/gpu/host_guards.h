@@ -62,7 +62,7 @@ class HostGuards {
     std::shared_ptr<Allocation> allocation;
     Access access;
     std::size_t slot;  // Among the busy ranges.
-    Runs closed{};
+    ByteRuns closed{};
     std::vector<Sample> samples{};
     // These are for a write that has samples.
     Event command{};
@@ -71,7 +71,7 @@ class HostGuards {
   };
 
   std::vector<std::uint64_t> Overlapping(const ByteRegion& region, bool reads_too) const;
-  Runs BytesToClose(const Allocation& allocation, const Use& use) const;
+  ByteRuns BytesToClose(const Allocation& allocation, const Use& use) const;
   void TakeSamples(Entry& entry) const;
   void CompareSamples(Entry& entry) const;
   void ReportSingleRead(std::uint64_t id);

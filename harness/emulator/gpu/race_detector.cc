@@ -7,15 +7,15 @@ namespace {
 
 bool Overlap(const Use& use, const ByteRegion& region) {
   if (!use.runs) return use.region.Overlaps(region);
-  auto run = std::ranges::upper_bound(*use.runs, region.begin(), {}, &Runs::value_type::second);
+  auto run = std::ranges::upper_bound(*use.runs, region.begin(), {}, &ByteRuns::value_type::second);
   for (; run != use.runs->end() && run->first < region.end(); ++run) {
     if (region.Overlaps(ByteRegion::Between(run->first, run->second))) return true;
   }
   return false;
 }
 
-bool HasAllRuns(const Runs& runs, const Use& use) {
-  const Runs hull{{use.region.begin(), use.region.end()}};
+bool HasAllRuns(const ByteRuns& runs, const Use& use) {
+  const ByteRuns hull{{use.region.begin(), use.region.end()}};
   auto own = runs.begin();
   return std::ranges::all_of(use.runs ? *use.runs : hull, [&](const auto& run) {
     while (own != runs.end() && own->second < run.second) ++own;
@@ -46,7 +46,7 @@ bool Conflict(const Use& a, const Use& b) {
   if (a.extent == Extent::kPicked && a.find_picked)
     return a.region.Overlaps(b.region) &&
            Conflict(b, {a.region, a.write, Extent::kAll,
-                        std::make_shared<const Runs>((*a.find_picked)())});
+                        std::make_shared<const ByteRuns>((*a.find_picked)())});
   if (b.extent == Extent::kPicked && b.find_picked) return Conflict(b, a);
   const auto covers = [](const Use& whole, const Use& picked) {
     return whole.extent != Extent::kPicked && !whole.runs && whole.region.Covers(picked.region);

@@ -32,9 +32,6 @@ struct Launch {
   std::shared_ptr<const std::string> range{};
 };
 
-// Stretches of bytes, each from its first to its second address, in order and apart.
-using Runs = ByteRuns;
-
 enum class Extent : std::uint8_t {
   kAll,
   kPicked,   // Some of the region, chosen by an index or a mask.
@@ -46,9 +43,9 @@ struct Use {
   ByteRegion region;
   bool write;
   Extent extent = Extent::kAll;
-  std::shared_ptr<const Runs> runs{};  // If given, only these bytes of the region.
+  std::shared_ptr<const ByteRuns> runs{};  // If given, only these bytes of the region.
   // For kPicked, it may find out which. That is dear, and asked only if it would decide a race.
-  std::shared_ptr<const std::function<Runs()>> find_picked{};
+  std::shared_ptr<const std::function<ByteRuns()>> find_picked{};
   bool is_strong = false;  // It is atomic or volatile.
 };
 

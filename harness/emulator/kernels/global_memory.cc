@@ -99,7 +99,7 @@ gpu::Operands GlobalMemory::TakeUses(bool has_ended) {
   for (auto& [key, use] : uses_) {
     if (use.marks.empty()) continue;
     const auto [begin, line, writes, is_strong] = key;
-    gpu::Runs runs = use.marks.Take();
+    ByteRuns runs = use.marks.Take();
     S64 bytes = 0;
     for (const auto& [first, end] : runs) bytes += static_cast<S64>(end - first);
     gpu::Operand& operand = operands.emplace_back(
@@ -107,7 +107,7 @@ gpu::Operands GlobalMemory::TakeUses(bool has_ended) {
                      {ByteRegion::Between(runs.front().first, runs.back().second), writes},
                      {},
                      {bytes}});
-    if (runs.size() > 1) operand.use.runs = std::make_shared<const gpu::Runs>(std::move(runs));
+    if (runs.size() > 1) operand.use.runs = std::make_shared<const ByteRuns>(std::move(runs));
     operand.use.is_strong = is_strong;
     operand.line = kernel_.lines[line];
     operand.is_early =

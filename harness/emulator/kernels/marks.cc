@@ -37,9 +37,9 @@ void Marks::BeginRun(U64 offset, U64 bytes) {
     allocation_.Reach(allocation_.begin + offset, open_limit_ - offset);
 }
 
-gpu::Runs Marks::Take() {
-  gpu::Runs runs;
-  if (!chunks_.empty()) {
+ByteRuns Marks::Take() {
+  ByteRuns runs;
+  if (!chunks_.all().empty()) {
     CloseRun();
   } else if (!empty()) {
     runs.emplace_back(allocation_.begin + open_begin_, allocation_.begin + open_end_);

@@ -26,9 +26,9 @@ class Marks {
       BeginRun(offset, bytes);
     }
   }
-  bool empty() const { return chunks_.empty() && open_begin_ == open_end_; }
+  bool empty() const { return chunks_.all().empty() && open_begin_ == open_end_; }
   // By the program's addresses. It is empty afterwards.
-  gpu::Runs Take();
+  ByteRuns Take();
 
  private:
   static constexpr U64 kChunkBytes = U64{32} << 10;

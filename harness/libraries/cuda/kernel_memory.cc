@@ -102,8 +102,8 @@ void KernelMemory::RestorePointers(Copy& copy) const {
   }
 }
 
-gpu::Runs KernelMemory::Changes(const Copy& copy) {
-  gpu::Runs runs;
+ByteRuns KernelMemory::Changes(const Copy& copy) {
+  ByteRuns runs;
   const char* const now = copy.data();
   const std::size_t size = copy.before.size();
   for (std::size_t at = 0; at < size;) {
@@ -126,8 +126,8 @@ gpu::Operands KernelMemory::Compare() {
   gpu::Operands operands;
   for (Copy& copy : copies_) {
     RestorePointers(copy);
-    copy.changes = std::make_shared<const gpu::Runs>(Changes(copy));
-    const gpu::Runs& runs = *copy.changes;
+    copy.changes = std::make_shared<const ByteRuns>(Changes(copy));
+    const ByteRuns& runs = *copy.changes;
     if (runs.empty()) continue;
     operands.push_back({copy.allocation,
                         {ByteRegion::Between(runs.front().first, runs.back().second), true,

@@ -34,7 +34,7 @@ class KernelMemory {
     std::shared_ptr<gpu::Allocation> allocation;
     gpu::Loans loans;
     std::shared_ptr<char> pages;
-    std::shared_ptr<const gpu::Runs> changes;
+    std::shared_ptr<const ByteRuns> changes;
     std::vector<char> before;
     std::size_t element;
     std::size_t lowest;  // The first byte that a pointer leads to.
@@ -42,7 +42,7 @@ class KernelMemory {
 
   void TranslateWords(std::span<char> bytes, std::size_t element);
   void RestorePointers(Copy& copy) const;
-  static gpu::Runs Changes(const Copy& copy);
+  static ByteRuns Changes(const Copy& copy);
 
   std::pair<std::uintptr_t, std::uintptr_t> bounds_ = TheGpus().memory().Bounds();
   std::deque<Copy> copies_;

@@ -159,7 +159,7 @@ TEST(Marks, AreThoseOfAPlainSet) {
       for (const U64 end = offset + bytes; offset < end; ++offset)
         wanted.insert(allocation->begin + offset);
     }
-    gpu::Runs runs;
+    ByteRuns runs;
     for (const U64 byte : wanted) {
       if (runs.empty() || runs.back().second != byte) runs.emplace_back(byte, byte);
       ++runs.back().second;
