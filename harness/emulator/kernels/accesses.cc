@@ -92,6 +92,7 @@ void UpdateValues(Warp& warp, const Instruction& instruction) {
 void NoteFence(Warp& warp, const Instruction& /*instruction*/) {
   warp.block.has_fenced = true;
   warp.block.shared_by_blocks.memory.NoteFence();
+  warp.block.shared_by_blocks.global_races.NoteFence();
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 

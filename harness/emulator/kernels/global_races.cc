@@ -29,10 +29,7 @@ bool GlobalRaces::Conflicts(const Use& use, Kind later) const {
 
 U32& GlobalRaces::ListAt(U64 address) {
   const U64 piece = address / kPieceBytes;
-  auto& [known, chunk] = recent_;
-  if (chunk == nullptr || known != piece / kPiecesInChunk)
-    chunk = &chunks_[known = piece / kPiecesInChunk];
-  return (*chunk)[piece % kPiecesInChunk];
+  return chunks_[piece / kPiecesInChunk][piece % kPiecesInChunk];
 }
 
 void GlobalRaces::Prepend(U32& list, Bytes bytes, Kind kind) {
@@ -54,12 +51,13 @@ bool GlobalRaces::Note(const Instruction& instruction, U64 address, U64 bytes) {
     std::array<Use*, kEarlierBlock + 1> alike{};
     for (U32* link = &list; *link != 0;) {
       Use& use = uses_[*link];
-      may_race = may_race || ((use.bytes & own) != 0 && Conflicts(use, kind));
       Use*& first = alike[AgeOf(use)];
-      if (use.kind == kind && first != nullptr) {
-        first->bytes |= use.bytes;
-        const U32 joined = std::exchange(*link, use.next);
-        use.next = std::exchange(spare_, joined);
+      const bool is_known = use.turn >= first_known_;
+      may_race = may_race || (is_known && (use.bytes & own) != 0 && Conflicts(use, kind));
+      if (!is_known || (use.kind == kind && first != nullptr)) {
+        if (is_known) first->bytes |= use.bytes;
+        const U32 dropped = std::exchange(*link, use.next);
+        use.next = std::exchange(spare_, dropped);
         continue;
       }
       if (use.kind == kind) first = &use;

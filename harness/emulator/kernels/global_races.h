@@ -1,16 +1,19 @@
 // Finds two warps of a launch that use the same global memory with nothing to order them.
 //
-// Until a thread polls, the warps take turns in a fixed order: block after block, and within a
-// block in rounds from one barrier to the next. So the number of a turn says whether it is ordered
-// before the present one. Each piece of memory has a short list of its uses, in which those of one
-// line are joined as soon as they stand alike to all later turns.
+// The warps take turns in a fixed order: block after block, and within a block in rounds from one
+// barrier to the next. So the number of a turn says whether it is ordered before the present one.
+// Each piece of memory has a short list of its uses, in which those of one line are joined as soon
+// as they stand alike to all later turns.
+//
+// Threads can also be ordered by a flag. That takes a fence in the one, and then a poll in the
+// other.
 #pragma once
 
 #include <array>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
+#include "harness/emulator/kernels/chunks.h"
 #include "harness/emulator/kernels/code.h"
 
 namespace ranktest::internal::ptx {
@@ -27,13 +30,17 @@ class GlobalRaces {
   // All that the block has done so far is before all that follows.
   void StartRound() { round_start_ = ++turn_; }
   void StartTurn() { ++turn_; }
-  // For good, since blocks may be ordered from now on in ways that are not followed.
-  void Stop() { has_stopped_ = true; }
-  bool has_stopped() const { return has_stopped_; }
+  void NoteFence() { has_fenced_ = true; }
+  // Which threads a flag orders is not followed, so it may be any.
+  void NotePoll() {
+    if (has_fenced_) Forget();
+  }
+  // No use so far races with a later one.
+  void Forget() { first_known_ = ++turn_; }
 
   // False if these bytes have no race.
   bool Note(const Instruction& instruction, U64 address, U64 bytes);
-  // For the access of one lane.
+  // For the access of one lane, once that has been noted.
   std::optional<EarlierUse> FindRace(const Instruction& instruction, U64 address);
 
  private:
@@ -67,11 +74,11 @@ class GlobalRaces {
   U64 turn_ = 0;
   U64 round_start_ = 0;
   U64 block_start_ = 0;
-  bool has_stopped_ = false;
+  U64 first_known_ = 0;
+  bool has_fenced_ = false;
   std::vector<Use> uses_{Use{}};
-  U32 spare_ = 0;  // A list of those that have been joined to others.
-  std::unordered_map<U64, Chunk> chunks_;
-  std::pair<U64, Chunk*> recent_{};
+  U32 spare_ = 0;  // A list of those that are forgotten, or joined to others.
+  Chunks<Chunk> chunks_;
 };
 
 }  // namespace ranktest::internal::ptx

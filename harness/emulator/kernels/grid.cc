@@ -11,6 +11,9 @@ bool Grid::RunRound() {
   bool has_changed = false;
   for (auto next = resident_.begin(); next != resident_.end();) {
     const auto block = next++;
+    // Its own earlier uses could not be told from those of other blocks.
+    state_.global_races.Forget();
+    state_.global_races.StartBlock();
     if (!block->Run()) continue;
     spare_.splice(spare_.begin(), resident_, block);
     has_changed = true;
@@ -28,7 +31,6 @@ bool Grid::RunRound() {
       break;
     }
     resident_.splice(resident_.end(), spare_, spare_.begin());
-    state_.global_races.Stop();
   }
   return std::exchange(last_polls_, state_.polls - before) != state_.polls - before || has_changed;
 }

@@ -6,15 +6,9 @@
 
 namespace ranktest::internal::ptx {
 
-Marks::Chunk& Marks::ChunkAt(U64 number) {
-  auto& [known, chunk] = recent_[number % recent_.size()];
-  if (chunk == nullptr || known != number) chunk = &chunks_[known = number];
-  return *chunk;
-}
-
 void Marks::CloseRun() {
   for (U64 at = open_begin_; at < open_end_;) {
-    Chunk& chunk = ChunkAt(at / kChunkBytes);
+    Chunk& chunk = chunks_[at / kChunkBytes];
     const U64 end = std::min(open_end_, (at / kChunkBytes + 1) * kChunkBytes);
     const U64 last = (end - 1) % kChunkBytes / 64;
     U64 bits = UINT64_MAX << at % 64;
@@ -45,7 +39,7 @@ ByteRuns Marks::Take() {
     runs.emplace_back(allocation_.begin + open_begin_, allocation_.begin + open_end_);
   }
   std::map<U64, const Chunk*> in_order;
-  for (const auto& [number, chunk] : chunks_) in_order.emplace(number, &chunk);
+  for (const auto& [number, chunk] : chunks_.all()) in_order.emplace(number, &chunk);
   for (const auto& [number, chunk] : in_order) {
     for (U64 address = allocation_.begin + number * kChunkBytes; U64 word : *chunk) {
       if (word == UINT64_MAX && !runs.empty() && runs.back().second == address) {
@@ -62,8 +56,7 @@ ByteRuns Marks::Take() {
       address += 64;
     }
   }
-  chunks_.clear();
-  recent_ = {};
+  chunks_ = {};
   open_begin_ = open_end_ = open_limit_ = 0;
   return runs;
 }

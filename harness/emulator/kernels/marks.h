@@ -3,11 +3,9 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
-#include <unordered_map>
 
 #include "harness/emulator/gpu/allocation.h"
-#include "harness/emulator/kernels/types.h"
+#include "harness/emulator/kernels/chunks.h"
 
 namespace ranktest::internal::ptx {
 
@@ -36,15 +34,13 @@ class Marks {
 
   void BeginRun(U64 offset, U64 bytes);
   void CloseRun();
-  Chunk& ChunkAt(U64 number);
 
   gpu::Allocation& allocation_;
   // The latest run has no bits yet. It may grow to the limit, up to which the bytes are in reach.
   U64 open_begin_ = 0;
   U64 open_end_ = 0;
   U64 open_limit_ = 0;
-  std::unordered_map<U64, Chunk> chunks_;
-  std::array<std::pair<U64, Chunk*>, 16> recent_{};
+  Chunks<Chunk> chunks_;
 };
 
 }  // namespace ranktest::internal::ptx

@@ -77,8 +77,11 @@ void LocateWithin(Warp& warp, const Instruction& instruction, Mask lanes, Places
   LaunchState& state = warp.block.shared_by_blocks;
   warp.has_polled = true;
   state.last_poll = &instruction;
-  // A flag may order any two threads that can see it, and which is not followed.
-  is_global ? state.global_races.Stop() : state.global_races.StartRound();
+  if (is_global) {
+    state.global_races.NotePoll();
+  } else if (warp.block.has_fenced) {
+    state.global_races.StartRound();
+  }
   ForLanesOf(places.lanes, [&](U32 lane) {
     for (U32 at = 0; at < instruction.access.bytes; at += sizeof(U64)) {
       PolledWord word{places.base + places.offsets[lane] + at,
@@ -283,8 +286,8 @@ void LocateGlobal(Warp& warp, const Instruction& instruction, Mask lanes, Places
     NoteSignals(warp, instruction, places, *window, window->begin + part);
 
   LaunchState& state = warp.block.shared_by_blocks;
-  const bool is_judged = *window->is_written && state.finds_races && instruction.count != 0 &&
-                         !access.polls && !state.global_races.has_stopped();
+  const bool is_judged =
+      *window->is_written && state.finds_races && instruction.count != 0 && !access.polls;
   bool may_race = false;
   const auto note = [&](U64 offset, U64 size) {
     window->marks->Add(offset, size);

@@ -104,7 +104,7 @@ std::string DescribeBadAccess(const BadAccess& access, const RankSet& ranks,
     case BadAccess::Kind::kInGrid:
       return "Race: " + on + "two blocks of one launch use " + memory + ".\n" + uses +
              "Blocks run in any order. Use atomics for both, write to memory that no other block "
-             "uses, or make two launches." +
+             "uses, or make two launches. A lock or a flag needs a __threadfence() too." +
              for_lines;
     case BadAccess::Kind::kPossible:
       break;

@@ -278,24 +278,45 @@ TEST(GlobalMemory, RacesWithinALaunchAreThoseOfAPairwiseModel) {
   EXPECT_EQ(outcomes.size(), 2);
 }
 
-TEST(GlobalMemory, TheSameValueAndAFlagMakeNoRace) {
-  const auto race_in = [](const std::string& statements) {
-    BareDevice device;
-    const U64 memory = device.Allocate(8);
-    std::memset(device.At<char>(memory), 0, 8);
-    device.Run(KernelWith(".reg .b32 v; .reg .pred p;\n" + statements, 0), memory, 64, 3);
-    return device.race;
-  };
-  const std::string add = "ld.global.b32 v, [%p]; add.u32 v, v, 1; st.global.b32 [%p], v;";
-  const std::string one_thread = "setp.ne.u32 p, %t, 0; @p ret;";
-  EXPECT_EQ(race_in(add), "another warp of the block and thread (32,0,0) of block (0,0,0)");
-  EXPECT_EQ(race_in(one_thread + add), "another block and thread (0,0,0) of block (1,0,0)");
-  EXPECT_EQ(race_in("st.global.b32 [%p], 1; ld.global.b32 v, [%p];"), "");
-  EXPECT_EQ(
-      race_in(one_thread +
-              "again: atom.global.cas.b32 v, [%p+4], 0, 1; setp.ne.u32 p, v, 0; @p bra again;" +
-              add + "membar.gl; st.volatile.global.b32 [%p+4], 0;"),
-      "");
+// On three blocks of two warps.
+std::string RaceOnGlobalMemory(const std::string& statements) {
+  BareDevice device;
+  const U64 memory = device.Allocate(16);
+  std::memset(device.At<char>(memory), 0, 16);
+  device.Run(KernelWith(".reg .b32 v; .reg .pred p;\n" + statements, 0), memory, 64, 3);
+  return device.race;
+}
+
+const std::string kPlainAdd = "ld.global.b32 v, [%p]; add.u32 v, v, 1; st.global.b32 [%p], v;";
+const std::string kOneThread = "setp.ne.u32 p, %t, 0; @p ret;";
+const std::string kFirstBlocks = "another block and thread (0,0,0) of block (1,0,0)";
+
+TEST(GlobalMemory, TheSameValueMakesNoRace) {
+  EXPECT_EQ(RaceOnGlobalMemory(kPlainAdd),
+            "another warp of the block and thread (32,0,0) of block (0,0,0)");
+  EXPECT_EQ(RaceOnGlobalMemory(kOneThread + kPlainAdd), kFirstBlocks);
+  EXPECT_EQ(RaceOnGlobalMemory("st.global.b32 [%p], 1; ld.global.b32 v, [%p];"), "");
+}
+
+TEST(GlobalMemory, ALockOrdersOnlyWithAFenceAndOnlyWhatItHolds) {
+  const std::string lock =
+      kOneThread + "again: atom.global.cas.b32 v, [%p+4], 0, 1; setp.ne.u32 p, v, 0; @p bra again;";
+  const std::string unlock = "st.volatile.global.b32 [%p+4], 0;";
+  EXPECT_EQ(RaceOnGlobalMemory(lock + kPlainAdd + "membar.gl;" + unlock), "");
+  EXPECT_EQ(RaceOnGlobalMemory(lock + kPlainAdd + unlock), kFirstBlocks);
+  EXPECT_EQ(RaceOnGlobalMemory("setp.ne.u32 p, %ctaid.x, 0; @p bra later;" + lock + "membar.gl;" +
+                               unlock + "later:" + kOneThread + kPlainAdd),
+            kFirstBlocks);
+}
+
+TEST(GlobalMemory, APlaceInAQueueOrdersNothing) {
+  const std::string take_place =
+      kOneThread + "atom.global.add.u32 v, [%p], 1;" +
+      ".reg .b64 at; mad.wide.u32 at, v, 4, %p; st.global.b32 [at+4], 1;";
+  EXPECT_EQ(RaceOnGlobalMemory(take_place), "");
+  EXPECT_EQ(RaceOnGlobalMemory(kOneThread + "atom.global.add.u32 v, [%p+4], 1;" +
+                               "setp.gt.u32 p, v, 9; @p ret;" + kPlainAdd),
+            kFirstBlocks);
 }
 
 }  // namespace
