@@ -6,6 +6,7 @@
 // closed to most users, and the second would pass to the programs that this one starts.
 
 #include <dlfcn.h>
+#include <linux/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -33,6 +34,7 @@ enum class Shape : std::uint8_t {
   kParts,         // iovecs and their number.
   kMessage,       // A msghdr.
   kMessages,      // mmsghdrs and their number.
+  kRequest,       // The request of an ioctl, which may say its size and direction, and a pointer.
 };
 constexpr bool kFills = true;
 constexpr bool kEmpties = false;
@@ -73,6 +75,7 @@ constexpr long kNoNumber = -1;
   X(sendmsg, SYS_sendmsg, 1, kMessage, kEmpties)                   \
   X(sendmmsg, SYS_sendmmsg, 1, kMessages, kEmpties)                \
   X(getrandom, SYS_getrandom, 0, kBytes, kFills)                   \
+  X(ioctl, SYS_ioctl, 1, kRequest, kFills)                         \
   X(fread, kNoNumber, 0, kItems, kFills)                           \
   X(fread_unlocked, kNoNumber, 0, kItems, kFills)                  \
   X(__fread_chk, kNoNumber, 0, kCheckedItems, kFills)              \
@@ -209,11 +212,25 @@ Word PassOnMessages(const SystemCall& call, AnyFunction next, Words& words, std:
   return result;
 }
 
+Word PassOnRequest(SystemCall call, AnyFunction next, Words& words, std::span<Word> own) {
+  const auto request = static_cast<unsigned>(own[0]);
+  // One that does not say so is judged as a read of one byte.
+  call.fills = (_IOC_DIR(request) & _IOC_READ) != 0;
+  const iovec buffer{AsPointerTo<void>(own[1]), std::max<std::size_t>(_IOC_SIZE(request), 1)};
+  if (gpu::GuardedPages::Find(gpu::AddressOf(buffer.iov_base)) == nullptr)
+    return Invoke(next, words);
+  own[1] = AsWord(InReach(call, buffer));
+  const Word result = Invoke(next, words);
+  if (static_cast<int>(result) >= 0) JudgeBuffer(call, buffer);
+  return result;
+}
+
 // The call's arguments begin at `first`.
 Word PassOn(const SystemCall& call, AnyFunction next, Words words, std::size_t first) {
   if (!gpu::GuardedPages::AnyExist()) return Invoke(next, words);
   const std::span own = std::span(words).subspan(first + call.argument);
   if (call.shape <= Shape::kCheckedItems) return PassOnBytes(call, next, words, own);
+  if (call.shape == Shape::kRequest) return PassOnRequest(call, next, words, own);
   return call.shape == Shape::kParts ? PassOnParts(call, next, words, own)
                                      : PassOnMessages(call, next, words, own);
 }

@@ -1,8 +1,10 @@
 // Correct uses of the CUDA runtime, many of which look like races, and its errors. These pass.
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <csignal>
@@ -136,6 +138,10 @@ DIST_TEST_F(Runtime, TheHostMayUseWhatNoCopyWrites) {
   EXPECT_EQ(pinned[0], 1);
   // The second half shares a page with the first. A system call may write to it too.
   EXPECT_EQ(getrandom(pinned + 1500, 4, 0), 4);
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  EXPECT_EQ(ioctl(ends[0], FIONREAD, pinned + 1501), 0);
+  EXPECT_EQ(pinned[1501], 0);
   pinned[1500] = pinned[2999] = 2;
 }
 
