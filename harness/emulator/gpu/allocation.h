@@ -92,6 +92,8 @@ class Allocation {
   // If a graph allocates it at each launch, it stays while that lives, and this says whether it is
   // in use.
   std::weak_ptr<bool> is_in_use_by_graph;
+  // The opposite, as far as the streams have run.
+  std::atomic<bool> awaits_graph{false};
 
   // The rest belongs to the machine.
   AccessLog log;

@@ -126,6 +126,8 @@ bool IsCaptured(const gpu::Stream& stream) {
   return stream->is_captured;
 }
 
+bool IsAnyStreamCaptured() { return TheCaptures().any; }
+
 void AddWork(const gpu::Stream& stream, StreamWork work) {
   IsCaptured(stream) ? CaptureWork({stream}, std::move(work)) : work.enqueue(stream);
 }

@@ -10,6 +10,7 @@ namespace ranktest::internal {
 
 // The legacy stream is refused while a blocking stream of its GPU is being captured.
 bool IsCaptured(const gpu::Stream& stream);
+bool IsAnyStreamCaptured();
 
 void AddWork(const gpu::Stream& stream, StreamWork work);
 // For a command whose `run` can be copied.

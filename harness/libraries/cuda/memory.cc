@@ -102,10 +102,19 @@ bool MayUse(int gpu, const gpu::Allocation& allocation) {
   return allocation.host_may_use() || TheGpus().HasPeerAccess(gpu, allocation.gpu);
 }
 
+Located OutsideItsTime(const gpu::Allocation& of_graph, std::uintptr_t address) {
+  return {nullptr, address, "memory of a graph that has been freed, or is yet to be allocated",
+          "The graph allocates it", of_graph.site};
+}
+
 Located Locate(const void* pointer, std::size_t bytes) {
   const AllocationPointer allocation = TheGpus().memory().Find(pointer);
   const std::uintptr_t address = AddressOf(pointer);
   if (allocation != nullptr) {
+    // A node may be given the address before any launch.
+    if (const auto is_in_use = allocation->is_in_use_by_graph.lock();
+        is_in_use && !*is_in_use && !IsAnyStreamCaptured())
+      return OutsideItsTime(*allocation, address);
     const std::size_t offset = address - allocation->begin;
     if (bytes <= allocation->bytes - offset) return {allocation, address};
     return {nullptr,

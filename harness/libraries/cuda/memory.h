@@ -30,6 +30,9 @@ Located Locate(const void* pointer, std::size_t bytes);
 // unless `peers` and access to it is enabled.
 Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers);
 
+// For memory of a graph, between a launch that has freed it and one that allocates it.
+Located OutsideItsTime(const gpu::Allocation& of_graph, std::uintptr_t address);
+
 bool MayUse(int gpu, const gpu::Allocation& allocation);
 
 // These throw CudaError. The first gives null for no bytes.

@@ -53,13 +53,13 @@ void AllocateInGraph(const gpu::Stream& stream,
         delete own;
       });
   allocation->is_in_use_by_graph = is_in_use;
-  AddWork(
-      stream,
-      {cudaGraphNodeTypeMemAlloc,
-       [is_in_use, command = UseOfWhole("cudaMallocAsync", allocation)](const gpu::Stream& branch) {
-         *is_in_use = true;
-         TheGpus().Enqueue(branch, command);
-       }});
+  allocation->awaits_graph = true;
+  gpu::Command command = UseOfWhole("cudaMallocAsync", allocation);
+  command.run = [allocation](const gpu::Event& /*own*/) { allocation->awaits_graph = false; };
+  AddWork(stream, {cudaGraphNodeTypeMemAlloc, [is_in_use, command](const gpu::Stream& branch) {
+                     *is_in_use = true;
+                     TheGpus().Enqueue(branch, command);
+                   }});
 }
 
 void* AllocateInOrder(std::size_t bytes, cudaMemPool_t handle, const gpu::Stream& stream) {
@@ -84,6 +84,7 @@ void FreeInOrder(void* pointer, const gpu::Stream& stream) {
           "a graph can free only what a graph has allocated");
   if (of_graph) {
     command.run = [allocation](const gpu::Event& /*own*/) {
+      allocation->awaits_graph = true;
       std::memset(allocation->Reach(allocation->begin, allocation->bytes), gpu::kPoison,
                   allocation->bytes);
     };

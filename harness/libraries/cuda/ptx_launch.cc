@@ -59,9 +59,11 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
 
   std::shared_ptr<gpu::Allocation> FindUsable(ptx::U64 address, const std::string& did) override {
     std::shared_ptr<gpu::Allocation> found = Find(address);
-    if (found && MayUse(gpu_, *found)) return found;
+    const bool awaits_graph = found && found->awaits_graph;
+    if (found && !awaits_graph && MayUse(gpu_, *found)) return found;
     constexpr ptx::U64 kNearNull = 1 << 20;
-    const Located flawed = LocateFor(gpu_, gpu::AsPointer(address), 1, true);
+    const Located flawed = awaits_graph ? OutsideItsTime(*found, address)
+                                        : LocateFor(gpu_, gpu::AsPointer(address), 1, true);
     throw ptx::Fault{ptx::Fault::Kind::kIllegalAddress,
                      did + (address < kNearNull ? "what a null pointer leads to" : flawed.flaw),
                      "A kernel can use live memory of its own GPU or of an enabled peer, and "

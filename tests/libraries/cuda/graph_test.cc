@@ -108,8 +108,8 @@ DIST_TEST_F(Graphs, ReadTheHostsMemoryAtEachLaunch) {
 }
 
 DIST_TEST_F(Graphs, AllocateAndFreeAtEachLaunch) {
+  int* own = nullptr;
   cudaGraphExec_t executable = Instance(Captured(first, [&] {
-    int* own = nullptr;
     OK(cudaMallocAsync(&own, sizeof(int), first));
     OK(cudaMemcpyAsync(own, data, sizeof(int), cudaMemcpyDefault, first));
     OK(Launch(AddKernel, first, own, 1, 1, 5));
@@ -118,6 +118,7 @@ DIST_TEST_F(Graphs, AllocateAndFreeAtEachLaunch) {
   }));
   RunTwice(executable);
   EXPECT_THAT(OnHost(data), ElementsAre(10));
+  EXPECT_EQ(cudaMemsetAsync(own, 0, sizeof(int), first), cudaErrorInvalidValue);
   OK(cudaGraphExecDestroy(executable));
   cudaMemPool_t pool = nullptr;
   std::uint64_t used = 1;

@@ -81,6 +81,33 @@ DIST_TEST_F(KernelBug, FollowsAFreedOne,
   Start(FillSpan, 1, first, {data, 4});
 }
 
+// A graph allocates memory, fills it and perhaps frees it. After its launch, a kernel fills it too.
+void FillAfterAGraph(cudaStream_t stream, bool graph_frees) {
+  int* own = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  OK(cudaMallocAsync(&own, 4 * sizeof(int), stream));
+  Start(FillSpan, 1, stream, {own, 4});
+  if (graph_frees) {
+    OK(cudaFreeAsync(own, stream));
+  }
+  OK(cudaStreamEndCapture(stream, &graph));
+  OK(cudaGraphInstantiate(&executable, graph, 0));
+  OK(cudaGraphLaunch(executable, stream));
+  Start(FillSpan, 1, stream, {own, 4});
+}
+
+DIST_TEST_F(KernelBug, FollowsOneThatAGraphHasFreed,
+            ExpectFailure("^Misuse: .*memory of a graph that has been freed.*allocates it at")) {
+  FillAfterAGraph(first, true);
+}
+
+DIST_TEST_F(KernelBug, FollowsOneThatAGraphHasLeft) {
+  FillAfterAGraph(first, false);
+  OK(cudaDeviceSynchronize());
+}
+
 DIST_TEST_F(KernelBug, FollowsOneOfAnotherGpu, Gpus(2),
             ExpectFailure("^Misuse: .*memory of another GPU")) {
   OK(cudaSetDevice(1));
