@@ -48,6 +48,7 @@ class Allocation {
     kPooled,      // The same, from the allocator that works in stream order.
     kManaged,     // It counts for a GPU, and the host may use it too.
     kRegistered,  // The program's own bytes, which it has pinned.
+    kOfHeap,      // From a kernel's malloc().
   };
   struct Request {
     Kind kind;

@@ -18,8 +18,9 @@ void Memory::BeginCase(std::uint64_t bytes_per_gpu) {
 
 void Memory::Count(const Allocation& allocation, bool is_new) {
   if (allocation.is_shared()) is_new ? ++live_shared_ : --live_shared_;
-  if (allocation.gpu == kPinned || allocation.is_of_kernels) return;
   const std::uint64_t change = is_new ? allocation.bytes : -allocation.bytes;
+  if (allocation.kind == Allocation::Kind::kOfHeap) usage_[allocation.gpu].heap += change;
+  if (allocation.gpu == kPinned || allocation.is_of_kernels) return;
   const auto add = [&](MemoryUsage::Amount& amount) {
     amount.peak = std::max(amount.peak, amount.now += change);
   };

@@ -27,6 +27,7 @@ struct MemoryUsage {
   std::uint64_t size = 0;
   std::uint64_t held = 0;
   Amount tensors;
+  std::uint64_t heap = 0;  // What kernels have from malloc(). It is not among the rest.
 };
 
 // Thread-safe. It must outlast its allocations.

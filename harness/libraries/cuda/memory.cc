@@ -155,7 +155,8 @@ Located LocateFor(int gpu, const void* pointer, std::size_t bytes, bool peers) {
 
 void FreeAllMemoryOf(int gpu) {
   for (const AllocationPointer& allocation : TheGpus().memory().All()) {
-    if (allocation->is_raw() && allocation->gpu == gpu) FreeMemory(allocation);
+    if ((allocation->is_raw() || allocation->kind == MemoryKind::kOfHeap) && allocation->gpu == gpu)
+      FreeMemory(allocation);
   }
 }
 

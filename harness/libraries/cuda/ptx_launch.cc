@@ -43,7 +43,7 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
     own_ = own;
     constexpr std::size_t kBarrierBytes = 64;
     if (is_cooperative_) {
-      launch_.grid_barrier = Allocate(kBarrierBytes);
+      launch_.grid_barrier = NewMemoryOfKernels(gpu::Allocation::Kind::kRaw, kBarrierBytes);
       std::memset(Find(launch_.grid_barrier)->Reach(launch_.grid_barrier, kBarrierBytes), 0,
                   kBarrierBytes);
     }
@@ -76,11 +76,10 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
   }
 
   ptx::U64 Allocate(ptx::U64 bytes) override {
-    if (bytes == 0 || bytes > LimitOf(gpu_, cudaLimitMallocHeapSize)) return 0;
-    return TheGpus()
-        .Allocate(
-            {gpu::Allocation::Kind::kRaw, gpu_, bytes, own_->launch.site, nullptr, false, true})
-        ->begin;
+    const ptx::U64 limit = LimitOf(gpu_, cudaLimitMallocHeapSize);
+    if (bytes == 0 || bytes > limit - std::min(limit, TheGpus().memory().UsageOf(gpu_).heap))
+      return 0;
+    return NewMemoryOfKernels(gpu::Allocation::Kind::kOfHeap, bytes);
   }
 
   bool Free(ptx::U64 address) override {
@@ -121,6 +120,10 @@ class PtxLaunch final : public ptx::Device, public std::enable_shared_from_this<
   }
 
  private:
+  ptx::U64 NewMemoryOfKernels(gpu::Allocation::Kind kind, ptx::U64 bytes) const {
+    return TheGpus().Allocate({kind, gpu_, bytes, own_->launch.site, nullptr, false, true})->begin;
+  }
+
   void GoOn(ptx::Grid::State state) {
     const std::function<bool()> has_changed = [this] { return grid_.HasPolledWordChanged(); };
     for (; state != ptx::Grid::State::kEnded; state = Advance())

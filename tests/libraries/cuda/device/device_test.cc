@@ -62,6 +62,12 @@ DIST_TEST_F(DeviceCode, TheGpuTellsWhatKernelsMayDo) {
   EXPECT_EQ(heap, 64 << 20);
 }
 
+DIST_TEST_F(DeviceCode, TheHeapHasItsLimitInAll) {
+  for (int* const count : {data, data + 1}) Start(ExhaustHeap, 1, first, count);
+  OK(cudaDeviceSynchronize());
+  EXPECT_THAT(OnHost(data, 2), testing::Each(testing::AllOf(testing::Ge(4), testing::Le(8))));
+}
+
 DIST_TEST_F(DeviceCode, InterleavedElementsAndAtomicsDoNotRace) {
   Start(Fill, 32, first, data, 2, 5);
   Start(Fill, 32, second, data + 1, 2, 6);

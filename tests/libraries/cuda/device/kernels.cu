@@ -38,6 +38,14 @@ __global__ void SumInWarp(int* values, bool has_sync) {
   if (threadIdx.x == 0) values[0] = parts[0];
 }
 
+__global__ void ExhaustHeap(int* count) {
+  void* blocks[16];
+  int got = 0;
+  while (got < 16 && (blocks[got] = malloc(1 << 20)) != nullptr) ++got;
+  *count = got;
+  while (got > 0) free(blocks[--got]);
+}
+
 __global__ void CountBlocks(int* total) {
   if (threadIdx.x == 0) *total += 1;
 }

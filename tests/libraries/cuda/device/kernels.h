@@ -21,6 +21,8 @@ __global__ void Reverse(int* values, bool has_barrier);
 __global__ void SumInWarp(int* values, bool has_sync);
 __global__ void SyncInBranches();
 __global__ void CountBlocks(int* total);
+// Counts how many blocks of 1 MiB it gets from malloc(), up to 16, and frees them.
+__global__ void ExhaustHeap(int* count);
 
 // The first writes `data` and then sets the flag. The second polls it, and then copies the data.
 __global__ void Produce(int* data, volatile int* flag, bool has_fence);
