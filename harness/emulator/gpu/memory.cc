@@ -94,6 +94,17 @@ bool Memory::IsGpuPointer(const void* pointer) {
   return allocation ? !allocation->host_may_use() : of_gpus_.IsRecent(AddressOf(pointer));
 }
 
+bool Memory::Overlaps(const void* pointer, std::size_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const auto after = live_.lower_bound(AddressOf(pointer) + bytes);
+  return after != live_.begin() && std::prev(after)->second->end() > AddressOf(pointer);
+}
+
+bool Memory::IsReserved(const void* pointer) {
+  const std::scoped_lock lock(mutex_);
+  return of_gpus_.IsRecent(AddressOf(pointer)) || shared_.IsRecent(AddressOf(pointer));
+}
+
 std::pair<std::uintptr_t, std::uintptr_t> Memory::Bounds() {
   std::pair<std::uintptr_t, std::uintptr_t> bounds{UINTPTR_MAX, 0};
   const std::scoped_lock lock(mutex_);

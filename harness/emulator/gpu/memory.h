@@ -42,9 +42,12 @@ class Memory {
 
   // The live one that the pointer leads into, or null.
   std::shared_ptr<Allocation> Find(const void* pointer);
+  bool Overlaps(const void* pointer, std::size_t bytes);
   std::vector<std::shared_ptr<Allocation>> All();
   // Whether the pointer is a GPU's, though perhaps to nothing.
   bool IsGpuPointer(const void* pointer);
+  // Whether the address is still kept from the host's own memory.
+  bool IsReserved(const void* pointer);
   // The lowest address of all allocations, and the one after the highest.
   std::pair<std::uintptr_t, std::uintptr_t> Bounds();
   bool HasSharedMemory();

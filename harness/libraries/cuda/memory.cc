@@ -129,7 +129,7 @@ Located Locate(const void* pointer, std::size_t bytes) {
   const std::scoped_lock lock(freed.mutex);
   const auto block = std::ranges::find_if(
       freed.blocks, [&](const FreedMemory::Block& b) { return address - b.begin < b.bytes; });
-  if (block != freed.blocks.end())
+  if (block != freed.blocks.end() && TheGpus().memory().IsReserved(pointer))
     return {nullptr, address, "memory that has been freed", "It was freed", block->site};
   if (TheGpus().memory().IsGpuPointer(pointer))
     return {nullptr, address, "GPU memory that has been freed, or lies outside any allocation"};
@@ -211,9 +211,8 @@ cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned /*flags*/) {
   return CudaCall(__func__, [&] {
     Require(pointer != nullptr && bytes > 0 && !TheGpus().memory().IsGpuPointer(pointer),
             cudaErrorInvalidValue, "it needs memory of the host");
-    Require(TheGpus().memory().Find(pointer) == nullptr &&
-                TheGpus().memory().Find(static_cast<char*>(pointer) + bytes - 1) == nullptr,
-            cudaErrorHostMemoryAlreadyRegistered, "it overlaps pinned memory");
+    Require(!TheGpus().memory().Overlaps(pointer, bytes), cudaErrorHostMemoryAlreadyRegistered,
+            "it overlaps pinned memory");
     RequireCapturesToAllow();
     const std::shared_ptr<char> borrowed(std::shared_ptr<void>(), static_cast<char*>(pointer));
     TheGpus().Allocate({MemoryKind::kRegistered, kPinned, bytes, CallerSite(), borrowed, true});

@@ -1,6 +1,8 @@
 // That the host blocks only where it would on a GPU, and learns nothing early. These pass, and each
 // bug among them has the failure that it expects.
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <filesystem>
 #include <future>
@@ -128,8 +130,17 @@ DIST_TEST_F(Queues, WorkWaitsBehindAHostFunctionAndTheHostDoesNot) {
   EXPECT_THAT(OnHost(data), ElementsAre(42));
 }
 
+DIST_TEST_F(Queues, TheHostMayGetAnAddressThatAGpuHasHad) {
+  std::array<void*, 20> freed{};
+  for (void*& memory : freed) OK(cudaMalloc(&memory, 64 << 20));
+  for (void* const memory : freed) OK(cudaFree(memory));
+  void* const host = mmap(freed[1], 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  ASSERT_EQ(host, freed[1]);
+  OK(cudaMemcpy(data, host, sizeof(int), cudaMemcpyHostToDevice));
+}
+
 DIST_TEST_F(Queues, FortyThousandAllocationsOfEachKindFit) {
-  for (int i = 0; i < 40'000 && !HasFailure(); ++i) {
+  for (int i = 0; i < Rounds(40'000) && !HasFailure(); ++i) {
     OK(cudaMalloc(&data, 16));
     *Pinned(4) = i;
   }

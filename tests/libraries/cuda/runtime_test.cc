@@ -57,6 +57,15 @@ DIST_TEST_F(Runtime, DescribesItsGpus, GpuMemory(1 << 20)) {
   OK(cudaHostUnregister(&count));
 }
 
+DIST_TEST_F(Runtime, NoByteIsRegisteredTwice) {
+  std::array<int, 3> host{};
+  OK(cudaHostRegister(&host[1], sizeof(int), 0));
+  EXPECT_EQ(cudaHostRegister(host.data(), sizeof host, 0), cudaErrorHostMemoryAlreadyRegistered);
+  OK(cudaHostRegister(host.data(), sizeof(int), 0));
+  OK(cudaHostRegister(&host[2], sizeof(int), 0));
+  for (int& one : host) OK(cudaHostUnregister(&one));
+}
+
 DIST_TEST_F(Runtime, BadArgumentsGetTheRealCodes, GpuMemory(1 << 20)) {
   int* memory = Ints(4);
   std::array<int, 8> host{};
