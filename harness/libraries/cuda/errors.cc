@@ -100,10 +100,9 @@ cudaError_t& LastCudaError() {
   return error;
 }
 
-void RefuseWork(cudaError_t code, GpuMisused misused,
-                std::optional<std::uint64_t> failures_before) {
+void RefuseWork(cudaError_t code, GpuMisused misused) {
   const std::string why = misused.who + " " + misused.did;
-  ReportGpuMisuse(std::move(misused), failures_before);
+  ReportGpuMisuse(std::move(misused));
   throw CudaError(code, why);
 }
 

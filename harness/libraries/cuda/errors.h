@@ -30,8 +30,7 @@ void ForgetLastingError(int gpu);
 cudaError_t& LastCudaError();
 
 // Reports the misuse, and throws.
-[[noreturn]] void RefuseWork(cudaError_t code, GpuMisused misused,
-                             std::optional<std::uint64_t> failures_before = {});
+[[noreturn]] void RefuseWork(cudaError_t code, GpuMisused misused);
 
 template <typename Code>
 void Require(bool holds, Code code, const char* otherwise) {

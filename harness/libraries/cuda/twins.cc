@@ -84,11 +84,16 @@ class TwinLaunch {
     memory.WriteBack();
     const gpu::Allocation* const overrun = memory.Overrun();
     if (overrun == nullptr) return;
-    RefuseWork(cudaErrorIllegalAddress,
-               {"the launch of " + std::string(own->launch.op), own->launch.site,
-                "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
-                "Check the sizes that it is given.", "That was made", overrun->site},
-               own->launch.failures_before);
+    const GpuMisused misused{
+        "the launch of " + std::string(own->launch.op),
+        own->launch.site,
+        "wrote past the end of an allocation of " + Count(overrun->bytes, "byte"),
+        "Check the sizes that it is given.",
+        "That was made",
+        overrun->site};
+    ReportGpuMisuse(misused, own->launch.failures_before);
+    throw LastingError(cudaErrorIllegalAddress, misused.who + " " + misused.did,
+                       own->launch.tick.stream->info.gpu);
   }
 
  private:
