@@ -222,9 +222,7 @@ class Describer {
   }
 
   Part OfSuspectedCycle(const Finding& cycle) const {
-    RankSet all;
-    for (int rank = 0; rank < record_.spec.world_size; ++rank) all.insert(rank);
-    const std::string busy = ShowBusyThreads(verdict_.fates, all, places_);
+    const std::string busy = ShowBusyThreads(verdict_.fates, places_);
     return At(PlaceOf(cycle),
               "Timeout: after " + FormatDuration(record_.spec.timeout) +
                   ", the ranks seem to be deadlocked: " + cycle.text +
@@ -240,20 +238,18 @@ class Describer {
 
   std::string ShowKeyWaits() const {
     constexpr std::size_t kMostShown = 4;
-    std::map<std::string, RankSet> by_key;
-    std::map<std::string, RankSet> by_polled_key;
+    std::map<int, std::string> awaited;
+    std::map<int, std::string> polled;
     for (int rank = 0; const RankFate& fate : verdict_.fates) {
-      if (fate.stacks && !fate.stacks->keys.empty() && by_key.size() < kMostShown)
-        by_key[fate.stacks->keys.front().key].insert(rank);
-      if (fate.stacks && !fate.stacks->polled_key.empty() && by_polled_key.size() < kMostShown)
-        by_polled_key[fate.stacks->polled_key].insert(rank);
+      if (fate.stacks && !fate.stacks->keys.empty()) awaited[rank] = fate.stacks->keys.front().key;
+      if (fate.stacks && !fate.stacks->polled_key.empty()) polled[rank] = fate.stacks->polled_key;
       ++rank;
     }
     std::string text;
-    for (const auto& [key, ranks] : by_key)
+    for (const auto& [key, ranks] : GroupByText(awaited) | std::views::take(kMostShown))
       text += "\nThe store's key \"" + CutMiddle(key, 200) + "\" is not set, and " +
               RanksDo(ranks, "waits", "wait") + " for it.";
-    for (const auto& [key, ranks] : by_polled_key)
+    for (const auto& [key, ranks] : GroupByText(polled) | std::views::take(kMostShown))
       text += "\nThe last that " + NameRanks(ranks) + " did was to poll the store's key \"" +
               CutMiddle(key, 200) + "\".";
     return text;

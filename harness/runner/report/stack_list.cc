@@ -67,10 +67,9 @@ std::string ShowStacks(const std::vector<RankFate>& fates, const RankSet& first,
   return hidden.empty() ? text : text + "  Not shown: " + NameRanks(hidden) + ".\n";
 }
 
-std::string ShowBusyThreads(const std::vector<RankFate>& fates, const RankSet& ranks,
-                            const Places& places) {
+std::string ShowBusyThreads(const std::vector<RankFate>& fates, const Places& places) {
   std::map<std::string, RankSet> by_text;
-  for (const int rank : ranks) {
+  for (int rank = 0; rank < std::ssize(fates); ++rank) {
     const auto& stacks = fates.at(static_cast<std::size_t>(rank)).stacks;
     if (!stacks) continue;
     for (const ThreadStack& thread : stacks->threads) {

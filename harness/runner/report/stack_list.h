@@ -16,9 +16,8 @@ std::string_view DescribePhase(Phase phase);
 std::string ShowStacks(const std::vector<RankFate>& fates, const RankSet& first,
                        const Places& places);
 
-// A line for each place at which threads of `ranks` kept them from being stuck.
-std::string ShowBusyThreads(const std::vector<RankFate>& fates, const RankSet& ranks,
-                            const Places& places);
+// A line for each place at which threads kept their ranks from being stuck.
+std::string ShowBusyThreads(const std::vector<RankFate>& fates, const Places& places);
 
 // The innermost line of the user's at which the rank crashed, exited or was found.
 Place LastPlace(const RankFate& fate, const Places& places);

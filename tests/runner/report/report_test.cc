@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "harness/runner/report/call_table.h"
+#include "harness/runner/report/case_report.h"
 #include "harness/runner/report/printable.h"
 
 namespace ranktest::internal {
@@ -51,6 +52,18 @@ TEST(CallTable, OfSixtyFourDifferentColumnsTheCulpritsAreKept) {
 
   Not shown: ranks 5-39,41-63.
 )");
+}
+
+TEST(Timeout, NamesEachRankThatWaitsForAKeyThatItShows) {
+  CaseRecord record;
+  record.spec.world_size = 8;
+  for (int rank = 0; rank < 8; ++rank) record.history.push_back({rank, PhaseEntered{Phase::kBody}});
+  record.history.push_back({kAllRanks, DeadlinePassed{}});
+  for (int rank = 0; rank < 8; ++rank)
+    record.history.push_back({rank, StacksTaken{{}, {}, true, {{std::to_string(rank % 4)}}}});
+  const CaseReport report = ReportCase(record, Judge(record.spec, record.history), {}, {});
+  EXPECT_THAT(report.parts.at(0).message,
+              testing::HasSubstr("key \"1\" is not set, and ranks 1,5 wait for it."));
 }
 
 TEST(Printable, KeepsTextAndEscapesTheRest) {
