@@ -115,9 +115,10 @@ void KillDescendants() {
 
 void KillStrays(const std::set<pid_t>& spared) {
   // The usual answer, without a search of all processes.
-  std::istringstream listed(
-      ReadFile("/proc/self/task/" + std::to_string(getpid()) + "/children").value_or(""));
-  if (std::set<pid_t>(std::istream_iterator<pid_t>(listed), {}) == spared) return;
+  if (const auto text = ReadFile("/proc/self/task/" + std::to_string(getpid()) + "/children")) {
+    std::istringstream listed(*text);
+    if (std::set<pid_t>(std::istream_iterator<pid_t>(listed), {}) == spared) return;
+  }
   while (true) {
     std::vector<pid_t> strays = Children();
     std::erase_if(strays,
