@@ -13,8 +13,11 @@
 
 namespace ranktest::internal {
 
+using TracedEvent =
+    std::variant<PhaseEntered, CallMade, CallSettled, CallCompleted, CallAwaited, Launched>;
+
 struct Timeline {
-  std::vector<std::pair<int, Event>> events;  // Phases, calls, waits and launches, by rank.
+  std::vector<std::pair<int, TracedEvent>> events;  // With their ranks.
   std::uint64_t calls_left_out = 0;
   std::uint64_t launches_left_out = 0;
   std::int64_t begin_us = 0;

@@ -46,7 +46,7 @@ class TraceWriter {
   }
 
  private:
-  void Take(int rank, const Event& event) {
+  void Take(int rank, const TracedEvent& event) {
     if (const auto* entered = std::get_if<PhaseEntered>(&event)) {
       if (phases_.contains(rank)) EmitPhase(rank, phases_[rank], entered->time_us);
       phases_[rank] = *entered;

@@ -53,9 +53,9 @@ void CaseRun::ReleaseKeptRanks() {
   ReleaseRanks();
 }
 
-void CaseRun::OnEvent(int rank, Event event) {
+void CaseRun::OnEvent(int rank, const Event& event) {
   if (rank == kAllRanks) {
-    OnParentEvent(std::move(event));
+    OnParentEvent(event);
     return;
   }
   RankProgress& progress = Progress(rank);
@@ -86,9 +86,9 @@ void CaseRun::OnEvent(int rank, Event event) {
              state_);
 }
 
-void CaseRun::OnParentEvent(Event event) {
-  if (auto* const failed = std::get_if<SetupFailed>(&event)) {
-    recorder_.Note(kAllRanks, std::move(*failed));
+void CaseRun::OnParentEvent(const Event& event) {
+  if (const auto* const failed = std::get_if<SetupFailed>(&event)) {
+    recorder_.Note(kAllRanks, *failed);
     if (auto* const running = std::get_if<Running>(&state_)) running->lost = true;
   } else if (std::holds_alternative<Cleared>(event)) {
     const auto* const releasing = std::get_if<Releasing>(&state_);
@@ -140,7 +140,7 @@ void CaseRun::OnRankEvent(Releasing& releasing, int rank, const Event& event) {
   // A kept rank says Finished again before it exits. And a call that fails because its peer has
   // exited is still one that has no partner.
   if (!std::holds_alternative<Finished>(event) && !std::holds_alternative<CallFailed>(event))
-    Check(rank, leaves ? Event(Finished{}) : event);
+    leaves ? Check(rank, Finished{}) : Check(rank, event);
 }
 
 void CaseRun::Check(int rank, const Event& event) {
@@ -411,11 +411,11 @@ void CaseRun::Diagnose() {
   turns_.LetGo();
   recorder_.record().overtakings = turns_.overtakings();
   recorder_.record().file_points = turns_.most_file_points();
-  if (auto finding = spec().check ? calls_.Diagnose() : std::nullopt)
-    recorder_.Note(kAllRanks, std::move(*finding));
-  if (spec().check) recorder_.record().encounters = calls_.ListEncounters();
-  if (auto finding = spec().check ? calls_.FindRefusedMismatch() : std::nullopt)
-    recorder_.Note(kAllRanks, std::move(*finding));
+  if (spec().check) {
+    if (auto finding = calls_.Diagnose()) recorder_.Note(kAllRanks, std::move(*finding));
+    recorder_.record().encounters = calls_.ListEncounters();
+    if (auto finding = calls_.FindRefusedMismatch()) recorder_.Note(kAllRanks, std::move(*finding));
+  }
   NotePortability();
   if (!All([](const RankProgress& r) { return r.finished() || r.excused(); })) return;
   for (Finding& finding : values_.Unreached()) recorder_.Note(kAllRanks, std::move(finding));

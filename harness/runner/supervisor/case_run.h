@@ -38,7 +38,7 @@ class CaseRun {
   bool failed_while_idle() const { return Any(&RankProgress::failed_while_idle); }
 
   // Throws std::out_of_range for an event that makes no sense.
-  void OnEvent(int rank, Event event);
+  void OnEvent(int rank, const Event& event);
   // Acts on the events so far. Call it after each batch of them, and at wake_time().
   void Advance(Clock::time_point now);
   Clock::time_point wake_time() const;
@@ -102,7 +102,7 @@ class CaseRun {
 
   // The only way to change the state, which never goes back.
   void Enter(State next);
-  void OnParentEvent(Event event);
+  void OnParentEvent(const Event& event);
   void OnRankEvent(Running& running, int rank, const Event& event);
   void OnRankEvent(Releasing& releasing, int rank, const Event& event);
   // Gives the event to the checks.

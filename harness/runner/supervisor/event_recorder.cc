@@ -117,31 +117,30 @@ void EventRecorder::AddFailure(int rank, Counts& counts, const Failed& failed) {
 }
 
 void EventRecorder::Trace(int rank, Counts& counts, const Event& event) {
-  const bool keep = std::visit(
-      Overloaded{[&](const CallMade& made) {
-                   if (traced_calls_ == kMaxTracedCalls) {
-                     ++record_.timeline.calls_left_out;
-                     return false;
-                   }
-                   ++traced_calls_;
-                   counts.last_traced_call = made.call.number;
-                   return true;
-                 },
-                 [&](const CallSettled& settled) {
-                   return settled.refused && settled.number <= counts.last_traced_call;
-                 },
-                 [&](const CallCompleted& completed) {
-                   return completed.number <= counts.last_traced_call;
-                 },
-                 [&](const CallAwaited& wait) { return wait.number <= counts.last_traced_call; },
-                 [&](const Launched&) {
-                   if (traced_launches_++ < kMaxTracedCalls) return true;
-                   ++record_.timeline.launches_left_out;
-                   return false;
-                 },
-                 [](const PhaseEntered&) { return true; }, [](const auto&) { return false; }},
-      event);
-  if (keep) record_.timeline.events.emplace_back(rank, event);
+  Timeline& timeline = record_.timeline;
+  const auto keep = [&](const auto& kept) { timeline.events.emplace_back(rank, kept); };
+  if (const auto* entered = std::get_if<PhaseEntered>(&event)) {
+    keep(*entered);
+  } else if (const auto* made = std::get_if<CallMade>(&event)) {
+    if (traced_calls_++ < kMaxTracedCalls) {
+      counts.last_traced_call = made->call.number;
+      keep(*made);
+    } else {
+      ++timeline.calls_left_out;
+    }
+  } else if (const auto* settled = std::get_if<CallSettled>(&event)) {
+    if (settled->refused && settled->number <= counts.last_traced_call) keep(*settled);
+  } else if (const auto* completed = std::get_if<CallCompleted>(&event)) {
+    if (completed->number <= counts.last_traced_call) keep(*completed);
+  } else if (const auto* wait = std::get_if<CallAwaited>(&event)) {
+    if (wait->number <= counts.last_traced_call) keep(*wait);
+  } else if (const auto* launched = std::get_if<Launched>(&event)) {
+    if (traced_launches_++ < kMaxTracedCalls) {
+      keep(*launched);
+    } else {
+      ++timeline.launches_left_out;
+    }
+  }
 }
 
 CaseRecord EventRecorder::TakePart() {

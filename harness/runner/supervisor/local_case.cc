@@ -82,7 +82,7 @@ void LocalCase::TakeEvents(std::string_view bytes) {
   if (abandoned_) return;
   frames_.Feed(bytes);
   while (const auto frame = frames_.Next()) {
-    Event event = DecodeEvent(frame->payload);
+    const Event event = DecodeEvent(frame->payload);
     has_news_ = true;
     if (const auto* misused = std::get_if<GpuMisused>(&event))
       has_read_gpu_memory_ = misused->ends_rank;
@@ -93,7 +93,7 @@ void LocalCase::TakeEvents(std::string_view bytes) {
       const SignalsBlocked blocked;
       control_ = std::thread([this] { Control(); });
     }
-    run_.OnEvent(0, std::move(event));
+    run_.OnEvent(0, event);
   }
   changed_.notify_all();
 }

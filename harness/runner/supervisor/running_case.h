@@ -104,7 +104,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
     }
     if (frames == nullptr) throw std::runtime_error("the process that starts the ranks has died.");
     while (const auto frame = frames->Next()) {
-      Event event = DecodeEvent(frame->payload);
+      const Event event = DecodeEvent(frame->payload);
       const bool cleared = frame->rank == kAllRanks && std::holds_alternative<Cleared>(event);
       if (cleared && --uncleared_ > 0) return false;
       if (output_ && std::holds_alternative<Printed>(event)) {
@@ -114,7 +114,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
       }
       // On a cluster, a rank parent speaks of its own rank.
       const bool own = !machines_.empty() && std::holds_alternative<SetupFailed>(event);
-      run_.OnEvent(own ? static_cast<int>(link) : frame->rank, std::move(event));
+      run_.OnEvent(own ? static_cast<int>(link) : frame->rank, event);
     }
     return true;
   } catch (const std::exception& error) {
