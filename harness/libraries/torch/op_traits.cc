@@ -141,7 +141,7 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
   const std::string& name = op.schema().name();
   OpTraits traits{
       KindOf(op),
-      std::ranges::any_of(kPickers, [&](auto start) { return name.starts_with(start); }),
+      StartsWithAny(name, kPickers),
       name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
       {},
       InPlaceName(op.schema()),

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "harness/runner/rank/emulator.h"
+#include "harness/support/base/text.h"
 #include "harness/support/stacks/unwind.h"
 
 namespace ranktest::internal {
@@ -14,7 +15,7 @@ namespace {
 bool OnlyPassesWritesOn(std::string_view library) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
       {"libc.", "libc-", "libpthread", "libasan", "libtsan", "libclang_rt"});
-  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return library.starts_with(prefix); });
+  return StartsWithAny(library, kPrefixes);
 }
 
 void OnBrokenPipe(int signal) {

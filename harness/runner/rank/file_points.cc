@@ -10,6 +10,7 @@
 
 #include "harness/runner/rank/context.h"
 #include "harness/support/base/limits.h"
+#include "harness/support/base/text.h"
 #include "harness/support/os/file_hooks.h"
 #include "harness/support/os/of_this_thread.h"
 
@@ -21,7 +22,7 @@ bool IsOfNoInterest(std::string_view path) {
   constexpr auto kFolders =
       std::to_array<std::string_view>({"/proc/", "/sys/", "/dev/null", "/dev/shm/__KMP", "/etc/"});
   const std::string_view own = ThisRank().assignment().folder;
-  return std::ranges::any_of(kFolders, [&](auto folder) { return path.starts_with(folder); }) ||
+  return StartsWithAny(path, kFolders) ||
          (path.starts_with(own) && path.substr(own.size()).starts_with("/store"));
 }
 

@@ -123,4 +123,8 @@ std::string CutMiddle(std::string_view text, std::size_t limit) {
          std::string(text.substr(text.size() - half));
 }
 
+bool StartsWithAny(std::string_view text, std::span<const std::string_view> prefixes) {
+  return std::ranges::any_of(prefixes, [&](auto prefix) { return text.starts_with(prefix); });
+}
+
 }  // namespace ranktest::internal

@@ -6,11 +6,14 @@
 #include <cstdint>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace ranktest::internal {
+
+bool StartsWithAny(std::string_view text, std::span<const std::string_view> prefixes);
 
 using RankSet = std::set<int>;
 

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "harness/support/base/text.h"
+
 namespace ranktest::internal {
 namespace {
 
@@ -60,8 +62,7 @@ bool IsLeftAlone(const Module& module) {
   constexpr auto kPrefixes =
       std::to_array<std::string_view>({"libtorch.", "libtorch_", "libc10", "libgloo", "libstdc++",
                                        "libasan", "liblsan", "libtsan", "libubsan", "libclang_rt"});
-  return std::ranges::any_of(kPrefixes,
-                             [&](auto prefix) { return module.name.starts_with(prefix); });
+  return StartsWithAny(module.name, kPrefixes);
 }
 
 // Appends what `module` needs and then itself, unless they have been `seen`.

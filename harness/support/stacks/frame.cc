@@ -32,7 +32,7 @@ bool IsLibraryModule(std::string_view path) {
                                        "libpython",      "libranktest_python",
                                        "_ranktest_torch"});
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
+  return StartsWithAny(name, kPrefixes);
 }
 
 const CallerFinder& SharedCallerFinder() {
@@ -51,8 +51,7 @@ bool IsOfAnEmulatedLibrary(std::string_view function) {
       {"cuda", "nccl", "MPI_", "cublas", "curand", "cudnn", "nvml"});
   const bool is_of_driver =
       function.size() > 2 && function.starts_with("cu") && function[2] >= 'A' && function[2] <= 'Z';
-  return is_of_driver ||
-         std::ranges::any_of(kPrefixes, [&](auto prefix) { return function.starts_with(prefix); });
+  return is_of_driver || StartsWithAny(function, kPrefixes);
 }
 
 bool IsLibraryFrame(const Frame& frame) {
@@ -75,14 +74,14 @@ bool IsLibraryFrame(const Frame& frame) {
   constexpr auto kNamespaces = std::to_array<std::string_view>(
       {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
        "c10d::Backend::", "c10d::emulated::", "at::", "gloo::", "__sanitizer", "__interceptor",
-       "__cuda", "__cxa_", "__wrap__ZN7testing"});
+       "__cuda", "__cxa_", "__wrap__ZN7testing", "RUN_ALL_TESTS"});
   // A function of the user's has its parameters in its name.
   if (frame.function == name && IsOfAnEmulatedLibrary(name)) return true;
   // The emulated GPU's stand-ins for the C library.
   constexpr auto kFileCalls = std::to_array<std::string_view>(
       {"read", "write", "pread", "pwrite", "pread64", "pwrite64", "writev", "fread", "fwrite"});
   if (std::ranges::count(kFileCalls, frame.function) > 0) return true;
-  return std::ranges::any_of(kNamespaces, [&](auto prefix) { return name.starts_with(prefix); });
+  return StartsWithAny(name, kNamespaces);
 }
 
 bool IsKernelOfStub(const Frame& frame, const Frame& callee) {

@@ -6,6 +6,7 @@
 #include "harness/libraries/torch/device/cpu_call.h"
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
@@ -49,8 +50,7 @@ bool IsForCpuAlone(const c10::OperatorName& name) {
       {"aten::choose_qparams_optimized", "aten::_saturate_weight_to_fp16", "aten::fbgemm_",
        "aten::_grid_sampler_2d_cpu_fallback", "aten::histogram", "aten::_histogramdd",
        "aten::_add_relu", "aten::_upsample_inter_area", "aten::_upsample_lanczos"});
-  return std::ranges::any_of(kOps, [&](auto start) { return name.name.starts_with(start); }) ||
-         name == c10::OperatorName("aten::range", "out_");
+  return StartsWithAny(name.name, kOps) || name == c10::OperatorName("aten::range", "out_");
 }
 
 void RecordStreamOfTensor(at::Tensor& tensor, c10::Stream stream) {
