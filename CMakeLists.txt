@@ -15,6 +15,7 @@ option(RANKTEST_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(RANKTEST_WITH_TORCH "Build ranktest::ranktest, which needs libtorch" ON)
 option(RANKTEST_PYTHON_PACKAGE "Build the Python package and nothing else, as pip does" OFF)
 option(RANKTEST_INSTALL "Add ranktest's install rules" ${PROJECT_IS_TOP_LEVEL})
+option(RANKTEST_FAST_KERNELS "Optimise the interpreter of kernels, whatever the build type" ON)
 option(RANKTEST_UNITY_BUILD "Compile the files of each folder as one" ON)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -62,6 +62,7 @@ endforeach()
 ranktest_precompile(${on_the_cpu})
 
 add_gpu_program(overlap_demo overlap_demo.cc)
+target_compile_options(overlap_demo PRIVATE -g1)  # So that reports have files and lines.
 ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")
 add_gpu_program(gpu_gallery gallery/gpu_bugs.cc)
 ranktest_discover_tests(gpu_gallery TEST_FILTER "Mended.*")

@@ -53,7 +53,7 @@ set_target_properties(ranktest_kernels PROPERTIES EXCLUDE_FROM_ALL "$<NOT:$<BOOL
 target_link_libraries(ranktest_kernels PUBLIC ranktest_runner PRIVATE Boost::headers)
 target_compile_options(ranktest_kernels PRIVATE -fno-strict-aliasing -fwrapv -fno-fast-math -fno-math-errno
   -fno-trapping-math -ffp-contract=off $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize" OR NOT RANKTEST_FAST_KERNELS)
   target_compile_definitions(ranktest_kernels PRIVATE RANKTEST_PORTABLE_KERNELS)
 else()
   target_compile_options(ranktest_kernels PRIVATE -O2 -fno-semantic-interposition $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=unlimited>)
