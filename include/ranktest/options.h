@@ -28,7 +28,7 @@ struct Option {
 //
 //   static ranktest::Options DistOptions() { return {ranktest::WorldSizes(4), ...}; }
 //
-// A test's own option replaces the fixture's, except that labels add up.
+// A test's own option replaces the fixture's, except that labels and faults add up.
 class Options {
  public:
   Options() = default;

@@ -212,6 +212,11 @@ Member::~Member() {  // NOLINT(bugprone-exception-escape): nothing could be done
   TheNetwork().Post([address = communicator_->address()] { TheNetwork().StopListening(address); });
 }
 
+std::string Member::NextKey(const std::string& purpose) {
+  const std::scoped_lock lock(mutex_);
+  return key_ + "/" + purpose + "#" + std::to_string(++meetings_[purpose]);
+}
+
 std::vector<int> Member::ranks() {
   const std::scoped_lock lock(mutex_);
   return ranks_;

@@ -41,7 +41,7 @@ gpu::Event EnqueueCalls(const gpu::Stream& stream, std::vector<QueuedCall> calls
 void EndOverdueCalls();
 
 // Thread-safe.
-class Member : public std::enable_shared_from_this<Member> {
+class Member {
  public:
   // How the program hears that a call has failed.
   enum class Errors : std::uint8_t { kAreThrown, kAreAskedFor };
@@ -54,6 +54,8 @@ class Member : public std::enable_shared_from_this<Member> {
 
   int group() const { return group_; }
   const std::string& key() const { return key_; }
+  // The same on all members, for their nth meeting of this purpose.
+  std::string NextKey(const std::string& purpose);
   int index() const { return index_; }
   int size() const { return size_; }
   std::vector<int> ranks();
@@ -96,6 +98,7 @@ class Member : public std::enable_shared_from_this<Member> {
   std::mutex mutex_;
   std::vector<int> ranks_;
   std::map<int, gpu::Event> last_;
+  std::map<std::string, int> meetings_;
   std::map<std::uint64_t, std::string> failed_calls_;
   std::shared_ptr<std::atomic<bool>> errors_seen_ = std::make_shared<std::atomic<bool>>(false);
 };

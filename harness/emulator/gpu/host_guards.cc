@@ -101,9 +101,7 @@ void HostGuards::TakeSamples(Entry& entry) const {
   const Use& use = entry.access.use;
   if (!entry.allocation->is_shared() || use.extent != Extent::kAll) return;
   // An earlier write may be in its queue, and change the bytes later.
-  if (!use.write &&
-      (!UsesAllOfItsHull(use) || use.runs ||
-       index_.written.AnyOverlapping(use.region, [](const auto&...) { return true; })))
+  if (!use.write && (!UsesAllOfItsHull(use) || use.runs || index_.written.Overlaps(use.region)))
     return;
   const std::uintptr_t begin = use.region.begin();
   const std::uintptr_t end = use.region.end();

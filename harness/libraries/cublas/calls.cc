@@ -82,7 +82,7 @@ NumberType TypeOfData(int data_type) {
 
 Compute ComputeOf(int compute_type) {
   using enum Compute;
-  // cuBLAS still takes a data type in its place. Each of the plain ones has a pedantic twin.
+  // cuBLAS still takes a data type in its place. Each of the plain ones has a pedantic form.
   static const auto& known = *new std::map<int, Compute>{{kFloatData, kFloat},
                                                          {kDoubleData, kDouble},
                                                          {kHalfData, kHalf},

@@ -93,9 +93,7 @@ void OperandList::AddWorkspace(const Matrix& bytes) {
 
 void OperandList::RequireSeparateResults() const {
   RegionIndex index;
-  const auto is_taken = [&](const ByteRegion& region) {
-    return index.AnyOverlapping(region, [](const auto&...) { return true; });
-  };
+  const auto is_taken = [&](const ByteRegion& region) { return index.Overlaps(region); };
   bool overlaps = false;
   for (const ByteRegion& result : results_) {
     overlaps = is_taken(result);

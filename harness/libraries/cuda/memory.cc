@@ -174,7 +174,7 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
   constexpr std::size_t kAlignment = 512;
   const cudaError_t error =
-      CudaCall(__func__, [&] { Out(pitch) = (width + kAlignment - 1) / kAlignment * kAlignment; });
+      CudaCall(__func__, [&] { Out(pitch) = gpu::RoundUp(width, kAlignment); });
   return error != cudaSuccess ? error : cudaMalloc(pointer, *pitch * height);
 }
 

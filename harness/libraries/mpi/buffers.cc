@@ -154,17 +154,16 @@ void Buffers::Hold() {
   const std::scoped_lock lock(all.mutex);
   RegionIndex written;
   for (const Piece& piece : pieces_) {
-    if (piece.write) written.Insert(0, piece.region());
+    if (piece.write) written.Insert(0, RegionOf(piece.span));
   }
   // In place, what has been read is also to be written.
   std::erase_if(pieces_, [&](const Piece& piece) {
-    return !piece.write &&
-           written.AnyOverlapping(piece.region(), [](const auto&...) { return true; });
+    return !piece.write && written.Overlaps(RegionOf(piece.span));
   });
   is_held_ = true;
   all.held[call_.number] = this;
   for (Piece& piece : pieces_) {
-    if (piece.is_pageable) all.index.Of(piece.write).Insert(call_.number, piece.region());
+    if (piece.is_pageable) all.index.Of(piece.write).Insert(call_.number, RegionOf(piece.span));
     if (piece.is_pageable && piece.write) Poison(piece);
     if (piece.is_pageable && !piece.write)
       piece.digest = DigestOf(gpu::AsPointer(piece.span.address), piece.span.bytes());
@@ -199,7 +198,7 @@ void Buffers::Release() {
   all.held.erase(call_.number);
   for (Piece& piece : pieces_) {
     if (!piece.is_pageable) continue;
-    all.index.Of(piece.write).Erase(call_.number, piece.region());
+    all.index.Of(piece.write).Erase(call_.number, RegionOf(piece.span));
     if (piece.allocation) TheGpus().Free(std::exchange(piece.allocation, nullptr));
   }
 }
@@ -224,9 +223,7 @@ void Buffers::Finish(std::string_view bytes) {
 void ReportAliases(const std::vector<Span>& inputs, const std::vector<Span>& outputs) {
   RegionIndex read;
   for (const Span& span : inputs) read.Insert(0, RegionOf(span));
-  const auto is_read = [&](const Span& span) {
-    return read.AnyOverlapping(RegionOf(span), [](const auto&...) { return true; });
-  };
+  const auto is_read = [&](const Span& span) { return read.Overlaps(RegionOf(span)); };
   if (!ThisRank().spec().check || std::ranges::none_of(outputs, is_read)) return;
   ReportGpuMisuse({CurrentFunction(), CallerSite(),
                    "was given a send buffer and a receive buffer that overlap",

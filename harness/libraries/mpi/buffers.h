@@ -39,10 +39,6 @@ class Buffers {
     bool is_pageable;
     std::size_t digest = 0;   // Of pageable bytes that are held.
     std::string displaced{};  // By the poison.
-
-    ByteRegion region() const {
-      return ByteRegion::Between(span.address, span.address + span.bytes());
-    }
   };
 
   // These need the lock of all buffers.

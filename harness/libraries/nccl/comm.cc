@@ -154,12 +154,6 @@ std::shared_ptr<Member> Comm::MemberIfSeated() {
   return member_;
 }
 
-std::string Comm::NextKey(const std::string& purpose) {
-  const std::string own = member()->key();
-  const std::scoped_lock lock(mutex_);
-  return own + "/" + purpose + "#" + std::to_string(++meetings_[purpose]);
-}
-
 void Comm::RequireHealthy() {
   const std::string error = member()->Error();
   if (error.empty()) return;

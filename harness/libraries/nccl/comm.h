@@ -75,8 +75,6 @@ class Comm : public std::enable_shared_from_this<Comm> {
   std::shared_ptr<Member> member();
   int index() { return member()->index(); }
   int size() { return member()->size(); }
-  // The same on all members, for their nth meeting of this purpose.
-  std::string NextKey(const std::string& purpose);
 
   // For a call that NCCL has to connect first, the meeting with its partners.
   Attendance FirstContact(const Call& call);
@@ -112,7 +110,6 @@ class Comm : public std::enable_shared_from_this<Comm> {
   std::vector<int> ranks_on_node_;  // Of the members there.
   std::shared_ptr<Progress> progress_;
   std::set<std::string> contacts_;
-  std::map<std::string, int> meetings_;
   std::map<int, PreMultiplier> ops_;
   std::set<std::uintptr_t> registrations_;
   int handles_ = ncclNumOps;

@@ -141,8 +141,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part
     Require(part != nullptr && color >= NCCL_SPLIT_NOCOLOR, ncclInvalidArgument,
             "the color is negative, or the pointer for the result null");
     const bool blocking = IsBlocking(config, parent->blocking());
-    Begin({CallKind::kCommSplit, parent->NextKey("split"), parent->size(), parent->index(),
-           parent->gpu(), blocking, color, key},
+    Begin({CallKind::kCommSplit, parent->member()->NextKey("split"), parent->size(),
+           parent->index(), parent->gpu(), blocking, color, key},
           part, parent);
   });
 }
@@ -159,7 +159,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
             ncclInvalidArgument, "it can exclude only other members");
     if ((flags & NCCL_SHRINK_ABORT) != 0) parent->Abort();
     const auto before = static_cast<int>(std::distance(gone.begin(), gone.lower_bound(own)));
-    Begin({CallKind::kCommShrink, parent->NextKey("without " + RankRanges(gone)),
+    Begin({CallKind::kCommShrink, parent->member()->NextKey("without " + RankRanges(gone)),
            parent->size() - static_cast<int>(gone.size()), own - before, parent->gpu(),
            IsBlocking(config, parent->blocking())},
           part, parent);
@@ -232,7 +232,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* pointer, size_t bytes
     const auto own = Comm::Of(comm);
     const auto meeting = std::make_shared<Meeting>(
         CallKind::kWindowRegister,
-        Attendance{own->NextKey("window"), own->size(), own->index(), {}});
+        Attendance{own->member()->NextKey("window"), own->size(), own->index(), {}});
     Postpone({own, [meeting] { return meeting->is_over(); }, [meeting] { meeting->Wait(); }});
   });
 }

@@ -31,9 +31,7 @@ Shadow::Shadow(const Request& request, int member, bool outputs_too) : request_(
   for (const ByteRegion& region : footprint.written) written.Insert(0, region);
   for (at::Tensor& input : request_.inputs) {
     const std::optional<ByteRegion> region = RegionOf(input);
-    if (region &&
-        (outputs_too || !written.AnyOverlapping(*region, [](const auto&...) { return true; })))
-      Cover(input, in_place);
+    if (region && (outputs_too || !written.Overlaps(*region))) Cover(input, in_place);
   }
   for (at::Tensor& output : request_.outputs) {
     if (outputs_too && RegionOf(output)) Cover(output, true);

@@ -45,7 +45,7 @@ class CallLog {
   // What the group is called on all its members.
   std::string GroupKey(int group);
 
-  // The number of the place from which the caller was called. The first default is enough for the
+  // The number of the place from which the caller was called. The default is enough for the
   // harness's own frames and libtorch's inline ones in an unoptimised build. Communication is
   // wrapped in the user's own layers too.
   int CallerSite(std::size_t frames = 20);

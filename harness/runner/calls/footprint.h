@@ -43,6 +43,10 @@ class RegionIndex {
     return false;
   }
 
+  bool Overlaps(const ByteRegion& wanted) const {
+    return AnyOverlapping(wanted, [](const auto&...) { return true; });
+  }
+
   // Calls `visit(call)` at least for each region that `wanted` covers.
   void ForEachWithin(const ByteRegion& wanted, const auto& visit) const {
     const std::uintptr_t end = wanted.has_gaps() ? wanted.begin() + 1 : wanted.end();
@@ -66,7 +70,7 @@ class RegionIndex {
 inline bool OverlapEachOther(const std::vector<ByteRegion>& regions) {
   RegionIndex earlier;
   return regions.size() > 1 && std::ranges::any_of(regions, [&](const ByteRegion& region) {
-           if (earlier.AnyOverlapping(region, [](const auto&...) { return true; })) return true;
+           if (earlier.Overlaps(region)) return true;
            earlier.Insert(0, region);
            return false;
          });

@@ -153,7 +153,7 @@ std::vector<Recorded> CallChecker::Break(GroupLedger& ledger) {
 }
 
 bool CallChecker::WaitsForOthers(int rank) const {
-  return IsFinishedOrInACall(rank) || ranks_.at(static_cast<std::size_t>(rank)).stuck;
+  return IsFinishedOrInACall(rank) || State(rank).stuck;
 }
 
 bool CallChecker::AllFinishedOrWaiting() const {
@@ -171,7 +171,7 @@ bool CallChecker::AllFinishedOrWaiting() const {
 }
 
 bool CallChecker::IsFinishedOrInACall(int rank) const {
-  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  const RankState& state = State(rank);
   return state.finished || !state.open.empty();
 }
 
@@ -205,7 +205,7 @@ void CallChecker::Join(int rank, const GroupJoined& joined) {
 }
 
 GroupLedger& CallChecker::LedgerOf(const Recorded& recorded) const {
-  return *ranks_.at(static_cast<std::size_t>(recorded.rank)).groups.at(recorded.call->group).ledger;
+  return *State(recorded.rank).groups.at(recorded.call->group).ledger;
 }
 
 std::vector<Recorded> CallChecker::Make(int rank, const Call& call) {
@@ -285,12 +285,12 @@ std::vector<Recorded> CallChecker::Close(const GroupLedger& ledger,
 }
 
 bool CallChecker::IsOpen(const Recorded& recorded) const {
-  return ranks_.at(static_cast<std::size_t>(recorded.rank)).open.contains(recorded.call->number);
+  return State(recorded.rank).open.contains(recorded.call->number);
 }
 
 // Until the rank relies on the call, it may yet abort it, or wait with a timeout and go on.
 bool CallChecker::Hopeless(const Recorded& recorded) const {
-  const RankState& state = ranks_.at(static_cast<std::size_t>(recorded.rank));
+  const RankState& state = State(recorded.rank);
   const std::uint64_t number = recorded.call->number;
   return !state.given_up.contains(number) &&
          (state.finished || (state.stuck && !state.stuck->times_out) ||
@@ -340,7 +340,7 @@ const Recorded* CallChecker::Doubtful(const RankState& state, std::uint64_t numb
 }
 
 bool CallChecker::LacksPartner(int rank, std::uint64_t number) const {
-  const RankState& state = ranks_.at(static_cast<std::size_t>(rank));
+  const RankState& state = State(rank);
   const auto open = state.open.find(number);
   if (open == state.open.end()) return meetings_.FindOpen(rank, number) != nullptr;
   const GroupLedger& ledger = LedgerOf(open->second);
@@ -348,7 +348,7 @@ bool CallChecker::LacksPartner(int rank, std::uint64_t number) const {
 }
 
 std::map<int, int> CallChecker::WaitingSenders(int rank, int group, int tag) const {
-  const Membership& membership = ranks_.at(static_cast<std::size_t>(rank)).groups.at(group);
+  const Membership& membership = State(rank).groups.at(group);
   const auto of_mpi = mailboxes_.find(membership.ledger);
   return of_mpi != mailboxes_.end() ? of_mpi->second.WaitingSenders(membership.member, tag)
                                     : membership.ledger->WaitingSenders(membership.member, tag);

@@ -51,9 +51,7 @@ class CallChecker {
   // The same without being stuck, word of which may be out of date.
   bool IsFinishedOrInACall(int rank) const;
 
-  bool HasQueuedCalls(int rank) const {
-    return !ranks_.at(static_cast<std::size_t>(rank)).queued.empty();
-  }
+  bool HasQueuedCalls(int rank) const { return !State(rank).queued.empty(); }
   // Whether the call cannot complete until some rank makes another.
   bool LacksPartner(int rank, std::uint64_t number) const;
   // As GroupLedger's, for a recvAnysource that the rank is about to make.
@@ -97,19 +95,13 @@ class CallChecker {
   }
 
   // The rank must have made a call.
-  RankCalls::Row LastRow(int rank) const {
-    return Column(ranks_.at(static_cast<std::size_t>(rank)).last, "").rows.back();
-  }
+  RankCalls::Row LastRow(int rank) const { return Column(State(rank).last, "").rows.back(); }
 
   // Null if the rank has made none.
-  const Call* LastCall(int rank) const {
-    return ranks_.at(static_cast<std::size_t>(rank)).last.call.get();
-  }
+  const Call* LastCall(int rank) const { return State(rank).last.call.get(); }
 
   // The last NewGroup() that gave the rank null, or null.
-  const Call* LastNullGroup(int rank) const {
-    return ranks_.at(static_cast<std::size_t>(rank)).null_group.get();
-  }
+  const Call* LastNullGroup(int rank) const { return State(rank).null_group.get(); }
 
   // Each rank's last calls, for a case that timed out. `awaited` is what ranks said they wait for.
   std::vector<RankCalls> Table(const std::map<int, std::vector<std::uint64_t>>& awaited) const;
@@ -142,6 +134,7 @@ class CallChecker {
   };
 
   RankState& State(int rank) { return ranks_.at(static_cast<std::size_t>(rank)); }
+  const RankState& State(int rank) const { return ranks_.at(static_cast<std::size_t>(rank)); }
   GroupLedger& LedgerOf(const Recorded& recorded) const;
   void SetRest(RankState& state, bool finished, std::optional<Stuck> stuck);
   Rest rest() const;

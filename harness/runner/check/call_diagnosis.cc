@@ -283,9 +283,9 @@ void CallChecker::ExplainQueues(const std::vector<const Recorded*>& in_vain, boo
   }
   const auto is_partner_queued = [this](const Recorded* recorded) {
     return std::ranges::any_of(NeededBy(*recorded), [&](int rank) {
-      return std::ranges::any_of(
-          ranks_.at(static_cast<std::size_t>(rank)).queued,
-          [&](const auto& queued) { return &LedgerOf(queued.second) == &LedgerOf(*recorded); });
+      return std::ranges::any_of(State(rank).queued, [&](const auto& queued) {
+        return &LedgerOf(queued.second) == &LedgerOf(*recorded);
+      });
     });
   };
   const auto connects = [this](const Recorded* r) {
@@ -407,7 +407,7 @@ std::vector<RankCalls> CallChecker::Table(
 }
 
 RankCalls CallChecker::Column(const Recorded& recorded, const std::string& state) const {
-  const auto& groups = ranks_.at(static_cast<std::size_t>(recorded.rank)).groups;
+  const auto& groups = State(recorded.rank).groups;
   RankCalls column{recorded.rank, {}, state};
   // A rank's earlier calls are mostly those of its other members.
   const auto own = recorded.call ? groups.find(recorded.call->group) : groups.end();

@@ -7,7 +7,7 @@ namespace ranktest::internal {
 void SettleBackend(Settings& settings, bool has_nccl, bool has_emulated_gpu) {
   using enum BackendKind;
   BackendKind& backend = settings.backend;
-  if (has_emulated_gpu && (!settings.states_backend || backend == kAuto)) backend = kEmulated;
+  if (has_emulated_gpu && (!IsGiven(settings, "backend") || backend == kAuto)) backend = kEmulated;
   if (backend == kEmulated && !has_emulated_gpu)
     throw UsageError(
         "backend=emulated needs a program that links ranktest::emulated_gpu or "

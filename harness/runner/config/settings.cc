@@ -331,7 +331,6 @@ Settings ReadSettings(const std::vector<std::string>& arguments,
     if (!flag.meaning.empty() && flag.in_rerun)
       settings.given.push_back(FlagFor(flag.name) + "=" + value);
   }
-  settings.states_backend = given.contains("backend");
   Variables variables = ByName(environment);
   settings.slot = ReadSlotIdentity(variables);
   if (variables["GITHUB_ACTIONS"] == "true")

@@ -36,7 +36,6 @@ enum class JitterMode : std::uint8_t { kOff, kSeeded, kRandom };
 struct Settings {
   std::vector<int> world_sizes;
   BackendKind backend{};
-  bool states_backend{};
   std::optional<int> gpus;
   StoreKind store{};
   LaunchKind launch{};

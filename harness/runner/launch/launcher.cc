@@ -98,8 +98,7 @@ Descriptor Launcher::StartForkServer(const std::function<void()>& prepare) {
 Descriptor Launcher::NewRankParent() {
   if (!fork_server_error_.empty()) throw std::runtime_error(fork_server_error_);
   Ends ends = MakeSocketPair();
-  if (!SendDescriptor(fork_server_.get(), ends.theirs.get()))
-    ThrowErrno("reach the template process");
+  if (!SendDescriptor(fork_server_.get(), ends.theirs.get())) ThrowErrno("reach the fork server");
   return std::move(ends.ours);
 }
 

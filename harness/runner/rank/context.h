@@ -1,4 +1,4 @@
-// The state of a rank during one case. The current one is the harness's one global.
+// The state of a rank during one case.
 #pragma once
 
 #include <atomic>

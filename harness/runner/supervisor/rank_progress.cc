@@ -11,7 +11,7 @@ void RankProgress::OnEvent(const Event& event) {
                           joined_ = joined_ || phase_ == Phase::kJoining;
                         },
                         [&](const Failed& failed) {
-                          worsen(failed.fatal ? Result::kFatal : Result::kFailed);
+                          worsen(failed.fatal ? Result::kFatal : Result::kFailedOrSkipped);
                         },
                         [&](const Misused& misused) {
                           if (misused.misuse == Misuse::kSharedKeys) worsen(Result::kFatal);
@@ -22,7 +22,7 @@ void RankProgress::OnEvent(const Event& event) {
                           signalled_ = true;
                         },
                         [&](const AtPrompt& prompt) { at_prompt_ = prompt.is_open; },
-                        [&](const Skipped&) { worsen(Result::kSkipped); },
+                        [&](const Skipped&) { worsen(Result::kFailedOrSkipped); },
                         [&](const SetupFailed&) { worsen(Result::kFatal); },
                         [&](const Finished& finished) {
                           test_ = finished.reusable ? Test::kReusable : Test::kFinished;

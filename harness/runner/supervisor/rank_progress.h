@@ -21,7 +21,6 @@ class RankProgress {
   bool joined() const { return joined_; }
 
   bool failed_or_skipped() const { return result_ != Result::kClean; }
-  bool skipped() const { return result_ == Result::kSkipped; }
   bool failed_while_idle() const { return result_ == Result::kFailedWhileIdle; }
 
   bool at_prompt() const { return at_prompt_ && alive(); }
@@ -52,7 +51,7 @@ class RankProgress {
     kExcused
   };
   // It only ever grows.
-  enum class Result : std::uint8_t { kClean, kFailed, kSkipped, kFatal, kFailedWhileIdle };
+  enum class Result : std::uint8_t { kClean, kFailedOrSkipped, kFatal, kFailedWhileIdle };
   enum class Process : std::uint8_t {
     kRunning,
     kSuspended,

@@ -33,24 +33,19 @@ bool Lanes::IsInitialized() {
                              [](const auto& entry) { return entry.second.is_connected.load(); });
 }
 
-std::string Lanes::NextKey(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
-  return member_->key() + "/" + name + "#" + std::to_string(++meetings_[name]);
-}
-
 // ProcessGroupNCCL::initNCCLComm().
 Attendance Lanes::PrepareToConnect(const Lane& lane) {
   const int gpu = lane.stream->info().gpu;
   const int own = member_->index();
   if (lane.peer != kWholeGroup) {
     const auto [low, high] = std::minmax(own, lane.peer);
-    return {NextKey("pair " + std::to_string(low) + ":" + std::to_string(high)),
+    return {member_->NextKey("pair " + std::to_string(low) + ":" + std::to_string(high)),
             2,
             own == low ? 0 : 1,
             {GpuIdentity(gpu)}};
   }
   if (parent_) parent_->JoinSplit(gpu);
-  return {NextKey("communicator"), member_->size(), own, {GpuIdentity(gpu)}};
+  return {member_->NextKey("communicator"), member_->size(), own, {GpuIdentity(gpu)}};
 }
 
 std::string Lanes::Connect(Lane& lane, const std::vector<Arrival>& arrivals) {
@@ -70,7 +65,8 @@ std::string Lanes::Connect(Lane& lane, const std::vector<Arrival>& arrivals) {
 
 void Lanes::JoinSplit(int gpu) {
   if (!IsConnected(gpu)) return;
-  Meeting(CallKind::kCommSplit, {NextKey("split from"), member_->size(), member_->index(), {}})
+  Meeting(CallKind::kCommSplit,
+          {member_->NextKey("split from"), member_->size(), member_->index(), {}})
       .Wait();
 }
 

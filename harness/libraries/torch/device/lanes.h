@@ -46,13 +46,10 @@ class Lanes {
   void JoinSplit(int gpu);
 
  private:
-  std::string NextKey(const std::string& name);
-
   const std::shared_ptr<Member> member_;
   const std::shared_ptr<Lanes> parent_;
   std::mutex mutex_;
   std::map<std::pair<int, int>, Lane> lanes_;
-  std::map<std::string, int> meetings_;
 };
 
 }  // namespace ranktest::internal
