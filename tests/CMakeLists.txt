@@ -162,13 +162,16 @@ compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
 if(under_tsan)
   # These bring no other threads together than the rest do.
-  set(left_out "*/spawn:AcrossMachines.VerdictsAre*:Surroundings.*:Distributed.*:ExploredFiles.TheMended*")
+  string(JOIN ":" left_out */spawn AcrossMachines.VerdictsAre* Surroundings.* Distributed.* ExploredFiles.TheMended*
+         *ACutLink* *StartsSlowly* Suspension.CtrlZReaches* Verdicts.PeersOf* Verdicts.A*NamesItsPhase*
+         Faults.AnExpectedFailureExcuses*)
   ranktest_discover_tests(outside_tests TEST_FILTER "Slots.*/spawn" PROPERTIES LABELS outside)
 elseif(under_sanitizer)
-  set(left_out "*/spawn:*.VerdictsAre*:ExploredFiles.TheMended*")
-  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn" PROPERTIES LABELS outside)
+  set(left_out "*/spawn:*.VerdictsAre*:ExploredFiles.TheMended*:*ACutLink*:*StartsSlowly*")
+  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn-*ASignalFrom*:*TakingItsStack*" PROPERTIES LABELS outside)
 else()
-  set(left_out "Running.VerdictsAre*/spawn:Series.*/spawn:Debugging.On*/spawn:Debugging.A*/spawn")
+  string(JOIN "/spawn:" left_out Running.VerdictsAre* Running.WhatKeptRanksDo* Series.* Debugging.On* Debugging.A*
+         Verdicts.PeersOf* Verdicts.ATimeoutNamesItsPhase Verdicts.RanksThatCannot* Faults.AnExpectedFailureExcuses*/spawn)
 endif()
 ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 

@@ -11,7 +11,9 @@ Result RunTorchCases(const std::string& filter, const std::string& flag = "--ran
   return Execute({TORCH_SUBJECT, "--gtest_filter=" + filter, "--ranktest_timeout_scale=3", flag});
 }
 
-TEST(GivingUp, ATestMayAbortACallOrSeeItFail) { ExpectAllPassed(RunTorchCases("GivesUp.*"), 10); }
+TEST(GivingUp, ATestMayAbortACallOrSeeItFail) {
+  ExpectAllPassed(RunTorchCases("GivesUp.*", "--ranktest_jobs=3"), 10);
+}
 
 TEST(GivingUp, NoTimeoutExcusesACallWhoseErrorTheTestNeverSaw) {
   const Result result = RunTorchCases("Unanswered.*");

@@ -73,7 +73,10 @@ TEST(Cluster, SlotsWaitInAnyOrderAndSayForWhom) {
   job.Start(0, {"MASTER_ADDR=localhost", "RANKTEST_CLUSTER_PORT=1"})
       .AwaitOutput("waiting for slot 1 of 3");
   job.Start(1, {"MASTER_ADDR=localhost"});
-  ExpectAllExit(job.Finish(), 0);
+  const std::vector<Result> slots = job.Finish();
+  ExpectAllExit(slots, 0);
+  // Waiting is usual on one machine, so it brings no hint.
+  for (const Result& slot : slots) EXPECT_THAT(slot.output, testing::Not(HasSubstr("loopback")));
 }
 
 TEST(Cluster, ASlotThatNeverComesIsNamed) {
@@ -212,18 +215,6 @@ TEST_F(AcrossMachines, VerdictsAreThoseOfOneMachine) {
   ExpectInOrder(across["Verdict.DereferencesNull/ws3"].text,
                 {"ranks 0,2, in the test body", Marked("verdict_cases.cc", "peers of null"),
                  "rank 2 on beta"});
-}
-
-TEST(Cluster, WaitingOnOneMachineBringsNoHintAboutLoopback) {
-  for (const int first : {0, 1}) {
-    Job job(2, kOneCase);
-    job.Start(first).AwaitOutput("waiting for slot");
-    job.Start(1 - first);
-    for (const Result& slot : job.Finish()) {
-      EXPECT_EQ(slot.status, 0);
-      EXPECT_THAT(slot.output, testing::Not(HasSubstr("loopback")));
-    }
-  }
 }
 
 TEST_F(AcrossMachines, SlotZeroWaitsUntilItsNameResolves) {

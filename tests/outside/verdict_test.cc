@@ -135,7 +135,7 @@ TEST_P(Verdicts, APartialSkipComesBeforeTheDeadlockThatItBrings) {
 }
 
 TEST_P(Verdicts, IfAllRanksSkipTheCaseIsSkipped) {
-  const Result result = RunCases(CORE_SUBJECT, "Verdict.AllSkip*");
+  const Result result = RunCases(CORE_SUBJECT, "Verdict.AllSkip*", {"--ranktest_timeout_scale=1"});
   EXPECT_EQ(result.status, 0);
   EXPECT_TRUE(result["Verdict.AllSkip/ws2"].skipped);
   EXPECT_TRUE(result["Verdict.AllSkipOneLate/ws2"].skipped);

@@ -125,7 +125,7 @@ DIST_TEST(Flood, MillionFailures, Timeout(5min)) {
 // Rank 1 begins when rank 0 has sent all.
 DIST_TEST(Flood, ValuesAhead, Timeout(5min)) {
   if (Rank() == 1) Barrier();
-  for (int i = 0; i < (UNDER_SANITIZER ? 1000 : 250'000); ++i) EXPECT_SAME_ON_ALL_RANKS(i);
+  for (int i = 0; i < 250'000; ++i) EXPECT_SAME_ON_ALL_RANKS(i);
   for (int i = 0; i < 200; ++i) EXPECT_SAME_ON_ALL_RANKS(std::string(1 << 20, 'x'));
   if (Rank() == 0) Barrier();
 }

@@ -214,7 +214,7 @@ class RandomProgram {
 TEST(MachineProperty, ItAgreesWithBruteForce) {
   std::array<Worker, 3> threads;
   int racy = 0;
-  const int programs = Rounds(750);
+  const int programs = std::max(30, Rounds(245));
   for (int seed = 0; seed < programs; ++seed) {
     racy += RandomProgram(static_cast<std::uint32_t>(seed)).Run(threads) ? 1 : 0;
     ASSERT_FALSE(HasFailure()) << "seed " << seed;

@@ -8,6 +8,7 @@
 #include <future>
 
 #include "tests/libraries/cuda/support.h"
+#include "tests/tools/rounds.h"
 
 namespace cuda_tests {
 namespace {

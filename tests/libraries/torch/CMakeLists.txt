@@ -85,8 +85,11 @@ if(RANKTEST_BUILD_EXAMPLES)
   endif()
 endif()
 # Each spawned rank loads libtorch, so a sample will do.
-ranktest_discover_tests(outside_torch_tests TEST_FILTER "-WithGroup.A*/spawn:OutsideRanks.What*/spawn"
-                        PROPERTIES LABELS outside)
+set(left_out "WithGroup.A*/spawn:OutsideRanks.What*/spawn:Communication.Each*/ws8")
+# A first run would start this one last, and end on one core.
+set(longest "EmulatedGpu.CorrectProgramsPass/fork")
+ranktest_discover_tests(outside_torch_tests TEST_FILTER "${longest}" PROPERTIES LABELS outside COST 100)
+ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${longest}:${left_out}" PROPERTIES LABELS outside)
 
 if(TARGET ranktest_shell)
   add_library(shell_library SHARED ../../subjects/shell_library.cc)

@@ -155,7 +155,7 @@ DIST_TEST(Endurance, TheDetectorsMemoryDoesNotGrow, WorldSizes(1), NoGroup()) {
       cuda_tests::MakeWait(main, side);
       weights.slice(0, step % 4).add_(update);
     }
-    return mallinfo2().uordblks;
+    return mallinfo2().uordblks + mallinfo2().hblkhd;
   };
   const std::size_t early = heap_after(1000);
   EXPECT_LT(heap_after(100'000), early + (64 << 10));
