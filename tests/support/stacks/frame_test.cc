@@ -13,5 +13,13 @@ TEST(Frames, NamesLoseAllButTheirScope) {
   EXPECT_EQ(ShortFunctionName("main"), "main");
 }
 
+TEST(Frames, WithNoLinesGoogleTestIsKnownByName) {
+  Frame frame;
+  frame.function = "RUN_ALL_TESTS()";
+  EXPECT_TRUE(IsLibraryFrame(frame));
+  frame.function = "RunAllSteps()";
+  EXPECT_FALSE(IsLibraryFrame(frame));
+}
+
 }  // namespace
 }  // namespace ranktest::internal
