@@ -116,8 +116,11 @@ class Run:
             return (yield)
         self._items = list(session.items)
         self._numbers = {item: number for number, item in enumerate(self._items)}
-        # An item keeps its place, and so no rank has to read the source for it.
-        if [_place(item) for item in self._items if _is_marked(item)]:
+        marked = list(filter(_is_marked, self._items))
+        for item in marked:
+            # An item keeps its place, and so no rank has to read the source for it.
+            _place(item)
+        if marked:
             _emulation.import_what_ranks_would()
         # Each rank would otherwise make this folder anew.
         if folders := getattr(config, "_tmp_path_factory", None):
@@ -134,7 +137,7 @@ class Run:
                 pytest.exit(f"ranktest: {error}", pytest.ExitCode.USAGE_ERROR)
             if status is not None:
                 pytest.exit("ranktest: slot 0 has the results.", status)
-            for item in filter(_is_marked, self._items):
+            for item in marked:
                 # Its fixtures are for the ranks.
                 vars(item).update(
                     setup=lambda: None,

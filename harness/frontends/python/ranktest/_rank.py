@@ -83,13 +83,18 @@ def _exempt_bystanders() -> None:
     threading.Thread.start = start  # type: ignore[method-assign]
 
 
+def suspend_finalizers() -> list[Any]:
+    """For the supervisor, while it forks. Returns those that are no longer due at exit."""
+    due = [one for one in vars(weakref.finalize)["_registry"].copy() if one.atexit]
+    for finalizer in due:
+        finalizer.atexit = False
+    return due
+
+
 def _disown_clean_ups() -> None:
     """Those that are due at exit are the supervisor's."""
     atexit._clear()
-    finalizers: Any = weakref.finalize
-    for finalizer in finalizers._registry.values():
-        finalizer.atexit = False
-    finalizers._registered_with_atexit = False
+    weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
     utilities: Any = multiprocessing.util
     utilities._finalizer_registry.clear()
     multiprocessing.process._children = set()  # type: ignore[attr-defined]

@@ -45,24 +45,30 @@ class Supervisor:
         self._inheritance = inheritance
         sys.stdout.flush()
         sys.stderr.flush()
-        random_state = random.getstate()
+        # Processes of their own would differ in these, unless the user's code has seeded them.
+        seeded = None if random.getstate() == self._unseeded[0] else random.getstate()
+        seeds_numpy = self._unseeded[1] is not None and _numpy_state() == self._unseeded[1]
+        finalizers = [] if is_fresh else _rank.suspend_finalizers()
         is_forking = True
         # Its handlers would stand between a crash and the report.
         os.register_at_fork(after_in_child=lambda: faulthandler.disable() if is_forking else None)
         # Otherwise each rank's collector would touch, and so copy, every page of objects.
         gc.freeze()
+        is_rank = False
         try:
             is_rank = self.session.start(command, interpreter or [], not is_fresh)
         finally:
             is_forking = False
+            if not is_rank:
+                gc.unfreeze()
+                for finalizer in finalizers:
+                    finalizer.atexit = True
         if not is_rank:
-            gc.unfreeze()
             return
-        # Processes of their own would differ in these, unless the user's code has seeded them.
-        if random_state != self._unseeded[0]:
-            random.setstate(random_state)
-        if self._unseeded[1] is not None and _numpy_state() == self._unseeded[1]:
-            sys.modules["numpy.random"].seed()
+        if seeded is not None:
+            random.setstate(seeded)
+        if seeds_numpy:
+            sys.modules["numpy.random"].seed(int.from_bytes(os.urandom(4)))
         _rank.run(
             inheritance,
             lambda case: _spawn.run_child(case) if _spawn.is_child(case) else body(case),
