@@ -10,8 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "harness/support/base/text.h"
-
 namespace ranktest::internal {
 namespace {
 
@@ -62,7 +60,8 @@ bool IsLeftAlone(const Module& module) {
   constexpr auto kPrefixes =
       std::to_array<std::string_view>({"libtorch.", "libtorch_", "libc10", "libgloo", "libstdc++",
                                        "libasan", "liblsan", "libtsan", "libubsan", "libclang_rt"});
-  return StartsWithAny(module.name, kPrefixes);
+  return std::ranges::any_of(kPrefixes,
+                             [&](auto prefix) { return module.name.starts_with(prefix); });
 }
 
 // Appends what `module` needs and then itself, unless they have been `seen`.
