@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "harness/emulator/kernels/block.h"
 #include "harness/support/base/text.h"
@@ -42,8 +43,9 @@ void Fit(Places& places, Mask lanes, U32 first, U32 size, U32 bytes, U32 misalig
   }
   const Mask fitting = places.lanes =
       lanes & LanesWhere([&](U32 lane) {
-        return (offsets[lane] <= size - bytes) &
-               (((offsets[lane] + misalignment) & (bytes - 1)) == 0);
+        // With no branch, so that it vectorises.
+        return std::logical_and()(offsets[lane] <= size - bytes,
+                                  ((offsets[lane] + misalignment) & (bytes - 1)) == 0);
       });
   if (fitting != kAllLanes)
     ForAllLanes([&](U32 lane) { offsets[lane] = HasLane(fitting, lane) ? offsets[lane] : first; });

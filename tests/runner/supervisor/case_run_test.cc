@@ -221,7 +221,8 @@ CaseRun::Clock::duration PatienceAfter(const Event& event, const std::string& ex
   run.OnEvent(0, Finished{true});
   for (const Event& own : of_peer) run.OnEvent(1, own);
   CaseRun::Clock::time_point now;
-  for (run.Advance(now); !given_up; run.Advance(now)) now = run.wake_time();
+  run.Advance(now);
+  while (!given_up) run.Advance(now = run.wake_time());
   return now.time_since_epoch();
 }
 
