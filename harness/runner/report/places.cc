@@ -100,8 +100,9 @@ std::string Places::ShowStack(const RawStack& stack, bool even_if_library) const
   auto stretch = frames.begin();
   for (auto frame = frames.begin(); frame != frames.end(); ++frame) {
     if (IsLibraryFrame(*frame)) continue;
-    // The harness's own way of noting a throw says nothing.
-    if (stretch != frame && frame[-1].function != "__cxa_throw")
+    // The harness's own way of noting a throw says nothing. Not every addr2line gives it that name.
+    if (stretch != frame && frame[-1].function != "__cxa_throw" &&
+        !frame[-1].file.ends_with("/stacks/throws.cc"))
       lines.push_back(Fold({stretch, frame}));
     stretch = frame + 1;
     lines.push_back(NameOf(*frame));
