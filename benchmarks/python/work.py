@@ -32,6 +32,8 @@ def ddp() -> None:
         optimizer.zero_grad()
         model(torch.randn(32, 64, device=device)).square().mean().backward()
         optimizer.step()
+    # Otherwise a thread of Gloo's may still drop a tensor while Python ends, and abort.
+    dist.barrier()
     dist.destroy_process_group()
 
 
