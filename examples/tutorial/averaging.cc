@@ -4,8 +4,16 @@
 #include <string>
 
 #include <c10/cuda/CUDAFunctions.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+// libtorch 2.16 has only the rewritten backend.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace {
 
@@ -19,7 +27,7 @@ std::vector<float> ToHost(const at::Tensor& on_gpu) {
 }  // namespace
 
 struct Team::Connection {
-  c10::intrusive_ptr<c10d::ProcessGroupNCCL> group;
+  c10::intrusive_ptr<ProcessGroupNCCL> group;
 };
 
 Team::Team() : connection_(std::make_unique<Connection>()) {
@@ -29,7 +37,7 @@ Team::Team() : connection_(std::make_unique<Connection>()) {
   options.isServer = Variable("RANK") == 0;
   const auto store = c10::make_intrusive<c10d::TCPStore>(std::getenv("MASTER_ADDR"), options);
   connection_->group =
-      c10::make_intrusive<c10d::ProcessGroupNCCL>(store, Variable("RANK"), Variable("WORLD_SIZE"));
+      c10::make_intrusive<ProcessGroupNCCL>(store, Variable("RANK"), Variable("WORLD_SIZE"));
 }
 
 Team::~Team() = default;

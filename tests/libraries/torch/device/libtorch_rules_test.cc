@@ -10,8 +10,16 @@
 #include <ranktest/torch.h>
 #include <torch/csrc/autograd/functions/comm.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
+
+// libtorch 2.16 has only the rewritten backend.
+#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
+#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+using c10d::ProcessGroupNCCL;
+#else
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+using c10d::nccl2::ProcessGroupNCCL;
+#endif
 
 namespace libtorch_rules {
 namespace {
@@ -160,11 +168,11 @@ DIST_TEST(InABatch, TheStreamOfEachCallIs) {
   EXPECT_EQ(First(tensor), 5);
 }
 
-using NcclGroup = c10::intrusive_ptr<c10d::ProcessGroupNCCL>;
+using NcclGroup = c10::intrusive_ptr<ProcessGroupNCCL>;
 NcclGroup NewNccl(const std::string& name, int size = 2, const NcclGroup& parent = {}) {
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  const auto options = ProcessGroupNCCL::Options::create();
   options->split_from = parent;
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(
+  return c10::make_intrusive<ProcessGroupNCCL>(
       c10::make_intrusive<c10d::PrefixStore>(name, ranktest::Store()), Rank(), size, options);
 }
 
@@ -214,7 +222,7 @@ DIST_TEST(OtherGpuBug, NeedsANewCommunicator, Gpus(2),
 }
 
 DIST_TEST(WorkOfNccl, BlocksIfTheVariableSaysSo) {
-  setenv(c10d::TORCH_NCCL_BLOCKING_WAIT[0].c_str(), "1", 1);
+  setenv("TORCH_NCCL_BLOCKING_WAIT", "1", 1);
   const NcclGroup group = NewNccl("own");
   unsetenv("TORCH_NCCL_BLOCKING_WAIT");
   const at::Tensor tensor = Ones();
