@@ -71,9 +71,11 @@ DIST_TEST_F(OnEmulatedGpus, ALaunchIsHeldToItsLimitOfSharedMemory) {
   };
   OK(launch(48 << 10));
   EXPECT_EQ(launch(64 << 10), cudaErrorInvalidValue);
-  EXPECT_EQ(cudaFuncSetAttribute(AddKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 20),
+  // NVIDIA's header takes a kernel itself only under nvcc.
+  const auto* const kernel = reinterpret_cast<const void*>(AddKernel);
+  EXPECT_EQ(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 20),
             cudaErrorInvalidValue);
-  OK(cudaFuncSetAttribute(AddKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 64 << 10));
+  OK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 64 << 10));
   OK(launch(64 << 10));
   EXPECT_THAT(OnHost(values), ElementsAre(2));
   int blocks = 0;

@@ -9,6 +9,7 @@
 #include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/autograd/functions/comm.h>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
