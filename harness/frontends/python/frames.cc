@@ -4,16 +4,12 @@
 
 #include "harness/frontends/python/frames.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming): Python's name.
-#define Py_BUILD_CORE
-#include <internal/pycore_frame.h>
-#undef Py_BUILD_CORE
-
 #include <algorithm>
 #include <array>
 
 #include <boost/nowide/utf/utf.hpp>
 
+#include "harness/frontends/python/running_code.h"
 #include "harness/support/stacks/script_frames.h"
 
 namespace ranktest::internal::python {
@@ -23,36 +19,6 @@ namespace {
 // number of its instruction would not do: that changes when Python specialises the code.
 constexpr int kLineBits = 19;
 constexpr std::uintptr_t kLastLine = (std::uintptr_t{1} << kLineBits) - 1;
-
-std::vector<std::pair<PyObject*, bool>>& Folders() {
-  static auto* const folders = new std::vector<std::pair<PyObject*, bool>>;
-  return *folders;
-}
-
-_PyInterpreterFrame* InnermostFrame(const PyThreadState& thread) {
-#if PY_MINOR_VERSION >= 13
-  return thread.current_frame;
-#else
-  return thread.cframe->current_frame;
-#endif
-}
-
-// Null for a frame that runs no code of a file yet.
-PyCodeObject* CodeOf(_PyInterpreterFrame* frame) {
-  if (_PyFrame_IsIncomplete(frame)) return nullptr;
-#if PY_MINOR_VERSION >= 13
-  return _PyFrame_GetCode(frame);
-#else
-  return frame->f_code;
-#endif
-}
-
-bool IsOfLibrary(const PyCodeObject& code) {
-  const auto folder = std::ranges::find_if(Folders(), [&](const auto& one) {
-    return PyUnicode_Tailmatch(code.co_filename, one.first, 0, PY_SSIZE_T_MAX, -1) == 1;
-  });
-  return folder != Folders().end() && folder->second;
-}
 
 // Not that of a private function, or of a decorator's wrapper.
 bool HasTellingName(const PyCodeObject& code) {
@@ -64,11 +30,9 @@ bool HasTellingName(const PyCodeObject& code) {
 // A stretch of a library's frames leaves one: the outermost with a telling name.
 Addresses TakeStack() {
   Addresses stack;
-  const PyThreadState* const thread =
-      Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
   bool is_in_library = false;
-  for (auto* frame = thread != nullptr ? InnermostFrame(*thread) : nullptr;
-       frame != nullptr && stack.size < stack.values.size(); frame = frame->previous) {
+  for (auto* frame = InnermostFrame(); frame != nullptr && stack.size < stack.values.size();
+       frame = frame->previous) {
     PyCodeObject* const code = CodeOf(frame);
     if (code == nullptr) continue;
     const bool was_in_library = std::exchange(is_in_library, IsOfLibrary(*code));
@@ -107,10 +71,6 @@ void AppendFrame(std::uintptr_t frame, std::size_t limit, std::string& out) {
 
 }  // namespace
 
-void ShowPythonInStacks(const std::vector<std::pair<pybind11::str, bool>>& folders) {
-  for (const auto& [folder, is_library] : folders)
-    Folders().emplace_back(folder.inc_ref().ptr(), is_library);
-  TheInterpreter() = {TakeStack, AppendFrame};
-}
+void ShowPythonInStacks() { TheInterpreter() = {TakeStack, AppendFrame}; }
 
 }  // namespace ranktest::internal::python

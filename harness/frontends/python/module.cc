@@ -7,8 +7,11 @@
 #include <set>
 
 #include "harness/frontends/python/frames.h"
+#include "harness/frontends/python/hashes.h"
 #include "harness/frontends/python/rank.h"
+#include "harness/frontends/python/running_code.h"
 #include "harness/frontends/python/session.h"
+#include "harness/frontends/python/set_order.h"
 #include "harness/runner/launch/role.h"
 #include "harness/runner/report/printable.h"
 
@@ -139,7 +142,12 @@ void BindSession(py::module_& module) {
 // NOLINTNEXTLINE: the macro is pybind11's.
 PYBIND11_MODULE(_core, module) {
   py::register_exception<UsageError>(module, "UsageError");
-  module.def("show_python_in_stacks", ShowPythonInStacks);
+  module.def("watch_python", [](const std::vector<std::pair<py::str, bool>>& folders) {
+    SetFoldersOfCode(folders);
+    ShowPythonInStacks();
+    WatchHashes();
+    WatchSets();
+  });
   BindCases(module);
   BindSession(module);
   BindRank(module);

@@ -102,10 +102,11 @@ def test_a_breakpoint_has_the_terminal():
     assert "[rank 1] went on 43" in output
 
 
-def test_spawned_ranks_are_interpreters_of_their_own():
-    command = [*RANKTEST, "--ranktest_launch=spawn", "script.py", "string_hashes"]
-    status, output = run(*command, PYTHONHASHSEED="random")
-    assert (status, output.count("2 hashes")) == (0, 2)
+@pytest.mark.parametrize("launch, seed, count", [("spawn", "random", 2), ("fork", "7", 1)])
+def test_ranks_hash_alike_only_with_a_seed(launch, seed, count):
+    command = [*RANKTEST, f"--ranktest_launch={launch}", "script.py", "string_hashes"]
+    status, output = run(*command, PYTHONHASHSEED=seed)
+    assert (status, output.count(f"{count} hashes")) == (0, 2)
 
 
 def test_each_call_of_spawn_is_a_case_and_a_race_cannot_be_caught():

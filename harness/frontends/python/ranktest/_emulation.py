@@ -46,7 +46,7 @@ def import_torch() -> None:
             "sitecustomize module, a .pth file or a plug-in given with -p that imports it."
         )
     file = _build.module_for_torch()
-    _core.show_python_in_stacks(_frames.folders())
+    _core.watch_python(_frames.folders())
     finder = _BeforeImports(
         {
             "torch._C": lambda: _load_device(file),

@@ -138,6 +138,12 @@ def _finish(finalizes: bool) -> NoReturn:
     _core.finish(finalizes)
 
 
+def vary_hashes(is_fork: bool = False) -> None:
+    """As they would vary in a new interpreter with this rank's variables, or else in a fork."""
+    has_seed = os.environ.get("PYTHONHASHSEED", "") not in ("", "random")
+    _core.vary_hashes(not is_fork and not has_seed, not is_fork)
+
+
 def _begin() -> None:
     ranktest._core_of_rank = _core
     variables = dict(entry.split(b"=", 1) for entry in _core.environment())
@@ -163,6 +169,7 @@ def _begin() -> None:
     _exempt_bystanders()
     _inherited.coverage.begin_rank()
     _core.join()
+    vary_hashes()
 
 
 def run(inherited: Inheritance, body: Callable[[_core.Case], None]) -> NoReturn:

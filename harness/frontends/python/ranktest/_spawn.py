@@ -114,13 +114,13 @@ def join_the_rest() -> list[SpawnFailure]:
     return [e for e in errors if isinstance(e, SpawnFailure) and may_be_expected(e.report)]
 
 
-def _pack(function: Callable[..., object], arguments: object, gpus: int) -> bytes:
+def _pack(function: Callable[..., object], arguments: object, gpus: int, method: str) -> bytes:
     packed = io.BytesIO()
     context.set_spawning_popen(_Parent())  # type: ignore[arg-type]
     try:
         # The second can be read only once the script has been imported.
         preparation = multiprocessing.spawn.get_preparation_data("ranktest")
-        reduction.dump((dict(os.environb), gpus, preparation), packed)
+        reduction.dump((dict(os.environb), gpus, method, preparation), packed)
         reduction.dump((function, arguments), packed)
     finally:
         context.set_spawning_popen(None)
@@ -133,13 +133,14 @@ def is_child(case: _core.Case) -> bool:
 
 def run_child(case: _core.Case) -> None:
     with open(os.path.join(case.parameter.removeprefix(_MARK), str(_core.rank())), "rb") as file:
-        variables, gpus, preparation = pickle.load(file)
+        variables, gpus, method, preparation = pickle.load(file)
         # It has the parent's variables and GPUs, and nothing of torchrun's.
         kept = {b"GLOO_SOCKET_IFNAME": os.environb[b"GLOO_SOCKET_IFNAME"]}
         os.environb.clear()
         os.environb.update({**kept, **variables})
         if gpus % case.world_size != 0:
             os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
+        _rank.vary_hashes(is_fork=method != "spawn")
         multiprocessing.spawn.prepare(preparation)
         function, arguments = pickle.load(file)
     if code := getattr(function, "__code__", None):
@@ -180,7 +181,7 @@ def take_over(
             )
         case = case_for(nprocs, -(-gpus // nprocs))
         try:
-            packs = [_pack(fn, args, gpus) for _ in range(nprocs)]
+            packs = [_pack(fn, args, gpus, start_method) for _ in range(nprocs)]
         except Exception as error:
             if start_method == "fork":
                 error.add_note("ranktest pickles the function and its arguments under fork too.")

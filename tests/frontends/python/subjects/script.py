@@ -81,7 +81,7 @@ def prompt():
 
 def string_hashes():
     join()
-    dist.all_gather_object(hashes := [None] * 2, hash("text"))
+    dist.all_gather_object(hashes := [None] * 2, (hash("text"), *{"a", "b"}))
     print(len(set(hashes)), "hashes")
 
 

@@ -1,0 +1,182 @@
+#include "harness/frontends/python/set_order.h"
+
+#include <opcode.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "harness/frontends/python/hashes.h"
+#include "harness/frontends/python/running_code.h"
+#include "harness/frontends/python/set_table.h"
+
+namespace ranktest::internal::python {
+namespace {
+
+namespace py = pybind11;
+
+setentry removed_entry;
+
+// A set keeps its order until Python gives it a table of another size. The size for which it has
+// been looked at is kept in bits of `finger` that Python masks out.
+constexpr int kMarkShift = 56;
+Py_ssize_t MarkFor(const PySetObject& set) { return std::bit_width<std::size_t>(set.mask); }
+bool IsMarked(const PySetObject& set) { return set.finger >> kMarkShift == MarkFor(set); }
+void Mark(PySetObject& set) { set.finger = (set.finger & set.mask) | MarkFor(set) << kMarkShift; }
+
+void Rearrange(PySetObject& set, unsigned rank) {
+  // Two entries have only two orders. So ranks whose numbers differ in one bit get one each.
+  if (set.used == 2 && std::popcount(rank) % 2 == 0) return;
+  const std::span old(set.table, set.mask + 1);
+  const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
+  if (std::ranges::none_of(old, varies)) return;
+  const std::vector<setentry> table = Rearranged(old, (rank - 1) % set.used, removed_entry);
+  auto* const memory = table.empty() ? nullptr : PyMem_New(setentry, table.size());
+  if (memory == nullptr) return;
+  std::ranges::copy(table, memory);
+  if (set.table != static_cast<setentry*>(set.smalltable)) PyMem_Free(set.table);
+  set.table = memory;
+  set.mask = std::ssize(table) - 1;
+  set.fill = std::ranges::count_if(table, [](const setentry& e) { return e.key != nullptr; });
+}
+
+// Does nothing to any other object.
+void GiveOwnOrder(PyObject* object) {
+  const int rank = TheHashing().rank.value_or(0);
+  if (rank == 0 || object == nullptr || !PyAnySet_Check(object)) return;
+  auto& set = *reinterpret_cast<PySetObject*>(object);
+  if (set.used < 2 || IsMarked(set)) return;
+  Rearrange(set, rank);
+  Mark(set);
+}
+
+// For each place of the source that uses it, puts a function in `slot` that calls `before` and then
+// the earlier one, with the same arguments.
+template <typename... Arguments, typename Before>
+void StandBefore(PyObject* (*&slot)(Arguments...), Before /*before*/) {
+  static PyObject* (*real)(Arguments...) = nullptr;
+  real = std::exchange(slot, [](Arguments... arguments) {
+    Before()(arguments...);
+    return real(arguments...);
+  });
+}
+
+template <typename... Arguments>
+auto& SlotOf(const py::handle& function) {
+  return reinterpret_cast<PyObject* (*&)(PyObject*, Arguments...)>(BodyOf(function));
+}
+
+py::handle Type(PyTypeObject& type) { return reinterpret_cast<PyObject*>(&type); }
+
+// Sets and frozen sets share the functions. A class that derives from them gets its own by name.
+template <typename Before>
+void StandBeforeBoth(reprfunc PyTypeObject::* slot, const char* name, Before before) {
+  StandBefore(PySet_Type.*slot, before);
+  PyFrozenSet_Type.*slot = PySet_Type.*slot;
+  for (PyTypeObject* const type : {&PySet_Type, &PyFrozenSet_Type}) {
+    reinterpret_cast<PyWrapperDescrObject*>(Type(*type).attr(name).ptr())->d_wrapped =
+        reinterpret_cast<void*>(PySet_Type.*slot);
+  }
+}
+
+PyCFunction real_pop = nullptr;
+
+// It overwrites the mark.
+PyObject* Pop(PyObject* self, PyObject* nothing) {
+  auto& set = *reinterpret_cast<PySetObject*>(self);
+  GiveOwnOrder(self);
+  const bool was_marked = IsMarked(set);
+  PyObject* const entry = real_pop(self, nothing);
+  if (was_marked) Mark(set);
+  return entry;
+}
+
+#if PY_MINOR_VERSION >= 13
+// A list now takes a set's entries straight from its table. For `[*entries]` that is one
+// instruction, before which only a tool of sys.monitoring is called.
+constexpr int kTool = 4;
+
+// The top of the frame's stack is not recorded. But the set lies right above the new list, which
+// nothing else holds, and so no slot up to it is stale.
+void GiveOwnOrderToUnpacked(_PyInterpreterFrame& frame, const PyCodeObject& code) {
+  PyObject** slot = _PyFrame_Stackbase(&frame);
+  for (PyObject** const last = slot + code.co_stacksize - 1; slot < last; ++slot) {
+    if (*slot != nullptr && PyList_CheckExact(*slot) && Py_REFCNT(*slot) == 1)
+      return GiveOwnOrder(slot[1]);
+  }
+}
+
+py::object BeforeInstruction(const py::handle& code, std::size_t offset) {
+  if (code.attr("co_code").cast<std::string_view>().at(offset) != static_cast<char>(LIST_EXTEND))
+    return py::handle(PySys_GetObject("monitoring")).attr("DISABLE");
+  GiveOwnOrderToUnpacked(*InnermostFrame(), *reinterpret_cast<PyCodeObject*>(code.ptr()));
+  return py::none();
+}
+
+void WatchUnpacking(PyCodeObject* code) {
+  const std::span units(_PyCode_CODE(code), Py_SIZE(code));
+  const auto unpacks = [](const _Py_CODEUNIT& before, const _Py_CODEUNIT& unit) {
+    return unit.op.code == LIST_EXTEND && before.op.code != LOAD_CONST;
+  };
+  if (std::ranges::adjacent_find(units, unpacks) != units.end()) {
+    const py::handle monitoring = PySys_GetObject("monitoring");
+    monitoring.attr("set_local_events")(kTool, py::handle(reinterpret_cast<PyObject*>(code)),
+                                        monitoring.attr("events").attr("INSTRUCTION"));
+  }
+  for (const py::handle inner : py::handle(code->co_consts)) {
+    if (PyCode_Check(inner.ptr())) WatchUnpacking(reinterpret_cast<PyCodeObject*>(inner.ptr()));
+  }
+}
+
+int OnAudit(const char* event, PyObject* arguments, void* /*data*/) {
+  if (std::strcmp(event, "exec") != 0 || !PyCode_Check(PyTuple_GET_ITEM(arguments, 0))) return 0;
+  auto* const code = reinterpret_cast<PyCodeObject*>(PyTuple_GET_ITEM(arguments, 0));
+  try {
+    if (!IsOfLibrary(*code)) WatchUnpacking(code);
+  } catch (const py::error_already_set&) {
+    return 0;  // The program has given the tool up.
+  }
+  return 0;
+}
+
+void WatchLists() {
+  const auto first_of = [](auto, PyObject* const* arguments, auto count, auto) {
+    if (PyVectorcall_NARGS(count) > 0) GiveOwnOrder(arguments[0]);
+  };
+  StandBefore(PyList_Type.tp_vectorcall, first_of);
+  StandBefore(SlotOf<PyObject* const*, Py_ssize_t, PyObject*>(
+                  py::module_::import("builtins").attr("sorted")),
+              first_of);
+  StandBefore(BodyOf(Type(PyList_Type).attr("extend")), [](auto, auto of) { GiveOwnOrder(of); });
+  StandBefore(PyList_Type.tp_as_sequence->sq_inplace_concat,
+              [](auto, auto of) { GiveOwnOrder(of); });
+  StandBeforeBoth(&PyTypeObject::tp_repr, "__repr__", [](auto set) { GiveOwnOrder(set); });
+
+  const py::handle monitoring = PySys_GetObject("monitoring");
+  monitoring.attr("use_tool_id")(kTool, "ranktest");
+  monitoring.attr("register_callback")(kTool, monitoring.attr("events").attr("INSTRUCTION"),
+                                       py::cpp_function(BeforeInstruction));
+  PySys_AddAuditHook(OnAudit, nullptr);
+}
+#endif
+
+}  // namespace
+
+void WatchSets() {
+  py::set probe;
+  probe.add(0);
+  probe.attr("pop")();
+  removed_entry = reinterpret_cast<PySetObject*>(probe.ptr())->table[0];
+
+  StandBeforeBoth(&PyTypeObject::tp_iter, "__iter__", [](auto set) { GiveOwnOrder(set); });
+  real_pop = std::exchange(BodyOf(Type(PySet_Type).attr("pop")), Pop);
+  StandBefore(SlotOf<PyObject* const*, Py_ssize_t>(Type(PyDict_Type).attr("fromkeys")),
+              [](auto, PyObject* const* arguments, Py_ssize_t count) {
+                if (count > 0) GiveOwnOrder(arguments[0]);
+              });
+#if PY_MINOR_VERSION >= 13
+  WatchLists();
+#endif
+}
+
+}  // namespace ranktest::internal::python

@@ -1,0 +1,182 @@
+"""Ranks are forks, and yet a program that counts on the order of a set or on a hash is caught."""
+
+import dataclasses
+import enum
+import functools
+import pathlib
+import pickle
+import random
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import ranktest
+
+pytestmark = pytest.mark.ranks(2)
+
+MADE_AT_COLLECTION = {"weight", "bias"}
+BY_HASH = {hash("stored"): "stored"}
+
+
+class Phase(enum.Enum):
+    TRAIN = 1
+    TEST = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    value: object
+
+
+class Names(set):
+    pass
+
+
+class Name:
+    """It stands for its text in a dict, and keeps its hash."""
+
+    def __init__(self, text):
+        self.text, self.kept = text, hash_of(text)
+
+    def __hash__(self):
+        return self.kept
+
+    def __eq__(self, other):
+        return self.text == getattr(other, "text", other)
+
+
+def hash_of(value):
+    return hash(value)
+
+
+def extended(entries):
+    (listed := []).extend(entries)
+    return listed
+
+
+def added_to(entries):
+    listed = []
+    listed += entries
+    return listed
+
+
+def popped(entries):
+    return [entries.pop() for _ in range(len(entries))]
+
+
+READERS = {
+    "for": lambda entries: [entry for entry in entries],  # noqa: C416
+    "list": list,
+    "tuple": tuple,
+    "star": lambda entries: [*entries],
+    "arguments": lambda entries: (lambda *all_of: all_of[1:])(0, *entries),
+    "extend": extended,
+    "+=": added_to,
+    "ties": lambda entries: sorted(entries, key=lambda _: 0),
+    "fromkeys": dict.fromkeys,
+    "__iter__": lambda entries: list(entries.__iter__()),
+    "repr": lambda entries: eval(repr(entries).replace("{", "[").replace("}", "]")),
+    "pop": popped,
+}
+
+
+def of_each_rank(value):
+    if not dist.is_initialized():
+        dist.init_process_group("gloo")
+    dist.all_gather_object(values := [None] * dist.get_world_size(), value)
+    return values
+
+
+def orders_differ(entries, kind=set):
+    places = {id(entry): place for place, entry in enumerate(entries)}
+    first, second = of_each_rank([places[id(entry)] for entry in kind(entries)])
+    return first != second
+
+
+@pytest.mark.parametrize(
+    "order",
+    [sorted, pytest.param(iter, marks=pytest.mark.ranks(expect_failure="Mismatch"))],
+)
+def test_calls_in_the_order_of_a_set(world, order):
+    tensors = {"weight": torch.ones(4, device="cuda"), "bias": torch.ones(2, device="cuda")}
+    for name in order(set(tensors)):
+        dist.all_reduce(tensors[name])
+
+
+def test_each_reader_of_a_set_sees_the_ranks_own_order():
+    for name, read in READERS.items():
+        for size in (2, 3, 40):
+            entries = {f"{name}{n}" for n in range(size)}
+            first_read = list(read(entries))
+            assert name == "pop" or first_read == list(entries) == [*entries], name
+            first, second = of_each_rank(first_read)
+            assert first != second and sorted(first) == sorted(second), name
+    first, second = of_each_rank(list(MADE_AT_COLLECTION))
+    assert first == second[::-1]
+
+
+def test_orders_differ_only_where_real_ranks_could():
+    texts = ["a", "b"]
+    for make in (str.encode, pathlib.Path, Key, Name, lambda t: (1, t), frozenset):
+        assert orders_differ(list(map(make, texts))), make
+    assert orders_differ(texts, frozenset) and orders_differ(texts, Names)
+    assert orders_differ(list(Phase))
+    assert orders_differ([torch.ones(1), torch.ones(1)])
+    assert orders_differ([torch.nn.ReLU(), torch.nn.ReLU()])
+    for make in (int, float, Key, lambda n: (n, ""), lambda n: frozenset([n]), torch.Size):
+        values = [[8], [1], [30]] if make is torch.Size else [8, 1, 30]
+        assert not orders_differ(list(map(make, values))), make
+
+
+@pytest.mark.ranks(4)
+def test_the_ranks_of_each_row_and_column_differ():
+    orders = of_each_rank(list({"a", "b"}))
+    assert orders[0] == orders[3] != orders[1] == orders[2]
+
+
+def test_a_set_stays_right_through_any_changes():
+    draw = random.Random(1)
+    for names in (4, 30, 3000):
+        entries, model = set(), {}
+        for _ in range(3000):
+            name = f"n{draw.randrange(names)}"
+            match draw.randrange(8):
+                case 0 | 1 | 2 | 3:
+                    entries.add(name)
+                    model[name] = True
+                case 4:
+                    entries.discard(name)
+                    model.pop(name, None)
+                case 5 if entries:
+                    del model[entries.pop()]
+                case 6 if len(entries) < 50:
+                    frozen = frozenset(entries)
+                    assert sorted(frozen) == sorted(model)
+                    assert hash(frozen) == hash(frozenset(model))
+                    entries = pickle.loads(pickle.dumps(entries))
+                case _:
+                    assert sorted(entries) == sorted(model)
+                    assert all(name in entries for name in model)
+            assert (name in entries) == (name in model) and len(entries) == len(model)
+
+
+def test_a_set_that_changes_in_a_loop_still_raises():
+    entries = {"a", "b"}
+    with pytest.raises(RuntimeError, match="changed size"):
+        for entry in entries:
+            entries.add(entry * 2)
+
+
+def test_hashes_of_texts_differ_and_those_of_numbers_do_not():
+    for value in ("weight", b"weight", ("a", 1), Key("a"), Phase.TRAIN, pathlib.Path("a")):
+        assert len(set(of_each_rank(hash(value)))) == 2, value
+    for value in (3, 2.5, (1, 2), Key(1), ""):
+        assert len(set(of_each_rank(hash(value)))) == 1, value
+
+
+def test_hashes_agree_within_a_rank():
+    assert hash("text") == hash(Name("text")) == hash_of("te" + "xt".lower())
+    assert {"text": 1}[Name("text")] == {Key("a"): 1}[Key("a")] == {Phase.TEST: 1}[Phase(2)]
+    assert BY_HASH[hash("stored")] == "stored"
+    assert functools.cache(id)(Phase.TRAIN) == id(Phase.TRAIN)
