@@ -29,7 +29,8 @@ add_library(program_generator STATIC tools/program_generator.cc)
 target_link_libraries(program_generator PUBLIC ranktest::core)
 
 set(logic_with_threads runner/calls/background_waits_test.cc runner/check/value_checker_test.cc
-    emulator/collectives/communicator_test.cc emulator/gpu/machine_test.cc emulator/gpu/random_programs_test.cc
+    emulator/collectives/communicator_test.cc emulator/gpu/holdback_test.cc emulator/gpu/machine_test.cc
+    emulator/gpu/random_programs_test.cc
     support/os/program_test.cc support/os/socket_test.cc support/stacks/threads_test.cc)
 set(logic_on_one_thread
   emulator/collectives/small_float_test.cc

@@ -9,14 +9,25 @@ namespace {
 
 // Each answer at a line is held for half of what the line has left.
 constexpr std::chrono::milliseconds kBudgetOfALine{600};
+constexpr std::chrono::seconds kBudgetOfACase{2};
+
+// That of the one that has waited longest since `before`, to which it adds those that are new.
+Holdback::Duration LongestWaitForACore(const std::map<int, Holdback::Duration>& now,
+                                       std::map<int, Holdback::Duration>& before) {
+  Holdback::Duration longest{};
+  for (const auto& [id, waited] : now)
+    longest = std::max(longest, waited - before.try_emplace(id, waited).first->second);
+  return longest;
+}
 
 }  // namespace
 
-void Holdback::BeginCase(Duration budget) {
+void Holdback::BeginCase(Duration by_the_clock) {
   static std::atomic<std::uint64_t> generations{0};
   const std::scoped_lock lock(mutex_);
   generation_ = ++generations;
-  budget_ = budget;
+  budget_ = kBudgetOfACase;
+  left_by_the_clock_ = by_the_clock;
   spent_.clear();
   holds_.clear();
   threads_ = {{ThisThread(), false}};
@@ -37,7 +48,8 @@ int Holdback::NoteLaunch() {
 
 bool Holdback::HasOtherThreads() {
   const std::scoped_lock lock(mutex_);
-  return budget_ > Duration::zero() && threads_.size() > threads_.count(ThisThread());
+  return std::min(budget_, left_by_the_clock_) > Duration::zero() &&
+         threads_.size() > threads_.count(ThisThread());
 }
 
 // One that is parked may be waiting for this very answer. But it may go on to use its own work.
@@ -63,6 +75,8 @@ bool Holdback::MayTell(const Question& question) {
   // A thread that wanted the lock would look parked.
   lock.unlock();
   const bool is_of_use = DoesAnotherGoOn(others, question.launching_threads);
+  std::map<int, Duration> waits_for_cores;
+  for (const int id : others) waits_for_cores[id] = WaitForACoreOf(id);
   lock.lock();
 
   const auto now = std::chrono::steady_clock::now();
@@ -70,10 +84,17 @@ bool Holdback::MayTell(const Question& question) {
   Hold& hold = holds_.try_emplace(key, Hold{now, question.news}).first->second;
   // Another thread has waited for that work by itself, so holding it back has cost nothing.
   if (hold.news.is_known_to_host()) hold = {now, question.news};
-  const Duration held = now - hold.since;
+  const Duration by_the_clock = now - hold.since;
+  const Duration held =
+      by_the_clock -
+      std::min(by_the_clock, LongestWaitForACore(waits_for_cores, hold.waits_for_cores));
   Duration& spent = spent_[question.site];
   const Duration patience = std::min(budget_, (kBudgetOfALine - spent) / 2);
-  if (is_of_use && held + std::chrono::milliseconds(1) < patience) return false;
+  if (is_of_use && held + std::chrono::milliseconds(1) < patience &&
+      by_the_clock < left_by_the_clock_)
+    return false;
+  // One that asks seldom has not been waiting all that time.
+  left_by_the_clock_ -= std::min(by_the_clock, patience + (by_the_clock - held));
   spent += std::min(held, patience);
   budget_ -= std::min(held, patience);
   holds_.erase(key);

@@ -3,7 +3,8 @@
 // What one thread has learnt counts for all, since their locks and flags cannot be seen. A watchdog
 // would so hide every race. But a GPU may be slow, so its answer is held back: a thread that needs
 // the answer then stands still, and one that runs into a race has provably not been told. An answer
-// that is needed costs time, which is bounded for each line and for the case.
+// that is needed costs time, which is bounded for each line and for the case. Time in which the
+// other threads wait for a core does not count, so that they get as far on a busy machine.
 #pragma once
 
 #include <chrono>
@@ -28,7 +29,8 @@ class Holdback {
     std::vector<int> launching_threads;
   };
 
-  void BeginCase(Duration budget);
+  // Holds take no longer than this in all, however busy the machine is.
+  void BeginCase(Duration by_the_clock);
   // The calling thread goes on with work for the GPU. Returns its id.
   int NoteLaunch();
   // Whether any answer may be held back from the calling thread.
@@ -43,6 +45,7 @@ class Holdback {
   struct Hold {
     std::chrono::steady_clock::time_point since;
     Tick news;
+    std::map<int, Duration> waits_for_cores{};  // Of the other threads, at the beginning.
   };
 
   int ThisThread() const;
@@ -51,6 +54,7 @@ class Holdback {
   std::mutex mutex_;
   std::uint64_t generation_ = 0;
   Duration budget_{};
+  Duration left_by_the_clock_{};
   std::map<int, Duration> spent_;  // By site.
   std::map<int, bool> threads_;  // Those that have launched, and whether each waits for an answer.
   std::map<std::pair<int, std::uint64_t>, Hold> holds_;  // By thread and stream.

@@ -108,7 +108,7 @@ gpu::Machine::Settings SettingsFor(const CaseSpec& spec) {
   // Each takes two signals, so these take some tenths of a second.
   constexpr int kSteps = 20'000;
   // The ranks may spend their time one after the other, and must stay well within the deadline.
-  const milliseconds holdback = std::min(milliseconds(2000), spec.timeout / (4 * spec.world_size));
+  const milliseconds holdback = spec.timeout / (4 * spec.world_size);
   // Under a schedule, the peers may be held until this thread has gone on.
   return {spec.gpu_memory, spec.check ? holdback : milliseconds(),
           milliseconds(IsScheduled(spec) ? 0 : 20),

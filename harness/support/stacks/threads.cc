@@ -218,6 +218,11 @@ ThreadTimes TimesOf(int id) {
   return {std::stoll(fields[12]), std::stoll(fields[13]), std::stoll(fields[8])};
 }
 
+std::chrono::nanoseconds WaitForACoreOf(int id) {
+  const std::vector<std::string> fields = Split(ThreadFile(id, "schedstat"), ' ');
+  return std::chrono::nanoseconds(fields.size() < 2 ? 0 : std::stoll(fields[1]));
+}
+
 std::optional<ThreadState> LookAtThread(int id) {
   const std::string call = ThreadFile(id, "syscall");
   ThreadState thread{id, "", IsInEpoll(call)};

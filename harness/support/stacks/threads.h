@@ -55,6 +55,8 @@ struct ThreadTimes {
   std::int64_t page_faults = 0;
 };
 ThreadTimes TimesOf(int id);
+// For how long it has been ready to run, and not run. 0 where the kernel does not tell.
+std::chrono::nanoseconds WaitForACoreOf(int id);
 
 // Whether there was a moment in which every other thread, but those that `exempt` picks,
 // slept on a lock or condition that only a thread of this process can signal, with no
