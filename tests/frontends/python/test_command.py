@@ -76,7 +76,8 @@ def test_a_status_fails_the_run_at_its_line():
 
 
 def test_ctrl_c_shows_pythons_stacks():
-    command = [*RANKTEST, "script.py", "hang"]
+    # A shell's jobs in the background inherit an ignored SIGINT.
+    command = ["env", "--default-signal=INT", *RANKTEST, "script.py", "hang"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=SUBJECTS, env=variables(), text=True, **pipes) as process:
         assert process.stdout.readline() == "[rank 1] hanging\n"
