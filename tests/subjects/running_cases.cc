@@ -145,9 +145,12 @@ class IdleThen : public testing::Test {
     Await("thread");
     std::string thread;
     std::ifstream(Mark("thread")) >> thread;
-    // Until it has ended, or the crash handler has halted it.
-    for (std::string call = "running"; call != std::to_string(SYS_pause);) {
-      if (!(std::ifstream("/proc/" + thread + "/syscall") >> call) || call == "-1") break;
+    // Until it has ended, or the crash handler has halted it. With -1 and a stack, it only waits
+    // for a page.
+    for (std::string call; !call.starts_with(std::to_string(SYS_pause) + " ");) {
+      if (!std::getline(std::ifstream("/proc/" + thread + "/syscall"), call) ||
+          call == "-1 0x0 0x0")
+        break;
     }
   }
 };
