@@ -8,7 +8,6 @@ import pathlib
 import re
 import subprocess
 import sys
-import textwrap
 
 ROOT = pathlib.Path(__file__).parents[2]
 TABLES = ["runtime", "nccl", "cublas", "curand", "driver", "nvml", "nvtx", "cudnn"]
@@ -21,11 +20,11 @@ listed = set(re.findall(r"\bE\((\w+)\)", text))
 if defined != listed:
     sys.exit(f"Only in the library: {defined - listed}\nOnly in the tables: {listed - defined}")
 
-wanted = ""
+wanted = "| Of | Functions |\n|---|---|\n"
 for subject, rows in re.findall(r"// Subject: (.*)\n((?:E.*\n)+)", text):
     names = {re.sub(r"(_v\d|_pt..|_internal)+$", "", n) for n in re.findall(r"E\((\w+)\)", rows)}
     words = ", ".join(f"`{name}`" for name in sorted(names) if not name.startswith("_"))
-    wanted += "\n" + textwrap.fill(f"**{subject}:** {words}.", 160) + "\n"
+    wanted += f"| {subject} | {words} |\n"
 
 page = ROOT / "docs/functions.md"
 head, shown = page.read_text().split(MARK)
