@@ -134,6 +134,14 @@ void AddWork(const gpu::Stream& stream, StreamWork work) {
 
 void AddWork(const gpu::Stream& stream, cudaGraphNodeType type, gpu::Command command) {
   if (!IsCaptured(stream)) {
+    // Locate() knows no stream, and so lets a graph's memory pass during any capture.
+    for (const gpu::Operand& operand : command.operands) {
+      const auto is_in_use = operand.allocation->is_in_use_by_graph.lock();
+      if (is_in_use && !*is_in_use) {
+        throw CudaError(cudaErrorInvalidValue,
+                        "it was given " + OutsideItsTime(*operand.allocation, 0).flaw);
+      }
+    }
     TheGpus().Enqueue(stream, std::move(command));
     return;
   }

@@ -119,6 +119,9 @@ DIST_TEST_F(Graphs, AllocateAndFreeAtEachLaunch) {
   RunTwice(executable);
   EXPECT_THAT(OnHost(data), ElementsAre(10));
   EXPECT_EQ(cudaMemsetAsync(own, 0, sizeof(int), first), cudaErrorInvalidValue);
+  OK(cudaGraphDestroy(Captured(second, [&] {
+    EXPECT_EQ(cudaMemsetAsync(own, 0, sizeof(int), first), cudaErrorInvalidValue);
+  })));
   OK(cudaGraphExecDestroy(executable));
   cudaMemPool_t pool = nullptr;
   std::uint64_t used = 1;
