@@ -104,7 +104,8 @@ PyObject* Hash(PyObject* module, PyObject* object) {
       Known().inherited.size() == kMostKnownHashes)
     return result.release().ptr();
   constexpr std::size_t kOddAndIrregular = 0x9e3779b97f4a7c15;
-  return PyLong_FromSsize_t(hash ^ static_cast<Py_hash_t>(*hashing.rank * kOddAndIrregular));
+  return PyLong_FromSsize_t(hash ^
+                            static_cast<Py_hash_t>(hashing.rank.value_or(0) * kOddAndIrregular));
 }
 
 }  // namespace
@@ -129,7 +130,8 @@ PyCFunction& BodyOf(const pybind11::handle& function) {
   if (PyCFunction_Check(function.ptr()))
     return reinterpret_cast<PyCFunctionObject*>(function.ptr())->m_ml->ml_meth;
   if (!Py_IS_TYPE(function.ptr(), &PyMethodDescr_Type))
-    throw pybind11::type_error(pybind11::repr(function).cast<std::string>() + " is not Python's own");
+    throw pybind11::type_error(pybind11::repr(function).cast<std::string>() +
+                               " is not Python's own");
   return reinterpret_cast<PyMethodDescrObject*>(function.ptr())->d_method->ml_meth;
 }
 

@@ -6,7 +6,8 @@
 
 namespace ranktest::internal::python {
 
-// Stands before each of Python's ways to go through a set. Call it before the user's code is loaded.
+// Stands before each of Python's ways to go through a set. Call it before the user's code is
+// loaded.
 void WatchSets();
 
 }  // namespace ranktest::internal::python

@@ -44,11 +44,13 @@ std::vector<setentry> Rearranged(std::span<const setentry> table, std::size_t mo
   const std::size_t largest = std::max<std::size_t>(4 * table.size(), 2048);
   for (std::size_t size = 2 * table.size(); size <= largest; size *= 2) {
     std::vector<setentry> larger(size);
-    for (const setentry& entry : others) larger[Search(entry.hash, size).NextUnused(larger)] = entry;
+    for (const setentry& entry : others)
+      larger[Search(entry.hash, size).NextUnused(larger)] = entry;
     Search search(own.hash, size);
     for (std::size_t filled = others.size(); filled < size / 2; ++filled) {
       const auto slot = larger.begin() + static_cast<std::ptrdiff_t>(search.NextUnused(larger));
-      const bool has_moved = std::cmp_not_equal(std::count_if(larger.begin(), slot, IsInUse), moved);
+      const bool has_moved =
+          std::cmp_not_equal(std::count_if(larger.begin(), slot, IsInUse), moved);
       *slot = has_moved ? own : removed;
       if (has_moved) return larger;
     }

@@ -11,8 +11,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import ranktest
-
 pytestmark = pytest.mark.ranks(2)
 
 MADE_AT_COLLECTION = {"weight", "bias"}
