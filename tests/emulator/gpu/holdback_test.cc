@@ -11,7 +11,8 @@
 namespace ranktest::internal::gpu {
 namespace {
 
-// Holds one answer back, beside a thread that has launched work and shares its core with three more.
+// Holds one answer back, beside a thread that has launched work and shares its core with three
+// more.
 Holdback::Duration HoldBesideACrowd(Holdback::Duration by_the_clock) {
   Holdback holdback;
   holdback.BeginCase(by_the_clock);
@@ -31,7 +32,8 @@ Holdback::Duration HoldBesideACrowd(Holdback::Duration by_the_clock) {
   crowded.wait();
   const Tick news{std::make_shared<Timeline>(1, StreamInfo{0, StreamInfo::Kind::kDefault}), 1};
   const auto start = std::chrono::steady_clock::now();
-  while (!holdback.MayTell({0, news, {}})) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (!holdback.MayTell({0, news, {}}))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   EXPECT_EQ(holdback.HasOtherThreads(), by_the_clock > std::chrono::seconds(1));
   return std::chrono::steady_clock::now() - start;
 }
