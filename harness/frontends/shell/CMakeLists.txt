@@ -30,6 +30,8 @@ endif()
 
 add_library(ranktest_shell_case OBJECT worker/cell_server.cc worker/worker.cc)
 ranktest_compile_by_folder(ranktest_shell_case)
+# By its name, its test could be a user's. Its file keeps it out of reports.
+target_compile_options(ranktest_shell_case PRIVATE -g1)
 target_link_libraries(ranktest_shell_case PRIVATE ranktest_core nlohmann_json::nlohmann_json)
 target_include_directories(ranktest_shell_case PRIVATE "${PROJECT_SOURCE_DIR}")
 set(workers ranktest_shell_worker ranktest_shell_gpu_worker)

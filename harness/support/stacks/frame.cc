@@ -1,5 +1,8 @@
 #include "harness/support/stacks/frame.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+
 #include <algorithm>
 #include <array>
 
@@ -48,11 +51,26 @@ bool IsHarnessFrame(const Frame& frame) {
 
 bool IsOfAnEmulatedLibrary(std::string_view function) {
   constexpr auto kPrefixes = std::to_array<std::string_view>(
-      {"cuda", "nccl", "MPI_", "cublas", "curand", "cudnn", "nvml"});
+      {"cuda", "nccl", "MPI_", "cublas", "curand", "cudnn", "nvml", "nvtx"});
   const bool is_of_driver =
       function.size() > 2 && function.starts_with("cu") && function[2] >= 'A' && function[2] <= 'Z';
   return is_of_driver || StartsWithAny(function, kPrefixes);
 }
+
+namespace {
+
+// Whether it is one of the harness's functions with C's linkage, or a lambda in one. A function of
+// the user's has its parameters in its name.
+bool IsOfAStandIn(const std::string& function) {
+  const std::string outer = function.substr(0, function.find("::"));
+  const std::string_view inner = std::string_view(function).substr(outer.size());
+  constexpr auto kLambdas = std::to_array<std::string_view>({"::'lambda", "::{lambda", "::$_"});
+  if (Contains(outer, "(") || (!inner.empty() && !StartsWithAny(inner, kLambdas))) return false;
+  static void* const c_library = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
+  return IsOfAnEmulatedLibrary(outer) || dlsym(c_library, outer.c_str()) != nullptr;
+}
+
+}  // namespace
 
 bool IsLibraryFrame(const Frame& frame) {
   if (frame.code != Frame::Code::kNative) return frame.code == Frame::Code::kScriptOfLibrary;
@@ -71,17 +89,29 @@ bool IsLibraryFrame(const Frame& frame) {
   const std::string name = ShortFunctionName(frame.function);
   // A test may be written in any namespace, libtorch's included.
   if (Contains(name, "_Test::TestBody")) return false;
-  constexpr auto kNamespaces = std::to_array<std::string_view>(
-      {"ranktest::", "testing::", "std::", "__gnu_cxx::", "c10::", "c10d::ProcessGroup::",
-       "c10d::Backend::", "c10d::emulated::", "at::", "gloo::", "__sanitizer", "__interceptor",
-       "__cuda", "__cxa_", "__wrap__ZN7testing", "RUN_ALL_TESTS"});
-  // A function of the user's has its parameters in its name.
-  if (frame.function == name && IsOfAnEmulatedLibrary(name)) return true;
-  // The emulated GPU's stand-ins for the C library.
-  constexpr auto kFileCalls = std::to_array<std::string_view>(
-      {"read", "write", "pread", "pwrite", "pread64", "pwrite64", "writev", "fread", "fwrite"});
-  if (std::ranges::count(kFileCalls, frame.function) > 0) return true;
-  return StartsWithAny(name, kNamespaces);
+  // An older addr2line leaves names with constraints as they are.
+  constexpr auto kNamespaces = std::to_array<std::string_view>({"ranktest::",
+                                                                "ranktest_eigen::",
+                                                                "testing::",
+                                                                "std::",
+                                                                "__gnu_cxx::",
+                                                                "boost::",
+                                                                "c10::",
+                                                                "c10d::ProcessGroup::",
+                                                                "c10d::Backend::",
+                                                                "c10d::emulated::",
+                                                                "at::",
+                                                                "gloo::",
+                                                                "__sanitizer",
+                                                                "__interceptor",
+                                                                "__cuda",
+                                                                "__cxa_",
+                                                                "__wrap__ZN7testing",
+                                                                "RUN_ALL_TESTS",
+                                                                "_ZSt",
+                                                                "_ZNSt",
+                                                                "_ZNKSt"});
+  return StartsWithAny(name, kNamespaces) || IsOfAStandIn(frame.function);
 }
 
 bool IsKernelOfStub(const Frame& frame, const Frame& callee) {

@@ -21,5 +21,19 @@ TEST(Frames, WithNoLinesGoogleTestIsKnownByName) {
   EXPECT_FALSE(IsLibraryFrame(frame));
 }
 
+TEST(Frames, WithNoLinesAStandInIsKnownByName) {
+  const auto is_library = [](const char* function) {
+    return IsLibraryFrame({.module = "", .offset = "", .function = function, .file = ""});
+  };
+  for (const char* own : {"cudaMalloc", "cudaMalloc::'lambda'()::operator()() const", "recvfrom",
+                          "MPI_Send::{lambda()#1}::operator()() const", "nvtxRangePushA",
+                          "ncclSend::$_0::operator()() const"})
+    EXPECT_TRUE(is_library(own)) << own;
+  for (const char* users : {"main", "main::'lambda'()::operator()() const", "cudaStep(int)",
+                            "cudaStep(int)::'lambda'()::operator()() const", "cuda_tests::Step()",
+                            "send(std::string)", ""})
+    EXPECT_FALSE(is_library(users)) << users;
+}
+
 }  // namespace
 }  // namespace ranktest::internal
