@@ -65,8 +65,8 @@ endif()
 
 if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
   enable_testing()
-  # For the tests and examples: optimising them takes longer than they run.
-  set(unoptimised $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  # For the tests and examples: the level at which each compiler is quickest, and lines for reports.
+  set(flags_of_tests $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>> $<$<COMPILE_LANGUAGE:CXX>:-g1>)
   find_program(RANKTEST_NVCC nvcc)
   if(RANKTEST_NVCC)
     set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}")
@@ -108,14 +108,14 @@ if(RANKTEST_BUILD_TESTS OR RANKTEST_BUILD_EXAMPLES)
       file(CONFIGURE OUTPUT torch_header.cc CONTENT "")
       add_library(ranktest_torch_header OBJECT "${CMAKE_CURRENT_BINARY_DIR}/torch_header.cc")
       target_link_libraries(ranktest_torch_header PRIVATE ranktest::ranktest)
-      target_compile_options(ranktest_torch_header PRIVATE ${unoptimised})
+      target_compile_options(ranktest_torch_header PRIVATE ${flags_of_tests})
       target_precompile_headers(ranktest_torch_header PRIVATE <ranktest/torch.h>)
     endif()
 
     function(reuse_torch_header name)
       # That header was compiled for libtorch_cuda, if there is one.
       get_target_property(libraries ${name} LINK_LIBRARIES)
-      if(unoptimised AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS AND
+      if(flags_of_tests AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS AND
          (NOT RANKTEST_WITH_NCCL OR "ranktest::ranktest" IN_LIST libraries))
         target_precompile_headers(${name} REUSE_FROM ${owner_of_header})
       endif()

@@ -1,5 +1,5 @@
 # `cmake --build <folder> --target benchmarks` builds them. docs/performance.md has the method.
-unset(unoptimised)
+unset(flags_of_tests)
 include_directories("${PROJECT_SOURCE_DIR}")
 add_executable(plain_loop plain_loop.cc)
 target_link_libraries(plain_loop PRIVATE ranktest::libtorch)

@@ -1,4 +1,4 @@
-add_compile_options(${unoptimised})
+add_compile_options(${flags_of_tests})
 
 add_executable(workers_test workers_test.cc)
 target_link_libraries(workers_test PRIVATE ranktest::core GTest::gtest_main)
@@ -41,7 +41,7 @@ endif()
 
 add_library(debug_demo_code OBJECT debug_demo.cc)
 target_link_libraries(debug_demo_code PRIVATE ranktest_c10d)
-target_compile_options(debug_demo_code PRIVATE -g2)
+target_compile_options(debug_demo_code PRIVATE -O0 -g2)
 add_executable(debug_demo)
 target_link_libraries(debug_demo PRIVATE debug_demo_code ranktest::ranktest GTest::gtest_main)
 ranktest_discover_tests(debug_demo)
@@ -62,7 +62,6 @@ endforeach()
 ranktest_precompile(${on_the_cpu})
 
 add_gpu_program(overlap_demo overlap_demo.cc)
-target_compile_options(overlap_demo PRIVATE -g1)  # So that reports have files and lines.
 ranktest_discover_tests(overlap_demo TEST_FILTER "*.Waits*")
 add_gpu_program(gpu_gallery gallery/gpu_bugs.cc)
 ranktest_discover_tests(gpu_gallery TEST_FILTER "Mended.*")

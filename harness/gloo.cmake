@@ -6,6 +6,8 @@ cmake_path(GET RANKTEST_GLOO_LIBRARY PARENT_PATH gloo_folder)
 find_path(RANKTEST_OWN_GLOO_HEADERS gloo/transport/tcp/attr.h
           PATHS "${gloo_folder}/../include" "${gloo_folder}/../../include" NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH)
 
+# Apart, so that the rest of its folder compiles the same with Gloo and without.
+set_source_files_properties(emulator/collectives/gloo_wire.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(RANKTEST_GLOO_FOUND OFF)
 if(RANKTEST_WITH_GLOO AND RANKTEST_GLOO_LIBRARY AND RANKTEST_OWN_GLOO_HEADERS)
   set(RANKTEST_GLOO_FOUND ON)
@@ -15,7 +17,7 @@ if(RANKTEST_WITH_GLOO AND RANKTEST_GLOO_LIBRARY AND RANKTEST_OWN_GLOO_HEADERS)
   file(CREATE_LINK "${RANKTEST_OWN_GLOO_HEADERS}/gloo" "${gloo_headers}/gloo" SYMBOLIC)
   file(REAL_PATH "${RANKTEST_GLOO_LIBRARY}" gloo_library)
   # The library is loaded late, so UBSan cannot link its types.
-  set_source_files_properties(emulator/collectives/gloo_wire.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  set_source_files_properties(emulator/collectives/gloo_wire.cc PROPERTIES
     COMPILE_DEFINITIONS "RANKTEST_GLOO_LIBRARY=\"${gloo_library}\""
     COMPILE_OPTIONS "-isystem${gloo_headers};-fno-sanitize=vptr")
 elseif(RANKTEST_WITH_TORCH)

@@ -2,7 +2,7 @@
 set(source "${PROJECT_SOURCE_DIR}/tests/subjects/mpi_program.cc")
 add_executable(mpi_program "${source}")
 target_include_directories(mpi_program PRIVATE "${PROJECT_SOURCE_DIR}/include/ranktest/emulated_mpi")
-target_compile_options(mpi_program PRIVATE -g)
+target_compile_options(mpi_program PRIVATE -O0 -g)
 target_link_libraries(mpi_program PRIVATE ranktest_program ranktest_libmpi_so_12)
 target_link_options(mpi_program PRIVATE LINKER:--no-as-needed)
 set(built "")
