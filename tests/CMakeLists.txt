@@ -6,7 +6,7 @@ string(REGEX MATCH "-fsanitize=" under_sanitizer "${CMAKE_CXX_FLAGS}")
 string(REGEX MATCH "-fsanitize=thread" under_tsan "${CMAKE_CXX_FLAGS}")
 add_compile_definitions("UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN=$<BOOL:${under_tsan}>")
 
-add_compile_options(${unoptimised})
+add_compile_options(${flags_of_tests})
 if(under_sanitizer)
   # The tests are there to drive the harness, which has all of UBSan's checks.
   add_compile_options(-fno-sanitize=undefined)
@@ -21,6 +21,14 @@ endfunction()
 function(compile_as_driver target)
   compile_as_one(${target})
   target_compile_options(${target} PRIVATE -fno-sanitize=all)
+endfunction()
+
+# AddressSanitizer's searches for leaks and for uses after a return take longer than a small case, so
+# only the `searched` tests get them.
+function(discover_with_leaks target searched left_out)
+  ranktest_discover_tests(${target} TEST_FILTER "${searched}-${left_out}" PROPERTIES LABELS outside)
+  ranktest_discover_tests(${target} TEST_FILTER "-${searched}:${left_out}"
+    PROPERTIES LABELS outside ENVIRONMENT ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0)
 endfunction()
 
 # ---- Pure logic ----
@@ -75,7 +83,9 @@ add_executable(rank_tests assumptions/core_test.cc runner/rank/context_test.cc r
 target_link_libraries(rank_tests PRIVATE ranktest::core GTest::gtest_main)
 compile_as_one(rank_tests)
 ranktest_discover_tests(rank_tests)
-ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)
+if(NOT under_sanitizer)
+  ranktest_discover_tests(rank_tests TEST_PREFIX spawn. EXTRA_ARGS --ranktest_launch=spawn)
+endif()
 
 # ---- From outside ----
 
@@ -100,7 +110,7 @@ add_executable(core_subject
   subjects/ending_cases.cc subjects/surroundings_cases.cc subjects/verdict_cases.cc)
 target_link_libraries(core_subject PRIVATE ranktest::core GTest::gmock GTest::gtest_main)
 # This one shows that stacks are right in optimised code. InstalledPackage does so with libtorch.
-target_compile_options(core_subject PRIVATE -g1 -fno-sanitize=null $<$<NOT:$<BOOL:${under_sanitizer}>>:-O1>)
+target_compile_options(core_subject PRIVATE -fno-sanitize=null $<$<NOT:$<BOOL:${under_sanitizer}>>:-O1>)
 ranktest_compile_by_folder(core_subject)
 add_executable(own_main_subject subjects/own_main.cc)
 add_library(broken_filesystem SHARED subjects/broken_filesystem.cc)
@@ -113,10 +123,10 @@ target_link_libraries(feature_subject PRIVATE ranktest::core GTest::gtest_main)
 compile_as_one(feature_subject)
 add_executable(debug_subject subjects/debug_cases.cc)
 target_link_libraries(debug_subject PRIVATE ranktest::core GTest::gtest_main)
-target_compile_options(debug_subject PRIVATE -g2)
+target_compile_options(debug_subject PRIVATE -O0 -g2)
 add_executable(plain_suite subjects/plain_suite.cc)
 target_link_libraries(plain_suite GTest::gtest)
-target_compile_options(plain_suite PRIVATE -g2)
+target_compile_options(plain_suite PRIVATE -O0 -g2)
 ranktest_distribute(plain_suite WORLD_SIZES 2 3)
 add_executable(cuda_subject libraries/cuda/host_side_test.cc libraries/cuda/kernel_test.cc libraries/cuda/manual_test.cc
                libraries/cuda/queue_test.cc libraries/cuda/runtime_test.cc libraries/nccl/nccl_test.cc libraries/nccl/protocol_test.cc
@@ -161,20 +171,24 @@ uses_programs(outside_tests core_subject own_main_subject feature_subject debug_
               cuda_subject mpi_subject mpi_suite plain_mpi_suite plain_suite ranktest_client)
 compile_as_driver(outside_tests)
 # Spawned ranks differ from forked ones in how they start and end, so a sample of the rest will do.
+string(JOIN ":" left_out */spawn *.VerdictsAre* ExploredFiles.TheMended* *ACutLink* *StartsSlowly* Verdicts.PeersOf*
+       Verdicts.A*NamesItsPhase* Faults.AnExpectedFailureExcuses* Series.Exploration* Cluster.*Slot*Refused
+       *NeverComes* Endings.ASignalFrom*)
 if(under_tsan)
   # These bring no other threads together than the rest do.
-  string(JOIN ":" left_out */spawn AcrossMachines.VerdictsAre* Surroundings.* Distributed.* ExploredFiles.TheMended*
-         *ACutLink* *StartsSlowly* Suspension.CtrlZReaches* Verdicts.PeersOf* Verdicts.A*NamesItsPhase*
-         Faults.AnExpectedFailureExcuses*)
-  ranktest_discover_tests(outside_tests TEST_FILTER "Slots.*/spawn" PROPERTIES LABELS outside)
+  string(JOIN ":" left_out ${left_out} Surroundings.* Distributed.* Ctest.* CaseNames.* MpiInMain.* Suspension.CtrlZReaches*
+         Running.LastFailed* Endings.WhatARanksOwn* CInterface.AnExpected* CInterface.WhatIsNever*)
+  ranktest_discover_tests(outside_tests TEST_FILTER "Slots.Give*/spawn" PROPERTIES LABELS outside)
+  ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 elseif(under_sanitizer)
-  set(left_out "*/spawn:*.VerdictsAre*:ExploredFiles.TheMended*:*ACutLink*:*StartsSlowly*")
-  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.*/spawn-*ASignalFrom*:*TakingItsStack*" PROPERTIES LABELS outside)
+  discover_with_leaks(outside_tests "*Correct*:Slots.*:Running.RanksAreKept*:Verdicts.A*:GoogleTest.*"
+                      "${left_out}:Surroundings.SixtyFour*:Surroundings.WithoutDebug*:Running.WhatKeptRanksDo*")
+  ranktest_discover_tests(outside_tests TEST_FILTER "Endings.So*/spawn:Endings.Their*/spawn" PROPERTIES LABELS outside)
 else()
-  string(JOIN "/spawn:" left_out Running.VerdictsAre* Running.WhatKeptRanksDo* Series.* Debugging.On* Debugging.A*
-         Verdicts.PeersOf* Verdicts.ATimeoutNamesItsPhase Verdicts.RanksThatCannot* Faults.AnExpectedFailureExcuses*/spawn)
+  string(JOIN "/spawn:" left_out Running.VerdictsAre* Running.WhatKeptRanksDo* Series.A* Series.Exploration* Debugging.On*
+         Debugging.A* Verdicts.PeersOf* Verdicts.ATimeoutNamesItsPhase Verdicts.RanksThatCannot* Faults.AnExpectedFailureExcuses*/spawn)
+  ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 endif()
-ranktest_discover_tests(outside_tests TEST_FILTER "-${left_out}" PROPERTIES LABELS outside)
 
 # The same cases with binutils' addr2line, where the build may have taken LLVM's.
 if(NOT under_sanitizer)
@@ -191,7 +205,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanit
                         "coverage;--coverage")
     list(POP_FRONT tool name)
     add_executable(${name}_subject subjects/instrumented_cases.cc)
-    target_compile_options(${name}_subject PRIVATE ${tool} -g1 -Wno-use-after-free)
+    target_compile_options(${name}_subject PRIVATE ${tool} -O0 -Wno-use-after-free)
     target_link_options(${name}_subject PRIVATE ${tool})
     target_link_libraries(${name}_subject PRIVATE ranktest::core GTest::gtest_main)
     uses_programs(outside_tests ${name}_subject)

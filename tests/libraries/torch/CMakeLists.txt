@@ -48,14 +48,9 @@ if(under_sanitizer)
   # would add only sizes and surroundings.
   string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* */cpu Explore.TheChecks* *VerdictsAreTheSame*
          *CanWarnOrBeOff NcclTable.WhatNcclDoes* Explore.FindsEach*
-         GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*)
-  # The searches for leaks and for uses after a return take longer than a small case, so only the
-  # correct programs get them.
-  set(correct "*NoCorrectProgram*:*MendedTwin*:Growth.*")
-  ranktest_discover_tests(outside_torch_tests TEST_FILTER "${correct}-${left_out}"
-                          PROPERTIES LABELS outside)
-  ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${correct}:${left_out}"
-    PROPERTIES LABELS outside ENVIRONMENT ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0)
+         GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*
+         ReportedOnTheStore.* UnprovenCycle.* Checks.CanBe* OutsideRanks.ASkip* GivingUp.NoTimeout*)
+  discover_with_leaks(outside_torch_tests "*NoCorrectProgram*:*MendedTwin*:Growth.*" "${left_out}")
   return()
 endif()
 
@@ -108,8 +103,8 @@ if(TARGET ranktest_shell)
 endif()
 
 add_torch_program(soak_subject ../../subjects/soak_cases.cc)
-add_test(NAME Soak COMMAND "${PROJECT_SOURCE_DIR}/ci/soak" $<TARGET_FILE:soak_subject> 100)
-set_tests_properties(Soak PROPERTIES RUN_SERIAL ON)
+# The other tests are its load.
+add_test(NAME Soak COMMAND "${PROJECT_SOURCE_DIR}/ci/soak" $<TARGET_FILE:soak_subject> 100 0)
 
 # Many TCPStore cases at once must not clash over ports.
 add_subdirectory(parallel)
