@@ -244,14 +244,8 @@ bool& InHostFunction() {
   return inside;
 }
 
-int CallerSite() {
-#ifdef __OPTIMIZE__
-  return ThisRank().calls().CallerSite();
-#else
-  // With nothing inlined, the harness's own frames would fill the usual room.
-  return ThisRank().calls().SiteOfCall();
-#endif
-}
+// Where little is inlined, the harness's own frames would fill the usual room.
+int CallerSite() { return ThisRank().calls().SiteOfCall(); }
 
 void ReportGpuMisuse(GpuMisused misused, std::optional<std::uint64_t> failures_before) {
   const std::scoped_lock lock(TheState().mutex);
