@@ -93,8 +93,9 @@ PyObject* Pop(PyObject* self, PyObject* nothing) {
 
 #if PY_MINOR_VERSION >= 13
 // A list now takes a set's entries straight from its table. For `[*entries]` that is one
-// instruction, before which only a tool of sys.monitoring is called.
-constexpr int kTool = 4;
+// instruction, before which only a tool of sys.monitoring is called. This is the number for
+// optimisers, since other tools pick among the free ones.
+constexpr int kTool = 5;
 
 // The top of the frame's stack is not recorded. But the set lies right above the new list, which
 // nothing else holds, and so no slot up to it is stale.
