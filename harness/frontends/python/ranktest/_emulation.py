@@ -4,10 +4,12 @@ torch gets the C functions of a CUDA build while it is being imported. So torch.
 torch.distributed run their own Python, on a build with or without CUDA.
 """
 
+import contextlib
 import ctypes
+import gc
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import _build, _core, _frames
@@ -39,6 +41,19 @@ def _after(module: str, function: str) -> Callable[[], object]:
     return lambda: getattr(importlib.import_module(module, __package__), function)()
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that these imports make stays, and no code of the user's runs meanwhile."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collections()
 def import_torch() -> None:
     if "torch" in sys.modules:
         raise UsageError(
@@ -70,6 +85,7 @@ def import_torch() -> None:
     _storage.add()
 
 
+@_without_collections()
 def import_what_ranks_would() -> None:
     """Every optimizer imports Dynamo, which takes as long as torch itself."""
     # init_process_group() drops these caches, which is dearer in a fork.
