@@ -78,8 +78,10 @@ TEST(WithAGroup, KeptRanksAreSeededAgainAndHaveAnEmptyStoreAndRecord) {
 }
 
 TEST(WithAGroup, ExamplesPassUnderSchedules) {
+  // Each call of a sweep would get all schedules.
+  const Words training = kTraining + Words{"--gtest_filter=-Elastic.Survives*"};
   for (const Words& program :
-       {kTraining, Words{NCCL_TESTS}, Words{GALLERY, "--gtest_filter=Mended.*"}}) {
+       {training, Words{NCCL_TESTS}, Words{GALLERY, "--gtest_filter=Mended.*"}}) {
     const Result result = Execute(program + Words{"--ranktest_explore=2"});
     EXPECT_EQ(result.status, 0) << result.output;
   }

@@ -79,8 +79,9 @@ if(RANKTEST_BUILD_EXAMPLES)
     add_subdirectory(compared)
   endif()
 endif()
-# Each spawned rank loads libtorch, so a sample will do.
-set(left_out "WithGroup.A*/spawn:OutsideRanks.What*/spawn:Communication.Each*/ws8")
+# Each spawned rank loads libtorch, so a sample will do. So it will of the larger sizes.
+string(JOIN ":" left_out WithGroup.A*/spawn OutsideRanks.What*/spawn OutsideRanks.ASkip*/spawn
+       Communication.Each*/ws8 Communication.NoCorrect*/ws3)
 # A first run would start this one last, and end on one core.
 set(longest "EmulatedGpu.CorrectProgramsPass/fork")
 ranktest_discover_tests(outside_torch_tests TEST_FILTER "${longest}" PROPERTIES LABELS outside COST 100)
