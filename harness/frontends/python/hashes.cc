@@ -28,18 +28,25 @@ KnownHashes& Known() {
 
 PyCFunction real_hash = nullptr;
 
-// Whether `test` holds for the object, or for one within its tuples and frozen sets.
-bool HasPart(PyObject* object, bool (*test)(PyObject*)) {
-  const auto has = [test](PyObject* part) { return part != nullptr && HasPart(part, test); };
+bool HasPart(PyObject* object, bool (*test)(PyObject*), int& steps_left) {
+  const auto has = [&](PyObject* part) {
+    return --steps_left < 0 || (part != nullptr && HasPart(part, test, steps_left));
+  };
   const hashfunc kind = Py_TYPE(object)->tp_hash;
-  if (kind == PyTuple_Type.tp_hash) {
+  if (kind == PyTuple_Type.tp_hash)
     return std::ranges::any_of(std::span(PySequence_Fast_ITEMS(object), Py_SIZE(object)), has);
-  }
   if (kind != PyFrozenSet_Type.tp_hash) return test(object);
   const auto& set = *reinterpret_cast<PySetObject*>(object);
   return std::ranges::any_of(std::span(set.table, set.mask + 1), [&](const setentry& entry) {
-    return IsInUse(entry) && has(entry.key);
+    return has(IsInUse(entry) ? entry.key : nullptr);
   });
+}
+
+// Whether `test` holds for the object, or for an early part of its tuples and frozen sets. Those
+// sets keep their hash, so a search of all parts could take far longer than hash() does.
+bool HasPart(PyObject* object, bool (*test)(PyObject*)) {
+  int steps_left = 4096;
+  return HasPart(object, test, steps_left) && steps_left >= 0;
 }
 
 // An empty one has the hash 0.

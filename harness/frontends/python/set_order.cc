@@ -30,7 +30,8 @@ void Rearrange(PySetObject& set, unsigned rank) {
   const std::span old(set.table, set.mask + 1);
   const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
   if (std::ranges::none_of(old, varies)) return;
-  const std::vector<setentry> table = Rearranged(old, (rank - 1) % set.used, removed_entry);
+  std::vector<setentry> table = Rearranged(old, (rank - 1) % set.used, removed_entry);
+  if (table.empty()) table = Rearranged(old, rank % set.used, removed_entry);
   auto* const memory = table.empty() ? nullptr : PyMem_New(setentry, table.size());
   if (memory == nullptr) return;
   std::ranges::copy(table, memory);

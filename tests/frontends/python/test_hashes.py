@@ -173,6 +173,13 @@ def test_hashes_of_texts_differ_and_those_of_numbers_do_not():
         assert len(set(of_each_rank(hash(value)))) == 1, value
 
 
+def test_a_hash_of_sets_that_share_their_parts_ends():
+    nested = frozenset()
+    for _ in range(200):
+        nested |= {nested}
+    assert len(set(of_each_rank(hash(nested)))) == 1
+
+
 def test_hashes_agree_within_a_rank():
     assert hash("text") == hash(Name("text")) == hash_of("te" + "xt".lower())
     assert {"text": 1}[Name("text")] == {Key("a"): 1}[Key("a")] == {Phase.TEST: 1}[Phase(2)]
