@@ -30,7 +30,8 @@ PyCFunction real_hash = nullptr;
 
 bool HasPart(PyObject* object, bool (*test)(PyObject*), int& steps_left) {
   const auto has = [&](PyObject* part) {
-    return --steps_left < 0 || (part != nullptr && HasPart(part, test, steps_left));
+    --steps_left;
+    return steps_left < 0 || (part != nullptr && HasPart(part, test, steps_left));
   };
   const hashfunc kind = Py_TYPE(object)->tp_hash;
   if (kind == PyTuple_Type.tp_hash)
