@@ -1,10 +1,13 @@
 #include "harness/frontends/python/hashes.h"
 
+#include <opcode.h>
+
 #include <algorithm>
 #include <span>
 
 #include <boost/unordered/unordered_flat_set.hpp>
 
+#include "harness/frontends/python/bytecode.h"
 #include "harness/frontends/python/running_code.h"
 #include "harness/frontends/python/set_table.h"
 
@@ -66,17 +69,42 @@ bool IsMadeOfText(PyObject* object, Py_hash_t hash) {
   return HasPart(object, IsText) || Known().of_texts.contains(hash);
 }
 
-// Whether the frame is that of a method of a class that computes its own hash.
-bool IsOfHashingClass(const _PyInterpreterFrame& frame, const PyCodeObject& code) {
+bool Mentions(const PyCodeObject& code, PyObject* name) {
+  return PyUnicode_CheckExact(name) && PySequence_Contains(code.co_names, name) == 1;
+}
+
+// Whether a __hash__() may give a number that was computed earlier.
+bool GivesKeptHash(PyCodeObject& method) {
+  static PyObject* const hash = PyUnicode_InternFromString("hash");
+  const std::vector<Instruction> all = InstructionsOf(method);
+  const auto returns_kept = [](const Instruction& one, const Instruction& next) {
+    return next.operation == RETURN_VALUE &&
+           (one.operation == LOAD_ATTR || one.operation == LOAD_FAST);
+  };
+  return !Mentions(method, hash) || std::ranges::adjacent_find(all, returns_kept) != all.end();
+}
+
+// Whether the frame is that of a method which may compute what its class's __hash__() gives later:
+// it is named there, or sets an attribute that is.
+bool PreparesHash(const _PyInterpreterFrame& frame, PyCodeObject& code) {
   PyObject* self = code.co_argcount > 0 ? frame.localsplus[0] : nullptr;
   if (self != nullptr && PyCell_Check(self)) self = PyCell_GET(self);
   if (self == nullptr) return false;
   auto* const type = PyType_Check(self) ? reinterpret_cast<PyTypeObject*>(self) : Py_TYPE(self);
   static PyObject* const name = PyUnicode_InternFromString("__hash__");
-  PyObject* const method = _PyType_Lookup(type, name);
-  return method != nullptr && PyFunction_Check(method) &&
-         (PyFunction_GET_CODE(method) == static_cast<const void*>(&code) ||
-          _PyType_Lookup(type, code.co_name) != nullptr);
+  PyObject* const function = _PyType_Lookup(type, name);
+  if (function == nullptr || !PyFunction_Check(function)) return false;
+  auto& method = *reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(function));
+  if (&method == &code) return true;
+  if (!GivesKeptHash(method)) return false;
+  const auto is_named = [&](PyObject* one) { return Mentions(method, one); };
+  const auto sets_named = [&](const Instruction& one) {
+    return one.operation == STORE_ATTR && is_named(PyTuple_GET_ITEM(code.co_names, one.argument));
+  };
+  // setattr() gets the name as a constant.
+  return is_named(code.co_name) || std::ranges::any_of(InstructionsOf(code), sets_named) ||
+         std::ranges::any_of(
+             std::span(PySequence_Fast_ITEMS(code.co_consts), Py_SIZE(code.co_consts)), is_named);
 }
 
 // Otherwise the result may come to lay out a dict, which needs Python's own.
@@ -84,12 +112,12 @@ bool DoesUserAskForValue() {
   bool is_users = false;
   bool is_near = true;  // No library's frame lies between.
   for (_PyInterpreterFrame* frame = InnermostFrame(); frame != nullptr; frame = frame->previous) {
-    const PyCodeObject* const code = CodeOf(frame);
+    PyCodeObject* const code = CodeOf(frame);
     if (code == nullptr) continue;
     is_near = is_near && !IsOfLibrary(*code);
     is_users = is_users || is_near;
     if (!is_users || PyUnicode_CompareWithASCIIString(code->co_name, "__hash__") == 0 ||
-        (is_near && IsOfHashingClass(*frame, *code)))
+        (is_near && PreparesHash(*frame, *code)))
       return false;
   }
   return is_users;

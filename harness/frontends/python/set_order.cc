@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstring>
 
+#include "harness/frontends/python/bytecode.h"
+#include "harness/frontends/python/exports.h"
 #include "harness/frontends/python/hashes.h"
 #include "harness/frontends/python/running_code.h"
 #include "harness/frontends/python/set_table.h"
@@ -53,13 +55,22 @@ void GiveOwnOrder(PyObject* object) {
 
 // For each place of the source that uses it, puts a function in `slot` that calls `before` and then
 // the earlier one, with the same arguments.
-template <typename... Arguments, typename Before>
-void StandBefore(PyObject* (*&slot)(Arguments...), Before /*before*/) {
-  static PyObject* (*real)(Arguments...) = nullptr;
+template <typename Result, typename... Arguments, typename Before>
+void StandBefore(Result (*&slot)(Arguments...), Before /*before*/) {
+  static Result (*real)(Arguments...) = nullptr;
   real = std::exchange(slot, [](Arguments... arguments) {
     Before()(arguments...);
     return real(arguments...);
   });
+}
+
+// The same for compiled modules, such as Cython's.
+template <typename Function, typename Before>
+void StandBeforeExport(const char* name, Before before) {
+  static Function* real = nullptr;
+  Function* own = [](auto... arguments) { return real(arguments...); };
+  StandBefore(own, before);
+  real = reinterpret_cast<Function*>(ReplaceExport(name, reinterpret_cast<void*>(own)));
 }
 
 template <typename... Arguments>
@@ -69,16 +80,23 @@ auto& SlotOf(const py::handle& function) {
 
 py::handle Type(PyTypeObject& type) { return reinterpret_cast<PyObject*>(&type); }
 
-// Sets and frozen sets share the functions. A class that derives from them gets its own by name.
+// A class that derives from the type gets the function of a slot by its name.
+template <typename Function>
+void NameSlot(PyTypeObject& type, const char* name, Function* function) {
+  reinterpret_cast<PyWrapperDescrObject*>(Type(type).attr(name).ptr())->d_wrapped =
+      reinterpret_cast<void*>(function);
+}
+
+// Sets and frozen sets share the functions.
 template <typename Before>
 void StandBeforeBoth(reprfunc PyTypeObject::* slot, const char* name, Before before) {
   StandBefore(PySet_Type.*slot, before);
   PyFrozenSet_Type.*slot = PySet_Type.*slot;
-  for (PyTypeObject* const type : {&PySet_Type, &PyFrozenSet_Type}) {
-    reinterpret_cast<PyWrapperDescrObject*>(Type(*type).attr(name).ptr())->d_wrapped =
-        reinterpret_cast<void*>(PySet_Type.*slot);
-  }
+  for (PyTypeObject* const type : {&PySet_Type, &PyFrozenSet_Type})
+    NameSlot(*type, name, type->*slot);
 }
+
+using NextEntry = int(PyObject*, Py_ssize_t*, PyObject**, Py_hash_t*);
 
 PyCFunction real_pop = nullptr;
 
@@ -98,30 +116,34 @@ PyObject* Pop(PyObject* self, PyObject* nothing) {
 // optimisers, since other tools pick among the free ones.
 constexpr int kTool = 5;
 
-// The top of the frame's stack is not recorded. But the set lies right above the new list, which
-// nothing else holds, and so no slot up to it is stale.
-void GiveOwnOrderToUnpacked(_PyInterpreterFrame& frame, const PyCodeObject& code) {
-  PyObject** slot = _PyFrame_Stackbase(&frame);
-  for (PyObject** const last = slot + code.co_stacksize - 1; slot < last; ++slot) {
-    if (*slot != nullptr && PyList_CheckExact(*slot) && Py_REFCNT(*slot) == 1)
-      return GiveOwnOrder(slot[1]);
-  }
-}
+// Held for good, since code still runs while Python takes its modules apart.
+py::handle monitoring;
+py::handle disable;
 
-py::object BeforeInstruction(const py::handle& code, std::size_t offset) {
-  if (code.attr("co_code").cast<std::string_view>().at(offset) != static_cast<char>(LIST_EXTEND))
-    return py::handle(PySys_GetObject("monitoring")).attr("DISABLE");
-  GiveOwnOrderToUnpacked(*InnermostFrame(), *reinterpret_cast<PyCodeObject*>(code.ptr()));
-  return py::none();
+// It gets the code and the offset in bytes.
+PyObject* BeforeInstruction(PyObject* /*self*/, PyObject* const* arguments, Py_ssize_t /*count*/) {
+  auto& code = *reinterpret_cast<PyCodeObject*>(arguments[0]);
+  const std::size_t offset = PyLong_AsSize_t(arguments[1]);
+  const auto bytes = py::reinterpret_steal<py::bytes>(PyCode_GetCode(&code));
+  if (!bytes) return nullptr;
+  if (std::string_view(bytes).at(offset) != static_cast<char>(LIST_EXTEND))
+    return disable.inc_ref().ptr();
+  // The frame does not record the top of its stack.
+  PyObject** const stack = _PyFrame_Stackbase(PyThreadState_Get()->current_frame);
+  GiveOwnOrder(stack[StackDepth(code, offset / 2) - 1]);
+  Py_RETURN_NONE;
 }
 
 void WatchUnpacking(PyCodeObject* code) {
+  // Not by InstructionsOf(), which would keep a second copy of all the code that is ever loaded.
   const std::span units(_PyCode_CODE(code), Py_SIZE(code));
-  const auto unpacks = [](const _Py_CODEUNIT& before, const _Py_CODEUNIT& unit) {
-    return unit.op.code == LIST_EXTEND && before.op.code != LOAD_CONST;
-  };
-  if (std::ranges::adjacent_find(units, unpacks) != units.end()) {
-    const py::handle monitoring = PySys_GetObject("monitoring");
+  bool unpacks = false;
+  for (std::size_t i = 2; i < units.size(); ++i) {
+    const bool is_literal =
+        units[i - 2].op.code == BUILD_LIST && units[i - 1].op.code == LOAD_CONST;
+    unpacks = unpacks || (units[i].op.code == LIST_EXTEND && !is_literal);
+  }
+  if (unpacks) {
     monitoring.attr("set_local_events")(kTool, py::handle(reinterpret_cast<PyObject*>(code)),
                                         monitoring.attr("events").attr("INSTRUCTION"));
   }
@@ -131,10 +153,10 @@ void WatchUnpacking(PyCodeObject* code) {
 }
 
 int OnAudit(const char* event, PyObject* arguments, void* /*data*/) {
-  if (std::strcmp(event, "exec") != 0 || !PyCode_Check(PyTuple_GET_ITEM(arguments, 0))) return 0;
-  auto* const code = reinterpret_cast<PyCodeObject*>(PyTuple_GET_ITEM(arguments, 0));
+  if (std::strcmp(event, "exec") != 0 && std::strcmp(event, "function.__new__") != 0) return 0;
+  PyObject* const code = PyTuple_GET_ITEM(arguments, 0);
   try {
-    if (!IsOfLibrary(*code)) WatchUnpacking(code);
+    if (PyCode_Check(code)) WatchUnpacking(reinterpret_cast<PyCodeObject*>(code));
   } catch (const py::error_already_set&) {
     return 0;  // The program has given the tool up.
   }
@@ -152,13 +174,32 @@ void WatchLists() {
   StandBefore(BodyOf(Type(PyList_Type).attr("extend")), [](auto, auto of) { GiveOwnOrder(of); });
   StandBefore(PyList_Type.tp_as_sequence->sq_inplace_concat,
               [](auto, auto of) { GiveOwnOrder(of); });
+  NameSlot(PyList_Type, "__iadd__", PyList_Type.tp_as_sequence->sq_inplace_concat);
+  StandBefore(PyList_Type.tp_init, [](auto, PyObject* arguments, auto) {
+    if (Py_SIZE(arguments) > 0) GiveOwnOrder(PyTuple_GET_ITEM(arguments, 0));
+  });
+  NameSlot(PyList_Type, "__init__", PyList_Type.tp_init);
+  StandBeforeExport<PyObject*(PyObject*)>("PySequence_List", [](auto of) { GiveOwnOrder(of); });
+  StandBeforeExport<int(PyObject*, PyObject*)>("PyList_Extend",
+                                               [](auto, auto of) { GiveOwnOrder(of); });
+  StandBeforeExport<PyObject*(PyObject*, PyObject*)>("_PyList_Extend",
+                                                     [](auto, auto of) { GiveOwnOrder(of); });
+  StandBeforeExport<NextEntry>("_PySet_NextEntryRef", [](auto set, auto...) { GiveOwnOrder(set); });
   StandBeforeBoth(&PyTypeObject::tp_repr, "__repr__", [](auto set) { GiveOwnOrder(set); });
 
-  const py::handle monitoring = PySys_GetObject("monitoring");
+  monitoring = py::handle(PySys_GetObject("monitoring")).inc_ref();
+  disable = py::object(monitoring.attr("DISABLE")).release();
+  static PyMethodDef callback{"ranktest", _PyCFunction_CAST(BeforeInstruction), METH_FASTCALL,
+                              nullptr};
   monitoring.attr("use_tool_id")(kTool, "ranktest");
-  monitoring.attr("register_callback")(kTool, monitoring.attr("events").attr("INSTRUCTION"),
-                                       py::cpp_function(BeforeInstruction));
+  monitoring.attr("register_callback")(
+      kTool, monitoring.attr("events").attr("INSTRUCTION"),
+      py::reinterpret_steal<py::object>(PyCFunction_New(&callback, nullptr)));
   PySys_AddAuditHook(OnAudit, nullptr);
+  for (const py::handle object : py::module_::import("gc").attr("get_objects")()) {
+    if (PyFunction_Check(object.ptr()))
+      WatchUnpacking(reinterpret_cast<PyCodeObject*>(PyFunction_GET_CODE(object.ptr())));
+  }
 }
 #endif
 
@@ -176,6 +217,7 @@ void WatchSets() {
               [](auto, PyObject* const* arguments, Py_ssize_t count) {
                 if (count > 0) GiveOwnOrder(arguments[0]);
               });
+  StandBeforeExport<NextEntry>("_PySet_NextEntry", [](auto set, auto...) { GiveOwnOrder(set); });
 #if PY_MINOR_VERSION >= 13
   WatchLists();
 #endif

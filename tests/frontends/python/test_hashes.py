@@ -1,11 +1,13 @@
 """Ranks are forks, and yet a program that counts on the order of a set or on a hash is caught."""
 
+import ctypes
 import dataclasses
 import enum
 import functools
 import pathlib
 import pickle
 import random
+import sysconfig
 
 import pytest
 import torch
@@ -25,6 +27,39 @@ class Phase(enum.Enum):
 @dataclasses.dataclass(frozen=True)
 class Key:
     value: object
+
+    def shard(self):
+        return hash(self.value)
+
+
+@dataclasses.dataclass(frozen=True)
+class EagerKey:
+    text: str
+
+    def __post_init__(self):
+        object.__setattr__(self, "kept", hash(self.text))
+
+    def __hash__(self):
+        return self.kept
+
+    def shard(self):
+        return hash(self.text)
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyKey:
+    text: str
+
+    @functools.cached_property
+    def kept(self):
+        return hash(self.text)
+
+    def __hash__(self):
+        return self.kept
+
+
+class Listed(list):
+    pass
 
 
 class Names(set):
@@ -53,8 +88,8 @@ def extended(entries):
     return listed
 
 
-def added_to(entries):
-    listed = []
+def added_to(entries, kind=list):
+    listed = kind()
     listed += entries
     return listed
 
@@ -63,11 +98,44 @@ def popped(entries):
     return [entries.pop() for _ in range(len(entries))]
 
 
+def in_a_handler(entries):
+    for _ in range(1):
+        try:
+            raise KeyError
+        except KeyError:
+            yield from max([[], [*entries]], key=len) if entries else ()
+
+
+def as_a_library(source):
+    return eval(compile(source, sysconfig.get_path("purelib") + "/library.py", "eval"))
+
+
+def as_cython_lists(entries):
+    return ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
+        ("PySequence_List", ctypes.pythonapi)
+    )(entries)
+
+
+def as_cython_loops(entries):
+    place, key, its_hash = ctypes.c_ssize_t(), ctypes.c_void_p(), ctypes.c_ssize_t()
+    results = [ctypes.byref(one) for one in (place, key, its_hash)]
+    while ctypes.pythonapi._PySet_NextEntry(ctypes.py_object(entries), *results):
+        yield ctypes.cast(key, ctypes.py_object).value
+
+
 READERS = {
     "for": lambda entries: [entry for entry in entries],  # noqa: C416
     "list": list,
     "tuple": tuple,
     "star": lambda entries: [*entries],
+    "star beside a new list": lambda entries: [] + [*entries],  # noqa: RUF005
+    "star of a choice": lambda entries: [*(entries or ())],
+    "star in a handler": in_a_handler,
+    "star in a library": as_a_library("lambda entries: [*entries]"),
+    "Cython's list": as_cython_lists,
+    "Cython's loop": as_cython_loops,
+    "a class of lists": Listed,
+    "+= of such a class": lambda entries: added_to(entries, Listed),
     "arguments": lambda entries: (lambda *all_of: all_of[1:])(0, *entries),
     "extend": extended,
     "+=": added_to,
@@ -169,6 +237,8 @@ def test_a_set_that_changes_in_a_loop_still_raises():
 def test_hashes_of_texts_differ_and_those_of_numbers_do_not():
     for value in ("weight", b"weight", ("a", 1), Key("a"), Phase.TRAIN, pathlib.Path("a")):
         assert len(set(of_each_rank(hash(value)))) == 2, value
+    for key in (Key("a"), EagerKey("a")):
+        assert len(set(of_each_rank(key.shard()))) == 2, key
     for value in (3, 2.5, (1, 2), Key(1), ""):
         assert len(set(of_each_rank(hash(value)))) == 1, value
 
@@ -183,5 +253,6 @@ def test_a_hash_of_sets_that_share_their_parts_ends():
 def test_hashes_agree_within_a_rank():
     assert hash("text") == hash(Name("text")) == hash_of("te" + "xt".lower())
     assert {"text": 1}[Name("text")] == {Key("a"): 1}[Key("a")] == {Phase.TEST: 1}[Phase(2)]
+    assert EagerKey("a").kept == LazyKey("a").kept == LazyKey("a").__hash__()
     assert BY_HASH[hash("stored")] == "stored"
     assert functools.cache(id)(Phase.TRAIN) == id(Phase.TRAIN)

@@ -40,7 +40,8 @@ def surroundings():
 
 def held_by_a_library():
     global last
-    last = type("Last", (), {"__del__": lambda _, write=os.write: write(1, b"at the very end\n")})()
+    words = {b"at the very end\n"}
+    last = type("Last", (), {"__del__": lambda _, write=os.write: write(1, *words)})()
     json.JSONEncoder.patched = held_by_a_library
 
 
