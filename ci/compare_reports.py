@@ -11,14 +11,20 @@ from pathlib import Path
 class Outcome:
     verdict: str  # "passed", "skipped", "missing", or the cause of its failure.
     detail: str = ""
+    has_bug: bool = False  # It passes by the failure that it expects.
 
 
-def read_outcomes(reports: list[Path]) -> dict[str, Outcome]:
+def read_outcomes(folder: Path, side: str) -> dict[str, Outcome]:
+    """Each process of a side has a log, and beside it a report."""
     outcomes = {}
-    for report in reports:
+    for log in folder.glob(f"{side}-????"):
+        report = log.with_suffix(".json")
+        if not report.exists():
+            sys.exit(f"A run has left no report. {log} says why.")
         for suite in json.loads(report.read_text())["testsuites"]:
             for case in suite["testsuite"]:
-                outcome = Outcome("skipped" if case["result"] == "SKIPPED" else "passed")
+                verdict = "skipped" if case["result"] == "SKIPPED" else "passed"
+                outcome = Outcome(verdict, has_bug="ranktest_expected_cause" in case)
                 if "failures" in case:
                     cause = case.get("ranktest_cause", "failed")
                     outcome = Outcome(cause, case["failures"][0]["failure"])
@@ -57,13 +63,20 @@ def compare(real: dict[str, Outcome], emulated: dict[str, Outcome]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--real", type=Path, nargs="+", required=True)
-    parser.add_argument("--emulated", type=Path, nargs="+", required=True)
+    parser.add_argument(
+        "action",
+        choices=["choose", "compare"],
+        help="choose prints a filter of the cases that real GPUs should run",
+    )
+    parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    for report in arguments.real + arguments.emulated:
-        if not report.exists():
-            parser.error(f"a run has left no {report}. Its log says why.")
-    return compare(read_outcomes(arguments.real), read_outcomes(arguments.emulated))
+    # What a program with a bug does on a GPU is a matter of chance.
+    emulated = read_outcomes(arguments.folder, "emulated")
+    emulated = {name: outcome for name, outcome in emulated.items() if not outcome.has_bug}
+    if arguments.action == "choose":
+        print(":".join(emulated))
+        return 0
+    return compare(read_outcomes(arguments.folder, "real"), emulated)
 
 
 if __name__ == "__main__":

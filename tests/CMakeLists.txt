@@ -43,6 +43,7 @@ set(logic_with_threads runner/calls/background_waits_test.cc runner/check/value_
 set(logic_on_one_thread
   emulator/collectives/small_float_test.cc
   emulator/kernels/instructions_test.cc
+  emulator/kernels/interpreted_rows.cc
   emulator/kernels/steps_test.cc
   runner/calls/bytes_test.cc
   runner/check/call_checker_test.cc

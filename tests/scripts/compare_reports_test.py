@@ -15,18 +15,20 @@ def write_report(path, verdicts):
     for name, verdict in verdicts.items():
         suite, test = name.split(".")
         case = {"name": test, "result": "SKIPPED" if verdict == "skipped" else "COMPLETED"}
-        if verdict not in ("passed", "skipped"):
+        if verdict == "expected":
+            case["ranktest_expected_cause"] = "race"
+        elif verdict not in ("passed", "skipped"):
             case |= {"ranktest_cause": verdict, "failures": [{"failure": "the reason"}]}
         suites.append({"name": suite, "testsuite": [case]})
-    path.write_text(json.dumps({"testsuites": suites}))
-    return path
+    path.touch()
+    path.with_suffix(".json").write_text(json.dumps({"testsuites": suites}))
 
 
-def compare(real, emulated):
+def compare(real, emulated, action="compare"):
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, SCRIPT]
-        command += ["--real", write_report(Path(folder, "real"), real)]
-        command += ["--emulated", write_report(Path(folder, "emulated"), emulated)]
+        write_report(Path(folder, "real-0000"), real)
+        write_report(Path(folder, "emulated-0000"), emulated)
+        command = [sys.executable, SCRIPT, action, folder]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -49,6 +51,11 @@ class CompareReports(unittest.TestCase):
         self.assertIn("A.a\n  on real GPUs: crash\n  on emulated GPUs: passed", result.stdout)
         self.assertIn("the reason", result.stdout)
         self.assertIn("4 differ", result.stdout)
+
+    def test_a_case_with_a_bug_is_neither_run_nor_missed(self):
+        emulated = {"A.a": "passed", "A.b": "expected", "Hangs.a": "deadlock"}
+        self.assertEqual(compare({}, emulated, "choose").stdout, "A.a:Hangs.a\n")
+        self.assertEqual(compare({"A.a": "passed", "Hangs.a": "timeout"}, emulated).returncode, 0)
 
     def test_a_machine_without_gpus_does_not_pass(self):
         result = compare({"A.a": "skipped"}, {"A.a": "passed"})

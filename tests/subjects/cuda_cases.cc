@@ -223,6 +223,7 @@ DIST_TEST(RawLeaks, Neither) {
 
 class RawThread : public OneRank {
  protected:
+  static ranktest::Options DistOptions() { return {OneRank::DistOptions(), ranktest::Gpus(4)}; }
   void Sum(int gpu, std::size_t count = 1) {
     cudaSetDevice(gpu);
     int* const values = Ints(count);

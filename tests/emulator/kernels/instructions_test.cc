@@ -1,5 +1,5 @@
 // Each instruction against the host's arithmetic, on edge values and seeded ones, with each set of
-// the processor's instructions.
+// the processor's instructions. ci/compare-gpus holds a real GPU to the same formulas.
 
 #include <algorithm>
 #include <cfenv>
@@ -7,6 +7,7 @@
 #include <random>
 
 #include "harness/support/base/text.h"
+#include "tests/emulator/kernels/rows.h"
 #include "tests/emulator/kernels/support.h"
 
 namespace ranktest::internal::ptx {
@@ -134,35 +135,26 @@ void CompareWithHost(const std::string& opcode, const std::vector<OperandKind>& 
           ? opcode
           : opcode + std::string(" d, a, b, c, e").substr(0, 3 * kinds.size() - 1);
   const U64 kept = kinds[0].bytes == 0 ? 1 : UINT64_MAX >> (64 - 8 * kinds[0].bytes);
-  const Isa best = BestIsa();
-  for (auto isa = static_cast<int>(best); isa >= 0; --isa) {
-    chosen_isa = static_cast<Isa>(isa);
-    BareDevice device;
-    const U64 memory = device.Allocate(U64{40} * kThreads);
-    auto* const rows = device.At<std::array<U64, 5>>(memory);
-    std::mt19937_64 random(static_cast<U64>(isa));
+  for (int way = 0; way < WaysToRun(); ++way) {
+    std::vector<Row> rows(kThreads);
+    std::mt19937_64 random(static_cast<U64>(way));
     std::vector<U64> wanted;
     for (U32 t = 0; t < kThreads; ++t) {
       for (std::size_t k = 0; k < kinds.size(); ++k)
         rows[t].at(k) = k == 2 && t % 8 == 0 ? rows[t][1] : kinds[k].draw(random);
       wanted.push_back(((t & 513) == 513 ? rows[t][0] : expected(&rows[t][1])) & kept);
     }
-    try {
-      device.Run(KernelFor(statement, kinds), memory, kThreads);
-    } catch (const Fault& fault) {
-      ADD_FAILURE() << fault.did;
-      break;
-    }
+    std::vector<Row> results = rows;
+    ASSERT_EQ(RunOnRows(KernelFor(statement, kinds), way, results), "") << statement;
     for (U32 t = 0; t < kThreads; ++t) {
-      const U64 got = rows[t][0] & kept;
+      const U64 got = results[t][0] & kept;
       if (got == wanted[t] || (kinds[0].is_nan(got) && kinds[0].is_nan(wanted[t]))) continue;
-      ADD_FAILURE() << statement << " on set " << isa << std::hex << " gives " << got << " and not "
+      ADD_FAILURE() << statement << " in way " << way << std::hex << " gives " << got << " and not "
                     << wanted[t] << " for " << rows[t][1] << ", " << rows[t][2] << ", "
                     << rows[t][3];
       break;
     }
   }
-  chosen_isa = best;
 }
 
 // The types of the operands are those of the function's.

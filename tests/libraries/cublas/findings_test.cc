@@ -59,7 +59,7 @@ DIST_TEST_F(CublasBug, TheResultIsAFactor, ExpectFailure("^Misuse: .*overlaps a 
   Square(c, c);
 }
 
-DIST_TEST_F(CublasBug, TheHandleIsAnotherGpus,
+DIST_TEST_F(CublasBug, TheHandleIsAnotherGpus, Gpus(2),
             ExpectFailure("^Misuse: .*a handle of GPU 0, and GPU 1 is current")) {
   cudaSetDevice(1);
   Square(Floats(16), Floats(16));

@@ -63,8 +63,7 @@ DIST_TEST_F(Graphs, BranchesOnOtherBytesDoNotRace) {
 
 DIST_TEST_F(
     GraphBug, BranchesRace,
-    ExpectFailure(
-        "^Race: .*the graph's stream [0-9]+ of cuda:0 +writes +cudaMemsetAsync +graph_test.cc")) {
+    ExpectFailure("^Race: .*the graph's stream [0-9]+ +writes +cudaMemsetAsync +graph_test.cc")) {
   RunTwice(Forked([&] { cudaMemsetAsync(data, 1, 4, second); },
                   [&] { cudaMemsetAsync(data, 2, 4, first); }));
 }
@@ -211,7 +210,7 @@ DIST_TEST_F(Graphs, WhatACaptureForbidsGetsItsErrorAndEndsIt) {
   EXPECT_THAT(OnHost(data), ElementsAre(0));
 }
 
-DIST_TEST_F(Graphs, OneThreadLaunchesACollectiveGpuByGpu) {
+DIST_TEST_F(Graphs, OneThreadLaunchesACollectiveGpuByGpu, Gpus(2)) {
   const std::vector<ncclComm_t> comms = AllGpus(2);
   OK(cudaSetDevice(1));
   const std::array values{data, Ints(1, 1)};

@@ -32,7 +32,7 @@ DIST_TEST_F(Twin, FollowsPointersInStructsAndInMemory) {
   EXPECT_EQ(*managed, 1026);
 }
 
-DIST_TEST_F(Twin, ReachesAPeerThatIsEnabled) {
+DIST_TEST_F(Twin, ReachesAPeerThatIsEnabled, Gpus(2)) {
   int* const memory = Ints(1);
   OK(cudaSetDevice(1));
   OK(cudaDeviceEnablePeerAccess(0, 0));
@@ -41,8 +41,14 @@ DIST_TEST_F(Twin, ReachesAPeerThatIsEnabled) {
 }
 
 DIST_TEST_F(Twin, ABadLaunchGetsTheRealCodes) {
-  EXPECT_EQ(cudaLaunchKernel(AddKernel, 1, 2048, nullptr), cudaErrorInvalidConfiguration);
-  EXPECT_EQ(cudaLaunchKernel(AddKernel, 0, 32, nullptr), cudaErrorInvalidConfiguration);
+  int* values = nullptr;
+  int zero = 0;
+  std::array<void*, 4> arguments{static_cast<void*>(&values), &zero, &zero, &zero};
+  EXPECT_EQ(cudaLaunchKernel(AddKernel, 1, 2048, arguments.data()), cudaErrorInvalidConfiguration);
+  EXPECT_EQ(cudaLaunchKernel(AddKernel, 0, 32, arguments.data()), cudaErrorInvalidConfiguration);
+}
+
+DIST_TEST_F(Twin, SoDoesOneOnAnotherGpusStream, Gpus(2)) {
   cudaStream_t stream = NewStream();
   OK(cudaSetDevice(1));
   EXPECT_EQ(Launch(AddKernel, stream, nullptr, 0, 1, 0), cudaErrorInvalidResourceHandle);

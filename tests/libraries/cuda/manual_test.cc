@@ -100,7 +100,7 @@ DIST_TEST_F(ByTheManual, TheyMayInterleave) {
   EXPECT_THAT(OnHost(memory, 4), Each(7));
 }
 
-DIST_TEST_F(OnEmulatedGpus, AResetTakesAllOfOneGpu) {
+DIST_TEST_F(OnEmulatedGpus, AResetTakesAllOfOneGpu, Gpus(2)) {
   int* const memory = Ints(1);
   cudaStream_t stream = NewStream();
   OK(cudaSetDevice(1));
@@ -124,7 +124,7 @@ DIST_TEST_F(ByTheManual, AnEventForOtherProcessesHasNoTiming) {
   OK(cudaEventCreateWithFlags(&event, cudaEventInterprocess | cudaEventDisableTiming));
 }
 
-DIST_TEST_F(OnEmulatedGpus, AReportNamesStreamsThreadsAndGpus,
+DIST_TEST_F(OnEmulatedGpus, AReportNamesStreamsThreadsAndGpus, Gpus(4),
             ExpectFailure("stream 1 of cuda:2 .*, on another thread.*, on the main thread.*stream "
                           "1 of cuda:2 is from support.h")) {
   OK(cudaSetDevice(2));

@@ -21,7 +21,7 @@ class Pools : public OneRank {
   }
 };
 
-DIST_TEST_F(Pools, AreOpenedToPeersAndCountTheirBytes) {
+DIST_TEST_F(Pools, AreOpenedToPeersAndCountTheirBytes, Gpus(2)) {
   cudaMemPool_t pool = nullptr;
   int* const memory = OfPeersPool(pool);
   const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, 1}, cudaMemAccessFlagsProtReadWrite};
@@ -41,7 +41,8 @@ DIST_TEST_F(Pools, AreOpenedToPeersAndCountTheirBytes) {
   EXPECT_EQ(cudaMemPoolTrimTo(pool, 0), cudaErrorInvalidValue);
 }
 
-DIST_TEST_F(Pools, PeerAccessDoesNotOpenThem, ExpectFailure("^Misuse: .*cudaMemPoolSetAccess")) {
+DIST_TEST_F(Pools, PeerAccessDoesNotOpenThem, Gpus(2),
+            ExpectFailure("^Misuse: .*cudaMemPoolSetAccess")) {
   cudaMemPool_t pool = nullptr;
   int* const memory = OfPeersPool(pool);
   cudaDeviceEnablePeerAccess(0, 0);
@@ -61,15 +62,21 @@ DIST_TEST_F(Padding, AnOverrunIntoItIsNamedAndTheCallGoesOn,
 
 using Advice = OneRank;
 
-DIST_TEST_F(Advice, NeedsManagedMemoryAndTakesTheArgumentsOfCuda12) {
+DIST_TEST_F(Advice, NeedsManagedMemory) {
   int* managed = nullptr;
   cudaStream_t stream = NewStream();
-  const cudaMemLocation gpu{cudaMemLocationTypeDevice, 1};
+  const cudaMemLocation gpu{cudaMemLocationTypeDevice, 0};
   OK(cudaMallocManaged(&managed, 64));
   OK(cudaMemAdvise(managed, 64, cudaMemAdviseSetReadMostly, gpu));
   OK(cudaMemPrefetchAsync(managed, 64, gpu, 0, stream));
   EXPECT_EQ(cudaMemPrefetchAsync(managed, 65, gpu, 0, stream), cudaErrorInvalidValue);
   EXPECT_EQ(cudaMemAdvise(Ints(1), 4, cudaMemAdviseSetReadMostly, gpu), cudaErrorInvalidValue);
+}
+
+DIST_TEST_F(Advice, TakesTheArgumentsOfCuda12, Gpus(2)) {
+  int* managed = nullptr;
+  cudaStream_t stream = NewStream();
+  OK(cudaMallocManaged(&managed, 64));
   const auto of_cuda12 = reinterpret_cast<cudaError_t (*)(void*, std::size_t, int, cudaStream_t)>(
       reinterpret_cast<void (*)()>(cudaMemPrefetchAsync));
   OK(of_cuda12(managed, 64, 1, stream));

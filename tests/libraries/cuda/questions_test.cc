@@ -11,7 +11,7 @@ namespace {
 
 using Questions = OneRank;
 
-DIST_TEST_F(Questions, TheDriverAgreesWithTheRuntimeAndDeniesWhatIsNotEmulated) {
+DIST_TEST_F(Questions, TheDriverAgreesWithTheRuntimeAndDeniesWhatIsNotEmulated, Gpus(4)) {
   int value = 0;
   std::array<char, 64> name{};
   cudaDeviceProp properties{};
@@ -41,7 +41,7 @@ int Nvml(const char* name, Arguments... arguments) {
       dlsym(dlopen("libnvidia-ml.so.1", RTLD_NOW), name))(arguments...);
 }
 
-DIST_TEST_F(Questions, NvmlSeesHiddenGpusToo) {
+DIST_TEST_F(Questions, NvmlSeesHiddenGpusToo, Gpus(4)) {
   int count = 0;
   void* device = nullptr;
   std::array<char, 32> bus{};
@@ -63,7 +63,7 @@ DIST_TEST_F(Questions, NvmlSeesHiddenGpusToo) {
 using Nvtx = OneRank;
 
 DIST_TEST_F(Nvtx, NamesStreamsAndRangesInAReport,
-            ExpectFailure("upload of cuda:0 +writes +cudaMemsetAsync +questions_test.cc:[0-9]+, in "
+            ExpectFailure("upload +writes +cudaMemsetAsync +questions_test.cc:[0-9]+, in "
                           "\"step > load\"\n.*, in \"step\"\n")) {
   int* const data = Ints(1);
   cudaStream_t stream = NewStream();

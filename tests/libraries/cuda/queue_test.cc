@@ -168,14 +168,15 @@ class FourMembers : public OneRank {
   std::vector<ncclComm_t> comms_ = AllGpus(4);
 };
 
-DIST_TEST_F(FourMembers, TwoPairsAreNoBarrier, ExpectFailure("Race: .*cudaMemcpyPeerAsync")) {
+DIST_TEST_F(FourMembers, TwoPairsAreNoBarrier, Gpus(4),
+            ExpectFailure("Race: .*cudaMemcpyPeerAsync")) {
   CopyAfter([this](int gpu, int* token) {
     OK(gpu % 2 == 0 ? ncclSend(token, 1, ncclInt, gpu + 1, comm(gpu), nullptr)
                     : ncclRecv(token, 1, ncclInt, gpu - 1, comm(gpu), nullptr));
   });
 }
 
-DIST_TEST_F(FourMembers, AnAllreduceIsOne) {
+DIST_TEST_F(FourMembers, AnAllreduceIsOne, Gpus(4)) {
   CopyAfter([this](int gpu, int* token) {
     OK(ncclAllReduce(token, token, 1, ncclInt, ncclSum, comm(gpu), nullptr));
   });

@@ -22,7 +22,7 @@ namespace {
 
 class Runtime : public OneRank {};
 
-DIST_TEST_F(Runtime, DescribesItsGpus, GpuMemory(1 << 20)) {
+DIST_TEST_F(Runtime, DescribesItsGpus, Gpus(4), GpuMemory(1 << 20)) {
   int count = 0;
   OK(cudaGetDeviceCount(&count));
   EXPECT_EQ(count, 4);
@@ -40,20 +40,26 @@ DIST_TEST_F(Runtime, DescribesItsGpus, GpuMemory(1 << 20)) {
     OK(cudaGetDevice(&current));
     EXPECT_EQ(current, 0);
   }).join();
+  cudaPointerAttributes attributes;
+  OK(cudaPointerGetAttributes(&attributes, memory));
+  EXPECT_EQ(attributes.device, 2);
+}
 
+DIST_TEST_F(Runtime, TellsTheKindsOfMemoryApart) {
+  int count = 0;
   int* managed = nullptr;
   OK(cudaMallocManaged(&managed, 4));
   const auto type_of = [](const void* pointer) {
     cudaPointerAttributes attributes;
     OK(cudaPointerGetAttributes(&attributes, pointer));
-    return std::pair(attributes.type, attributes.device);
+    return attributes.type;
   };
-  EXPECT_EQ(type_of(memory + 5), std::pair(cudaMemoryTypeDevice, 2));
-  EXPECT_EQ(type_of(managed).first, cudaMemoryTypeManaged);
-  EXPECT_EQ(type_of(Pinned(1)).first, cudaMemoryTypeHost);
-  EXPECT_EQ(type_of(&count).first, cudaMemoryTypeUnregistered);
+  EXPECT_EQ(type_of(Ints(8) + 5), cudaMemoryTypeDevice);
+  EXPECT_EQ(type_of(managed), cudaMemoryTypeManaged);
+  EXPECT_EQ(type_of(Pinned(1)), cudaMemoryTypeHost);
+  EXPECT_EQ(type_of(&count), cudaMemoryTypeUnregistered);
   OK(cudaHostRegister(&count, sizeof count, 0));
-  EXPECT_EQ(type_of(&count).first, cudaMemoryTypeHost);
+  EXPECT_EQ(type_of(&count), cudaMemoryTypeHost);
   OK(cudaHostUnregister(&count));
 }
 
@@ -66,33 +72,46 @@ DIST_TEST_F(Runtime, NoByteIsRegisteredTwice) {
   for (int& one : host) OK(cudaHostUnregister(&one));
 }
 
-DIST_TEST_F(Runtime, BadArgumentsGetTheRealCodes, GpuMemory(1 << 20)) {
-  int* memory = Ints(4);
+DIST_TEST_F(Runtime, BadArgumentsGetTheRealCodes) {
+  int* const memory = Ints(4);
+  int* other = nullptr;
   std::array<int, 8> host{};
-  EXPECT_EQ(cudaSetDevice(4), cudaErrorInvalidDevice);
+  EXPECT_EQ(cudaSetDevice(1000), cudaErrorInvalidDevice);
   EXPECT_EQ(cudaPeekAtLastError(), cudaErrorInvalidDevice);
   EXPECT_STREQ(cudaGetErrorString(cudaGetLastError()), "invalid device ordinal");
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
-  EXPECT_EQ(cudaMalloc(&memory, 1 << 20), cudaErrorMemoryAllocation);
+  EXPECT_EQ(cudaMalloc(&other, std::size_t{1} << 40), cudaErrorMemoryAllocation);
   EXPECT_EQ(cudaMemcpy(memory, host.data(), 20, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
   EXPECT_EQ(cudaMemcpy(host.data(), memory, 4, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
   EXPECT_EQ(cudaMemset(host.data(), 0, 4), cudaErrorInvalidValue);
   EXPECT_EQ(cudaFree(memory + 1), cudaErrorInvalidValue);
   EXPECT_EQ(cudaFreeHost(memory), cudaErrorInvalidValue);
   OK(cudaFree(memory));
-  Ints(4);
   EXPECT_EQ(cudaFree(memory), cudaErrorInvalidValue);
   OK(cudaFree(nullptr));
 
-  cudaStream_t stream = NewStream();
-  OK(cudaStreamDestroy(stream));
-  NewStream();
-  EXPECT_EQ(cudaStreamSynchronize(stream), cudaErrorInvalidResourceHandle);
   cudaEvent_t event = nullptr;
   OK(cudaEventCreate(&event, cudaEventDisableTiming));
   OK(cudaEventRecord(event));
   float milliseconds = 0;
   EXPECT_EQ(cudaEventElapsedTime(&milliseconds, event, event), cudaErrorInvalidResourceHandle);
+}
+
+// A real GPU gives the address and the handle out again.
+DIST_TEST_F(Runtime, WhatHasEndedStaysInvalid) {
+  int* const memory = Ints(4);
+  OK(cudaFree(memory));
+  Ints(4);
+  EXPECT_EQ(cudaFree(memory), cudaErrorInvalidValue);
+  cudaStream_t stream = NewStream();
+  OK(cudaStreamDestroy(stream));
+  NewStream();
+  EXPECT_EQ(cudaStreamSynchronize(stream), cudaErrorInvalidResourceHandle);
+}
+
+DIST_TEST_F(Runtime, MistakesBetweenGpusGetTheRealCodes, Gpus(2)) {
+  cudaEvent_t event = nullptr;
+  OK(cudaEventCreate(&event));
   OK(cudaSetDevice(1));
   EXPECT_EQ(cudaEventRecord(event), cudaErrorInvalidResourceHandle);
   OK(cudaDeviceEnablePeerAccess(0, 0));
@@ -154,7 +173,7 @@ DIST_TEST_F(Runtime, TheHostMayUseWhatNoCopyWrites) {
   pinned[1500] = pinned[2999] = 2;
 }
 
-DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows) {
+DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows, Gpus(2)) {
   int* const source = OnGpu<int>({1, 2, 3, 4, 5, 6});
   OK(cudaSetDevice(1));
   int* const target = Ints(6);

@@ -115,15 +115,17 @@ cudaError_t Launch(void (*kernel)(Parameters...), cudaStream_t stream,
 }
 
 // It adds to every `step`th element.
+#ifdef ON_REAL_GPUS
+void AddKernel(int* values, int count, int step, int amount);
+#else
 inline void AddKernel(int* values, int count, int step, int amount) {
   for (int i = 0; i < count; i += step) values[i] += amount;
 }
+#endif
 
 class OneRank : public testing::Test {
  protected:
-  static ranktest::Options DistOptions() {
-    return {ranktest::WorldSizes(1), ranktest::NoGroup(), ranktest::Gpus(4)};
-  }
+  static ranktest::Options DistOptions() { return {ranktest::WorldSizes(1), ranktest::NoGroup()}; }
   void SetUp() override { ranktest::EmulateKernel(AddKernel, AddKernel); }
 };
 

@@ -160,7 +160,7 @@ DIST_TEST(Nccl, EachRankBringsTwoMembers, NoGroup(), Gpus(2)) {
 class Threads : public OneRank {};
 
 // Each writes to its neighbour's GPU, and a collective is all that orders that.
-DIST_TEST_F(Threads, EachDrivesOneGpu) {
+DIST_TEST_F(Threads, EachDrivesOneGpu, Gpus(4)) {
   ncclUniqueId id;
   OK(ncclGetUniqueId(&id));
   std::array<int*, 4> inboxes{};

@@ -75,7 +75,7 @@ if(RANKTEST_BUILD_EXAMPLES)
   uses_programs(outside_torch_tests gallery failing_demo training_tests race_demo debug_demo
                 gpu_debug_demo gpu_gallery gpu_subject nccl_tests overlap_demo averaging_tests
                 torchrun_tests)
-  if(RANKTEST_WITH_NCCL)
+  if(RANKTEST_WITH_NCCL AND RANKTEST_TOOLKIT_HEADERS)
     add_subdirectory(compared)
   endif()
 endif()

@@ -75,11 +75,11 @@ DIST_TEST(BothFrontEnds, ShareMemoryStreamsAndEvents) {
   const c10::cuda::CUDAStreamGuard guard(
       c10::cuda::getStreamFromExternal(cuda_tests::NewStream(), ranktest::Device().index()));
   int* const raw = cuda_tests::Ints(4);
+  using namespace c10d;  // libtorch's macro needs it.
   // The input is freed while the call may still be running, as stream order allows.
-  C10D_NCCL_CHECK(
-      ncclAllReduce(at::ones({4}, at::device(at::kCUDA).dtype(at::kInt)).data_ptr(), raw, 4,
-                    c10d::getNcclDataType(at::kInt), ncclSum, comm, guard.current_stream()),
-      std::nullopt);
+  C10D_NCCL_CHECK(ncclAllReduce(at::ones({4}, at::device(at::kCUDA).dtype(at::kInt)).data_ptr(),
+                                raw, 4, ncclInt, ncclSum, comm, guard.current_stream()),
+                  std::nullopt);
   const at::Tensor borrowed = at::from_blob(raw, {4}, at::device(at::kCUDA).dtype(at::kInt));
   borrowed.mul_(3);
   at::cuda::CUDAEvent done;

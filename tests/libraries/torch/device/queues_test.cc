@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include <c10/cuda/CUDAGuard.h>
+#include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
