@@ -40,7 +40,8 @@ include(harness/cmake/ranktestDistribute.cmake)
 include(harness/cmake/ranktestLinkTests.cmake)
 include(harness/cmake/ranktestPrecompile.cmake)
 
-# Most of a file's time goes to its headers, so a folder at once is several times as quick.
+# Most of a file's time goes to its headers, so a folder at once is several times as quick. Small
+# folders go with a larger one.
 function(ranktest_compile_by_folder target)
   set_target_properties(${target} PROPERTIES
     UNITY_BUILD ${RANKTEST_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
@@ -50,6 +51,10 @@ function(ranktest_compile_by_folder target)
     cmake_path(GET source PARENT_PATH folder)
     string(REGEX REPLACE "/torch/(c10d|nccl)$" "/torch" folder "${folder}")
     string(REGEX REPLACE "/gtest/torch$" "/matchers" folder "${folder}")
+    string(REGEX REPLACE "/runner/(cluster|debug|launch)$" "/supervisor" folder "${folder}")
+    string(REGEX REPLACE "/runner/(calls|rank|report|verdict)$" "/check" folder "${folder}")
+    string(REGEX REPLACE "/libraries/(cublas|curand|nccl)$" "/cuda" folder "${folder}")
+    string(REGEX REPLACE "/emulator/collectives$" "/gpu" folder "${folder}")
     cmake_path(GET folder FILENAME folder)
     set_source_files_properties("${source}" PROPERTIES UNITY_GROUP "${folder}")
   endforeach()

@@ -36,9 +36,9 @@ void ProvideDescriptors(int world_size) {
       " descriptors in one process, and the limit is " + std::to_string(limit));
 }
 
-class RankParent {
+class ParentLoop {
  public:
-  RankParent(Descriptor supervisor, LaunchKind launch)
+  ParentLoop(Descriptor supervisor, LaunchKind launch)
       : supervisor_(std::move(supervisor)), launch_(launch) {}
 
   // Returns in a forked rank with its channel, and in the rank parent with nothing.
@@ -178,7 +178,7 @@ Descriptor RunRankParent(Descriptor supervisor, LaunchKind launch) {
   SignalOnParentDeath(SIGTERM);
   // Signals wait until it can act on them: it must not die while it has ranks or files.
   const SignalsBlocked blocked;
-  if (Descriptor channel = RankParent(std::move(supervisor), launch).Run()) return channel;
+  if (Descriptor channel = ParentLoop(std::move(supervisor), launch).Run()) return channel;
   _exit(EXIT_SUCCESS);
 }
 
