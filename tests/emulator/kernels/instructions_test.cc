@@ -217,8 +217,8 @@ void CheckWholeNumbers(const std::string& type) {
   Check("cvt.s64" + type, [](T a) { return static_cast<S64>(a); });
   Check("cvt.u32" + type, [](T a) { return static_cast<U32>(a); });
   Check("cvt.s8" + type, [](T a) { return S32{static_cast<S8>(a)}; });
-  Check("cvt.sat.s16" + type,
-        [](T a) { return static_cast<S16>(std::clamp<S128>(a, INT16_MIN, INT16_MAX)); });
+  Check("cvt.sat.s8" + type,
+        [](T a) { return static_cast<S16>(std::clamp<S128>(a, INT8_MIN, INT8_MAX)); });
   CheckRoundings("cvt.*.f32" + type,
                  [](T a) { return static_cast<float>(static_cast<long double>(a)); });
   CheckRoundings("cvt.*.f64" + type,
@@ -244,11 +244,11 @@ TEST(Instructions, ForWholeNumbers) {
   });
   Check("neg.s64", [](U64 a) { return 0 - a; });
   Check("abs.s32", [](S32 a) { return static_cast<U32>(std::abs(S64{a})); });
-  Check("add.cc.u64 _, a, b; @!rests addc.u64 d, c, 0",
+  Check("add.cc.u64 a, a, b; @!rests addc.u64 d, c, 0",
         [](U64 a, U64 b, U64 c) { return c + (a + b < a ? 1 : 0); });
-  Check("sub.cc.u32 _, a, b; @!rests subc.u32 d, c, 0",
+  Check("sub.cc.u32 a, a, b; @!rests subc.u32 d, c, 0",
         [](U32 a, U32 b, U32 c) { return c - (a < b ? 1 : 0); });
-  Check("mad.lo.cc.u32 _, a, b, c; @!rests madc.hi.u32 d, a, b, 0",
+  Check("mad.lo.cc.u32 c, a, b, c; @!rests madc.hi.u32 d, a, b, 0",
         [](U32 a, U32 b, U32 c) { return static_cast<U32>((U64{a} * b + c) >> 32); });
   Check("dp4a.s32.u32", [](S32 a, U32 b, U32 c) {
     for (int i = 0; i < 32; i += 8)
@@ -379,8 +379,10 @@ TEST(Instructions, ForHalfAndBfloat16) {
   Check("fma.rn.f16",
         [](Half a, Half b, Half c) { return static_cast<Half>(Exact{a} * Exact{b} + Exact{c}); });
   // 1.5 * (1 + 2^-7) lies just between two numbers, so the least addend decides.
-  Check("fma.rn.bf16 d, 0x3fc0, 0x3f81, 0x8001", [](U16 /*a*/) { return U16{0x3fc1}; });
-  Check("fma.rn.relu.f16 d, a, 0x3c00, 0", [](Half a) { return a <= 0 ? Half{0} : a; });
+  Check("mov.b16 a, 0x3fc0; mov.b16 b, 0x3f81; mov.b16 c, 0x8001; @!rests fma.rn.bf16 d, a, b, c",
+        [](U16 /*a*/, U16 /*b*/, U16 /*c*/) { return U16{0x3fc1}; });
+  Check("mov.b16 b, 0x3c00; mov.b16 c, 0; @!rests fma.rn.relu.f16 d, a, b, c",
+        [](Half a, Half /*b*/, Half /*c*/) { return a <= 0 ? Half{0} : a; });
   Check("setp.lt.bf16", [](Brain a, Brain b) { return AsFloat(a) < AsFloat(b); });
   Check("mov.b32 bit, {a, b}; mul.f16x2 bit, bit, bit; @!rests mov.b32 {_, d}, bit",
         [](Half /*a*/, Half b) { return static_cast<Half>(Exact{b} * Exact{b}); });
@@ -395,15 +397,16 @@ TEST(Instructions, ForHalfAndBfloat16) {
 
 // Each thread has its own word, and so the old value and the new are known.
 TEST(Instructions, ForAtomics) {
-  const auto after = [](const std::string& operation, const std::string& sources = "b") {
-    return "red." + operation + " [%p+8], " + sources + "; @!rests ld" +
-           operation.substr(operation.find('.')) + " d, [%p+8]";
+  const auto after = [](const std::string& operation) {
+    return "red." + operation + " [%p+8], b; @!rests ld.b" +
+           operation.substr(operation.size() - 2) + " d, [%p+8]";
   };
   Check("atom.exch.b64 d, [%p+8], b", [](U64 a, U64 /*b*/) { return a; });
   Check(after("add.u64"), [](U64 a, U64 b) { return a + b; });
   Check(after("add.f32"), [](float a, float b) { return a + b; });
   Check(after("add.f64"), [](double a, double b) { return a + b; });
-  Check(after("add.f16"), [](Half a, Half b) { return static_cast<Half>(double{a} + double{b}); });
+  Check(after("add.noftz.f16"),
+        [](Half a, Half b) { return static_cast<Half>(double{a} + double{b}); });
   Check(after("min.s32"), [](S32 a, S32 b) { return std::min(a, b); });
   Check(after("max.u64"), [](U64 a, U64 b) { return std::max(a, b); });
   Check(after("and.b32"), [](U32 a, U32 b) { return a & b; });
@@ -411,7 +414,8 @@ TEST(Instructions, ForAtomics) {
   Check(after("xor.b32"), [](U32 a, U32 b) { return a ^ b; });
   Check(after("inc.u32"), [](U32 a, U32 b) { return a >= b ? 0 : a + 1; });
   Check(after("dec.u32"), [](U32 a, U32 b) { return a == 0 || a > b ? b : a - 1; });
-  Check(after("cas.b16", "b, c"), [](U16 a, U16 b, U16 c) { return a == b ? c : a; });
+  Check("atom.cas.b16 d, [%p+8], b, c; @!rests ld.b16 d, [%p+8]",
+        [](U16 a, U16 b, U16 c) { return a == b ? c : a; });
   Check("ld.s8 d, [%p+9]", [](U16 a) { return S64{static_cast<S8>(a >> 8)}; });
 }
 

@@ -70,7 +70,7 @@ class BareDevice : public Device {
 // A kernel in which %p points at the thread's `bytes` of its parameter's memory, and %t is its
 // index.
 inline std::string KernelWith(const std::string& statements, int bytes) {
-  return ".version 8.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 memory) {\n"
+  return ".version 8.0\n.target sm_90\n.address_size 64\n.entry k(.param .u64 memory) {\n"
          ".reg .b64 %p, %first;\n.reg .b32 %t;\n"
          "ld.param.u64 %first, [memory];\nmov.u32 %t, %tid.x;\nmad.wide.u32 %p, %t, " +
          std::to_string(bytes) + ", %first;\n" + statements + "\n}";

@@ -74,3 +74,10 @@ if(NOT under_sanitizer)
   set_target_properties(device_tests PROPERTIES LINK_LIBRARIES "static_with_static;${before}")
   uses_programs(device_tests with_static_runtime with_shared_runtime plugin_of_library)
 endif()
+
+# For ci/compare-gpus.
+if(NOT under_sanitizer)
+  add_executable(real_instructions EXCLUDE_FROM_ALL ../../../emulator/kernels/instructions_test.cc
+                 ../../../emulator/kernels/real_rows.cc)
+  target_link_libraries(real_instructions PRIVATE ranktest_kernels ranktest_machine CUDA::cudart GTest::gmock_main)
+endif()

@@ -32,6 +32,3 @@ target_compile_definitions(on_real_gpus PRIVATE ON_REAL_GPUS)
 target_link_libraries(on_emulated_gpus PRIVATE ranktest::emulated_gpu)
 target_compile_definitions(on_emulated_gpus PRIVATE ON_EMULATED_GPUS)
 ranktest_precompile(on_real_gpus on_emulated_gpus)
-
-add_executable(real_instructions EXCLUDE_FROM_ALL ../../../emulator/kernels/instructions_test.cc real_rows.cc)
-target_link_libraries(real_instructions PRIVATE ranktest_kernels ranktest_machine ranktest::core CUDA::cudart GTest::gmock_main)

@@ -75,7 +75,7 @@ DIST_TEST(BothFrontEnds, ShareMemoryStreamsAndEvents) {
   const c10::cuda::CUDAStreamGuard guard(
       c10::cuda::getStreamFromExternal(cuda_tests::NewStream(), ranktest::Device().index()));
   int* const raw = cuda_tests::Ints(4);
-  using namespace c10d;  // libtorch's macro needs it.
+  using namespace c10d;  // NOLINT(google-build-using-namespace): libtorch's macro needs it.
   // The input is freed while the call may still be running, as stream order allows.
   C10D_NCCL_CHECK(ncclAllReduce(at::ones({4}, at::device(at::kCUDA).dtype(at::kInt)).data_ptr(),
                                 raw, 4, ncclInt, ncclSum, comm, guard.current_stream()),
