@@ -37,7 +37,7 @@ class Machine {
  public:
   struct Settings {
     std::uint64_t bytes_per_gpu = 0;  // 0 for no limit.
-    // For how long answers may be held back, in all.
+    // For how long answers may be held back, in all, by the clock.
     std::chrono::milliseconds holdback{};
     // For how long RunIfReady() waits for a stream on which nothing moves.
     std::chrono::milliseconds patience{};

@@ -139,14 +139,14 @@ OpTraits TraitsOf(const c10::OperatorHandle& op) {
        "aten::take", "aten::narrow_copy", "aten::put_", "aten::_embedding_bag",
        "aten::embedding_renorm_"});
   const std::string& name = op.schema().name();
-  OpTraits traits{
-      KindOf(op),
-      StartsWithAny(name, kPickers),
-      name.starts_with("aten::") && std::ranges::all_of(op.schema().returns(), IsTensors),
-      {},
-      InPlaceName(op.schema()),
-      DtypesOf(op, kLackedByCpu),
-      DtypesOf(op, kLackedByGpu)};
+  OpTraits traits{KindOf(op),
+                  StartsWithAny(name, kPickers),
+                  name.starts_with("aten::"),
+                  std::ranges::all_of(op.schema().returns(), IsTensors),
+                  {},
+                  InPlaceName(op.schema()),
+                  DtypesOf(op, kLackedByCpu),
+                  DtypesOf(op, kLackedByGpu)};
   for (const c10::Argument& argument : op.schema().arguments())
     traits.arguments.push_back(RoleOf(op.schema(), argument));
   return traits;

@@ -32,8 +32,9 @@ struct OpTraits {
 
   Kind kind = Kind::kPlain;
   bool picks_elements = false;  // Of its first argument, by an index or a mask.
-  // Whether it only fills tensors. Then a trial on other values shows the shapes of its results.
-  bool may_be_queued = false;
+  bool is_of_aten = false;
+  // If it gives nothing else, a trial on other values shows the shapes of its results.
+  bool gives_tensors = false;
   std::vector<Argument> arguments;
   // libtorch turns mul_() into mul() with out=. For such an op this is "aten::mul_". It lasts for
   // good.

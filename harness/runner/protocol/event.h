@@ -213,7 +213,7 @@ struct GpuWait {
   std::string op;  // The program's call, or kAfterTheTest.
   int site = 0;
   int host_function = kNoHostFunction;  // The site of the first that has not ended.
-  bool may_give_way = false;  // It waits only so that it can throw, and goes on at GiveWay.
+  bool may_give_way = false;            // A GPU would not make it wait, so it goes on at GiveWay.
   // The site of the first launch whose threads only poll, and the line at which they do.
   std::optional<int> waiting_launch{};
   std::string line{};

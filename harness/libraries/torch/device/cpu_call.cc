@@ -104,10 +104,12 @@ class CpuCall {
     };
     while (!TheGpus().RunIfReady(stream,
                                  {gpu::Command::Kind::kKernel, name(), site_, {}, std::ref(run)})) {
-      if (traits_.may_be_queued && !host.waits()) {
+      const bool gpu_would_wait = host.waits() || (traits_.is_of_aten && !traits_.gives_tensors);
+      if (traits_.is_of_aten && !gpu_would_wait) {
         if (std::optional<Stack> results = Queue(stream)) return *std::move(results);
       }
-      TheGpus().AwaitEnd(TheGpus().Record(stream), name(), {});
+      if (!TheGpus().AwaitEnd(TheGpus().Record(stream), name(), {.may_give_way = !gpu_would_wait}))
+        return QueueAfterAll(stream);
     }
     if (host.waits()) TheGpus().Synchronize(stream, name());
     return values;
@@ -127,7 +129,7 @@ class CpuCall {
   void ReachAll(const gpu::Operands& operands) const {
     for (const gpu::Operand& operand : operands) {
       gpu::Allocation& allocation = *operand.allocation;
-      traits_.may_be_queued ? Reach(operand) : allocation.Reach(allocation.begin, allocation.bytes);
+      traits_.is_of_aten ? Reach(operand) : allocation.Reach(allocation.begin, allocation.bytes);
     }
   }
 
@@ -147,7 +149,9 @@ class CpuCall {
       try {
         trial.emplace(op_, traits_, results, bytes);
         CallKernel(op_, traits_.kind, traits_.lacked_by_cpu, results);
-      } catch (const std::exception&) {
+      } catch (const std::exception& error) {
+        const auto* const of_torch = dynamic_cast<const c10::Error*>(&error);
+        refusal_ = of_torch != nullptr ? of_torch->what_without_backtrace() : error.what();
         continue;
       }
       trial->CarryBack(results, site_);
@@ -155,6 +159,20 @@ class CpuCall {
       return results;
     }
     return std::nullopt;
+  }
+
+  // No rank can go on until this host does. Only then is a kernel of the program's own run one more
+  // time, for the trial.
+  Stack QueueAfterAll(const gpu::Stream& stream) {
+    std::optional<Stack> results = traits_.gives_tensors ? Queue(stream) : std::nullopt;
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        results, "The emulated GPU cannot queue ", name(),
+        ", and the work before it on its stream cannot end while the host waits. ",
+        traits_.gives_tensors
+            ? "It needs the shapes of the results, and on zeros and on ones the op throws: " +
+                  refusal_
+            : "The op returns more than tensors.");
+    return *std::move(results);
   }
 
   // The command holds only views, so the program's tensors are freed when the program lets go.
@@ -186,6 +204,7 @@ class CpuCall {
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   Stack arguments_;
+  std::string refusal_;  // Of the last trial.
   const std::string_view name_ = NameAsCalled();
   const int site_ = CallerSite();
 };

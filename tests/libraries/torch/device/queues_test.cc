@@ -8,6 +8,7 @@
 #include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
+#include <torch/library.h>
 
 namespace queues {
 namespace {
@@ -73,6 +74,34 @@ DIST_TEST(Behind, AnErrorOfTheDataComesAtTheNextWait) {
     EXPECT_THAT([&] { Values(picked); },
                 testing::ThrowsMessage<c10::Error>(testing::HasSubstr("index")));
   }
+}
+
+at::Tensor Halved(const at::Tensor& input) { return input / 2; }
+at::Tensor HalvedIfLarge(const at::Tensor& input) {
+  TORCH_CHECK(input.min().item<float>() > 1, "too small");
+  return input / 2;
+}
+
+DIST_TEST(Behind, AnOpOfTheProgramsOwnIsQueuedOrNamesItself) {
+  torch::Library library(torch::Library::DEF, "queues", std::nullopt, __FILE__, __LINE__);
+  library.def("any(Tensor input) -> Tensor").def("large(Tensor input) -> Tensor");
+  library.impl("any", torch::dispatch(at::kCPU, Halved));
+  library.impl("large", torch::dispatch(at::kCPU, HalvedIfLarge));
+  const auto call = [](const char* name, const at::Tensor& input) {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow(name, "")
+        .typed<at::Tensor(const at::Tensor&)>()
+        .call(input);
+  };
+  EXPECT_THAT(Values(Behind([&](const at::Tensor& values) { return call("queues::any", values); })),
+              ElementsAre(2, 2));
+  Behind([&](const at::Tensor& values) {
+    if (Rank() == 1) return call("queues::large", values);
+    EXPECT_THAT([&] { call("queues::large", values); },
+                testing::ThrowsMessage<c10::Error>(
+                    testing::ContainsRegex("cannot queue queues::large.*too small")));
+    return values;
+  });
 }
 
 DIST_TEST(Behind, AnItemBlocks, ExpectFailure("Deadlock.*aten::_local_scalar_dense")) {
