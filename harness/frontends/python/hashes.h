@@ -10,7 +10,7 @@
 namespace ranktest::internal::python {
 
 struct Hashing {
-  std::optional<int> rank;  // Outside ranks there is none. Rank 0 keeps Python's own results.
+  std::optional<int> rank;  // Outside ranks there is none.
   bool texts_vary = false;
   bool addresses_vary = false;
 };

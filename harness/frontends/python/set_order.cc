@@ -26,15 +26,23 @@ Py_ssize_t MarkFor(const PySetObject& set) { return std::bit_width<std::size_t>(
 bool IsMarked(const PySetObject& set) { return set.finger >> kMarkShift == MarkFor(set); }
 void Mark(PySetObject& set) { set.finger = (set.finger & set.mask) | MarkFor(set) << kMarkShift; }
 
-void Rearrange(PySetObject& set, unsigned rank) {
+// Equal sets get one order on a rank, as a set and its copy mostly have in Python.
+std::vector<setentry> TableOfRank(std::span<const setentry> old, std::size_t used, unsigned rank) {
+  std::vector<setentry> plain = LaidOutByHashes(old);
   // Two entries have only two orders. So ranks whose numbers differ in one bit get one each.
-  if (set.used == 2 && std::popcount(rank) % 2 == 0) return;
+  if (rank == 0 || (used == 2 && std::popcount(rank) % 2 == 0)) return plain;
+  for (const std::size_t moved : {(rank - 1) % used, rank % used}) {
+    if (auto table = Rearranged(plain, moved, removed_entry); !table.empty()) return table;
+  }
+  return plain;
+}
+
+void Rearrange(PySetObject& set, unsigned rank) {
   const std::span old(set.table, set.mask + 1);
   const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
   if (std::ranges::none_of(old, varies)) return;
-  std::vector<setentry> table = Rearranged(old, (rank - 1) % set.used, removed_entry);
-  if (table.empty()) table = Rearranged(old, rank % set.used, removed_entry);
-  auto* const memory = table.empty() ? nullptr : PyMem_New(setentry, table.size());
+  const std::vector<setentry> table = TableOfRank(old, set.used, rank);
+  auto* const memory = PyMem_New(setentry, table.size());
   if (memory == nullptr) return;
   std::ranges::copy(table, memory);
   if (set.table != static_cast<setentry*>(set.smalltable)) PyMem_Free(set.table);
@@ -45,11 +53,11 @@ void Rearrange(PySetObject& set, unsigned rank) {
 
 // Does nothing to any other object.
 void GiveOwnOrder(PyObject* object) {
-  const int rank = TheHashing().rank.value_or(0);
-  if (rank == 0 || object == nullptr || !PyAnySet_Check(object)) return;
+  if (object == nullptr || !PyAnySet_Check(object)) return;
   auto& set = *reinterpret_cast<PySetObject*>(object);
   if (set.used < 2 || IsMarked(set)) return;
-  Rearrange(set, rank);
+  // One that is read before the fork keeps that order, which the program may have stored.
+  if (const std::optional<int> rank = TheHashing().rank) Rearrange(set, *rank);
   Mark(set);
 }
 
@@ -185,6 +193,9 @@ void WatchLists() {
   StandBeforeExport<PyObject*(PyObject*, PyObject*)>("_PyList_Extend",
                                                      [](auto, auto of) { GiveOwnOrder(of); });
   StandBeforeExport<NextEntry>("_PySet_NextEntryRef", [](auto set, auto...) { GiveOwnOrder(set); });
+  StandBefore(BodyOf(Type(PySet_Type).attr("__reduce__")),
+              [](auto set, auto) { GiveOwnOrder(set); });
+  BodyOf(Type(PyFrozenSet_Type).attr("__reduce__")) = BodyOf(Type(PySet_Type).attr("__reduce__"));
   StandBeforeBoth(&PyTypeObject::tp_repr, "__repr__", [](auto set) { GiveOwnOrder(set); });
 
   monitoring = py::handle(PySys_GetObject("monitoring")).inc_ref();

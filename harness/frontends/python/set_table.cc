@@ -1,6 +1,7 @@
 #include "harness/frontends/python/set_table.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace ranktest::internal::python {
 namespace {
@@ -31,6 +32,16 @@ class Search {
 };
 
 }  // namespace
+
+std::vector<setentry> LaidOutByHashes(std::span<const setentry> table) {
+  std::vector<setentry> entries;
+  std::ranges::copy_if(table, std::back_inserter(entries), IsInUse);
+  std::ranges::stable_sort(entries, {}, &setentry::hash);
+  std::vector<setentry> plain(std::max<std::size_t>(16, std::bit_ceil(2 * entries.size())));
+  for (const setentry& entry : entries)
+    plain[Search(entry.hash, plain.size()).NextUnused(plain)] = entry;
+  return plain;
+}
 
 std::vector<setentry> Rearranged(std::span<const setentry> table, std::size_t moved,
                                  const setentry& removed) {

@@ -16,6 +16,8 @@ import torch.distributed as dist
 pytestmark = pytest.mark.ranks(2)
 
 MADE_AT_COLLECTION = {"weight", "bias"}
+READ_AT_COLLECTION = {"mean", "variance"}
+ITS_ORDER = list(READ_AT_COLLECTION)
 BY_HASH = {hash("stored"): "stored"}
 
 
@@ -143,6 +145,7 @@ READERS = {
     "fromkeys": dict.fromkeys,
     "__iter__": lambda entries: list(entries.__iter__()),
     "repr": lambda entries: eval(repr(entries).replace("{", "[").replace("}", "]")),
+    "__reduce__": lambda entries: entries.__reduce__()[1][0],
     "pop": popped,
 }
 
@@ -182,14 +185,22 @@ def test_each_reader_of_a_set_sees_the_ranks_own_order():
     assert first == second[::-1]
 
 
+def test_a_set_keeps_its_order_from_collection_and_in_a_copy():
+    assert list(READ_AT_COLLECTION) == ITS_ORDER
+    for n in range(200):
+        entries = {f"a{n}", f"b{n}"}
+        assert list(entries) == list(entries.copy())
+
+
 def test_orders_differ_only_where_real_ranks_could():
     texts = ["a", "b"]
     for make in (str.encode, pathlib.Path, Key, Name, lambda t: (1, t), frozenset):
         assert orders_differ(list(map(make, texts))), make
     assert orders_differ(texts, frozenset) and orders_differ(texts, Names)
     assert orders_differ(list(Phase))
-    assert orders_differ([torch.ones(1), torch.ones(1)])
-    assert orders_differ([torch.nn.ReLU(), torch.nn.ReLU()])
+    # Their addresses may differ between the ranks already, so a few could agree by chance.
+    assert orders_differ([torch.ones(1) for _ in range(30)])
+    assert orders_differ([torch.nn.ReLU() for _ in range(30)])
     for make in (int, float, Key, lambda n: (n, ""), lambda n: frozenset([n]), torch.Size):
         values = [[8], [1], [30]] if make is torch.Size else [8, 1, 30]
         assert not orders_differ(list(map(make, values))), make
