@@ -80,6 +80,9 @@ DIST_TEST(BothFrontEnds, ShareMemoryStreamsAndEvents) {
   C10D_NCCL_CHECK(ncclAllReduce(at::ones({4}, at::device(at::kCUDA).dtype(at::kInt)).data_ptr(),
                                 raw, 4, ncclInt, ncclSum, comm, guard.current_stream()),
                   std::nullopt);
+#ifndef ON_REAL_GPUS  // Not every libtorch exports it.
+  EXPECT_EQ(getNcclDataType(at::kInt), ncclInt);
+#endif
   const at::Tensor borrowed = at::from_blob(raw, {4}, at::device(at::kCUDA).dtype(at::kInt));
   borrowed.mul_(3);
   at::cuda::CUDAEvent done;
