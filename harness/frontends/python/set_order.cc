@@ -118,6 +118,20 @@ PyObject* Pop(PyObject* self, PyObject* nothing) {
   return entry;
 }
 
+PyObject* (*real_sorted)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*) = nullptr;
+
+// With no key it shows nothing of the set's order, so before the fork it is no reading.
+PyObject* Sorted(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
+  if (count == 0 || !PyAnySet_Check(arguments[0]))
+    return real_sorted(self, arguments, count, names);
+  auto& set = *reinterpret_cast<PySetObject*>(arguments[0]);
+  const bool stays_unread = !IsMarked(set) && !TheHashing().rank && names == nullptr;
+  GiveOwnOrder(arguments[0]);
+  PyObject* const list = real_sorted(self, arguments, count, names);
+  if (stays_unread) set.finger &= set.mask;
+  return list;
+}
+
 #if PY_MINOR_VERSION >= 13
 // A list now takes a set's entries straight from its table. For `[*entries]` that is one
 // instruction, before which only a tool of sys.monitoring is called. This is the number for
@@ -172,13 +186,9 @@ int OnAudit(const char* event, PyObject* arguments, void* /*data*/) {
 }
 
 void WatchLists() {
-  const auto first_of = [](auto, PyObject* const* arguments, auto count, auto) {
+  StandBefore(PyList_Type.tp_vectorcall, [](auto, PyObject* const* arguments, auto count, auto) {
     if (PyVectorcall_NARGS(count) > 0) GiveOwnOrder(arguments[0]);
-  };
-  StandBefore(PyList_Type.tp_vectorcall, first_of);
-  StandBefore(SlotOf<PyObject* const*, Py_ssize_t, PyObject*>(
-                  py::module_::import("builtins").attr("sorted")),
-              first_of);
+  });
   StandBefore(BodyOf(Type(PyList_Type).attr("extend")), [](auto, auto of) { GiveOwnOrder(of); });
   StandBefore(PyList_Type.tp_as_sequence->sq_inplace_concat,
               [](auto, auto of) { GiveOwnOrder(of); });
@@ -224,6 +234,9 @@ void WatchSets() {
 
   StandBeforeBoth(&PyTypeObject::tp_iter, "__iter__", [](auto set) { GiveOwnOrder(set); });
   real_pop = std::exchange(BodyOf(Type(PySet_Type).attr("pop")), Pop);
+  real_sorted = std::exchange(SlotOf<PyObject* const*, Py_ssize_t, PyObject*>(
+                                  py::module_::import("builtins").attr("sorted")),
+                              Sorted);
   StandBefore(SlotOf<PyObject* const*, Py_ssize_t>(Type(PyDict_Type).attr("fromkeys")),
               [](auto, PyObject* const* arguments, Py_ssize_t count) {
                 if (count > 0) GiveOwnOrder(arguments[0]);

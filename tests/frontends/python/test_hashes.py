@@ -16,6 +16,7 @@ import torch.distributed as dist
 pytestmark = pytest.mark.ranks(2)
 
 MADE_AT_COLLECTION = {"weight", "bias"}
+SHOWS_NO_ORDER = sorted(MADE_AT_COLLECTION)
 READ_AT_COLLECTION = {"mean", "variance"}
 ITS_ORDER = list(READ_AT_COLLECTION)
 BY_HASH = {hash("stored"): "stored"}
