@@ -129,6 +129,8 @@ std::string KernelFor(const std::string& statement, const std::vector<OperandKin
 
 void CompareWithHost(const std::string& opcode, const std::vector<OperandKind>& kinds,
                      const std::function<U64(const U64*)>& expected) {
+  // PTX does not define their bits.
+  if (IsRealGpu() && Contains(opcode, ".approx")) return;
   constexpr U32 kThreads = 1021;
   const std::string statement =
       Contains(opcode, " ")

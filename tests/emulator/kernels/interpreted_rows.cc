@@ -3,6 +3,8 @@
 
 namespace ranktest::internal::ptx {
 
+bool IsRealGpu() { return false; }
+
 int WaysToRun() { return static_cast<int>(BestIsa()) + 1; }
 
 std::string RunOnRows(const std::string& text, int way, std::span<Row> rows) {

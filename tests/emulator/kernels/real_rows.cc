@@ -4,6 +4,8 @@
 
 namespace ranktest::internal::ptx {
 
+bool IsRealGpu() { return true; }
+
 int WaysToRun() { return 1; }
 
 std::string RunOnRows(const std::string& text, int /*way*/, std::span<Row> rows) {

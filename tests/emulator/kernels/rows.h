@@ -10,6 +10,8 @@ namespace ranktest::internal::ptx {
 
 using Row = std::array<std::uint64_t, 5>;
 
+bool IsRealGpu();
+
 // The interpreter has one for each set of the processor's instructions.
 int WaysToRun();
 
