@@ -219,6 +219,10 @@ void CheckWholeNumbers(const std::string& type) {
   Check("cvt.s64" + type, [](T a) { return static_cast<S64>(a); });
   Check("cvt.u32" + type, [](T a) { return static_cast<U32>(a); });
   Check("cvt.s8" + type, [](T a) { return S32{static_cast<S8>(a)}; });
+  if constexpr (!std::is_same_v<T, S16>) {
+    Check("cvt.sat.s16" + type,
+          [](T a) { return static_cast<S16>(std::clamp<S128>(a, INT16_MIN, INT16_MAX)); });
+  }
   Check("cvt.sat.s8" + type,
         [](T a) { return static_cast<S16>(std::clamp<S128>(a, INT8_MIN, INT8_MAX)); });
   CheckRoundings("cvt.*.f32" + type,

@@ -62,8 +62,9 @@ DIST_TEST_F(Graphs, BranchesOnOtherBytesDoNotRace) {
 }
 
 DIST_TEST_F(
-    GraphBug, BranchesRace,
-    ExpectFailure("^Race: .*the graph's stream [0-9]+ +writes +cudaMemsetAsync +graph_test.cc")) {
+    GraphBug, BranchesRace, Gpus(2),
+    ExpectFailure(
+        "^Race: .*the graph's stream [0-9]+ of cuda:0 +writes +cudaMemsetAsync +graph_test.cc")) {
   RunTwice(Forked([&] { cudaMemsetAsync(data, 1, 4, second); },
                   [&] { cudaMemsetAsync(data, 2, 4, first); }));
 }

@@ -62,8 +62,8 @@ DIST_TEST_F(Questions, NvmlSeesHiddenGpusToo, Gpus(4)) {
 
 using Nvtx = OneRank;
 
-DIST_TEST_F(Nvtx, NamesStreamsAndRangesInAReport,
-            ExpectFailure("upload +writes +cudaMemsetAsync +questions_test.cc:[0-9]+, in "
+DIST_TEST_F(Nvtx, NamesStreamsAndRangesInAReport, Gpus(2),
+            ExpectFailure("upload of cuda:0 +writes +cudaMemsetAsync +questions_test.cc:[0-9]+, in "
                           "\"step > load\"\n.*, in \"step\"\n")) {
   int* const data = Ints(1);
   cudaStream_t stream = NewStream();

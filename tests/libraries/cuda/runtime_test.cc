@@ -43,6 +43,9 @@ DIST_TEST_F(Runtime, DescribesItsGpus, Gpus(4), GpuMemory(1 << 20)) {
   cudaPointerAttributes attributes;
   OK(cudaPointerGetAttributes(&attributes, memory));
   EXPECT_EQ(attributes.device, 2);
+  void* too_much = nullptr;
+  EXPECT_EQ(cudaMalloc(&too_much, 1 << 20), cudaErrorMemoryAllocation);
+  EXPECT_EQ(cudaSetDevice(4), cudaErrorInvalidDevice);
 }
 
 DIST_TEST_F(Runtime, TellsTheKindsOfMemoryApart) {
