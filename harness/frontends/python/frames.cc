@@ -9,7 +9,7 @@
 
 #include <boost/nowide/utf/utf.hpp>
 
-#include "harness/frontends/python/running_code.h"
+#include "harness/frontends/python/frame_struct.h"
 #include "harness/support/stacks/script_frames.h"
 
 namespace ranktest::internal::python {
@@ -19,6 +19,40 @@ namespace {
 // number of its instruction would not do: that changes when Python specialises the code.
 constexpr int kLineBits = 19;
 constexpr std::uintptr_t kLastLine = (std::uintptr_t{1} << kLineBits) - 1;
+
+std::vector<std::pair<PyObject*, bool>>& Folders() {
+  static auto* const folders = new std::vector<std::pair<PyObject*, bool>>;
+  return *folders;
+}
+
+bool IsOfLibrary(const PyCodeObject& code) {
+  const auto folder = std::ranges::find_if(Folders(), [&](const auto& one) {
+    return PyUnicode_Tailmatch(code.co_filename, one.first, 0, PY_SSIZE_T_MAX, -1) == 1;
+  });
+  return folder != Folders().end() && folder->second;
+}
+
+// Null if the calling thread runs no Python.
+_PyInterpreterFrame* InnermostFrame() {
+  const PyThreadState* const thread =
+      Py_IsInitialized() != 0 ? PyGILState_GetThisThreadState() : nullptr;
+  if (thread == nullptr) return nullptr;
+#if PY_MINOR_VERSION >= 13
+  return thread->current_frame;
+#else
+  return thread->cframe->current_frame;
+#endif
+}
+
+// Null for a frame that runs no code of a file yet.
+PyCodeObject* CodeOf(_PyInterpreterFrame* frame) {
+  if (_PyFrame_IsIncomplete(frame)) return nullptr;
+#if PY_MINOR_VERSION >= 13
+  return _PyFrame_GetCode(frame);
+#else
+  return frame->f_code;
+#endif
+}
 
 // Not that of a private function, or of a decorator's wrapper.
 bool HasTellingName(const PyCodeObject& code) {
@@ -71,6 +105,10 @@ void AppendFrame(std::uintptr_t frame, std::size_t limit, std::string& out) {
 
 }  // namespace
 
-void ShowPythonInStacks() { TheInterpreter() = {TakeStack, AppendFrame}; }
+void ShowPythonInStacks(const std::vector<std::pair<pybind11::str, bool>>& folders) {
+  for (const auto& [folder, is_library] : folders)
+    Folders().emplace_back(folder.inc_ref().ptr(), is_library);
+  TheInterpreter() = {TakeStack, AppendFrame};
+}
 
 }  // namespace ranktest::internal::python

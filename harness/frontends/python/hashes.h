@@ -16,7 +16,7 @@ struct Hashing {
 };
 Hashing& TheHashing();
 
-// Stands before hash(). Call it before any code of the user's has run.
+// Stands before hash() and __hash__(). Call it before any code of the user's has run.
 void WatchHashes();
 
 // Whether real ranks would have other hashes for this object than `hash`. It runs no Python.

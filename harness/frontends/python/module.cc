@@ -9,7 +9,6 @@
 #include "harness/frontends/python/frames.h"
 #include "harness/frontends/python/hashes.h"
 #include "harness/frontends/python/rank.h"
-#include "harness/frontends/python/running_code.h"
 #include "harness/frontends/python/session.h"
 #include "harness/frontends/python/set_order.h"
 #include "harness/runner/launch/role.h"
@@ -143,8 +142,7 @@ void BindSession(py::module_& module) {
 PYBIND11_MODULE(_core, module) {
   py::register_exception<UsageError>(module, "UsageError");
   module.def("watch_python", [](const std::vector<std::pair<py::str, bool>>& folders) {
-    SetFoldersOfCode(folders);
-    ShowPythonInStacks();
+    ShowPythonInStacks(folders);
     WatchHashes();
     WatchSets();
   });

@@ -6,11 +6,11 @@
 #include <bit>
 #include <cstring>
 
-#include "harness/frontends/python/bytecode.h"
 #include "harness/frontends/python/exports.h"
+#include "harness/frontends/python/frame_struct.h"
 #include "harness/frontends/python/hashes.h"
-#include "harness/frontends/python/running_code.h"
 #include "harness/frontends/python/set_table.h"
+#include "harness/frontends/python/stack_depth.h"
 
 namespace ranktest::internal::python {
 namespace {
@@ -157,7 +157,7 @@ PyObject* BeforeInstruction(PyObject* /*self*/, PyObject* const* arguments, Py_s
 }
 
 void WatchUnpacking(PyCodeObject* code) {
-  // Not by InstructionsOf(), which would keep a second copy of all the code that is ever loaded.
+  // Not by PyCode_GetCode(), which would keep a second copy of all the code that is ever loaded.
   const std::span units(_PyCode_CODE(code), Py_SIZE(code));
   bool unpacks = false;
   for (std::size_t i = 2; i < units.size(); ++i) {

@@ -1,5 +1,6 @@
 """Ranks are forks, and yet a program that counts on the order of a set or on a hash is caught."""
 
+import collections.abc
 import ctypes
 import dataclasses
 import enum
@@ -61,6 +62,31 @@ class LazyKey:
         return self.kept
 
 
+class Mixed:
+    """Equal ones work their hash out at different times."""
+
+    def __init__(self, text, kept=None):
+        self.text, self.kept = text, kept
+
+    def __hash__(self):
+        return self.kept or hash(self.text) ^ 1
+
+    def __eq__(self, other):
+        return self.text == other.text
+
+
+class Text(str):
+    def __hash__(self):
+        return super().__hash__()
+
+
+class View(collections.abc.KeysView):
+    __hash__ = collections.abc.Set._hash
+
+
+BY_MIXED = {Mixed("early"): 1}
+
+
 class Listed(list):
     pass
 
@@ -72,8 +98,8 @@ class Names(set):
 class Name:
     """It stands for its text in a dict, and keeps its hash."""
 
-    def __init__(self, text):
-        self.text, self.kept = text, hash_of(text)
+    def __init__(self, text, kept=None):
+        self.text, self.kept = text, kept or hash_of(text)
 
     def __hash__(self):
         return self.kept
@@ -249,8 +275,11 @@ def test_a_set_that_changes_in_a_loop_still_raises():
 def test_hashes_of_texts_differ_and_those_of_numbers_do_not():
     for value in ("weight", b"weight", ("a", 1), Key("a"), Phase.TRAIN, pathlib.Path("a")):
         assert len(set(of_each_rank(hash(value)))) == 2, value
-    for key in (Key("a"), EagerKey("a")):
-        assert len(set(of_each_rank(key.shard()))) == 2, key
+    for value in (Text("own"), Mixed("mixed"), (1, Phase.TEST), frozenset([Key("inner")])):
+        assert len(set(of_each_rank(hash(value)))) == 2, value
+    in_library = as_a_library("lambda text: hash(text)")
+    for number in (Key("a").shard(), EagerKey("b").kept, "c".__hash__(), in_library("d")):
+        assert len(set(of_each_rank(number))) == 2
     for value in (3, 2.5, (1, 2), Key(1), ""):
         assert len(set(of_each_rank(hash(value)))) == 1, value
 
@@ -268,3 +297,21 @@ def test_hashes_agree_within_a_rank():
     assert EagerKey("a").kept == LazyKey("a").kept == LazyKey("a").__hash__()
     assert BY_HASH[hash("stored")] == "stored"
     assert functools.cache(id)(Phase.TRAIN) == id(Phase.TRAIN)
+
+
+def test_equal_objects_find_each_other_wherever_their_hash_was_worked_out():
+    assert Name("a", hash("a")) in {"a": 1} and "b" in {Name("b", "b".__hash__())}
+    assert Text("c") in {"c"} and hash("c") == "c".__hash__() == hash(Text("c"))
+    for text in ("early", "late"):
+        assert Mixed(text, hash(text) ^ 1) in {**BY_MIXED, Mixed("late"): 2}
+    assert View({"d": 1, "e": 2}) in {frozenset("de")}
+    for wrap in (lambda one: (one, 1), lambda one: frozenset([(one, 2)])):
+        assert hash(wrap(Name("f"))) == hash(wrap("f")) == hash(wrap(Name("f")))
+
+
+def test_what_has_no_hash_still_raises():
+    for value in ([], ([], "a"), Key([])):
+        with pytest.raises(TypeError, match="unhashable"):
+            hash(value)
+    with pytest.raises(TypeError, match="expected 0 arguments"):
+        "a".__hash__(1)

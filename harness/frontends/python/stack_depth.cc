@@ -1,13 +1,24 @@
-#include "harness/frontends/python/bytecode.h"
+#include "harness/frontends/python/stack_depth.h"
 
 #include <opcode.h>
 
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <vector>
 
 namespace ranktest::internal::python {
+#if PY_MINOR_VERSION >= 13
+namespace {
 
+struct Instruction {
+  int operation;  // From <opcode.h>.
+  int argument;
+  std::size_t at;    // In units of two bytes.
+  std::size_t next;  // Past its caches.
+};
+
+// As they were compiled.
 std::vector<Instruction> InstructionsOf(PyCodeObject& code) {
   const auto held = pybind11::reinterpret_steal<pybind11::bytes>(PyCode_GetCode(&code));
   if (!held) throw pybind11::error_already_set();
@@ -22,9 +33,6 @@ std::vector<Instruction> InstructionsOf(PyCodeObject& code) {
   }
   return all;
 }
-
-#if PY_MINOR_VERSION >= 13
-namespace {
 
 // Units at which the flow may arrive, each with the depth of the stack there.
 using Arrivals = std::vector<std::pair<std::size_t, int>>;
