@@ -1,5 +1,7 @@
 #include "harness/frontends/python/hashes.h"
 
+#include <datetime.h>
+
 #include <algorithm>
 #include <span>
 #include <utility>
@@ -61,10 +63,23 @@ bool HasPart(PyObject* object, hashfunc kind, Py_hash_t hash, Test test) {
   return HasPart(object, kind, hash, test, steps_left) && steps_left >= 0;
 }
 
+const PyTypeObject* pattern_type = nullptr;
+
+// Python hashes its bytes too, unless it has a time zone.
+bool IsDateOrTime(PyObject* object, hashfunc kind) {
+  return kind == PyDateTimeAPI->DateType->tp_hash ||
+         ((kind == PyDateTimeAPI->DateTimeType->tp_hash ||
+           kind == PyDateTimeAPI->TimeType->tp_hash) &&
+          !_PyDateTime_HAS_TZINFO(object));
+}
+
 // An empty text has the hash 0. An enum, a path or a dataclass is known by having that of a text.
 bool IsText(PyObject* object, hashfunc kind, Py_hash_t known) {
   return (kind == PyUnicode_Type.tp_hash && PyUnicode_GET_LENGTH(object) > 0) ||
-         (kind == PyBytes_Type.tp_hash && Py_SIZE(object) > 0) || GivenFor(known) != Given::kOwn;
+         (kind == PyBytes_Type.tp_hash && Py_SIZE(object) > 0) ||
+         (kind == PyMemoryView_Type.tp_hash && PyMemoryView_GET_BUFFER(object)->len > 0) ||
+         kind == pattern_type->tp_hash || IsDateOrTime(object, kind) ||
+         GivenFor(known) != Given::kOwn;
 }
 
 // None has a constant from Python 3.12 on. A tensor's hash is its address as it stands.
@@ -127,6 +142,9 @@ Hashing& TheHashing() {
 }
 
 void WatchHashes() {
+  PyDateTime_IMPORT;
+  if (PyDateTimeAPI == nullptr) throw py::error_already_set();
+  pattern_type = reinterpret_cast<PyTypeObject*>(py::module_::import("re").attr("Pattern").ptr());
   const py::module_ builtins = py::module_::import("builtins");
   BodyOf(builtins.attr("hash")) = Hash;
   // From this entry Python takes what joins a type's tp_hash and its __hash__(), in both ways.

@@ -3,11 +3,13 @@
 import collections.abc
 import ctypes
 import dataclasses
+import datetime
 import enum
 import functools
 import pathlib
 import pickle
 import random
+import re
 import sysconfig
 
 import pytest
@@ -221,10 +223,14 @@ def test_a_set_keeps_its_order_from_collection_and_in_a_copy():
 
 def test_orders_differ_only_where_real_ranks_could():
     texts = ["a", "b"]
-    for make in (str.encode, pathlib.Path, Key, Name, lambda t: (1, t), frozenset):
+    for make in (str.encode, pathlib.Path, Key, Name, lambda t: (1, t), frozenset, re.compile):
         assert orders_differ(list(map(make, texts))), make
     assert orders_differ(texts, frozenset) and orders_differ(texts, Names)
     assert orders_differ(list(Phase))
+    assert orders_differ([memoryview(b"first view"), memoryview(b"second view")])
+    for kind in (datetime.date, datetime.datetime):
+        assert orders_differ([kind(2020, 1, day) for day in (1, 2)]), kind
+    assert not orders_differ([datetime.datetime(2020, 1, d, tzinfo=datetime.UTC) for d in (1, 2)])
     # Their addresses may differ between the ranks already, so a few could agree by chance.
     assert orders_differ([torch.ones(1) for _ in range(30)])
     assert orders_differ([torch.nn.ReLU() for _ in range(30)])
