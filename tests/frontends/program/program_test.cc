@@ -100,7 +100,8 @@ TEST_F(RanktestRun, EachWayOfFailingIsTheCause) {
   ExpectFails({program, "unemulated"}, "misuse", "0,1",
               {"cudnnCreate at " + Line("cudnn") + " is not emulated",
                "MPI_Win_create at " + Line("window")});
-  ExpectFails({"--ranktest_timeout=0.5", program, "hang"}, "timeout", "1",
+  // The deadline includes the start-up, so it is as long as those of the other subjects.
+  ExpectFails({"--ranktest_timeout=3", program, "hang"}, "timeout", "1",
               {Line("hang"), "raise --ranktest_timeout."});
   ExpectFails({"false"}, "exit", "0,1", {"status 1"});
 }
