@@ -33,26 +33,26 @@ Options OptionsFrom(const std::vector<GivenOption>& given) {
   return options;
 }
 
-// Like fork(), it returns more than once: false here, and true on each rank of each later case.
+// Like fork(), it returns more than once: a run here, and null on each rank of that run's cases.
 // The processes between run no Python, so to the interpreter their forks are one.
-bool StartForkServer(Session& session, const Words& command, const Words& interpreter,
-                     bool forks_often) {
+Run* StartRun(Session& session, const Words& interpreter, bool forks_often) {
+  Run& run = session.AddRun(interpreter);
   Descriptor channel;
   PyOS_BeforeFork();
   try {
-    channel = session.Start(command, interpreter, forks_often);
+    channel = session.StartForkServer(run, forks_often);
   } catch (...) {
     PyOS_AfterFork_Parent();
     throw;
   }
   if (!channel) {
     PyOS_AfterFork_Parent();
-    return false;
+    return &run;
   }
   SetRankApart();
   PyOS_AfterFork_Child();
   BecomeRank(std::move(channel), LaunchKind::kFork);
-  return true;
+  return nullptr;
 }
 
 // The first number of each option of the command line.
@@ -97,6 +97,11 @@ void BindCases(py::module_& module) {
 }
 
 void BindSession(py::module_& module) {
+  py::class_<Run, std::unique_ptr<Run, py::nodelete>>(module, "Run")
+      .def("join_cluster", &Run::JoinCluster, NoGil())
+      .def(
+          "run", [](Run& run, const CaseSpec& spec) { return run.RunCase(spec, {}); }, NoGil())
+      .def("pass_signal_on", &Run::PassSignalOn);
   py::class_<Session, std::unique_ptr<Session, py::nodelete>>(module, "Session")
       .def(py::init<Words>())
       .def_property_readonly("help",
@@ -126,10 +131,8 @@ void BindSession(py::module_& module) {
            [](const Session& s, const std::vector<GivenOption>& options) {
              return s.CasesOfTest(OptionsFrom(options));
            })
-      .def("start", StartForkServer)
-      .def("join_cluster", &Session::JoinCluster, NoGil())
-      .def("run", &Session::RunCase, NoGil())
-      .def("pass_signal_on", &Session::PassSignalOn)
+      .def("set_command", &Session::SetCommand)
+      .def("start", StartRun, py::return_value_policy::reference)
       .def("begin_results",
            [](Session& s, const std::string& name) { s.BeginResults(Printable(name)); })
       .def("show", &Session::Show)

@@ -87,7 +87,12 @@ std::vector<CaseSpec> Session::CasesOfTest(const Options& options) const {
   return cases;
 }
 
-Descriptor Session::Start(const Words& command, const Words& interpreter, bool forks_often) {
+void Session::SetCommand(const Words& command) {
+  command_ = command;
+  command_.insert(command_.end(), line_.kept.begin(), line_.kept.end());
+}
+
+Run& Session::AddRun(const Words& interpreter) {
   const bool starts_afresh = given_.launch == LaunchKind::kSpawn || !given_.wrapper.empty();
   if (starts_afresh && interpreter.empty()) {
     throw UsageError(
@@ -95,15 +100,15 @@ Descriptor Session::Start(const Words& command, const Words& interpreter, bool f
         "are forked.");
   }
   Surroundings surroundings;
-  surroundings.arguments = command;
-  surroundings.arguments.insert(surroundings.arguments.end(), line_.kept.begin(), line_.kept.end());
+  surroundings.arguments = command_;
   surroundings.environment = CurrentEnvironment();
   surroundings.start_dir = std::filesystem::current_path();
   surroundings.program = line_.program;
   surroundings.is_interpreter = !starts_afresh;
   if (starts_afresh) surroundings.interpreter = interpreter;
   if (!interpreter.empty()) surroundings.input = input_.emplace(true).descriptor();
-  const FrontEnd front_end{[](const CaseSpec& spec, Words& arguments) {
+  const FrontEnd front_end{[this](const CaseSpec& spec, Words& arguments) {
+                             arguments = command_;
                              if (!spec.filter.empty()) arguments.push_back(spec.filter);
                            },
                            "Choose one test, or the number of ranks with -n.",
@@ -112,10 +117,13 @@ Descriptor Session::Start(const Words& command, const Words& interpreter, bool f
                              if (input_) input_->Rewind();
                            },
                            {}};
-  run_ = std::make_unique<Run>(settings_, std::move(surroundings), front_end, [&] {
+  return runs_.emplace_back(settings_, std::move(surroundings), front_end, [&] {
     return line_.program.empty() ? CasesOfTest({}) : CasesOfScript("", {});
   });
-  Descriptor channel = run_->StartForkServer([&] {
+}
+
+Descriptor Session::StartForkServer(Run& run, bool forks_often) {
+  Descriptor channel = run.StartForkServer([&] {
     if (input_) input_->LeaveToSupervisor();
     return forks_often;
   });
@@ -123,21 +131,17 @@ Descriptor Session::Start(const Words& command, const Words& interpreter, bool f
   return channel;
 }
 
-std::optional<int> Session::JoinCluster(const Words& tests) {
-  return settings_.cluster ? run_->JoinCluster(tests) : std::nullopt;
-}
-
-CaseReport Session::RunCase(const CaseSpec& spec) { return run_->RunCase(spec, {}); }
-
 void Session::Show(const CaseSpec& spec, const CaseReport& report) {
   if (results_) results_->Add(spec, report);
 }
 
 void Session::End(bool failed) {
-  if (!run_) return;
-  if (settings_.suppressions) std::cout << DescribeUnused(*settings_.suppressions);
-  run_->End(failed, /*with_summary=*/false);
-  run_.reset();
+  if (runs_.empty()) return;
+  // Without a command, pytest has not come to its tests.
+  if (settings_.suppressions && !command_.empty())
+    std::cout << DescribeUnused(*settings_.suppressions);
+  for (Run& run : runs_) run.End(failed, /*with_summary=*/false);
+  runs_.clear();
 }
 
 }  // namespace ranktest::internal::python

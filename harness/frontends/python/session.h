@@ -1,7 +1,7 @@
 // The supervisor's side: the settings of a run, its cases, and the code that runs outside ranks.
 #pragma once
 
-#include <memory>
+#include <list>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,15 +35,17 @@ class Session {
   std::vector<CaseSpec> CasesOfScript(const std::string& name, const Options& own) const;
   std::vector<CaseSpec> CasesOfTest(const Options& options) const;
 
-  // Returns as Launcher::StartForkServer() does. The rerun line is `command` and the case's filter,
-  // or the script. With an `interpreter`, ranks run that script, and may be started by those words.
-  Descriptor Start(const Words& command, const Words& interpreter, bool forks_often);
-  std::optional<int> JoinCluster(const Words& tests);
-  CaseReport RunCase(const CaseSpec& spec);
-  void PassSignalOn(const std::string& case_name) { run_->PassSignalOn(case_name); }
+  // The rerun line is these words and the case's filter, or the script.
+  void SetCommand(const Words& command);
+  // Each has a fork server of its own. With an `interpreter`, its ranks run the script, and may be
+  // started by those words.
+  Run& AddRun(const Words& interpreter);
+  // Returns as Launcher::StartForkServer() does.
+  Descriptor StartForkServer(Run& run, bool forks_often);
   // For a script.
   void BeginResults(const std::string& name) { results_.emplace(line_, settings_, name); }
   void Show(const CaseSpec& spec, const CaseReport& report);
+  // Of all runs.
   void End(bool failed);
 
  private:
@@ -55,7 +57,8 @@ class Session {
   CaseSpec local_spec_;
   std::optional<ProgramInput> input_;
   std::optional<ProgramResults> results_;
-  std::unique_ptr<Run> run_;
+  Words command_;
+  std::list<Run> runs_;
 };
 
 }  // namespace ranktest::internal::python

@@ -190,6 +190,22 @@ def test_an_unmarked_test_may_spawn(joins):
     assert shared.tolist() == [3, 3]
 
 
+IMPORTED_BY = os.getpid()
+NAMES = list({"weight", "bias"})
+
+
+def tell_of_import(_rank, queue):
+    queue.put((os.getpid() == IMPORTED_BY, tuple(NAMES)))
+
+
+@pytest.mark.parametrize("method, imports", [("spawn", True), ("fork", False)])
+def test_spawned_processes_import_the_module_anew_and_forked_ones_do_not(method, imports):
+    queue = multiprocessing.get_context("spawn").SimpleQueue()
+    torch.multiprocessing.start_processes(tell_of_import, (queue,), 2, start_method=method)
+    (has_imported, first), (_, second) = queue.get(), queue.get()
+    assert has_imported == imports == (first != second)
+
+
 def test_an_unmarked_test_may_expect_its_processes_to_raise():
     with pytest.raises(torch.multiprocessing.ProcessRaisedException, match="ZeroDivisionError"):
         torch.multiprocessing.spawn(divmod, (0,))

@@ -66,8 +66,8 @@ def test_each_test_has_one_result(folder, workers):
     assert f"Rerun: {rerun}\n" in output
 
     covered = json.loads((folder / "coverage.json").read_text())["files"]["suite.py"]
-    assert int(line_of("covered on a rank", "suite.py").split(":")[1]) in covered["executed_lines"]
-    assert int(line_of("too few GPUs", "suite.py").split(":")[1]) in covered["executed_lines"]
+    for text in ("covered on a rank", "too few GPUs", "Runs in spawned"):
+        assert int(line_of(text, "suite.py").split(":")[1]) in covered["executed_lines"], text
     if workers == 0:
         status, output = run(rerun, folder=folder)
         assert status == 1
@@ -106,6 +106,7 @@ def test_a_wrong_mark_is_refused(tmp_path):
     "command, text",
     [
         ("pytest --ranktest --ranktest_sed=1", "Did you mean --ranktest_seed?"),
+        ("pytest --ranktest --ranktest_launch=spawn", "only for a script"),
         ("pytest --ranktest_seed=1", "needs --ranktest"),
         ("""python -c 'import pytest; exit(pytest.main(["--ranktest"]))'""", "pytest.main()"),
     ],

@@ -1,56 +1,80 @@
-"""If coverage.py measures the supervisor, it measures the ranks too."""
+"""If coverage.py measures the supervisor, it measures the ranks too.
 
+A rank's copy of the supervisor's measurement would write to the same file, so it has its own.
+"""
+
+import importlib
 import os
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 _OPTIONS = ("branch", "source", "source_pkgs", "include", "omit", "concurrency")
 
 
-class RankCoverage:
-    """A rank's copy of the supervisor's measurement would write to the same file."""
+@dataclass
+class Plan:
+    """What ranks measure, and where they leave it."""
 
-    def __init__(self) -> None:
-        """Before the ranks are forked."""
-        self._module: Any = sys.modules.get("coverage")
-        self._of_run: Any = self._module and self._module.Coverage.current()
-        self._of_rank: Any = None
-        self._folder = Path(tempfile.mkdtemp(prefix="ranktest-coverage-")) if self._of_run else None
+    folder: Path
+    options: dict[str, object]
 
-    def begin_rank(self) -> None:
-        if self._folder is None:
-            return
-        self._of_run.stop()
-        self._of_rank = self._module.Coverage(
-            data_file=self._folder / str(os.getpid()),
-            config_file=self._of_run.config.config_file or False,
-            **{name: self._of_run.get_option(f"run:{name}") or None for name in _OPTIONS},
-        )
-        self._of_rank.set_option(
-            "run:disable_warnings",
-            ["no-data-collected", "module-not-measured", "module-not-imported"],
-        )
-        self._of_rank.start()
 
-    def end_rank(self) -> None:
-        if self._of_rank is not None:
-            self._of_rank.stop()
-            self._of_rank.save()
+_plan: Plan | None = None
+_of_run: Any = None
+_of_rank: Any = None
 
-    def collect(self) -> None:
-        """In the supervisor, when all cases are over."""
-        if self._folder is None:
-            return
-        files = list(self._folder.iterdir())
-        self._of_run.set_option(
-            "run:disable_warnings",
-            [*self._of_run.get_option("run:disable_warnings"), "no-data-collected"],
-        )
-        for file in files:
-            data = self._module.CoverageData(file)
-            data.read()
-            self._of_run.get_data().update(data)
-            file.unlink()
-        self._folder.rmdir()
+
+def _current() -> Any:
+    module = sys.modules.get("coverage")
+    return module and module.Coverage.current()
+
+
+def plan() -> Plan | None:
+    """In the supervisor."""
+    global _plan, _of_run
+    if _plan is None and (_of_run := _current()):
+        options = {name: _of_run.get_option(f"run:{name}") or None for name in _OPTIONS}
+        options["config_file"] = _of_run.config.config_file or False
+        _plan = Plan(Path(tempfile.mkdtemp(prefix="ranktest-coverage-")), options)
+    return _plan
+
+
+def begin_rank(given: Plan | None) -> None:
+    """A second call does nothing."""
+    global _of_rank
+    if given is None or _of_rank is not None:
+        return
+    if inherited := _current():
+        inherited.stop()
+    file = given.folder / str(os.getpid())
+    _of_rank = importlib.import_module("coverage").Coverage(data_file=file, **given.options)
+    _of_rank.set_option(
+        "run:disable_warnings", ["no-data-collected", "module-not-measured", "module-not-imported"]
+    )
+    _of_rank.start()
+
+
+def end_rank() -> None:
+    if _of_rank is not None:
+        _of_rank.stop()
+        _of_rank.save()
+
+
+def collect() -> None:
+    """In the supervisor, when all cases are over."""
+    global _plan
+    if _plan is None:
+        return
+    folder, _plan = _plan.folder, None
+    _of_run.set_option(
+        "run:disable_warnings", [*_of_run.get_option("run:disable_warnings"), "no-data-collected"]
+    )
+    for file in list(folder.iterdir()):
+        data = sys.modules["coverage"].CoverageData(file)
+        data.read()
+        _of_run.get_data().update(data)
+        file.unlink()
+    folder.rmdir()

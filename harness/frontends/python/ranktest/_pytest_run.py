@@ -1,7 +1,8 @@
 """pytest --ranktest: a marked test runs on ranks, fixtures and all, and has one result.
 
-The fork server is a copy of pytest from just after collection. Other tests run in pytest's own
-process, where their use of GPUs is checked too.
+Its ranks are copies of pytest from just after collection. Other tests run in pytest's own process,
+where their use of GPUs is checked too. The processes that they spawn are copies from before the
+first conftest.py, and so import the user's modules for themselves.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from _pytest.runner import runtestprotocol
 from _pytest.warnings import catch_warnings_for_item
 
 from . import _children, _core, _emulation, _mark, _rank, _spawn, in_rank
-from ._session import Option, Supervisor
+from ._session import ForkServer, Option, Supervisor
 
 _WARNINGS = "ranktest_warnings_of_python"
 _SIZE = "_ranktest_size"
@@ -76,6 +77,9 @@ def _place(item: pytest.Item) -> tuple[bytes, int]:
 
 
 class Run:
+    _fresh: ForkServer
+    _collected: ForkServer
+
     def __init__(
         self, session: _core.Session, gpus: int, for_workers: Callable[[], dict[str, str]]
     ) -> None:
@@ -91,6 +95,14 @@ class Run:
         advice = "A test that calls mp.spawn() needs no mark."
         _spawn.take_over(gpus, self._spawned_case, self._run_spawned, advice)
         _children.watch_processes()
+
+    def begin(self, config: pytest.Config) -> None:
+        """Before any code of the user's has run, and before pytest captures output."""
+        try:
+            self._fresh = self._supervisor.start(self._on_rank, is_fresh=True)
+        except _core.UsageError as error:
+            raise pytest.UsageError(f"ranktest: {error}") from None
+        config.add_cleanup(lambda: self._supervisor.end(False))
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -130,9 +142,12 @@ class Run:
             if capture is not None:
                 capture.suspend_global_capture(in_=True)
             try:
-                self._supervisor.start(_rerun_words(config), self._on_rank, is_fresh=False)
+                self._session.set_command(_rerun_words(config))
+                self._collected = self._supervisor.start(self._on_rank, is_fresh=False)
                 later.callback(lambda: self._supervisor.end(session.testsfailed > 0))
-                status = self._session.join_cluster([item.nodeid for item in self._items])
+                status = None
+                if self._session.on_cluster:
+                    status = self._collected.run.join_cluster([item.nodeid for item in self._items])
             except _core.UsageError as error:
                 pytest.exit(f"ranktest: {error}", pytest.ExitCode.USAGE_ERROR)
             if status is not None:
@@ -158,13 +173,13 @@ class Run:
         case.parameter = str(self._numbers[item])
         return case
 
-    def _run(self, case: _core.Case) -> _core.Report:
-        report = self._supervisor.run(case)
+    def _run(self, server: ForkServer, case: _core.Case) -> _core.Report:
+        report = self._supervisor.run(server, case)
         self._note(report)
         # pytest shows nothing of a test that a signal ends.
         if report.failed and report.message.startswith("Interrupted"):
             print(report.text)
-        self._session.pass_signal_on(case.name)
+        server.run.pass_signal_on(case.name)
         return report
 
     def _note(self, report: _core.Report) -> None:
@@ -193,7 +208,7 @@ class Run:
         if any(mark.name == "ranks" and mark.args for mark in getattr(callspec, "marks", [])):
             label = None
         for case in [case for case in cases if case.label == label] or cases:
-            report = self._run(self._for_current_test(case))
+            report = self._run(self._collected, self._for_current_test(case))
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
@@ -206,8 +221,8 @@ class Run:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
         return self._for_current_test(self._session.cases_of_test(options)[0])
 
-    def _run_spawned(self, case: _core.Case) -> _core.Report:
-        report = self._run(case)
+    def _run_spawned(self, case: _core.Case, inherits: bool) -> _core.Report:
+        report = self._run(self._collected if inherits else self._fresh, case)
         # The test may expect an exception of its processes, and nothing else.
         if report.failed and not _spawn.may_be_expected(report):
             self._findings.append(report)

@@ -14,8 +14,7 @@ from typing import Any, NoReturn
 
 import ranktest
 
-from . import _core, _cuda, _frames, _prompt
-from ._coverage import RankCoverage
+from . import _core, _coverage, _cuda, _frames, _prompt
 
 # The threads of these modules poll, and would keep a deadlock from being proven. None makes a
 # call, and whoever waits for one does so with a timeout.
@@ -32,7 +31,7 @@ class Inheritance:
     """What a rank has from the supervisor."""
 
     console: _prompt.Console
-    coverage: RankCoverage
+    coverage: _coverage.Plan | None
     debugs_start: bool
     debugs_failure: bool
     debugged_ranks: set[int]
@@ -132,7 +131,7 @@ class _ThawIfNeeded:
 
 def _finish(finalizes: bool) -> NoReturn:
     _flush()
-    _inherited.coverage.end_rank()
+    _coverage.end_rank()
     if finalizes:
         globals()["_last"] = _ThawIfNeeded()
     _core.finish(finalizes)
@@ -167,7 +166,7 @@ def _begin() -> None:
     _cuda.begin_rank()
     _prompt.take_breakpoints(_inherited.console)
     _exempt_bystanders()
-    _inherited.coverage.begin_rank()
+    _coverage.begin_rank(_inherited.coverage)
     _core.join()
     vary_hashes()
 

@@ -15,8 +15,7 @@ from typing import NoReturn
 
 from . import _children, _core, _frames, _prompt, _rank, _spawn
 from ._command_line import CommandLine
-from ._coverage import RankCoverage
-from ._session import Option, Supervisor
+from ._session import ForkServer, Option, Supervisor
 
 
 def _run_as_main(line: CommandLine, on_rank: bool) -> None:
@@ -46,11 +45,14 @@ def _command() -> list[str]:
 
 
 class Script:
+    _server: ForkServer
+
     def __init__(self, line: CommandLine, session: _core.Session, gpus: int) -> None:
         self._line = line
         self._name = os.path.basename(line.target)
         self._session = session
         self._supervisor = Supervisor(session)
+        session.set_command(_command())
         self._gpus = gpus
         self._failed = False
         self._has_spawned = False
@@ -75,7 +77,7 @@ class Script:
         handler = signal.getsignal(signal.SIGINT)
         if handler is signal.default_int_handler:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-        self._session.pass_signal_on(case.name)
+        self._server.run.pass_signal_on(case.name)
         signal.signal(signal.SIGINT, handler)
 
     def _body(self, _case: _core.Case) -> None:
@@ -84,17 +86,19 @@ class Script:
     def be_started_rank(self) -> NoReturn:
         """Under --ranktest_launch=spawn."""
         console = _prompt.Console(0, 1)
-        _rank.run(_rank.Inheritance(console, RankCoverage(), False, False, set(), True), self._body)
+        _rank.run(_rank.Inheritance(console, None, False, False, set(), True), self._body)
 
     def run_on_ranks(self) -> int:
         cases = self._cases()
         self._session.begin_results(self._name)
         interpreter = [sys.executable, "-m", "ranktest"]
-        self._supervisor.start(_command(), self._body, is_fresh=True, interpreter=interpreter)
-        if (status := self._session.join_cluster([self._name])) is not None:
+        self._server = self._supervisor.start(self._body, is_fresh=True, interpreter=interpreter)
+        if self._session.on_cluster and (
+            (status := self._server.run.join_cluster([self._name])) is not None
+        ):
             return int(status)
         for case in cases:
-            self._show(case, self._supervisor.run(case))
+            self._show(case, self._supervisor.run(self._server, case))
             self._pass_signal_on(case)
         self._supervisor.end(self._failed)
         return int(self._failed)
@@ -102,9 +106,9 @@ class Script:
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         return self._cases(("WorldSizes", ranks), ("Gpus", gpus))[0]
 
-    def _run_spawned(self, case: _core.Case) -> _core.Report:
+    def _run_spawned(self, case: _core.Case, _inherits: bool) -> _core.Report:
         self._has_spawned = True
-        report = self._supervisor.run(case)
+        report = self._supervisor.run(self._server, case)
         # The script may expect an exception of its processes. Then it is shown if that escapes.
         if not report.failed or not _spawn.may_be_expected(report):
             self._show(case, report)
@@ -115,7 +119,7 @@ class Script:
         (own,) = self._cases(("WorldSizes", 1))
         self._session.begin_results(self._name)
         self._session.set_place(self._name, own.file, 0)
-        self._supervisor.start(_command(), self._body, is_fresh=True)
+        self._server = self._supervisor.start(self._body, is_fresh=True)
         _children.watch_processes()
         _children.refuse_peers("Run the script with -n {}, and it will find itself started.")
         error: BaseException | None = None

@@ -1,4 +1,4 @@
-"""What the command and the plug-in share in the supervisor: the fork server, and running a case."""
+"""What the command and the plug-in share in the supervisor: fork servers, and running a case."""
 
 import faulthandler
 import gc
@@ -8,9 +8,9 @@ import random
 import sys
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from . import _core, _prompt, _rank, _spawn
-from ._coverage import RankCoverage
+from . import _core, _coverage, _prompt, _rank, _spawn
 
 # A name of <ranktest/options.h>, with its numbers, its words and its seconds.
 Option = tuple[str, list[int], list[str], float]
@@ -22,6 +22,12 @@ def _numpy_state() -> bytes | None:
     return bytes(importlib.import_module("numpy.random").get_state()[1])
 
 
+@dataclass
+class ForkServer:
+    run: _core.Run
+    console: _prompt.Console
+
+
 class Supervisor:
     """Make it as soon as torch has been imported, and before any code of the user's has run."""
 
@@ -29,20 +35,19 @@ class Supervisor:
         self.session = session
         self._unseeded = random.getstate(), _numpy_state()
         self._one_case = threading.Lock()
-        self._inheritance: _rank.Inheritance | None = None
 
     def start(
         self,
-        command: list[str],
         body: Callable[[_core.Case], None],
         *,
         is_fresh: bool,
         interpreter: list[str] | None = None,
-    ) -> None:
-        """Starts the fork server. Each rank of a later case calls the body with that case."""
+    ) -> ForkServer:
+        """Each rank of the server's cases is a fork from now, and calls the body with its case."""
         console = _prompt.Console(os.dup(0), os.dup(1))
-        inheritance = _rank.Inheritance(console, RankCoverage(), *self.session.debugging, is_fresh)
-        self._inheritance = inheritance
+        inheritance = _rank.Inheritance(
+            console, _coverage.plan(), *self.session.debugging, is_fresh
+        )
         sys.stdout.flush()
         sys.stderr.flush()
         # Processes of their own would differ in these, unless the user's code has seeded them.
@@ -56,15 +61,16 @@ class Supervisor:
         gc.freeze()
         is_rank = False
         try:
-            is_rank = self.session.start(command, interpreter or [], not is_fresh)
+            run = self.session.start(interpreter or [], not is_fresh)
+            is_rank = run is None
         finally:
             is_forking = False
             if not is_rank:
                 gc.unfreeze()
                 for finalizer in finalizers:
                     finalizer.atexit = True
-        if not is_rank:
-            return
+        if run is not None:
+            return ForkServer(run, console)
         if seeded is not None:
             random.setstate(seeded)
         if seeds_numpy:
@@ -74,17 +80,16 @@ class Supervisor:
             lambda case: _spawn.run_child(case) if _spawn.is_child(case) else body(case),
         )
 
-    def run(self, case: _core.Case) -> _core.Report:
+    def run(self, server: ForkServer, case: _core.Case) -> _core.Report:
         sys.stdout.flush()
         sys.stderr.flush()
         with self._one_case:
-            report = self.session.run(case)
-        assert self._inheritance is not None
-        self._inheritance.console.take_back()
+            report = server.run.run(case)
+        server.console.take_back()
         return report
 
     def end(self, failed: bool) -> None:
-        if self._inheritance is not None:
-            self._inheritance.coverage.collect()
+        """Of all its servers. A second call does nothing."""
+        _coverage.collect()
         with self._one_case:
             self.session.end(failed)

@@ -20,7 +20,7 @@ from multiprocessing import context, reduction
 
 import torch
 
-from . import _core, _rank, in_rank
+from . import _core, _coverage, _rank, in_rank
 
 _MARK = "spawn:"
 
@@ -120,7 +120,7 @@ def _pack(function: Callable[..., object], arguments: object, gpus: int, method:
     try:
         # The second can be read only once the script has been imported.
         preparation = multiprocessing.spawn.get_preparation_data("ranktest")
-        reduction.dump((dict(os.environb), gpus, method, preparation), packed)
+        reduction.dump((dict(os.environb), gpus, method, _coverage.plan(), preparation), packed)
         reduction.dump((function, arguments), packed)
     finally:
         context.set_spawning_popen(None)
@@ -133,7 +133,7 @@ def is_child(case: _core.Case) -> bool:
 
 def run_child(case: _core.Case) -> None:
     with open(os.path.join(case.parameter.removeprefix(_MARK), str(_core.rank())), "rb") as file:
-        variables, gpus, method, preparation = pickle.load(file)
+        variables, gpus, method, coverage, preparation = pickle.load(file)
         # It has the parent's variables and GPUs, and nothing of torchrun's.
         kept = {b"GLOO_SOCKET_IFNAME": os.environb[b"GLOO_SOCKET_IFNAME"]}
         os.environb.clear()
@@ -141,6 +141,7 @@ def run_child(case: _core.Case) -> None:
         if gpus % case.world_size != 0:
             os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
         _rank.vary_hashes(is_fork=method != "spawn")
+        _coverage.begin_rank(coverage)
         multiprocessing.spawn.prepare(preparation)
         function, arguments = pickle.load(file)
     if code := getattr(function, "__code__", None):
@@ -151,18 +152,21 @@ def run_child(case: _core.Case) -> None:
 def take_over(
     gpus: int,
     case_for: Callable[[int, int], _core.Case],
-    run: Callable[[_core.Case], _core.Report],
+    run: Callable[[_core.Case, bool], _core.Report],
     advice: str,
 ) -> None:
-    """`case_for` takes the number of ranks, and the GPUs of each. `advice` is for a rank."""
+    """`case_for` takes the number of ranks, and the GPUs of each. `advice` is for a rank.
 
-    def run_packed(case: _core.Case, packs: list[bytes]) -> None:
+    `run` is also told whether real processes would inherit the modules that have been imported.
+    """
+
+    def run_packed(case: _core.Case, packs: list[bytes], method: str) -> None:
         with tempfile.TemporaryDirectory(prefix="ranktest-spawn-") as folder:
             for rank, pack in enumerate(packs):
                 with open(os.path.join(folder, str(rank)), "wb") as file:
                     file.write(pack)
             case.parameter = _MARK + folder
-            report = run(case)
+            report = run(case, method == "fork")
         if report.failed or report.skipped:
             raise _failure_of(case, report)
 
@@ -187,9 +191,9 @@ def take_over(
                 error.add_note("ranktest pickles the function and its arguments under fork too.")
             raise
         if join:
-            run_packed(case, packs)
+            run_packed(case, packs, start_method)
             return None
-        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs), nprocs)
+        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs, start_method), nprocs)
 
     for module in ("torch.multiprocessing", "torch.multiprocessing.spawn"):
         vars(sys.modules[module])["start_processes"] = start_processes

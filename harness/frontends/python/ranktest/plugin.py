@@ -77,6 +77,8 @@ def pytest_load_initial_conftests(
             raise pytest.UsageError(f"ranktest: {error}") from None
     if flags and _run is None:
         raise pytest.UsageError(f"ranktest: {flags[0]} needs --ranktest.")
+    if _run is not None:
+        _run.begin(early_config)
     return (yield)
 
 

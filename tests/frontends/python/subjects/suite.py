@@ -114,7 +114,7 @@ def test_only_warns():
 
 
 def use_a_gpu(rank, error):
-    torch.ones(1, device="cuda")
+    torch.ones(1, device="cuda")  # Runs in spawned processes.
     raise error
 
 
