@@ -17,6 +17,7 @@
 #include <span>
 
 #include "harness/emulator/gpu/own_gpus.h"
+#include "harness/support/os/file_hooks.h"
 
 namespace ranktest::internal {
 namespace {
@@ -225,6 +226,15 @@ Word PassOnRequest(SystemCall call, AnyFunction next, Words& words, std::span<Wo
   return result;
 }
 
+// For the functions that take a path. Only the first byte is judged.
+Word ArgumentInReach(const char* function, Word address, bool fills) {
+  const iovec buffer{AsPointerTo<void>(address), 1};
+  if (gpu::GuardedPages::Find(gpu::AddressOf(buffer.iov_base)) == nullptr) return address;
+  const SystemCall call{function, kNoNumber, 0, Shape::kBytes, fills};
+  JudgeBuffer(call, buffer);
+  return AsWord(InReach(call, buffer));
+}
+
 // The call's arguments begin at `first`.
 Word PassOn(const SystemCall& call, AnyFunction next, Words words, std::size_t first) {
   if (!gpu::GuardedPages::AnyExist()) return Invoke(next, words);
@@ -271,6 +281,7 @@ Word AnySystemCall(Word number, Word a, Word b, Word c, Word d, Word e, Word f) 
 // dlsym() takes a lock, so it must not be left to a signal's handler.
 extern "C" [[gnu::constructor(103)]] void RanktestLoadSystemCalls() {
   TheGpus();
+  ReachArgumentsWith(ArgumentInReach);
 #define RANKTEST_FIND(name, number, argument, shape, fills) next_for_##name.get();
   RANKTEST_SYSTEM_CALLS(RANKTEST_FIND)
   next_syscall.get();

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <future>
 #include <mutex>
 #include <thread>
@@ -174,6 +176,16 @@ DIST_TEST_F(Runtime, TheHostMayUseWhatNoCopyWrites) {
   EXPECT_EQ(ioctl(ends[0], FIONREAD, pinned + 1501), 0);
   EXPECT_EQ(pinned[1501], 0);
   pinned[1500] = pinned[2999] = 2;
+}
+
+DIST_TEST_F(Runtime, APathMayShareAPageWithACopy) {
+  int* const pinned = Pinned(1000);
+  auto* const path = static_cast<char*>(std::memcpy(pinned + 2, "/dev/null", 10));
+  auto* const found = reinterpret_cast<struct stat*>(pinned + 100);
+  OK(cudaMemcpyAsync(pinned, Ints(1), 4, cudaMemcpyDeviceToHost, NewStream()));
+  EXPECT_EQ(access(path, F_OK), 0);
+  EXPECT_EQ(stat(path, found), 0);
+  EXPECT_TRUE(S_ISCHR(found->st_mode));
 }
 
 DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows, Gpus(2)) {
