@@ -43,7 +43,8 @@ using Test = bool (*)(PyObject* object, hashfunc kind, Py_hash_t known);
 
 bool HasPart(PyObject* object, hashfunc kind, Py_hash_t known, Test test, int& steps_left) {
   const auto has = [&](PyObject* part, Py_hash_t hash = 0) {
-    return --steps_left < 0 ||
+    --steps_left;
+    return steps_left < 0 ||
            (part != nullptr && HasPart(part, Py_TYPE(part)->tp_hash, hash, test, steps_left));
   };
   if (test(object, kind, known)) return true;
