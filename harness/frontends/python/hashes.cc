@@ -38,14 +38,31 @@ Py_hash_t Varied(Py_hash_t hash) {
   return hash ^ static_cast<Py_hash_t>((TheHashing().rank.value_or(0) + 1) * kOddAndIrregular);
 }
 
-// `kind` is the function that hashes the object. `known` is the hash that a frozen set keeps of it.
+// What a __hash__() has last given for the object at an address. A part of a hashed tuple has been
+// alive since its own, so an entry of an earlier object is never read.
+boost::unordered_flat_map<PyObject*, Py_hash_t>& LastByMethod() {
+  static auto* const last = new boost::unordered_flat_map<PyObject*, Py_hash_t>;
+  return *last;
+}
+
+hashfunc call_hash_method = nullptr;
+
+// How dicts, sets and tuples call a __hash__() that is written in Python. They need Python's own.
+Py_hash_t OwnHashByMethod(PyObject* object) {
+  const Py_hash_t hash = call_hash_method(object);
+  return LastByMethod()[object] = GivenFor(Varied(hash)) == Given::kVaried ? Varied(hash) : hash;
+}
+
+// `kind` is the function that hashes the object, and `known` its hash, or else 0.
 using Test = bool (*)(PyObject* object, hashfunc kind, Py_hash_t known);
 
 bool HasPart(PyObject* object, hashfunc kind, Py_hash_t known, Test test, int& steps_left) {
-  const auto has = [&](PyObject* part, Py_hash_t hash = 0) {
+  const auto has = [&](PyObject* part) {
     --steps_left;
-    return steps_left < 0 ||
-           (part != nullptr && HasPart(part, Py_TYPE(part)->tp_hash, hash, test, steps_left));
+    if (steps_left < 0 || part == nullptr) return steps_left < 0;
+    const hashfunc its_kind = Py_TYPE(part)->tp_hash;
+    return HasPart(part, its_kind, its_kind == OwnHashByMethod ? LastByMethod()[part] : 0, test,
+                   steps_left);
   };
   if (test(object, kind, known)) return true;
   if (kind == PyTuple_Type.tp_hash)
@@ -53,7 +70,7 @@ bool HasPart(PyObject* object, hashfunc kind, Py_hash_t known, Test test, int& s
   if (kind != PyFrozenSet_Type.tp_hash) return false;
   const auto& set = *reinterpret_cast<PySetObject*>(object);
   return std::ranges::any_of(std::span(set.table, set.mask + 1), [&](const setentry& entry) {
-    return has(IsInUse(entry) ? entry.key : nullptr, entry.hash);
+    return has(IsInUse(entry) ? entry.key : nullptr);
   });
 }
 
@@ -89,29 +106,14 @@ bool IsHashedByAddress(PyObject* object, hashfunc kind, Py_hash_t known) {
          known == reinterpret_cast<Py_hash_t>(object);
 }
 
-hashfunc call_hash_method = nullptr;
-// Whether a __hash__() has given the hash of a text, as one in a tuple may.
-thread_local bool has_met_text = false;
-
-// How dicts, sets and tuples call a __hash__() that is written in Python. They need Python's own.
-Py_hash_t OwnHashByMethod(PyObject* object) {
-  const bool had_met_text = has_met_text;
-  Py_hash_t hash = call_hash_method(object);
-  if (GivenFor(Varied(hash)) == Given::kVaried) hash = Varied(hash);
-  has_met_text = had_met_text || GivenFor(hash) != Given::kOwn;
-  return hash;
-}
-
 // The number that the program gets. `kind` is the function that hashes the object.
 PyObject* Give(PyObject* object, hashfunc kind) {
-  const bool had_met_text = std::exchange(has_met_text, false);
   const Py_hash_t own = kind(object);
-  const bool met_text = std::exchange(has_met_text, had_met_text);
   if (own == -1 && PyErr_Occurred() != nullptr) return nullptr;
   const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
   if (!is_number && Settled().size() < kMostSettled && !Settled().contains(own)) {
     const Given of_text = TheHashing().texts_vary ? Given::kVaried : Given::kOwnOfText;
-    Settled()[own] = met_text || HasPart(object, kind, own, IsText) ? of_text : Given::kOwn;
+    Settled()[own] = HasPart(object, kind, own, IsText) ? of_text : Given::kOwn;
   }
   return PyLong_FromSsize_t(GivenFor(own) == Given::kVaried ? Varied(own) : own);
 }

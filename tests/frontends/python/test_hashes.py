@@ -226,7 +226,9 @@ def test_orders_differ_only_where_real_ranks_could():
     for make in (str.encode, pathlib.Path, Key, Name, lambda t: (1, t), frozenset, re.compile):
         assert orders_differ(list(map(make, texts))), make
     assert orders_differ(texts, frozenset) and orders_differ(texts, Names)
-    assert orders_differ(list(Phase))
+    assert orders_differ(list(Phase)) and orders_differ([(phase, 1) for phase in Phase])
+    assert orders_differ([(1, Key(text)) for text in texts])
+    assert not orders_differ([(1, Key(number)) for number in (8, 1, 30)])
     assert orders_differ([memoryview(b"first view"), memoryview(b"second view")])
     for kind in (datetime.date, datetime.datetime):
         assert orders_differ([kind(2020, 1, day) for day in (1, 2)]), kind
