@@ -7,9 +7,9 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/NCCLUtils.hpp>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "tests/libraries/cuda/support.h"
+#include "tests/libraries/torch/device/nccl_backend.h"
 
 namespace groups {
 namespace {
@@ -20,7 +20,7 @@ using ranktest::WorldSize;
 using Tensors = std::vector<at::Tensor>;
 
 auto OwnGroup(const std::string& name) {
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(
+  return c10::make_intrusive<NcclBackend>(
       c10::make_intrusive<c10d::PrefixStore>(name, ranktest::Store()), Rank(), WorldSize());
 }
 

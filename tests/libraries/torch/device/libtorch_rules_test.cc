@@ -13,14 +13,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
-// libtorch 2.16 has only the rewritten backend.
-#if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-using c10d::ProcessGroupNCCL;
-#else
-#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
-using c10d::nccl2::ProcessGroupNCCL;
-#endif
+#include "tests/libraries/torch/device/nccl_backend.h"
 
 namespace libtorch_rules {
 namespace {
@@ -169,11 +162,11 @@ DIST_TEST(InABatch, TheStreamOfEachCallIs) {
   EXPECT_EQ(First(tensor), 5);
 }
 
-using NcclGroup = c10::intrusive_ptr<ProcessGroupNCCL>;
+using NcclGroup = c10::intrusive_ptr<NcclBackend>;
 NcclGroup NewNccl(const std::string& name, int size = 2, const NcclGroup& parent = {}) {
-  const auto options = ProcessGroupNCCL::Options::create();
+  const auto options = NcclBackend::Options::create();
   options->split_from = parent;
-  return c10::make_intrusive<ProcessGroupNCCL>(
+  return c10::make_intrusive<NcclBackend>(
       c10::make_intrusive<c10d::PrefixStore>(name, ranktest::Store()), Rank(), size, options);
 }
 

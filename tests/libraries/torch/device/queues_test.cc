@@ -7,8 +7,9 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/library.h>
+
+#include "tests/libraries/torch/device/nccl_backend.h"
 
 namespace queues {
 namespace {
@@ -135,8 +136,7 @@ DIST_TEST(Batch, ThatIsNeverEndedIsAMisuse, WorldSizes(1),
 }
 
 auto GroupOfAll() {
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(ranktest::Store(), Rank(),
-                                                     ranktest::WorldSize());
+  return c10::make_intrusive<NcclBackend>(ranktest::Store(), Rank(), ranktest::WorldSize());
 }
 
 // From libtorch 2.16 on, a pair has no communicator of its own.

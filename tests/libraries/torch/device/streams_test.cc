@@ -6,11 +6,12 @@
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <ranktest/torch.h>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 #include <torch/torch.h>
 #include <torch/version.h>
+
+#include "tests/libraries/torch/device/nccl_backend.h"
 
 namespace streams {
 namespace {
@@ -189,10 +190,10 @@ DIST_TEST(OwnGroup, IsBuiltFromTheLaunchersVariables, NoGroup()) {
   options.numWorkers = number("WORLD_SIZE");
   const auto store = c10::make_intrusive<c10d::TCPStore>(std::getenv("MASTER_ADDR"), options);
   const auto group = c10::make_intrusive<c10d::ProcessGroup>(store, rank, WorldSize());
-  const auto nccl = c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, WorldSize());
+  const auto nccl = c10::make_intrusive<NcclBackend>(store, rank, WorldSize());
   group->setDefaultBackend(c10d::ProcessGroup::NCCL);
   group->setBackend(torch::kCUDA, c10d::ProcessGroup::NCCL, nccl);
-  c10d::ProcessGroupNCCL second(store, rank, WorldSize());
+  NcclBackend second(store, rank, WorldSize());
 
   Tensors values{Ones()};
   group->allreduce(values)->wait();
