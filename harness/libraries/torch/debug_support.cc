@@ -8,11 +8,27 @@
 #include <c10/core/DynamicCast.h>
 
 #include "harness/libraries/torch/request.h"
+#include "harness/runner/rank/emulator.h"
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 
 namespace {
+
+// Which threads gdb lets run during the call. It tries them in this order.
+enum class Running : std::uint8_t { kThisThread, kThisRank, kAllRanks };
+
+bool IsPlain(const at::Tensor& tensor) {
+  return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_conj() &&
+         !tensor.is_neg();
+}
+
+// An op may need a lock that another thread holds, and a copy may wait for a peer's half of a call.
+bool MayBlock(const at::Tensor& tensor, Running running) {
+  if (running == Running::kAllRanks || !tensor.defined() || IsPlain(tensor)) return false;
+  return running == Running::kThisThread ||
+         (!tensor.is_cpu() && InstalledEmulator() != nullptr && !InstalledEmulator()->IsIdle());
+}
 
 class TensorText {
  public:
@@ -91,9 +107,9 @@ class TensorText {
     }
     Add("] ");
     if (!tensor.is_cpu()) Add("on " + tensor.device().str() + " ");
-    const bool plain =
-        tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_conj() && !tensor.is_neg();
-    AddValues(plain ? tensor : tensor.detach().to_dense().cpu().resolve_conj().resolve_neg(), 0, 0);
+    AddValues(
+        IsPlain(tensor) ? tensor : tensor.detach().to_dense().cpu().resolve_conj().resolve_neg(), 0,
+        0);
   }
 
   std::array<char, kLongest + kEllipsis.size() + 1> text_{};
@@ -101,14 +117,15 @@ class TensorText {
 };
 
 // Not inlined, so that its caller uses no vector register.
-[[gnu::noinline]] const char* Show(const at::Tensor& tensor) {
+[[gnu::noinline]] const char* Show(const at::Tensor& tensor, Running running) {
   static constinit TensorText text;
-  return text.Show(tensor);
+  return MayBlock(tensor, running) ? nullptr : text.Show(tensor);
 }
 
 }  // namespace
 
-extern "C" [[gnu::used]] const char* RanktestShowTensor(const at::Tensor* tensor) {
+// Null if more threads must run.
+extern "C" [[gnu::used]] const char* RanktestShowTensor(const at::Tensor* tensor, int running) {
 #ifdef __x86_64__
   // After a call, gdb puts back the registers that have changed. On a processor with AMX, gdb
   // before 14 cannot write the floating-point and vector registers, so they are put back here.
@@ -116,12 +133,12 @@ extern "C" [[gnu::used]] const char* RanktestShowTensor(const at::Tensor* tensor
     constexpr unsigned kX87ToAvx512 = 0xE7;
     alignas(64) static constinit std::array<char, 4096> registers{};
     asm volatile("xsave64 %0" : "+m"(registers) : "a"(kX87ToAvx512), "d"(0) : "memory");
-    const char* const text = Show(*tensor);
+    const char* const text = Show(*tensor, static_cast<Running>(running));
     asm volatile("xrstor64 %0" : : "m"(registers), "a"(kX87ToAvx512), "d"(0) : "memory");
     return text;
   }
 #endif
-  return Show(*tensor);
+  return Show(*tensor, static_cast<Running>(running));
 }
 
 }  // namespace ranktest::internal

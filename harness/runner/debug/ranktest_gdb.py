@@ -95,10 +95,16 @@ def show_tensor(expression: str) -> str:
         raise gdb.GdbError(f"{expression} is of type {value.type}, and no tensor.")
     if value.address is None:
         raise gdb.GdbError(f"{expression} is not in memory. Compile the test with -O0.")
-    call = f"((const char *(*)(unsigned long)) RanktestShowTensor)({int(value.address)}UL)"
-    # Only this thread may run meanwhile.
-    with gdb.with_parameter("scheduler-locking", "on"):
-        return str(gdb.parse_and_eval(call).string())
+    function = "((const char *(*)(unsigned long, int)) RanktestShowTensor)"
+    # As few threads run as can be: this one, those of its rank, or all.
+    for running in range(3):
+        with (
+            gdb.with_parameter("scheduler-locking", "on" if running == 0 else "off"),
+            gdb.with_parameter("schedule-multiple", running == 2),
+        ):
+            if text := gdb.parse_and_eval(f"{function}({int(value.address)}UL, {running})"):
+                break
+    return str(text.string())
 
 
 class Rank(gdb.Command):

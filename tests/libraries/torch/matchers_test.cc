@@ -2,7 +2,7 @@
 
 #include <ranktest/torch.h>
 
-extern "C" const char* RanktestShowTensor(const at::Tensor* tensor);
+extern "C" const char* RanktestShowTensor(const at::Tensor* tensor, int running);
 
 namespace {
 
@@ -88,8 +88,12 @@ DIST_TEST(TensorsAcrossRanks, OnlyTheirValuesCount) {
 
 TEST(TensorsInGdb, ShowTheirTypeShapeAndValues) {
   const auto show = [](const at::Tensor& tensor) -> std::string {
-    return RanktestShowTensor(&tensor);
+    return RanktestShowTensor(&tensor, 1);
   };
+  const at::Tensor plain = at::ones({1});
+  const at::Tensor sparse = plain.to_sparse();
+  EXPECT_STREQ(RanktestShowTensor(&plain, 0), "float32[1] [1]");
+  EXPECT_EQ(RanktestShowTensor(&sparse, 0), nullptr) << "its ops need the rank's other threads";
   EXPECT_EQ(show({}), "(undefined)");
   EXPECT_EQ(show(at::full({}, 0.1)), "float32[] 0.1");
   EXPECT_EQ(show(at::ones({0})), "float32[0] []");
