@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -32,9 +33,11 @@ def ddp() -> None:
         optimizer.zero_grad()
         model(torch.randn(32, 64, device=device)).square().mean().backward()
         optimizer.step()
-    # Otherwise a thread of Gloo's may still drop a tensor while Python ends, and abort.
     dist.barrier()
     dist.destroy_process_group()
+    # A thread of Gloo's that still drops a tensor while Python ends would abort. It needs the GIL
+    # for that, and a sleep costs no CPU time.
+    time.sleep(0.2)
 
 
 if __name__ == "__main__":
