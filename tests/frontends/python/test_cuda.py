@@ -198,12 +198,18 @@ def tell_of_import(_rank, queue):
     queue.put((os.getpid() == IMPORTED_BY, tuple(NAMES)))
 
 
-@pytest.mark.parametrize("method, imports", [("spawn", True), ("fork", False)])
-def test_spawned_processes_import_the_module_anew_and_forked_ones_do_not(method, imports):
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_spawned_processes_import_the_module_anew(method):
     queue = multiprocessing.get_context("spawn").SimpleQueue()
     torch.multiprocessing.start_processes(tell_of_import, (queue,), 2, start_method=method)
     (has_imported, first), (_, second) = queue.get(), queue.get()
-    assert has_imported == imports == (first != second)
+    # The forks of one server hash alike.
+    assert has_imported and (first != second) == (method == "spawn")
+
+
+def test_the_start_method_fork_fails_by_name():
+    with pytest.raises(NotImplementedError, match='start_method="fork" is not emulated'):
+        torch.multiprocessing.start_processes(print, start_method="fork")
 
 
 def test_an_unmarked_test_may_expect_its_processes_to_raise():

@@ -221,8 +221,8 @@ class Run:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
         return self._for_current_test(self._session.cases_of_test(options)[0])
 
-    def _run_spawned(self, case: _core.Case, inherits: bool) -> _core.Report:
-        report = self._run(self._collected if inherits else self._fresh, case)
+    def _run_spawned(self, case: _core.Case) -> _core.Report:
+        report = self._run(self._fresh, case)
         # The test may expect an exception of its processes, and nothing else.
         if report.failed and not _spawn.may_be_expected(report):
             self._findings.append(report)

@@ -106,7 +106,7 @@ class Script:
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         return self._cases(("WorldSizes", ranks), ("Gpus", gpus))[0]
 
-    def _run_spawned(self, case: _core.Case, _inherits: bool) -> _core.Report:
+    def _run_spawned(self, case: _core.Case) -> _core.Report:
         self._has_spawned = True
         report = self._supervisor.run(self._server, case)
         # The script may expect an exception of its processes. Then it is shown if that escapes.

@@ -152,21 +152,18 @@ def run_child(case: _core.Case) -> None:
 def take_over(
     gpus: int,
     case_for: Callable[[int, int], _core.Case],
-    run: Callable[[_core.Case, bool], _core.Report],
+    run: Callable[[_core.Case], _core.Report],
     advice: str,
 ) -> None:
-    """`case_for` takes the number of ranks, and the GPUs of each. `advice` is for a rank.
+    """`case_for` takes the number of ranks, and the GPUs of each. `advice` is for a rank."""
 
-    `run` is also told whether real processes would inherit the modules that have been imported.
-    """
-
-    def run_packed(case: _core.Case, packs: list[bytes], method: str) -> None:
+    def run_packed(case: _core.Case, packs: list[bytes]) -> None:
         with tempfile.TemporaryDirectory(prefix="ranktest-spawn-") as folder:
             for rank, pack in enumerate(packs):
                 with open(os.path.join(folder, str(rank)), "wb") as file:
                     file.write(pack)
             case.parameter = _MARK + folder
-            report = run(case, method == "fork")
+            report = run(case)
         if report.failed or report.skipped:
             raise _failure_of(case, report)
 
@@ -183,17 +180,17 @@ def take_over(
                 f"ranktest: this is a rank already, and starts {nprocs} more. "
                 + advice.format(nprocs)
             )
+        # Ranks are copies from earlier, and would lack what the program has set up since.
+        if start_method == "fork":
+            raise NotImplementedError(
+                'ranktest: start_method="fork" is not emulated. Use "spawn" or "forkserver".'
+            )
         case = case_for(nprocs, -(-gpus // nprocs))
-        try:
-            packs = [_pack(fn, args, gpus, start_method) for _ in range(nprocs)]
-        except Exception as error:
-            if start_method == "fork":
-                error.add_note("ranktest pickles the function and its arguments under fork too.")
-            raise
+        packs = [_pack(fn, args, gpus, start_method) for _ in range(nprocs)]
         if join:
-            run_packed(case, packs, start_method)
+            run_packed(case, packs)
             return None
-        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs, start_method), nprocs)
+        return _Context(ThreadPoolExecutor(1).submit(run_packed, case, packs), nprocs)
 
     for module in ("torch.multiprocessing", "torch.multiprocessing.spawn"):
         vars(sys.modules[module])["start_processes"] = start_processes
