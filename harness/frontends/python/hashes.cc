@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include <boost/container_hash/hash.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "harness/frontends/python/set_table.h"
@@ -17,25 +18,40 @@ namespace py = pybind11;
 
 // What the program is given for one of Python's own hashes. That is settled when it first asks, so
 // equal objects get one number, also before and after the fork.
-enum class Given : std::uint8_t { kOwn, kOwnOfText, kVaried };
+struct Answer {
+  Py_hash_t number = 0;
+  bool is_of_text = false;
+};
 
 // Any later one is Python's own.
 constexpr std::size_t kMostSettled = 1 << 22;
 
-boost::unordered_flat_map<Py_hash_t, Given>& Settled() {
-  static auto* const settled = new boost::unordered_flat_map<Py_hash_t, Given>;
+boost::unordered_flat_map<Py_hash_t, Answer>& Settled() {
+  static auto* const settled = new boost::unordered_flat_map<Py_hash_t, Answer>;
   return *settled;
 }
 
-Given GivenFor(Py_hash_t own) {
+Answer AnswerFor(Py_hash_t own) {
   const auto found = Settled().find(own);
-  return found != Settled().end() ? found->second : Given::kOwn;
+  return found != Settled().end() ? found->second : Answer{own};
 }
 
-// It is its own inverse.
-Py_hash_t Varied(Py_hash_t hash) {
+boost::unordered_flat_map<Py_hash_t, Py_hash_t>& OwnOfVaried() {
+  static auto* const own = new boost::unordered_flat_map<Py_hash_t, Py_hash_t>;
+  return *own;
+}
+
+// Its low bits differ between neighbours, and its high ones also after hash(a) ^ hash(b). It is too
+// large to be the hash of a number, so a __hash__() that returns it means the text.
+Py_hash_t Varied(Py_hash_t own, int rank) {
   constexpr std::size_t kOddAndIrregular = 0x9e3779b97f4a7c15;
-  return hash ^ static_cast<Py_hash_t>((TheHashing().rank.value_or(0) + 1) * kOddAndIrregular);
+  constexpr std::size_t kLow = 0xffff'ffff;
+  constexpr std::size_t kBelowSign = std::size_t{1} << 62;
+  const std::size_t turned = own ^ ((rank + 1) * kOddAndIrregular);
+  std::size_t mixed = 0;
+  boost::hash_combine(mixed, turned);
+  return static_cast<Py_hash_t>((turned & kLow) | (mixed & ~kLow & ~kBelowSign) |
+                                (~mixed >> 1 & kBelowSign));
 }
 
 // What a __hash__() has last given for the object at an address. A part of a hashed tuple has been
@@ -50,7 +66,8 @@ hashfunc call_hash_method = nullptr;
 // How dicts, sets and tuples call a __hash__() that is written in Python. They need Python's own.
 Py_hash_t OwnHashByMethod(PyObject* object) {
   const Py_hash_t hash = call_hash_method(object);
-  return LastByMethod()[object] = GivenFor(Varied(hash)) == Given::kVaried ? Varied(hash) : hash;
+  const auto found = OwnOfVaried().find(hash);
+  return LastByMethod()[object] = found != OwnOfVaried().end() ? found->second : hash;
 }
 
 // `kind` is the function that hashes the object, and `known` its hash, or else 0.
@@ -97,7 +114,7 @@ bool IsText(PyObject* object, hashfunc kind, Py_hash_t known) {
          (kind == PyBytes_Type.tp_hash && Py_SIZE(object) > 0) ||
          (kind == PyMemoryView_Type.tp_hash && PyMemoryView_GET_BUFFER(object)->len > 0) ||
          kind == pattern_type->tp_hash || IsDateOrTime(object, kind) ||
-         GivenFor(known) != Given::kOwn;
+         AnswerFor(known).is_of_text;
 }
 
 // None has a constant from Python 3.12 on. A tensor's hash is its address as it stands.
@@ -112,10 +129,14 @@ PyObject* Give(PyObject* object, hashfunc kind) {
   if (own == -1 && PyErr_Occurred() != nullptr) return nullptr;
   const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
   if (!is_number && Settled().size() < kMostSettled && !Settled().contains(own)) {
-    const Given of_text = TheHashing().texts_vary ? Given::kVaried : Given::kOwnOfText;
-    Settled()[own] = HasPart(object, kind, own, IsText) ? of_text : Given::kOwn;
+    Answer answer{own, HasPart(object, kind, own, IsText)};
+    if (answer.is_of_text && TheHashing().texts_vary && TheHashing().rank) {
+      answer.number = Varied(own, *TheHashing().rank);
+      OwnOfVaried()[answer.number] = own;
+    }
+    Settled()[own] = answer;
   }
-  return PyLong_FromSsize_t(GivenFor(own) == Given::kVaried ? Varied(own) : own);
+  return PyLong_FromSsize_t(AnswerFor(own).number);
 }
 
 PyObject* Hash(PyObject* /*module*/, PyObject* object) {

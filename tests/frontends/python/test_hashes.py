@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import datetime
 import enum
+import fractions
 import functools
 import pathlib
 import pickle
@@ -315,6 +316,12 @@ def test_equal_objects_find_each_other_wherever_their_hash_was_worked_out():
     assert View({"d": 1, "e": 2}) in {frozenset("de")}
     for wrap in (lambda one: (one, 1), lambda one: frozenset([(one, 2)])):
         assert hash(wrap(Name("f"))) == hash(wrap("f")) == hash(wrap(Name("f")))
+
+
+def test_a_hash_is_a_number_like_any_other():
+    for number in (hash(f"k{n}") for n in range(200)):
+        assert fractions.Fraction(number) in {number}
+    assert len(set(of_each_rank(hash("left") ^ hash("right")))) == 2
 
 
 def test_what_has_no_hash_still_raises():
