@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include <boost/nowide/utf/utf.hpp>
 
@@ -54,6 +55,11 @@ PyCodeObject* CodeOf(_PyInterpreterFrame* frame) {
 #endif
 }
 
+int LineOf(_PyInterpreterFrame* frame, PyCodeObject* code) {
+  const int offset = _PyInterpreterFrame_LASTI(frame) * static_cast<int>(sizeof(_Py_CODEUNIT));
+  return std::max(PyCode_Addr2Line(code, offset), 0);
+}
+
 // Not that of a private function, or of a decorator's wrapper.
 bool HasTellingName(const PyCodeObject& code) {
   return PyUnicode_FindChar(code.co_qualname, '<', 0, PY_SSIZE_T_MAX, 1) == -1 &&
@@ -74,8 +80,7 @@ Addresses TakeStack() {
       if (!HasTellingName(*code)) continue;
       --stack.size;
     }
-    const int offset = _PyInterpreterFrame_LASTI(frame) * static_cast<int>(sizeof(_Py_CODEUNIT));
-    const auto line = static_cast<std::uintptr_t>(std::max(PyCode_Addr2Line(code, offset), 0));
+    const auto line = static_cast<std::uintptr_t>(LineOf(frame, code));
     stack.values.at(stack.size++) = kScriptFrame |
                                     reinterpret_cast<std::uintptr_t>(code) << (kLineBits - 3) |
                                     std::min(line, kLastLine);
@@ -109,6 +114,20 @@ void ShowPythonInStacks(const std::vector<std::pair<pybind11::str, bool>>& folde
   for (const auto& [folder, is_library] : folders)
     Folders().emplace_back(folder.inc_ref().ptr(), is_library);
   TheInterpreter() = {TakeStack, AppendFrame};
+}
+
+std::vector<Line> LinesThatUse(const PyObject* object) {
+  std::vector<Line> lines;
+  for (auto* frame = InnermostFrame(); frame != nullptr; frame = frame->previous) {
+    PyCodeObject* const code = CodeOf(frame);
+    if (code == nullptr) continue;
+    if (PyUnicode_CompareWithASCIIString(code->co_name, "__hash__") == 0) return {};
+    if (!IsOfLibrary(*code)) lines.emplace_back(code->co_filename, LineOf(frame, code));
+    const std::span arguments(static_cast<PyObject**>(frame->localsplus),
+                              code->co_argcount + code->co_kwonlyargcount);
+    if (std::ranges::count(arguments, object) == 0) break;
+  }
+  return lines;
 }
 
 }  // namespace ranktest::internal::python

@@ -9,6 +9,7 @@
 #include <boost/container_hash/hash.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "harness/frontends/python/frames.h"
 #include "harness/frontends/python/set_table.h"
 
 namespace ranktest::internal::python {
@@ -113,8 +114,7 @@ bool IsText(PyObject* object, hashfunc kind, Py_hash_t known) {
   return (kind == PyUnicode_Type.tp_hash && PyUnicode_GET_LENGTH(object) > 0) ||
          (kind == PyBytes_Type.tp_hash && Py_SIZE(object) > 0) ||
          (kind == PyMemoryView_Type.tp_hash && PyMemoryView_GET_BUFFER(object)->len > 0) ||
-         kind == pattern_type->tp_hash || IsDateOrTime(object, kind) ||
-         AnswerFor(known).is_of_text;
+         kind == pattern_type->tp_hash || IsDateOrTime(object, kind) || AnswerFor(known).is_of_text;
 }
 
 // None has a constant from Python 3.12 on. A tensor's hash is its address as it stands.
@@ -123,20 +123,32 @@ bool IsHashedByAddress(PyObject* object, hashfunc kind, Py_hash_t known) {
          known == reinterpret_cast<Py_hash_t>(object);
 }
 
+std::vector<Py_hash_t>& SharedHashes() {
+  static auto* const hashes = new std::vector<Py_hash_t>;
+  return *hashes;
+}
+
 // The number that the program gets. `kind` is the function that hashes the object.
 PyObject* Give(PyObject* object, hashfunc kind) {
   const Py_hash_t own = kind(object);
   if (own == -1 && PyErr_Occurred() != nullptr) return nullptr;
   const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
+  const std::optional<int> rank = TheHashing().rank;
+  const bool texts_vary = TheHashing().texts_vary;
   if (!is_number && Settled().size() < kMostSettled && !Settled().contains(own)) {
     Answer answer{own, HasPart(object, kind, own, IsText)};
-    if (answer.is_of_text && TheHashing().texts_vary && TheHashing().rank) {
-      answer.number = Varied(own, *TheHashing().rank);
+    if (answer.is_of_text && texts_vary && rank) {
+      answer.number = Varied(own, *rank);
       OwnOfVaried()[answer.number] = own;
     }
     Settled()[own] = answer;
   }
-  return PyLong_FromSsize_t(AnswerFor(own).number);
+  const Answer answer = AnswerFor(own);
+  if (answer.is_of_text && texts_vary && !rank && !LinesThatUse(object).empty()) {
+    NoteSharedUse(object);
+    SharedHashes().push_back(own);
+  }
+  return PyLong_FromSsize_t(answer.number);
 }
 
 PyObject* Hash(PyObject* /*module*/, PyObject* object) {
@@ -187,6 +199,20 @@ bool WouldVary(PyObject* object, Py_hash_t hash) {
   const hashfunc kind = Py_TYPE(object)->tp_hash;
   return (TheHashing().texts_vary && HasPart(object, kind, hash, IsText)) ||
          (TheHashing().addresses_vary && HasPart(object, kind, hash, IsHashedByAddress));
+}
+
+void NoteSharedUse(const PyObject* object) {
+  for (const auto& [file, line] : LinesThatUse(object))
+    SharedUses().add(py::make_tuple(py::handle(file), line));
+}
+
+py::set SharedUses() {
+  static const auto* const uses = new py::set;
+  return *uses;
+}
+
+void ForgetSharedHashes() {
+  for (const Py_hash_t own : std::exchange(SharedHashes(), {})) Settled().erase(own);
 }
 
 PyCFunction& BodyOf(const py::handle& function) {

@@ -79,6 +79,7 @@ void BindCases(py::module_& module) {
       .def_readwrite("file", &CaseSpec::file)
       .def_readwrite("line", &CaseSpec::line)
       .def_readonly("world_size", &CaseSpec::world_size)
+      .def_readonly("expected_failure", &CaseSpec::expected_failure)
       .def_property_readonly("label", SizeLabel);
   py::class_<CaseReport>(module, "Report")
       .def(py::init([] { return CaseReport{.outcome = Outcome::kPassed}; }))
@@ -149,6 +150,11 @@ PYBIND11_MODULE(_core, module) {
     WatchHashes();
     WatchSets();
   });
+  module.def("vary_hashes", [](std::optional<int> rank, bool of_texts, bool of_addresses) {
+    TheHashing() = {rank, of_texts, of_addresses};
+  });
+  module.def("shared_uses", SharedUses);
+  module.def("forget_shared_hashes", ForgetSharedHashes);
   BindCases(module);
   BindSession(module);
   BindRank(module);

@@ -9,7 +9,6 @@
 #include <ranktest/context.h>
 #include <ranktest/detail/value_writer.h>
 
-#include "harness/frontends/python/hashes.h"
 #include "harness/runner/launch/program_link.h"
 #include "harness/runner/rank/exit_reporting.h"
 #include "harness/runner/rank/life.h"
@@ -109,9 +108,6 @@ void BindRank(py::module_& module) {
     py::list entries;
     for (const std::string& entry : CurrentEnvironment()) entries.append(py::bytes(entry));
     return entries;
-  });
-  module.def("vary_hashes", [](bool of_texts, bool of_addresses) {
-    TheHashing() = {Rank(), of_texts, of_addresses};
   });
   module.def("join", JoinOthers, NoGil());
   module.def("finish", FinishRank);

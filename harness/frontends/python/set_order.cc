@@ -26,6 +26,10 @@ Py_ssize_t MarkFor(const PySetObject& set) { return std::bit_width<std::size_t>(
 bool IsMarked(const PySetObject& set) { return set.finger >> kMarkShift == MarkFor(set); }
 void Mark(PySetObject& set) { set.finger = (set.finger & set.mask) | MarkFor(set) << kMarkShift; }
 
+std::span<const setentry> EntriesOf(const PySetObject& set) {
+  return {set.table, static_cast<std::size_t>(set.mask + 1)};
+}
+
 // Equal sets get one order on a rank, as a set and its copy mostly have in Python.
 std::vector<setentry> TableOfRank(std::span<const setentry> old, std::size_t used, unsigned rank) {
   std::vector<setentry> plain = LaidOutByHashes(old);
@@ -38,10 +42,7 @@ std::vector<setentry> TableOfRank(std::span<const setentry> old, std::size_t use
 }
 
 void Rearrange(PySetObject& set, unsigned rank) {
-  const std::span old(set.table, set.mask + 1);
-  const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
-  if (std::ranges::none_of(old, varies)) return;
-  const std::vector<setentry> table = TableOfRank(old, set.used, rank);
+  const std::vector<setentry> table = TableOfRank(EntriesOf(set), set.used, rank);
   auto* const memory = PyMem_New(setentry, table.size());
   if (memory == nullptr) return;
   std::ranges::copy(table, memory);
@@ -56,8 +57,12 @@ void GiveOwnOrder(PyObject* object) {
   if (object == nullptr || !PyAnySet_Check(object)) return;
   auto& set = *reinterpret_cast<PySetObject*>(object);
   if (set.used < 2 || IsMarked(set)) return;
-  // One that is read before the fork keeps that order, which the program may have stored.
-  if (const std::optional<int> rank = TheHashing().rank) Rearrange(set, *rank);
+  const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
+  if (std::ranges::any_of(EntriesOf(set), varies)) {
+    // One that is read before the fork keeps that order, which the program may have stored.
+    const std::optional<int> rank = TheHashing().rank;
+    rank ? Rearrange(set, *rank) : NoteSharedUse(object);
+  }
   Mark(set);
 }
 
@@ -126,7 +131,7 @@ PyObject* Sorted(PyObject* self, PyObject* const* arguments, Py_ssize_t count, P
     return real_sorted(self, arguments, count, names);
   auto& set = *reinterpret_cast<PySetObject*>(arguments[0]);
   const bool stays_unread = !IsMarked(set) && !TheHashing().rank && names == nullptr;
-  GiveOwnOrder(arguments[0]);
+  stays_unread ? Mark(set) : GiveOwnOrder(arguments[0]);
   PyObject* const list = real_sorted(self, arguments, count, names);
   if (stays_unread) set.finger &= set.mask;
   return list;

@@ -18,7 +18,7 @@ from _pytest.outcomes import Failed
 from _pytest.runner import runtestprotocol
 from _pytest.warnings import catch_warnings_for_item
 
-from . import _children, _core, _emulation, _mark, _rank, _spawn, in_rank
+from . import _children, _core, _emulation, _import_order, _mark, _rank, _spawn, in_rank
 from ._session import ForkServer, Option, Supervisor
 
 _WARNINGS = "ranktest_warnings_of_python"
@@ -89,6 +89,7 @@ class Run:
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
         self._current: pytest.Item | None = None
+        self._imports = _import_order.Imports([])
         # Reports on the current test that are yet to fail it, and why its ranks were to fail.
         self._findings: list[_core.Report] = []
         self._xfail: str | None = None
@@ -103,6 +104,7 @@ class Run:
         except _core.UsageError as error:
             raise pytest.UsageError(f"ranktest: {error}") from None
         config.add_cleanup(lambda: self._supervisor.end(False))
+        _import_order.watch()
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -128,6 +130,7 @@ class Run:
             return (yield)
         self._items = list(session.items)
         self._numbers = {item: number for number, item in enumerate(self._items)}
+        self._imports = _import_order.Imports(self._items)
         marked = list(filter(_is_marked, self._items))
         for item in marked:
             # An item keeps its place, and so no rank has to read the source for it.
@@ -175,7 +178,6 @@ class Run:
 
     def _run(self, server: ForkServer, case: _core.Case) -> _core.Report:
         report = self._supervisor.run(server, case)
-        self._note(report)
         # pytest shows nothing of a test that a signal ends.
         if report.failed and report.message.startswith("Interrupted"):
             print(report.text)
@@ -208,14 +210,21 @@ class Run:
         if any(mark.name == "ranks" and mark.args for mark in getattr(callspec, "marks", [])):
             label = None
         for case in [case for case in cases if case.label == label] or cases:
-            report = self._run(self._collected, self._for_current_test(case))
+            case = self._for_current_test(case)
+            run = functools.partial(self._run_collected, case, case.parameter)
+            report, reasons = self._imports.check(item, case, run)
+            self._note(report)
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
                 known = report.properties
                 if report.cause == "assertion" and "ranktest_unforeseen" not in known:
                     self._xfail = known.get("ranktest_xfail")
-                raise _Failure(report)
+                raise _Failure(*reasons, report)
+
+    def _run_collected(self, case: _core.Case, number: str, order: str) -> _core.Report:
+        case.parameter = f"{number} {order}"
+        return self._run(self._collected, case)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
@@ -223,6 +232,7 @@ class Run:
 
     def _run_spawned(self, case: _core.Case) -> _core.Report:
         report = self._run(self._fresh, case)
+        self._note(report)
         # The test may expect an exception of its processes, and nothing else.
         if report.failed and not _spawn.may_be_expected(report):
             self._findings.append(report)
@@ -289,7 +299,8 @@ class Run:
     # On a rank:
 
     def _on_rank(self, case: _core.Case) -> None:
-        item = self._items[int(case.parameter)]
+        number, order = case.parameter.split()
+        item = self._imports.repeat(self._items[int(number)], order)
         config = item.config
         # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
         if capture := config.pluginmanager.getplugin("capturemanager"):

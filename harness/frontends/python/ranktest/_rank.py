@@ -137,10 +137,10 @@ def _finish(finalizes: bool) -> NoReturn:
     _core.finish(finalizes)
 
 
-def vary_hashes(is_fork: bool = False) -> None:
-    """As they would vary in a new interpreter with this rank's variables, or else in a fork."""
+def vary_hashes(rank: int | None, is_fork: bool = False) -> None:
+    """As they would vary in a new interpreter with today's variables, or else in a fork."""
     has_seed = os.environ.get("PYTHONHASHSEED", "") not in ("", "random")
-    _core.vary_hashes(not is_fork and not has_seed, not is_fork)
+    _core.vary_hashes(rank, not is_fork and not has_seed, not is_fork)
 
 
 def _begin() -> None:
@@ -168,7 +168,7 @@ def _begin() -> None:
     _exempt_bystanders()
     _coverage.begin_rank(_inherited.coverage)
     _core.join()
-    vary_hashes()
+    vary_hashes(_core.rank())
 
 
 def run(inherited: Inheritance, body: Callable[[_core.Case], None]) -> NoReturn:

@@ -140,7 +140,7 @@ def run_child(case: _core.Case) -> None:
         os.environb.update({**kept, **variables})
         if gpus % case.world_size != 0:
             os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
-        _rank.vary_hashes(is_fork=method != "spawn")
+        _rank.vary_hashes(_core.rank(), is_fork=method != "spawn")
         _coverage.begin_rank(coverage)
         multiprocessing.spawn.prepare(preparation)
         function, arguments = pickle.load(file)
