@@ -39,8 +39,10 @@ set_source_files_properties(support/stacks/symbols.cc PROPERTIES
 # The first defines a function that the compiler declares in any file that throws. So the client
 # links it too, with the second and no more.
 set_source_files_properties(support/stacks/throws.cc support/stacks/unwind.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Apart, since it defines functions of the C library with other types than those of the headers.
-set_source_files_properties(support/os/file_hooks.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# These define functions with other types than those of the headers, which UBSan would hold against a caller.
+set_source_files_properties(support/os/file_hooks.cc libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
+  libraries/cuda/unemulated.cc libraries/mpi/unemulated.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 # gdb's script, as a string in the library.
 file(READ runner/debug/ranktest_gdb.py gdb_script)
 file(CONFIGURE OUTPUT ranktest_gdb.inc CONTENT "R\"script(@gdb_script@)script\"\n" @ONLY)
@@ -92,9 +94,6 @@ _ranktest_add_emulation(ranktest_emulator detail_emulator emulated "cu*;__cuda*;
 target_link_libraries(ranktest_emulator PRIVATE ranktest_kernels)
 include(eigen.cmake)
 _ranktest_add_emulation(ranktest_mpi detail_mpi emulated_mpi "MPI*;ompi_*" ${mpi_sources})
-# Apart, since they define functions with other types than those of the headers.
-set_source_files_properties(libraries/cuda/system_calls.cc libraries/cuda/signal_calls.cc
-  libraries/cuda/unemulated.cc libraries/mpi/unemulated.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The Python package needs no more, and so no GoogleTest.
 if(RANKTEST_PYTHON_PACKAGE)

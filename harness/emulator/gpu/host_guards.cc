@@ -1,6 +1,9 @@
 #include "harness/emulator/gpu/host_guards.h"
 
 #include <algorithm>
+#include <bit>
+
+#include "harness/support/os/descriptor.h"
 
 namespace ranktest::internal::gpu {
 namespace {
@@ -19,16 +22,36 @@ void Claim(const Allocation& allocation, const ByteRuns& runs, bool write, int c
     allocation.pages()->Count(write ? Kind::kWrite : Kind::kRead, change, begin, end);
 }
 
+// The kernel takes the buffers of these from a queue, so nothing can give it their second mapping.
+bool HasQueueOfTheKernel() {
+  const std::string maps = ReadFile("/proc/self/maps").value_or("");
+  return maps.find("[io_uring]") != std::string::npos || maps.find("[aio]") != std::string::npos;
+}
+
 }  // namespace
 
-ByteRuns HostGuards::BytesToClose(const Allocation& allocation, const Use& use) const {
+void HostGuards::CloseSharedPages(bool closes) {
+  closes_shared_pages_ = closes;
+  uses_of_parts_ = 0;
+}
+
+bool HostGuards::MayCloseSharedPages(const Allocation& allocation, const Use& use) {
+  if (!closes_shared_pages_ || !allocation.is_shared()) return false;
+  if (UsesAllOfItsHull(use) && use.region.end() - use.region.begin() == allocation.bytes)
+    return true;
+  // A look costs as much as many copies, and a program makes its queue early.
+  if (std::has_single_bit(++uses_of_parts_) && HasQueueOfTheKernel()) closes_shared_pages_ = false;
+  return closes_shared_pages_;
+}
+
+ByteRuns HostGuards::BytesToClose(const Allocation& allocation, const Use& use) {
   // Each closed run takes two mappings, of which Linux allows 65,530.
   constexpr std::size_t kMostClosedRuns = 12'000;
   if (allocation.pages() == nullptr || use.extent != Extent::kAll ||
       closed_runs_ >= kMostClosedRuns)
     return {};
   ByteRuns hull{{use.region.begin(), use.region.end()}};
-  if (closes_shared_pages_ && allocation.is_shared()) return hull;
+  if (MayCloseSharedPages(allocation, use)) return hull;
   // Otherwise the pages that hold no other bytes, so that every fault is a use of these.
   ByteRuns pages;
   if (use.region.has_gaps()) return pages;

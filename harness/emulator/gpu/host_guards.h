@@ -31,7 +31,7 @@ class HostGuards {
   using OnRace = std::function<void(const Allocation&, const Access& earlier, const Access* host)>;
   explicit HostGuards(OnRace on_race) : on_race_(std::move(on_race)) {}
 
-  void CloseSharedPages(bool closes) { closes_shared_pages_ = closes; }
+  void CloseSharedPages(bool closes);
 
   // Call it before the command uses the bytes.
   void Guard(const std::shared_ptr<Allocation>& allocation, const Access& access,
@@ -79,6 +79,7 @@ class HostGuards {
 
   OnRace on_race_;
   std::atomic<bool> closes_shared_pages_{false};
+  std::atomic<std::uint64_t> uses_of_parts_{0};
   std::map<std::uint64_t, Entry> entries_;
   std::map<std::uint64_t, Access> single_reads_;  // By the entry.
   FootprintIndex index_;

@@ -8,7 +8,6 @@
 #include <dlfcn.h>
 #include <linux/ioctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include <span>
 
 #include "harness/emulator/gpu/own_gpus.h"
+#include "harness/libraries/cuda/system_call_table.h"
 #include "harness/support/os/file_hooks.h"
 
 namespace ranktest::internal {
@@ -26,71 +26,6 @@ namespace {
 using Word = std::intptr_t;
 using Words = std::array<Word, 7>;
 using AnyFunction = Word (*)(Word, Word, Word, Word, Word, Word, Word);
-
-// How the arguments, from the one that a call's row names, give its buffers.
-enum class Shape : std::uint8_t {
-  kBytes,         // A pointer and a size.
-  kItems,         // A pointer, the size of an item and their number.
-  kCheckedItems,  // The same with the size of the buffer after the pointer.
-  kParts,         // iovecs and their number.
-  kMessage,       // A msghdr.
-  kMessages,      // mmsghdrs and their number.
-  kRequest,       // The request of an ioctl, which may say its size and direction, and a pointer.
-};
-constexpr bool kFills = true;
-constexpr bool kEmpties = false;
-constexpr long kNoNumber = -1;
-
-// The name, the number for syscall(), the argument, the shape, and what it does with the buffers.
-#define RANKTEST_SYSTEM_CALLS(X)                                   \
-  X(read, SYS_read, 1, kBytes, kFills)                             \
-  X(__read_chk, kNoNumber, 1, kBytes, kFills)                      \
-  X(write, SYS_write, 1, kBytes, kEmpties)                         \
-  X(pread, SYS_pread64, 1, kBytes, kFills)                         \
-  X(pread64, kNoNumber, 1, kBytes, kFills)                         \
-  X(__pread_chk, kNoNumber, 1, kBytes, kFills)                     \
-  X(__pread64_chk, kNoNumber, 1, kBytes, kFills)                   \
-  X(pwrite, SYS_pwrite64, 1, kBytes, kEmpties)                     \
-  X(pwrite64, kNoNumber, 1, kBytes, kEmpties)                      \
-  X(readv, SYS_readv, 1, kParts, kFills)                           \
-  X(writev, SYS_writev, 1, kParts, kEmpties)                       \
-  X(preadv, SYS_preadv, 1, kParts, kFills)                         \
-  X(preadv64, kNoNumber, 1, kParts, kFills)                        \
-  X(preadv2, SYS_preadv2, 1, kParts, kFills)                       \
-  X(preadv64v2, kNoNumber, 1, kParts, kFills)                      \
-  X(pwritev, SYS_pwritev, 1, kParts, kEmpties)                     \
-  X(pwritev64, kNoNumber, 1, kParts, kEmpties)                     \
-  X(pwritev2, SYS_pwritev2, 1, kParts, kEmpties)                   \
-  X(pwritev64v2, kNoNumber, 1, kParts, kEmpties)                   \
-  X(process_vm_readv, SYS_process_vm_readv, 1, kParts, kFills)     \
-  X(process_vm_writev, SYS_process_vm_writev, 1, kParts, kEmpties) \
-  X(vmsplice, SYS_vmsplice, 1, kParts, kEmpties)                   \
-  X(recv, kNoNumber, 1, kBytes, kFills)                            \
-  X(__recv_chk, kNoNumber, 1, kBytes, kFills)                      \
-  X(recvfrom, SYS_recvfrom, 1, kBytes, kFills)                     \
-  X(__recvfrom_chk, kNoNumber, 1, kBytes, kFills)                  \
-  X(recvmsg, SYS_recvmsg, 1, kMessage, kFills)                     \
-  X(recvmmsg, SYS_recvmmsg, 1, kMessages, kFills)                  \
-  X(send, kNoNumber, 1, kBytes, kEmpties)                          \
-  X(sendto, SYS_sendto, 1, kBytes, kEmpties)                       \
-  X(sendmsg, SYS_sendmsg, 1, kMessage, kEmpties)                   \
-  X(sendmmsg, SYS_sendmmsg, 1, kMessages, kEmpties)                \
-  X(getrandom, SYS_getrandom, 0, kBytes, kFills)                   \
-  X(ioctl, SYS_ioctl, 1, kRequest, kFills)                         \
-  X(fread, kNoNumber, 0, kItems, kFills)                           \
-  X(fread_unlocked, kNoNumber, 0, kItems, kFills)                  \
-  X(__fread_chk, kNoNumber, 0, kCheckedItems, kFills)              \
-  X(__fread_unlocked_chk, kNoNumber, 0, kCheckedItems, kFills)     \
-  X(fwrite, kNoNumber, 0, kItems, kEmpties)                        \
-  X(fwrite_unlocked, kNoNumber, 0, kItems, kEmpties)
-
-struct SystemCall {
-  const char* name;
-  long number;
-  std::size_t argument;
-  Shape shape;
-  bool fills;
-};
 
 struct NextFunction {
   const char* name;
@@ -159,11 +94,10 @@ std::span<const iovec> PartsOf(const msghdr& message) {
 
 // `own` are the call's arguments among the `words`, from the one that its row names.
 Word PassOnBytes(const SystemCall& call, AnyFunction next, Words& words, std::span<Word> own) {
-  const std::size_t at = call.shape == Shape::kCheckedItems ? 2 : 1;
-  const Word item = call.shape == Shape::kBytes ? 1 : own[at];
-  const iovec buffer{
-      AsPointerTo<void>(own[0]),
-      static_cast<std::size_t>(item * own[call.shape == Shape::kBytes ? at : at + 1])};
+  const std::size_t at = call.shape == kCheckedItems ? 2 : 1;
+  const Word item = call.shape == kBytes ? 1 : own[at];
+  const iovec buffer{AsPointerTo<void>(own[0]),
+                     static_cast<std::size_t>(item * own[call.shape == kBytes ? at : at + 1])};
   if (!IsGuardable(buffer)) return Invoke(next, words);
   own[0] = AsWord(InReach(call, buffer));
   const Word moved = Invoke(next, words);
@@ -185,7 +119,7 @@ Word PassOnParts(const SystemCall& call, AnyFunction next, Words& words, std::sp
 }
 
 Word PassOnMessages(const SystemCall& call, AnyFunction next, Words& words, std::span<Word> own) {
-  const bool is_one = call.shape == Shape::kMessage;
+  const bool is_one = call.shape == kMessage;
   // An mmsghdr begins with its msghdr.
   auto* const given = AsPointerTo<mmsghdr>(own[0]);
   const std::size_t count = is_one ? 1 : static_cast<unsigned>(own[1]);
@@ -226,27 +160,38 @@ Word PassOnRequest(SystemCall call, AnyFunction next, Words& words, std::span<Wo
   return result;
 }
 
-// For the functions that take a path. Only the first byte is judged.
+// For a path, or any other pointer that comes without a size. Only the first byte is judged.
 Word ArgumentInReach(const char* function, Word address, bool fills) {
   const iovec buffer{AsPointerTo<void>(address), 1};
   if (gpu::GuardedPages::Find(gpu::AddressOf(buffer.iov_base)) == nullptr) return address;
-  const SystemCall call{function, kNoNumber, 0, Shape::kBytes, fills};
-  JudgeBuffer(call, buffer);
-  return AsWord(InReach(call, buffer));
+  const SystemCall call{function, kNoNumber, "", 0, kBytes, fills};
+  void* const open = InReach(call, buffer);
+  if (open != buffer.iov_base) JudgeBuffer(call, buffer);
+  return AsWord(open);
 }
 
 // The call's arguments begin at `first`.
 Word PassOn(const SystemCall& call, AnyFunction next, Words words, std::size_t first) {
   if (!gpu::GuardedPages::AnyExist()) return Invoke(next, words);
+  const Word given = words.at(first);
+  for (std::size_t i = 0; i < call.pointers.size(); ++i) {
+    if (call.pointers[i] != '-')
+      words.at(first + i) =
+          ArgumentInReach(call.name, words.at(first + i), call.pointers[i] == 'w');
+  }
+  if (call.shape == kNoBuffers) {
+    const Word result = Invoke(next, words);
+    // getcwd() returns its argument.
+    return result == words.at(first) ? given : result;
+  }
   const std::span own = std::span(words).subspan(first + call.argument);
-  if (call.shape <= Shape::kCheckedItems) return PassOnBytes(call, next, words, own);
-  if (call.shape == Shape::kRequest) return PassOnRequest(call, next, words, own);
-  return call.shape == Shape::kParts ? PassOnParts(call, next, words, own)
-                                     : PassOnMessages(call, next, words, own);
+  if (call.shape <= kCheckedItems) return PassOnBytes(call, next, words, own);
+  if (call.shape == kRequest) return PassOnRequest(call, next, words, own);
+  return call.shape == kParts ? PassOnParts(call, next, words, own)
+                              : PassOnMessages(call, next, words, own);
 }
 
-#define RANKTEST_ROW(name, number, argument, shape, fills) \
-  SystemCall{#name, number, argument, Shape::shape, fills},
+#define RANKTEST_ROW(name, ...) SystemCall{#name, __VA_ARGS__},
 constexpr std::array kSystemCalls{RANKTEST_SYSTEM_CALLS(RANKTEST_ROW)};
 
 constinit NextFunction next_syscall{"syscall"};
@@ -257,12 +202,12 @@ constinit NextFunction next_syscall{"syscall"};
 // NOLINTBEGIN(misc-use-*,readability-identifier-naming,bugprone-reserved-identifier)
 namespace system_calls {
 
-#define RANKTEST_STAND_IN(name, number, argument, shape, fills)                                    \
+#define RANKTEST_STAND_IN(name, ...)                                                               \
   static constinit NextFunction next_for_##name{#name};                                            \
   [[gnu::weak]] Word stand_in_for_##name(Word, Word, Word, Word, Word, Word, Word) __asm__(#name); \
   Word stand_in_for_##name(Word a, Word b, Word c, Word d, Word e, Word f, Word g) {               \
-    return PassOn({#name, number, argument, Shape::shape, fills}, next_for_##name.get(),           \
-                  {a, b, c, d, e, f, g}, 0);                                                       \
+    static constexpr SystemCall kCall{#name, __VA_ARGS__};                                         \
+    return PassOn(kCall, next_for_##name.get(), {a, b, c, d, e, f, g}, 0);                         \
   }
 RANKTEST_SYSTEM_CALLS(RANKTEST_STAND_IN)
 
@@ -282,7 +227,7 @@ Word AnySystemCall(Word number, Word a, Word b, Word c, Word d, Word e, Word f) 
 extern "C" [[gnu::constructor(103)]] void RanktestLoadSystemCalls() {
   TheGpus();
   ReachArgumentsWith(ArgumentInReach);
-#define RANKTEST_FIND(name, number, argument, shape, fills) next_for_##name.get();
+#define RANKTEST_FIND(name, ...) next_for_##name.get();
   RANKTEST_SYSTEM_CALLS(RANKTEST_FIND)
   next_syscall.get();
   dlerror();  // It would tell the program of those that are missing.

@@ -131,7 +131,7 @@ DIST_TEST_F(HostSide, ALockBesideACopyWorksOnThreadsThatBlockAllSignals) {
   EXPECT_EQ(host[2], 2000);
 }
 
-// Each sends the int at a pointer to the second socket, or receives one from it.
+// Each sends the int at a pointer to the second socket, receives one from it, or asks for one.
 class SystemCall : public HostSide, public testing::WithParamInterface<int> {
  protected:
   long Move(int* value) const {
@@ -148,11 +148,14 @@ class SystemCall : public HostSide, public testing::WithParamInterface<int> {
         [&] { return sendmsg(own, &message.msg_hdr, 0); },
         [&] { return readv(own, &part, 1); },
         [&] { return syscall(SYS_write, own, value, 4); },
-        [&] { return recvmmsg(own, &message, 1, 0, nullptr) == 1 ? long{message.msg_len} : -1; }};
+        [&] { return recvmmsg(own, &message, 1, 0, nullptr) == 1 ? long{message.msg_len} : -1; },
+        [&, size = socklen_t{4}]() mutable {
+          return getsockopt(own, SOL_SOCKET, SO_ERROR, value, &size) == 0 ? long{size} : -1;
+        }};
     return calls.at(static_cast<std::size_t>(GetParam()))();
   }
 };
-INSTANTIATE_TEST_SUITE_P(Each, SystemCall, testing::Range(0, 6));
+INSTANTIATE_TEST_SUITE_P(Each, SystemCall, testing::Range(0, 7));
 
 DIST_TEST_P(SystemCall, RacesOnItsBytesAlone, ExpectFailure("^Race: [^R]*host_side_test")) {
   Download(host, 1);

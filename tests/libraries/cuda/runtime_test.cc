@@ -1,10 +1,15 @@
 // Correct uses of the CUDA runtime, many of which look like races, and its errors. These pass.
 
 #include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -178,14 +183,50 @@ DIST_TEST_F(Runtime, TheHostMayUseWhatNoCopyWrites) {
   pinned[1500] = pinned[2999] = 2;
 }
 
-DIST_TEST_F(Runtime, APathMayShareAPageWithACopy) {
-  int* const pinned = Pinned(1000);
-  auto* const path = static_cast<char*>(std::memcpy(pinned + 2, "/dev/null", 10));
-  auto* const found = reinterpret_cast<struct stat*>(pinned + 100);
-  OK(cudaMemcpyAsync(pinned, Ints(1), 4, cudaMemcpyDeviceToHost, NewStream()));
+DIST_TEST_F(Runtime, WhatTheKernelIsGivenMayShareAPageWithACopy) {
+  struct Arena {
+    int copied;
+    std::array<char, 2000> path;
+    struct stat found;
+    std::array<int, 2> ends;
+    pollfd wanted;
+    iovec part;
+  };
+  auto* const arena = new (Pinned(1000)) Arena{0, {"/dev/null"}, {}, {}, {}, {}};
+  char* const path = arena->path.data();
+  OK(cudaMemcpyAsync(&arena->copied, Ints(1), 4, cudaMemcpyDeviceToHost, NewStream()));
   EXPECT_EQ(access(path, F_OK), 0);
-  EXPECT_EQ(stat(path, found), 0);
-  EXPECT_TRUE(S_ISCHR(found->st_mode));
+  EXPECT_EQ(stat(path, &arena->found), 0);
+  EXPECT_TRUE(S_ISCHR(arena->found.st_mode));
+  EXPECT_EQ(getcwd(path, arena->path.size()), path);
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, arena->ends.data()), 0);
+  char sent = 'x';
+  arena->part = {&sent, 1};
+  EXPECT_EQ(writev(arena->ends[0], &arena->part, 1), 1);
+  arena->wanted = {arena->ends[1], POLLIN, 0};
+  EXPECT_EQ(poll(&arena->wanted, 1, 0), 1);
+  EXPECT_EQ(arena->wanted.revents, POLLIN);
+}
+
+// As when one part of a buffer is loaded from disk while another goes to the GPU.
+DIST_TEST_F(Runtime, AQueueOfTheKernelMayFillWhatSharesAPageWithACopy) {
+  aio_context_t queue = 0;
+  ASSERT_EQ(syscall(SYS_io_setup, 1, &queue), 0);
+  int* const pinned = Pinned(256);
+  std::fill_n(pinned, 256, 1);
+  OK(cudaMemcpyAsync(Ints(128), pinned, 512, cudaMemcpyHostToDevice, NewStream()));
+  iocb load{};
+  load.aio_lio_opcode = IOCB_CMD_PREAD;
+  load.aio_fildes = open("/dev/zero", O_RDONLY);
+  load.aio_buf = reinterpret_cast<std::uintptr_t>(pinned + 128);
+  load.aio_nbytes = 512;
+  const iocb* const loads = &load;
+  ASSERT_EQ(syscall(SYS_io_submit, queue, 1, &loads), 1);
+  io_event done{};
+  ASSERT_EQ(syscall(SYS_io_getevents, queue, 1, 1, &done, nullptr), 1);
+  EXPECT_EQ(done.res, 512);
+  EXPECT_EQ(pinned[128], 0);
+  EXPECT_EQ(syscall(SYS_io_destroy, queue), 0);
 }
 
 DIST_TEST_F(Runtime, CopiesCrossGpusAndSkipRows, Gpus(2)) {
