@@ -109,9 +109,15 @@ void HostGuards::Guard(const std::shared_ptr<Allocation>& allocation, const Acce
   index_.read.ForEachWithin(use.region, replace);
   if (use.write) index_.written.ForEachWithin(use.region, replace);
   for (const std::uint64_t id : replaced) {
+    Entry& earlier = entries_.at(id);
+    const bool has_same_bytes = Includes(earlier.access.use, use);
+    // Only the guard of a launch's flag has its old value, and not that of all that it has written.
+    const bool is_own_flag = earlier.command && earlier.command == command &&
+                             earlier.access.use.region.end() - earlier.access.use.region.begin() <=
+                                 sizeof(std::uint64_t);
+    if (MayBeWithinPoll(id, access.launch) || (is_own_flag && !has_same_bytes)) continue;
     // A poll must not see the flag that the earlier command has set.
-    if (Entry& earlier = entries_.at(id); earlier.command && Includes(earlier.access.use, use))
-      entry.samples = std::move(earlier.samples);
+    if (earlier.command && has_same_bytes) entry.samples = std::move(earlier.samples);
     Drop(id);
   }
 
@@ -171,6 +177,14 @@ std::optional<Poll> HostGuards::NotePoll(const Access& read, const void* instruc
        ++at)
     poll.before += sample->bytes[at - sample->begin];
   return poll;
+}
+
+// A flag may be written again between two reads of a poll, as when a launch rests. But if the
+// reader itself has asked for that since, it was not polling.
+bool HostGuards::MayBeWithinPoll(std::uint64_t id, const Launch& writer) const {
+  const auto read = single_reads_.find(id);
+  return read != single_reads_.end() && (writer.number <= read->second.launch.number ||
+                                         writer.thread != read->second.launch.thread);
 }
 
 void HostGuards::ReportSingleRead(std::uint64_t id) {

@@ -47,7 +47,7 @@ class HostGuards {
   bool MayConflict(std::uintptr_t begin, std::size_t bytes, bool write) const;
 
   // For a read of one byte that conflicts. If it may be a poll, it is a race only if no
-  // `instruction` repeats its read before the guard ends.
+  // `instruction` repeats its read before the guard ends. It has the number of the latest launch.
   std::optional<Poll> NotePoll(const Access& read, const void* instruction);
   // Reports those now.
   void ReportSingleReads();
@@ -71,9 +71,11 @@ class HostGuards {
   };
 
   std::vector<std::uint64_t> Overlapping(const ByteRegion& region, bool reads_too) const;
-  ByteRuns BytesToClose(const Allocation& allocation, const Use& use) const;
+  bool MayCloseSharedPages(const Allocation& allocation, const Use& use);
+  ByteRuns BytesToClose(const Allocation& allocation, const Use& use);
   void TakeSamples(Entry& entry) const;
   void CompareSamples(Entry& entry) const;
+  bool MayBeWithinPoll(std::uint64_t id, const Launch& writer) const;
   void ReportSingleRead(std::uint64_t id);
   void Drop(std::uint64_t id);
 

@@ -118,7 +118,7 @@ std::optional<Poll> Machine::NotePoll(std::uintptr_t address, const void* instru
   const std::scoped_lock lock(mutex_);
   may_have_single_reads_ = true;
   return races_.guards().NotePoll(
-      {{{}, kThroughPointer, site, UINT64_MAX, observer_->Failures(), CurrentThreadId()},
+      {{{}, kThroughPointer, site, launched_, observer_->Failures(), CurrentThreadId()},
        {ByteRegion::Between(address, address + 1), false}},
       instruction);
 }

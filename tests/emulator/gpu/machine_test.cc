@@ -74,6 +74,29 @@ TEST_F(TwoStreams, AnErrorOfQueuedWorkIsThrownOnceByAWaitThatCoversIt) {
   machine.Synchronize(home, "");
 }
 
+TEST_F(TwoStreams, AFlagMayBeWrittenAgainBetweenTwoReadsOfAPollUnlessTheReaderAsksForIt) {
+  const auto memory = machine.Allocate({Allocation::Kind::kRaw, kPinned, 4});
+  const Operands flag{{memory, {memory->whole(), true}}};
+  const auto read = [&] {
+    return machine.NotePoll(memory->begin, this, 0).value_or(Poll{}).is_repeated;
+  };
+  const Event launch =
+      machine.Enqueue(home, {Command::Kind::kLaunch, "", 0, {}, [](const Event& /*own*/) {}});
+  machine.Touch(launch, flag);
+  EXPECT_FALSE(read());
+  machine.Touch(launch, flag);
+  EXPECT_TRUE(read());
+  machine.Finish(launch);
+  machine.Synchronize(home, "");
+  EXPECT_THAT(machine.races(), testing::IsEmpty());
+
+  machine.UseAll(home, memory, true);
+  EXPECT_FALSE(read());
+  machine.UseAll(home, memory, true);
+  EXPECT_EQ(machine.races().size(), 1);
+  machine.Synchronize(home, "");
+}
+
 TEST_F(TwoStreams, ALongQueueEndsWithoutRecursion) {
   const Event first = machine.OpenCall(home);
   int runs = 0;
