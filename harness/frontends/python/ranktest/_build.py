@@ -88,7 +88,7 @@ def _flags(torch: Path, boost: list[str]) -> list[str]:
     ]
     own = ["include/ranktest/emulated", "include", ".", "harness/libraries/torch/gloo_declarations"]
     return [
-        *shlex.split("-std=c++20 -O1 -fPIC -w -DNDEBUG"),
+        *shlex.split("-std=c++20 -fPIC -w -DNDEBUG"),
         *(f"-DUSE_{part}" for part in ("DISTRIBUTED", "C10D_GLOO", "C10D_NCCL")),
         *(f"-I{_SOURCES / folder}" for folder in own),
         *(f"-isystem{folder}" for folder in folders),
@@ -111,6 +111,8 @@ def _run(command: list[str], work: Path) -> None:
 def _compile(torch: Path, version: str, folder: Path) -> None:
     built_with, *boost = (_SOURCES / "built_with.txt").read_text().splitlines()
     compiler, flags = _compiler(built_with), _flags(torch, boost)
+    if not any(word.startswith("-O") for word in compiler):
+        flags.append("-O1")
     work = folder / "work"
     work.mkdir(exist_ok=True)
     commands = []
