@@ -6,6 +6,11 @@
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # Below a gigabyte it then collects no garbage, which was a tenth of its time.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:--param=ggc-min-heapsize=1048576>)
+  # Where the toolchain has it. InstalledPackage and ci/versions link with binutils.
+  cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH toolchain)
+  if(NOT toolchain STREQUAL "/usr/bin" AND EXISTS "${toolchain}/ld.lld")
+    add_link_options($<$<LINK_LANGUAGE:CXX>:-fuse-ld=lld>)
+  endif()
 elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # A header fits only code that is compiled as it was.
   set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -16,6 +21,7 @@ elseif(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-runtime-dir OUTPUT_VARIABLE runtimes
                     OUTPUT_STRIP_TRAILING_WHITESPACE)
     add_link_options($<$<LINK_LANGUAGE:CXX>:-shared-libsan> "LINKER:-rpath,${runtimes}" -fuse-ld=lld)
+    add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/ubsan-ignorelist.txt>)
   endif()
 endif()
 

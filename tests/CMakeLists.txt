@@ -8,8 +8,9 @@ add_compile_definitions("UNDER_SANITIZER=$<BOOL:${under_sanitizer}>" "UNDER_TSAN
 
 add_compile_options(${flags_of_tests})
 if(under_sanitizer)
-  # The tests are there to drive the harness, which has all of UBSan's checks.
-  add_compile_options(-fno-sanitize=undefined)
+  # The tests are there to drive the harness, which has UBSan's checks and those of lifetimes on the stack.
+  add_compile_options(-fno-sanitize=undefined $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-unused-command-line-argument>
+    "$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fno-sanitize-address-use-after-scope;-fsanitize-address-use-after-return=never>")
 endif()
 
 function(compile_as_one target)
