@@ -17,12 +17,17 @@ using ranktest::internal::ScratchDir;
 using testing::HasSubstr;
 using testing::Not;
 
-const Words kCache{"RANKTEST_CACHE_DIR=" SHELL_CACHE};
+// InstalledPackage gives the suite ShellOnGpus the shell that it has installed, and a cache beside
+// that. So libtorch's headers are compiled once for both.
+const char* const kInstalled = std::getenv("INSTALLED_SHELL");
+const std::string kShell = kInstalled != nullptr ? kInstalled : RANKTEST_SHELL;
+const Words kCache{"RANKTEST_CACHE_DIR=" +
+                   (kInstalled != nullptr ? kShell + ".cache" : SHELL_CACHE)};
 
 Result RunCells(const std::string& cells, const Words& flags = {}) {
   const ScratchDir folder;
   std::ofstream(folder.path() / "cells") << cells;
-  Words command{RANKTEST_SHELL, folder.path() / "cells"};
+  Words command{kShell, folder.path() / "cells"};
   command.insert(command.end(), flags.begin(), flags.end());
   return Execute(command, kCache);
 }
@@ -79,7 +84,7 @@ Two() + 40
        "Lost with the old ones: Get, own, x.", "rank 1 died of SIGABRT", "[ranks 0-1] 42"});
 }
 
-TEST(Shell, HasEmulatedGpusAndLoadsALibrary) {
+TEST(ShellOnGpus, FindsARaceAndLoadsALibrary) {
   const Result result = RunCells("%load " SHELL_LIBRARY " " SOURCE_DIR R"(/tests/subjects
 #include "shell_library.h"
 #include <c10/cuda/CUDAGuard.h>
@@ -100,7 +105,7 @@ Triple(torch::ones({1})).item<int>()
   EXPECT_EQ(Occurrences(result.output, "Failure"), 1) << result.output;
 }
 
-TEST(Shell, EachCellThatRepeatsAFailureShowsIt) {
+TEST(ShellOnGpus, EachCellThatRepeatsAFailureShowsIt) {
   const Result result = RunCells(R"(#include <c10/cuda/CUDAGuard.h>
 void Check(int x) { EXPECT_SAME_ON_ALL_RANKS(x); }
 void Go(int x) {
@@ -121,7 +126,7 @@ Go(5 * Rank());
     EXPECT_EQ(Occurrences(result.output, kind), 2) << kind << result.output;
 }
 
-TEST(Shell, TheStatusTellsOfWhatIsLeftOpen) {
+TEST(ShellOnGpus, TheStatusTellsOfWhatIsLeftOpen) {
   const std::string list = "std::vector<at::Tensor> v{torch::ones({4}, Device())};\n";
   const std::map<std::string, Words> open{
       {list + "if (Rank() == 0) Group()->allreduce(v)->wait();", {"cell 2:1", "Deadlock: rank 0"}},
@@ -150,7 +155,7 @@ TEST(Shell, ShowsWhatTheManualSays) {
 }
 
 TEST(Shell, ThePromptComesBackAfterCtrlC) {
-  Process shell({RANKTEST_SHELL}, kCache, Streams::kTerminal);
+  Process shell({kShell}, kCache, Streams::kTerminal);
   shell.AwaitOutput("cell 1> ");
   shell.Type("int x = 6; std::cout << x * 7 << std::endl; while (true) usleep(1000);\n");
   shell.AwaitOutput("] 42", 2);
@@ -169,7 +174,7 @@ TEST(Shell, ThePromptComesBackAfterCtrlC) {
 }
 
 TEST(Shell, CtrlCInTheCompilerLeavesNoFile) {
-  Process shell({RANKTEST_SHELL}, kCache, Streams::kTerminal);
+  Process shell({kShell}, kCache, Streams::kTerminal);
   shell.AwaitOutput("cell 1> ");
   // Only the assembler reads this, and it waits for a writer.
   const ScratchDir folder;
@@ -187,7 +192,7 @@ TEST(Shell, CtrlCInTheCompilerLeavesNoFile) {
 
 TEST(Shell, RefusesBadArguments) {
   for (const Words& arguments : {Words{"-n", "0"}, Words{"--gpus"}, Words{"/no/such/file"}}) {
-    Words command{RANKTEST_SHELL};
+    Words command{kShell};
     command.insert(command.end(), arguments.begin(), arguments.end());
     const Result result = Execute(command, kCache);
     EXPECT_EQ(result.status, 2);

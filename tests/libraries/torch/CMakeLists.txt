@@ -47,7 +47,7 @@ if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/libraries/torch, and the rest of the tests
   # would add only sizes and surroundings.
   string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* */cpu Explore.TheChecks* *VerdictsAreTheSame*
-         *CanWarnOrBeOff NcclTable.WhatNcclDoes* Explore.FindsEach*
+         *CanWarnOrBeOff NcclTable.WhatNccl* Explore.FindsEach*
          GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*
          ReportedOnTheStore.* UnprovenCycle.* Checks.CanBe* OutsideRanks.ASkip* GivingUp.NoTimeout*)
   discover_with_leaks(outside_torch_tests "*NoCorrectProgram*:*MendedTwin*:Growth.*" "${left_out}")
@@ -87,6 +87,11 @@ set(longest "EmulatedGpu.CorrectProgramsPass/fork")
 ranktest_discover_tests(outside_torch_tests TEST_FILTER "${longest}" PROPERTIES LABELS outside COST 100)
 ranktest_discover_tests(outside_torch_tests TEST_FILTER "-${longest}:${left_out}" PROPERTIES LABELS outside)
 
+set(installs OFF)
+if(RANKTEST_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "--coverage")
+  set(installs ON)
+endif()
+
 if(TARGET ranktest_shell)
   add_library(shell_library SHARED ../../subjects/shell_library.cc)
   target_link_libraries(shell_library PRIVATE ranktest::libtorch_cpu)
@@ -100,7 +105,12 @@ if(TARGET ranktest_shell)
     uses_programs(shell_tests ranktest_kernel)
   endif()
   # They run one at a time, so they start early, while others can fill the rest of the cores.
-  ranktest_discover_tests(shell_tests PROPERTIES LABELS outside RESOURCE_LOCK shell_cache COST 100)
+  set(filter "*")
+  if(installs)
+    set(filter "-ShellOnGpus.*")
+    set(tests_of_shell $<TARGET_FILE:shell_tests>)
+  endif()
+  ranktest_discover_tests(shell_tests TEST_FILTER "${filter}" PROPERTIES LABELS outside RESOURCE_LOCK shell_cache COST 100)
 endif()
 
 add_torch_program(soak_subject ../../subjects/soak_cases.cc)
@@ -117,9 +127,9 @@ add_dependencies(outside_torch_tests soak_subject)
 add_library(package_sources OBJECT EXCLUDE_FROM_ALL ../../package/gpu_library.cc ../../package/gpu_library_test.cc)
 target_link_libraries(package_sources PRIVATE ranktest::emulated_gpu)
 
-if(RANKTEST_INSTALL AND NOT CMAKE_CXX_FLAGS MATCHES "--coverage")
+if(installs)
   add_test(NAME InstalledPackage
-    COMMAND "${PROJECT_SOURCE_DIR}/tests/package/use_installed" "${PROJECT_BINARY_DIR}")
+    COMMAND "${PROJECT_SOURCE_DIR}/tests/package/use_installed" "${PROJECT_BINARY_DIR}" ${tests_of_shell})
   # The longest test. A first run would start it last, and end on one core.
   set_tests_properties(InstalledPackage PROPERTIES COST 100)
 endif()
