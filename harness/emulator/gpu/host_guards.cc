@@ -23,9 +23,10 @@ void Claim(const Allocation& allocation, const ByteRuns& runs, bool write, int c
 }
 
 // The kernel takes the buffers of these from a queue, so nothing can give it their second mapping.
+// A ring alone is no sign of that: the libuv of a TCPStore has one, and gives it no buffers.
 bool HasQueueOfTheKernel() {
   const std::string maps = ReadFile("/proc/self/maps").value_or("");
-  return maps.find("[io_uring]") != std::string::npos || maps.find("[aio]") != std::string::npos;
+  return maps.find("/liburing") != std::string::npos || maps.find("[aio]") != std::string::npos;
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The host's side of a race on pinned memory. Each case with a bug expects its failure, and has a
 // correct twin.
 
+#include <linux/io_uring.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -58,6 +60,15 @@ DIST_TEST_F(HostSide, AHostFunctionMayNotCallCuda,
 DIST_TEST_F(HostSide, AReadOfPartOfAPageRaces, ExpectFailure(kRaceWithHost)) {
   Download(host + 8, 1);
   EXPECT_EQ(std::accumulate(host, host + 8, 0), 0);
+  Read(host + 8);
+}
+
+// libuv makes one, as in a TCPStore. Where the kernel allows none, there is nothing to mistake.
+DIST_TEST_F(HostSide, AnIdleRingOfTheKernelHidesNoRace, ExpectFailure(kRaceWithHost)) {
+  io_uring_params parameters{};
+  const auto ring = static_cast<int>(syscall(SYS_io_uring_setup, 256, &parameters));
+  std::ignore = mmap(nullptr, 1, PROT_READ, MAP_SHARED, ring, 0);
+  Download(host + 8, 1);
   Read(host + 8);
 }
 
