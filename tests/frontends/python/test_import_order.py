@@ -65,6 +65,8 @@ def test_port():
     dist.init_process_group("gloo", f"tcp://127.0.0.1:{PORT}", rank=ranktest.rank(), world_size=2)
 @pytest.mark.parametrize("place, key", list(enumerate(layers.KEYS)))
 def test_parameter(place, key): assert layers.KEYS[place] == key
+@pytest.mark.parametrize("keys", [[key] for key in {"weight", "bias"}])
+def test_parameters_from_a_set(world, keys): layers.reduce(keys)
 @pytest.mark.ranks(expect_failure="Mismatch")
 def test_expected(world): layers.reduce(layers.KEYS)
 """,
@@ -83,7 +85,7 @@ def project(tmp_path):
 def test_only_ranks_that_disagree_on_it_fail(project):
     status, output = run("pytest", "--ranktest", "-s", folder=project, TMPDIR=project / "temporary")
     assert status == 1
-    assert "6 failed, 7 passed" in output and output.count("\nFAILED test_bugs.py") == 6
+    assert "6 failed, 9 passed" in output and output.count("\nFAILED test_bugs.py") == 6
     places = "model/layers.py:4", "model/layers.py:6", "model/layers.py:7", "test_bugs.py:5"
     assert output.count("One is taken at\n  " + "\n  ".join(places) + "\nUse sorted()") == 6
     assert output.count("\nMismatch") == 6

@@ -92,8 +92,13 @@ def import_again(modules: list[ModuleType]) -> None:
         vars(module).update({**earlier, **vars(module)})
 
 
+def _name(node: Any) -> str:
+    """Without parameters."""
+    return str(getattr(node, "originalname", node.name))
+
+
 def collect_again(item: pytest.Item) -> pytest.Item:
-    """With today's class, defaults and parameters. If it is no longer there, it stays as it is."""
+    """With today's class and defaults. If it is no longer there, it stays as it is."""
     module = item.getparent(pytest.Module)
     if module is None:
         return item
@@ -102,9 +107,10 @@ def collect_again(item: pytest.Item) -> pytest.Item:
     try:
         with _alike_and_without_traces():
             for earlier in chain[chain.index(module) + 1 :]:
-                node = next(child for child in node.collect() if child.name == earlier.name)
+                node = next(child for child in node.collect() if _name(child) == _name(earlier))
     except BaseException:
         return item
-    # Hooks may have added some.
-    node.own_markers = item.own_markers
+    # A test's parameters are the same on all ranks, even if they come from a set.
+    kept = ("callspec", "name", "_nodeid", "own_markers")
+    vars(node).update({name: value for name, value in vars(item).items() if name in kept})
     return cast(pytest.Item, node)
