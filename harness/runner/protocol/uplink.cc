@@ -14,7 +14,8 @@ Uplink::Uplink(Write write) : write_(std::move(write)), pid_(getpid()) {}
 bool Uplink::InForkedChild() const { return getpid() != pid_; }
 
 void Uplink::Send(const Event& event) {
-  if (!InForkedChild() && !muted_) SendLast(event);
+  // An exit is seen in any case, and a lost connection may be what explains it.
+  if (!InForkedChild() && (!muted_ || std::holds_alternative<CallFailed>(event))) SendLast(event);
 }
 
 void Uplink::SendLast(const Event& event) {
