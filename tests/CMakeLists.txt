@@ -47,6 +47,7 @@ set(logic_on_one_thread
   emulator/kernels/interpreted_rows.cc
   emulator/kernels/steps_test.cc
   runner/calls/bytes_test.cc
+  runner/protocol/uplink_test.cc
   runner/check/call_checker_test.cc
   runner/check/call_order_test.cc
   runner/check/generated_programs_test.cc

@@ -28,7 +28,7 @@ class Uplink {
   // Allocates nothing if `scratch` has room, and gives up if the crashed thread was in mid-send.
   void SendFromSignalHandler(const Event& event, std::string& scratch);
 
-  // From now on all that is sent is dropped, but for what SendLast is given.
+  // From now on all that is sent is dropped, but for failed calls and what SendLast is given.
   void Mute() { muted_ = true; }
   bool muted() const { return muted_; }
   void SendLast(const Event& event);
