@@ -47,7 +47,7 @@ if(under_sanitizer)
   # Ranks are many times slower here. These run all of harness/libraries/torch, and the rest of the tests
   # would add only sizes and surroundings.
   string(JOIN ":" left_out */ws3 */ws8 */spawn Spawned* */cpu Explore.TheChecks* *VerdictsAreTheSame*
-         *CanWarnOrBeOff NcclTable.WhatNccl* Explore.FindsEach*
+         *CanWarnOrBeOff NcclTable.WhatNcclDoes* Explore.FindsEach*
          GeneratedProgramsOnRanks.* Checks.ExactlyTheLayouts* Growth.ALargeTensor*
          ReportedOnTheStore.* UnprovenCycle.* Checks.CanBe* OutsideRanks.ASkip* GivingUp.NoTimeout*)
   discover_with_leaks(outside_torch_tests "*NoCorrectProgram*:*MendedTwin*:Growth.*" "${left_out}")

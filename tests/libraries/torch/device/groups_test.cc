@@ -161,7 +161,7 @@ DIST_TEST(Endurance, TheDetectorsMemoryDoesNotGrow, WorldSizes(1), NoGroup()) {
     return mallinfo2().uordblks + mallinfo2().hblkhd;
   };
   const std::size_t early = heap_after(1000);
-  EXPECT_LT(heap_after(20'000), early + (64 << 10));
+  EXPECT_LT(heap_after(100'000), early + (64 << 10));
 }
 
 }  // namespace
