@@ -123,11 +123,6 @@ bool IsHashedByAddress(PyObject* object, hashfunc kind, Py_hash_t known) {
          known == reinterpret_cast<Py_hash_t>(object);
 }
 
-std::vector<Py_hash_t>& SharedHashes() {
-  static auto* const hashes = new std::vector<Py_hash_t>;
-  return *hashes;
-}
-
 // The number that the program gets. `kind` is the function that hashes the object.
 PyObject* Give(PyObject* object, hashfunc kind) {
   const Py_hash_t own = kind(object);
@@ -144,10 +139,7 @@ PyObject* Give(PyObject* object, hashfunc kind) {
     Settled()[own] = answer;
   }
   const Answer answer = AnswerFor(own);
-  if (answer.is_of_text && texts_vary && !rank && !LinesThatUse(object).empty()) {
-    NoteSharedUse(object);
-    SharedHashes().push_back(own);
-  }
+  if (answer.is_of_text && texts_vary && !rank) NoteSharedUse(object);
   return PyLong_FromSsize_t(answer.number);
 }
 
@@ -209,10 +201,6 @@ void NoteSharedUse(const PyObject* object) {
 py::set SharedUses() {
   static const auto* const uses = new py::set;
   return *uses;
-}
-
-void ForgetSharedHashes() {
-  for (const Py_hash_t own : std::exchange(SharedHashes(), {})) Settled().erase(own);
 }
 
 PyCFunction& BodyOf(const py::handle& function) {

@@ -28,9 +28,6 @@ void NoteSharedUse(const PyObject* object);
 // The files and lines of those uses.
 pybind11::set SharedUses();
 
-// Lets the hashes of those uses vary from now on.
-void ForgetSharedHashes();
-
 // What `function` calls, if it is a function or method that is written in C. It may be replaced.
 PyCFunction& BodyOf(const pybind11::handle& function);
 

@@ -154,7 +154,6 @@ PYBIND11_MODULE(_core, module) {
     TheHashing() = {rank, of_texts, of_addresses};
   });
   module.def("shared_uses", SharedUses);
-  module.def("forget_shared_hashes", ForgetSharedHashes);
   BindCases(module);
   BindSession(module);
   BindRank(module);

@@ -126,17 +126,15 @@ def test_an_unmarked_test_that_ends_the_run_says_why(tmp_path):
     assert "this ends the run, at test_it.py::test_it." in output
 
 
-def test_ranks_keep_the_seeds_of_collection_and_leave_its_clean_ups(tmp_path):
+def test_ranks_leave_the_clean_ups_of_collection(tmp_path):
     text = """
-import numpy, os, pytest, random, ranktest, weakref
+import pytest, weakref
 def note(text):
     with open("ends", "a") as file: file.write(text)
 weakref.finalize(note, note, "collection ")
-random.seed(1), numpy.random.seed(1)
 @pytest.mark.ranks(2)
 def test_it():
     weakref.finalize(note, note, "rank ")
-    ranktest.assert_same_on_all_ranks([random.random(), numpy.random.rand()])
 """
     (tmp_path / "test_it.py").write_text(text)
     assert run("pytest", "--ranktest", folder=tmp_path)[0] == 0

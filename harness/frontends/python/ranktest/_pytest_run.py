@@ -2,7 +2,7 @@
 
 Its ranks are copies of pytest from just after collection. Other tests run in pytest's own process,
 where their use of GPUs is checked too. The processes that they spawn are copies from before the
-first conftest.py, and so import the user's modules for themselves.
+first conftest.py, and so import the user's modules for themselves. So do those of _import_order.py.
 """
 
 import contextlib
@@ -79,17 +79,18 @@ def _place(item: pytest.Item) -> tuple[bytes, int]:
 class Run:
     _fresh: ForkServer
     _collected: ForkServer
+    _imports: _import_order.Imports
 
     def __init__(
         self, session: _core.Session, gpus: int, for_workers: Callable[[], dict[str, str]]
     ) -> None:
         self._session = session
         self._supervisor = Supervisor(session)
+        self._gpus = gpus
         self._for_workers = for_workers
         self._items: list[pytest.Item] = []
         self._numbers: dict[pytest.Item, int] = {}
         self._current: pytest.Item | None = None
-        self._imports = _import_order.Imports([])
         # Reports on the current test that are yet to fail it, and why its ranks were to fail.
         self._findings: list[_core.Report] = []
         self._xfail: str | None = None
@@ -99,12 +100,15 @@ class Run:
 
     def begin(self, config: pytest.Config) -> None:
         """Before any code of the user's has run, and before pytest captures output."""
+        if in_rank():
+            return
         try:
             self._fresh = self._supervisor.start(self._on_rank, is_fresh=True)
         except _core.UsageError as error:
             raise pytest.UsageError(f"ranktest: {error}") from None
         config.add_cleanup(lambda: self._supervisor.end(False))
-        _import_order.watch()
+        self._imports = _import_order.Imports()
+        config.pluginmanager.register(self._imports)
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -130,7 +134,7 @@ class Run:
             return (yield)
         self._items = list(session.items)
         self._numbers = {item: number for number, item in enumerate(self._items)}
-        self._imports = _import_order.Imports(self._items)
+        self._imports.end_collection()
         marked = list(filter(_is_marked, self._items))
         for item in marked:
             # An item keeps its place, and so no rank has to read the source for it.
@@ -184,13 +188,13 @@ class Run:
         server.run.pass_signal_on(case.name)
         return report
 
-    def _note(self, report: _core.Report) -> None:
+    def _note(self, report: _core.Report, *more_warnings: str) -> None:
         assert self._current is not None
         properties = report.properties
         warning = properties.pop("ranktest_warning", "")
         of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(_WARNINGS)]
         # Past the filters, which the ranks have applied to their own.
-        for text in filter(None, dict.fromkeys([warning, *of_ranks])):
+        for text in filter(None, dict.fromkeys([warning, *of_ranks, *more_warnings])):
             file, line = _place(self._current)
             shown = warnings.WarningMessage(
                 pytest.PytestWarning(text), pytest.PytestWarning, os.fsdecode(file), line
@@ -211,20 +215,19 @@ class Run:
             label = None
         for case in [case for case in cases if case.label == label] or cases:
             case = self._for_current_test(case)
-            run = functools.partial(self._run_collected, case, case.parameter)
-            report, reasons = self._imports.check(item, case, run)
-            self._note(report)
+            usual = self._run(self._collected, case)
+            verdict = self._imports.check(
+                item, case, usual, functools.partial(self._run, self._fresh)
+            )
+            report = verdict.report
+            self._note(report, verdict.warning)
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
                 known = report.properties
                 if report.cause == "assertion" and "ranktest_unforeseen" not in known:
                     self._xfail = known.get("ranktest_xfail")
-                raise _Failure(*reasons, report)
-
-    def _run_collected(self, case: _core.Case, number: str, order: str) -> _core.Report:
-        case.parameter = f"{number} {order}"
-        return self._run(self._collected, case)
+                raise _Failure(*verdict.reasons, report)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
@@ -299,8 +302,11 @@ class Run:
     # On a rank:
 
     def _on_rank(self, case: _core.Case) -> None:
-        number, order = case.parameter.split()
-        item = self._imports.repeat(self._items[int(number)], order)
+        if _import_order.collects_for_itself(case):
+            item = _import_order.collect(case, self._gpus)
+        else:
+            item = self._items[int(case.parameter)]
+            self._imports.inherit_seeds(item)
         config = item.config
         # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
         if capture := config.pluginmanager.getplugin("capturemanager"):

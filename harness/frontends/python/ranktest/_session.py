@@ -4,7 +4,6 @@ import faulthandler
 import gc
 import importlib.util
 import os
-import random
 import sys
 import threading
 from collections.abc import Callable
@@ -14,12 +13,6 @@ from . import _core, _coverage, _prompt, _rank, _spawn
 
 # A name of <ranktest/options.h>, with its numbers, its words and its seconds.
 Option = tuple[str, list[int], list[str], float]
-
-
-def _numpy_state() -> bytes | None:
-    if importlib.util.find_spec("numpy") is None:
-        return None
-    return bytes(importlib.import_module("numpy.random").get_state()[1])
 
 
 @dataclass
@@ -33,7 +26,7 @@ class Supervisor:
 
     def __init__(self, session: _core.Session) -> None:
         self.session = session
-        self._unseeded = random.getstate(), _numpy_state()
+        self._numpy = importlib.util.find_spec("numpy") and importlib.import_module("numpy.random")
         self._one_case = threading.Lock()
 
     def start(
@@ -50,9 +43,6 @@ class Supervisor:
         )
         sys.stdout.flush()
         sys.stderr.flush()
-        # Processes of their own would differ in these, unless the user's code has seeded them.
-        seeded = None if random.getstate() == self._unseeded[0] else random.getstate()
-        seeds_numpy = self._unseeded[1] is not None and _numpy_state() == self._unseeded[1]
         finalizers = [] if is_fresh else _rank.suspend_finalizers()
         is_forking = True
         # Its handlers would stand between a crash and the report.
@@ -71,10 +61,9 @@ class Supervisor:
                     finalizer.atexit = True
         if run is not None:
             return ForkServer(run, console)
-        if seeded is not None:
-            random.setstate(seeded)
-        if seeds_numpy:
-            sys.modules["numpy.random"].seed(int.from_bytes(os.urandom(4)))
+        # The fork has given Python's own generator a new seed, and the runner torch's.
+        if self._numpy:
+            self._numpy.seed(int.from_bytes(os.urandom(4)))
         _rank.run(
             inheritance,
             lambda case: _spawn.run_child(case) if _spawn.is_child(case) else body(case),
