@@ -61,6 +61,10 @@ TEST(RealGpus, AGroupThatLosesARankGetsATimeout) {
   ExpectAllPassed(Execute(OnNccl("StubGpusOnly.LosesARank"), {"STUB_GPUS=a,b"}), 1);
 }
 
+TEST(RealGpus, ACallNeedsNoWaitOfItsOwn) {
+  ExpectAllPassed(Execute(OnNccl("StubGpusOnly.WaitsOnlyForItsLastCall"), {"STUB_GPUS=a,b"}), 1);
+}
+
 TEST(RealGpus, ARunThatRequiresThemDoesNotPassWithNothingRun) {
   for (const char* filter : {"StubGpusOnly.SkipsItself", "None.*"}) {
     // GoogleTest 1.12 would write a broken JSON report.

@@ -14,21 +14,39 @@ namespace {
 
 namespace internal = ranktest::internal;
 
+bool is_unloaded = false;
+int barriers = 0;
+
+class StubNccl final : public c10d::ProcessGroupGloo {
+ public:
+  using ProcessGroupGloo::ProcessGroupGloo;
+
+  void abort() override { TORCH_CHECK(!is_unloaded, "CUDA error: driver shutting down"); }
+  c10::intrusive_ptr<c10d::Work> barrier(const c10d::BarrierOptions& options) override {
+    ++barriers;
+    return ProcessGroupGloo::barrier(options);
+  }
+};
+
 class StubGpus final : public internal::RealGpus {
  public:
   int Count() override { return static_cast<int>(Names().size()); }
   std::string NameOf(int gpu) override { return Names().at(static_cast<std::size_t>(gpu)); }
-  void Use(at::Device /*device*/, std::uint64_t /*seed*/) override {}
+  void Use(at::Device /*device*/, std::uint64_t /*seed*/) override {
+    std::atexit([] { is_unloaded = true; });
+  }
   void Wait() override {}
   std::int64_t PeakBytes(at::Device /*device*/) override { return 0; }
-  bool IsNcclBackend(const c10d::Backend& /*backend*/) override { return false; }
+  bool IsNcclBackend(const c10d::Backend& backend) override {
+    return typeid(backend) == typeid(StubNccl);
+  }
 
   internal::BackendPointer MakeNcclBackend(const internal::BackendArguments& arguments,
                                            at::Device /*device*/) override {
     const auto options = c10d::ProcessGroupGloo::Options::create(arguments.timeout);
     options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1", false)};
-    return c10::make_intrusive<c10d::ProcessGroupGloo>(
-        arguments.store, arguments.rank, static_cast<int>(arguments.members.size()), options);
+    return c10::make_intrusive<StubNccl>(arguments.store, arguments.rank,
+                                         static_cast<int>(arguments.members.size()), options);
   }
 
  private:
@@ -55,7 +73,18 @@ DIST_TEST(StubGpus, WithoutGroup, WorldSizes(3), NoGroup()) { RecordPlace(); }
 DIST_TEST(StubGpusOnly, LosesARank, WorldSizes(2), KillRank(1, AtCall(1)), Timeout(90s)) {
   const auto backend = ranktest::Group()->getDefaultBackend();
   EXPECT_EQ(backend->getBackendOptions()->timeout, std::chrono::seconds(10));
+  EXPECT_EQ(barriers, 1) << "NCCL must have connected before a rank dies";
   ranktest::Barrier();
+}
+
+DIST_TEST(StubGpusOnly, WaitsOnlyForItsLastCall, WorldSizes(2)) {
+  const auto backend = ranktest::Group()->getDefaultBackend();
+  std::vector<at::Tensor> dropped{at::ones({1})};
+  std::vector<at::Tensor> held{at::ones({1})};
+  backend->allreduce(dropped);
+  static const auto* const work = new c10::intrusive_ptr<c10d::Work>(backend->allreduce(held));
+  backend->barrier()->wait();
+  EXPECT_TRUE(*work);
 }
 
 DIST_TEST(StubGpusOnly, SkipsItself, WorldSizes(2)) { GTEST_SKIP(); }

@@ -7,7 +7,8 @@ namespace ranktest::internal {
 
 void OpenCalls::ReportUnawaited() {
   const std::scoped_lock lock(mutex_);
-  for (const auto& [number, call] : std::exchange(unawaited_, {})) log_.ReportNeverAwaited(*call);
+  for (const auto& [number, open] : std::exchange(unawaited_, {}))
+    open->needs_wait_ ? log_.ReportNeverAwaited(open->call()) : log_.Need(number);
 }
 
 void OpenCalls::Verify(std::uint64_t number) {
@@ -23,14 +24,17 @@ OpenCall::OpenCall(OpenCalls& all, Call call, std::shared_ptr<void> handle, bool
     : all_(all), call_(std::move(call)), times_out_(times_out) {
   ++all_.held_;
   const std::scoped_lock lock(all_.mutex_);
-  all_.unawaited_[call_.number] = &call_;
+  all_.unawaited_[call_.number] = this;
   all_.unfinished_[call_.number] = std::move(handle);
 }
 
 OpenCall::~OpenCall() {
-  if (MarkAwaited()) {
+  if (const bool is_unawaited = MarkAwaited(); is_unawaited && needs_wait_) {
     all_.log_.ReportNeverAwaited(call_);
     all_.bytes_.End(call_.number);
+  } else if (is_unawaited) {
+    Need();
+    End().Completed();
   }
   --all_.held_;
 }
@@ -65,6 +69,11 @@ bool OpenCall::Wait(std::chrono::milliseconds timeout, const std::function<bool(
     }
     throw;
   }
+}
+
+void OpenCall::NeedsNoWait() {
+  const std::scoped_lock lock(all_.mutex_);
+  needs_wait_ = false;
 }
 
 void OpenCall::Poll() { Need(); }

@@ -15,6 +15,8 @@
 
 namespace ranktest::internal {
 
+class OpenCall;
+
 // All such calls of a rank in one case.
 class OpenCalls {
  public:
@@ -38,7 +40,7 @@ class OpenCalls {
   BytesInUse bytes_;
   std::atomic<int> held_{0};
   std::mutex mutex_;
-  std::map<std::uint64_t, const Call*> unawaited_;
+  std::map<std::uint64_t, const OpenCall*> unawaited_;
   // Gloo loses the data of a transfer whose handle is destroyed, or hangs its peer.
   std::map<std::uint64_t, std::shared_ptr<void>> unfinished_;
 };
@@ -61,6 +63,8 @@ class OpenCall {
   // The test has asked whether the call is complete, and it is not.
   void Poll();
   void Abort();
+  // On NCCL a call runs to its end whether or not anybody waits, and a later wait may cover it.
+  void NeedsNoWait();
 
   // Tells of the end of a call. It does not hold the OpenCall.
   class Ending {
@@ -86,6 +90,8 @@ class OpenCall {
   std::shared_ptr<Ending> EndInCallback();
 
  private:
+  friend OpenCalls;
+
   // True the first time.
   bool MarkAwaited();
   void Need();
@@ -93,6 +99,7 @@ class OpenCall {
   OpenCalls& all_;
   Call call_;
   bool times_out_;
+  bool needs_wait_ = true;
   std::atomic<bool> needed_{false};
 };
 

@@ -158,6 +158,8 @@ std::vector<std::string> RankEnvironment(const Assignment& assignment) {
     // So that NCCL's error or timeout is thrown by wait(), and does not end the process.
     variables.try_emplace("TORCH_NCCL_BLOCKING_WAIT", "1");
     variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "2";
+    // Otherwise a later call would connect some more, and hang if that member has died.
+    variables.try_emplace("NCCL_RUNTIME_CONNECT", "0");
   }
   variables[kInRankVariable] = "1";
   if (!UserSetsThreads(assignment.surroundings)) {

@@ -295,10 +295,12 @@ void RankLife::Exit() {
   const bool debugged = IsDebugged(context().spec(), context().assignment().rank);
   // A backend's destructor would wait for an unfinished call for ever.
   if (debugged || SanitizerHasReported() || HasUnfinishedWork() || context().spec().is_program) {
+    if (joined_ && InstalledRuntime() != nullptr) InstalledRuntime()->AbortGpuWork();
     Disconnect();
     if (!debugged) CheckForLeaks();
     ExitQuickly(SanitizerHasReported() ? EXIT_FAILURE : EXIT_SUCCESS);
   }
+  // By then CUDA has been unloaded, and so NCCL cannot be aborted. All its calls have ended.
   ExitWithDestructors(launch_, [this, calls_before = context().calls().count()] {
     if (context().calls().count() != calls_before) AwaitOthersLeaving();
     if (Emulator* const emulator = InstalledEmulator(); joined_ && emulator != nullptr)
@@ -319,9 +321,7 @@ void RankLife::AwaitOthersLeaving() {
 void RankLife::Disconnect() const {
   Runtime* const runtime = InstalledRuntime();
   SkipTimeWaitsOfGloo();
-  if (!joined_ || runtime == nullptr) return;
-  runtime->AbortGpuWork();
-  runtime->DropConnections();
+  if (joined_ && runtime != nullptr) runtime->DropConnections();
 }
 
 }  // namespace ranktest::internal

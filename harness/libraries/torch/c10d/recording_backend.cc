@@ -150,6 +150,7 @@ class RecordingBackend : public BackendAdapter {
                                    std::make_shared<WorkPointer>(work), times_out),
         batch_ && !imitation_ ? WorkPointer() : work,
         transport_ != Transport::kNccl ? &inner() : nullptr};
+    if (carrier() == Carrier::kNccl) open.open->NeedsNoWait();
     if (!work && !batch_) {
       // NCCL, with asyncOp = false.
       open.open->End().Completed();

@@ -252,8 +252,13 @@ class TorchRuntime : public Runtime, public Groups {
                                              : InstalledGpus()->MakeNcclBackend(arguments, device_);
     }
     if (is_world) world_backend_ = real;
-    // Only now, since connecting may take longer.
     const CaseSpec& spec = ThisRank().spec();
+    // NCCL connects at the first call, and no timeout ends its wait for a member that has died.
+    if (on_gpu() && !spec.faults.empty()) {
+      const BackendAtWork backend;
+      real->barrier()->wait();
+    }
+    // Only now, since connecting may take longer.
     const auto timeout = on_gpu() ? NcclTimeout(spec, membership.members) : spec.group_timeout;
     if (timeout.count() > 0) real->setTimeout(timeout);
     return case_->recordings->Record(std::move(real), membership);
