@@ -65,15 +65,25 @@ void StoreValues(Warp& warp, const Instruction& instruction) {
   });
 }
 
+U64 AddReals(const Scalars& x);
+
+// A subnormal float becomes a zero of its sign.
+U64 Flushed(U64 bits) { return (bits & 0x7f80'0000) == 0 ? bits & 0x8000'0000 : bits; }
+
 // One kernel runs at a time, so only the host can come between.
 template <typename T>
 void UpdateValues(Warp& warp, const Instruction& instruction) {
   ForEachPlaces(warp, instruction, [&](const Places& places) {
+    const bool flushes =
+        instruction.scalar == AddReals && instruction.type == kF32 && !places.is_shared;
     ForLanesOf(places.lanes, [&](U32 lane) {
       const auto updated = [&](T old) {
         const auto source = [&](U32 k) {
           return Extended(warp.Get(instruction.r[k], lane), instruction.type);
         };
+        if (flushes)
+          return static_cast<T>(
+              Flushed(AddReals({instruction, Flushed(old), Flushed(source(1)), 0})));
         return static_cast<T>(instruction.scalar(
             {instruction, Extended(old, instruction.type), source(1), source(2)}));
       };
