@@ -24,7 +24,7 @@ TEST_P(CInterfaces, CorrectProgramsPassWithNoWarning) {
   // A sanitizer has its own sigaction(), so these two would be skipped.
   const std::string own_handlers = ":*OwnHandlerHidesNoRace*:*GetsTheProgramsOwnFaults*";
   const auto [left_out, count] = std::array<std::pair<std::string, std::size_t>, 3>{
-      {{"", 128}, {own_handlers, 126}, {unfit_for_tsan, 92}}}[UNDER_SANITIZER + UNDER_TSAN];
+      {{"", 129}, {own_handlers, 127}, {unfit_for_tsan, 93}}}[UNDER_SANITIZER + UNDER_TSAN];
   ExpectPassed(CUDA_SUBJECT, "-Raw*" + left_out, count,
                {"--ranktest_warnings=error", kReuseUnderSanitizer});
 }

@@ -66,6 +66,9 @@ struct Command {
   Operands operands{};
   // It gets its own event.
   std::function<void(const Event&)> run{};
+  // Its kernel is yet to be loaded. So it starts after all earlier work of its GPU, which orders
+  // nothing.
+  bool loads = false;
 
   // The rest is for a call.
   std::uint64_t call = 0;  // Its number.

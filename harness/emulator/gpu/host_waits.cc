@@ -44,6 +44,9 @@ void Machine::Block(Lock& lock, const Event& needed, std::string_view op, const 
       now.waiting_launch = launch.site;
       now.line = launch.line;
     }
+    for (const auto& [awaited, name] : loadings_) {
+      if (!gpu::HasEnded(awaited) && now.loading.empty()) now.loading = name;
+    }
     return now;
   };
   GpuWait wait;
@@ -129,6 +132,12 @@ bool Machine::Tell(Lock& lock, const Event& event, bool is_news) {
   if (is_news && event->last_call != 0) observer->AfterCall(event->last_call);
   if (thrown) std::rethrow_exception(thrown);
   return looks_done;
+}
+
+void Machine::AwaitLoading(int gpu, std::string_view name, std::string_view op) {
+  Lock lock(mutex_);
+  const Event all = BeginLoading(gpu, name);
+  Block(lock, all, op, {}, [&] { return gpu::HasEnded(all); });
 }
 
 void Machine::HostWaits(const Event& event, std::string_view op) {

@@ -209,7 +209,8 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
   launch.range = CurrentRange();
   RaceWatch::NoteUses(launch, command.operands);
   if (command.kind == CommandKind::kHostFunction) host_functions_[launched_] = command.site;
-  Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1});
+  const Event holder = command.loads ? BeginLoading(stream->info().gpu, command.op) : nullptr;
+  Event node = scheduler_.Add(std::move(command), std::move(launch), epoch_, {&tail, 1}, holder);
   streams_.Extend(stream, node);
   // Behind a host function or a launch that waits, the host may still use the bytes before it lets
   // that go on.
@@ -217,6 +218,11 @@ Event Machine::Add(const Stream& stream, const Event& tail, Command command) {
       !std::exchange(node->is_guarded, true))
     races_.Guard(*node, node->command.operands);
   return node;
+}
+
+Event Machine::BeginLoading(int gpu, std::string_view name) {
+  std::erase_if(loadings_, [](const auto& loading) { return gpu::HasEnded(loading.first); });
+  return loadings_.emplace_back(streams_.TailOfAll(gpu, epoch_), name).first;
 }
 
 void Machine::Judge(Node& node) {

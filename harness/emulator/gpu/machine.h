@@ -141,6 +141,8 @@ class Machine {
   // The host learns nothing from it. False if the event has not come to pass.
   bool AwaitEnd(const Event& event, std::string_view op, const Limits& limits);
   void GiveWay();
+  // The same for all work of the GPU, so that `name` can be loaded. That must outlast the rank.
+  void AwaitLoading(int gpu, std::string_view name, std::string_view op);
   // For the emulation alone, since the host may not know.
   bool HasEnded(const Event& event);
   // The same, or it is a launch that has said what it uses.
@@ -153,6 +155,8 @@ class Machine {
 
   // The rest need the lock, but for Run() and RunLate().
   Event Add(const Stream& stream, const Event& tail, Command command);
+  // Returns what the loading waits for.
+  Event BeginLoading(int gpu, std::string_view name);
   void Judge(Node& node);
   Event TakeReady();
   // Unlocks, and then runs the command that has just been added if that is ready.
@@ -202,6 +206,7 @@ class Machine {
   };
   std::map<std::uint64_t, WaitingLaunch>
       waiting_launches_;  // Those that have waited, and not ended.
+  std::vector<std::pair<Event, std::string_view>> loadings_;  // What each waits for, and its name.
   std::uint64_t slow_host_function_ = 0;
   std::size_t needed_host_functions_ = 0;
   std::vector<std::pair<Tick, LateError>> errors_;

@@ -6,11 +6,20 @@
 
 namespace ranktest::internal::gpu {
 
+namespace {
+
+void ResetPeaks(MemoryUsage& usage) {
+  usage.tensors.peak = usage.tensors.now;
+  usage.blocks.peak = usage.blocks.now;
+}
+
+}  // namespace
+
 void Memory::BeginCase(std::uint64_t bytes_per_gpu) {
   const std::scoped_lock lock(mutex_);
   bytes_per_gpu_ = bytes_per_gpu;
   held_.peak = held_.now;
-  for (auto& [gpu, usage] : usage_) usage.tensors.peak = usage.tensors.now;
+  for (auto& [gpu, usage] : usage_) ResetPeaks(usage);
   // Each case numbers its sites anew.
   for (auto& [begin, allocation] : live_) allocation->site = 0;
   shared_.Leave();
@@ -21,13 +30,17 @@ void Memory::Count(const Allocation& allocation, bool is_new) {
   const std::uint64_t change = is_new ? allocation.bytes : -allocation.bytes;
   if (allocation.kind == Allocation::Kind::kOfHeap) usage_[allocation.gpu].heap += change;
   if (allocation.gpu == kPinned || allocation.is_of_kernels) return;
-  const auto add = [&](MemoryUsage::Amount& amount) {
-    amount.peak = std::max(amount.peak, amount.now += change);
+  const auto add = [&](MemoryUsage::Amount& amount, std::uint64_t unit = 1) {
+    const std::uint64_t bytes = RoundUp(allocation.bytes, unit);
+    amount.peak = std::max(amount.peak, amount.now += is_new ? bytes : -bytes);
   };
   MemoryUsage& usage = usage_[allocation.gpu];
   // Managed memory moves to the host when the GPU is full.
   if (allocation.kind != Allocation::Kind::kManaged) usage.held += change;
-  if (allocation.kind == Allocation::Kind::kTensor) add(usage.tensors);
+  if (allocation.kind == Allocation::Kind::kTensor) {
+    add(usage.tensors);
+    add(usage.blocks, 512);
+  }
   add(held_);
 }
 
@@ -150,7 +163,7 @@ MemoryUsage Memory::UsageOf(int gpu) {
 
 void Memory::ResetPeakOfTensors(int gpu) {
   const std::scoped_lock lock(mutex_);
-  usage_[gpu].tensors.peak = usage_[gpu].tensors.now;
+  ResetPeaks(usage_[gpu]);
 }
 
 MemoryUsage::Amount Memory::Held() {

@@ -27,6 +27,7 @@ struct MemoryUsage {
   std::uint64_t size = 0;
   std::uint64_t held = 0;
   Amount tensors;
+  Amount blocks;           // The same, each rounded up as by libtorch's allocator.
   std::uint64_t heap = 0;  // What kernels have from malloc(). It is not among the rest.
 };
 

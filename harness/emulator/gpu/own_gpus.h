@@ -74,4 +74,10 @@ T& OfThisCase() {
   return all[GpuCaseNumber()];
 }
 
+// Before an asynchronous upload from pageable memory. An H100's driver takes 2 MiB at once, and for
+// 4 MiB it waits for the stream. The host learns nothing from that.
+inline void AwaitRoomToStage(const gpu::Stream& stream, std::size_t bytes, std::string_view op) {
+  if (bytes >= std::size_t{4} << 20) TheGpus().AwaitEnd(TheGpus().Record(stream), op, {});
+}
+
 }  // namespace ranktest::internal

@@ -15,7 +15,8 @@ bool HoldsUpJudging(const Command& command) {
 
 }  // namespace
 
-Event Scheduler::Add(Command command, Launch launch, Epoch epoch, std::span<const Event> leaders) {
+Event Scheduler::Add(Command command, Launch launch, Epoch epoch, std::span<const Event> leaders,
+                     const Event& holder) {
   auto node = std::make_shared<Node>();
   node->last_call = command.call;
   node->command = std::move(command);
@@ -31,6 +32,11 @@ Event Scheduler::Add(Command command, Launch launch, Epoch epoch, std::span<cons
     ++node->not_ended_;
     node->leaders_.push_back(leader);
     leader->followers_.push_back(node);
+  }
+  if (!HasEnded(holder)) {
+    ++node->not_ended_;
+    node->leaders_.push_back(holder);
+    holder->held_.push_back(node);
   }
   if (node->not_final_ == 0) Judge(node);
   if (node->not_ended_ > 0) return node;
@@ -89,6 +95,7 @@ void Scheduler::End(const Event& node, const Clock& after) {
   for (Event ended = node;; places.pop_back()) {
     ended->has_ended = true;
     ended->leaders_ = {};
+    std::ranges::move(std::exchange(ended->held_, {}), std::back_inserter(ended->followers_));
     for (Event& follower : std::exchange(ended->followers_, {})) {
       if (--follower->not_ended_ > 0) continue;
       IsOnlyAPlace(*follower) ? places.push_back(follower) : ready_.push_back(follower);

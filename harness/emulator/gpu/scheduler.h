@@ -37,6 +37,7 @@ struct Node : std::enable_shared_from_this<Node> {
   std::size_t not_ended_ = 0;
   std::vector<std::weak_ptr<Node>> leaders_;
   std::vector<Event> followers_;
+  std::vector<Event> held_;  // They start after it, and do not follow it.
 };
 
 // For a launch the first of its two, and otherwise its only one.
@@ -55,8 +56,10 @@ class Scheduler {
   // `judge` gets each command once, after all that it follows.
   explicit Scheduler(std::function<void(Node&)> judge) : judge_(std::move(judge)) {}
 
-  // The command follows `leaders`, and all that the host knows at `epoch`.
-  Event Add(Command command, Launch launch, Epoch epoch, std::span<const Event> leaders);
+  // The command follows `leaders`, and all that the host knows at `epoch`. It also starts
+  // after `holder`, of which its clock knows nothing.
+  Event Add(Command command, Launch launch, Epoch epoch, std::span<const Event> leaders,
+            const Event& holder = {});
   // A place after all of these.
   Event Join(std::span<const Event> leaders, Epoch epoch);
   // A command that may start, or null.

@@ -181,7 +181,7 @@ class Calculation {
                                           static_cast<Index>(i / rows_) * p_.aux.column_step +
                                           static_cast<Index>(row / 8)];
       const unsigned own = 1U << (row % 8);
-      if (Has(kRelu)) bits = static_cast<std::uint8_t>(value > 0 ? bits | own : bits & ~own);
+      if (Has(kRelu)) bits = static_cast<std::uint8_t>(value >= 0 ? bits | own : bits & ~own);
       return (bits & own) != 0 ? value : T{0};
     });
   }

@@ -7,6 +7,7 @@
 #include "harness/libraries/cublas/operands.h"
 #include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/handles.h"
+#include "harness/libraries/cuda/lazy_loading.h"
 #include "harness/libraries/cuda/refusals.h"
 #include "harness/libraries/cuda/streams.h"
 
@@ -152,6 +153,7 @@ Status CreateHandle(const char* op, void** handle) {
            "Install Eigen, which Debian has in libeigen3-dev, and build ranktest again."});
       throw BlasError(Status::kNotInitialized, "it is not emulated");
     }
+    LoadLibraryCode("cuBLAS", op);
     Out(handle, Status::kInvalidValue) = NewHandle<void*>(std::make_shared<Handle>());
   });
 }
@@ -190,6 +192,7 @@ void Call::Submit(const Product& product) const {
   const Product bound = list.Bind(product);
   list.RequireSeparateResults();
   if (product.has_b) list.AddWorkspace(handle.workspace);
+  if (!IsCaptured(stream)) LoadLibraryCode("a kernel of cuBLAS", op);
   AddWork(stream, cudaGraphNodeTypeKernel,
           {gpu::Command::Kind::kWork, op, site, std::move(list.operands),
            [bound](const gpu::Event& /*own*/) { Calculate(bound); }});

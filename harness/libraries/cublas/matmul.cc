@@ -93,6 +93,10 @@ Product ProductIn(const Matmul* matmul, const std::array<const Layout*, 4>& layo
                                                     }),
                "the layouts have different counts of batches");
   RequireKnownTypes(p);
+  Require((p.epilogue != kSumsA || matmul->operations[0] == 0) &&
+              (p.epilogue != kSumsB || matmul->operations[1] != 0),
+          Status::kNotSupported,
+          "for the gradient of a bias, A must not be transposed, and B must be");
   const NumberType scale = TypeOfData(matmul->scale_type);
   Require(scale == ScaleTypeOf(p.compute) ||
               (p.compute == Compute::kInt && scale == NumberType::kFloat32),
@@ -104,16 +108,24 @@ Product ProductIn(const Matmul* matmul, const std::array<const Layout*, 4>& layo
   return p;
 }
 
+void RequireWorkspace(const Product& p, std::uint64_t bytes) {
+  Require((p.epilogue & kBiasGradient) == 0 || bytes > 0, Status::kNotSupported,
+          "the gradient of a bias after that of an activation needs a workspace");
+}
+
 void AddEpilogue(const Matmul& matmul, Product& p) {
   const auto has = [&](unsigned steps) { return (p.epilogue & steps) != 0; };
   const auto type_of = [&](int given) { return given < 0 ? p.d.type : TypeOfData(given); };
-  RequireValid(!has(kAddsBias | kBiasGradient | kSumsA | kSumsB) || matmul.bias != nullptr,
-               "the epilogue needs a pointer to the bias");
+  RequireValid(has(kAddsBias | kBiasGradient | kSumsA | kSumsB) == (matmul.bias != nullptr),
+               matmul.bias == nullptr ? "the epilogue needs a pointer to the bias"
+                                      : "there is a pointer to a bias, and the epilogue has none");
   const NumberType bias_type = matmul.bias_type < 0 && p.d.type == NumberType::kInt8
                                    ? TypeOfData(matmul.scale_type)
                                    : type_of(matmul.bias_type);
   p.bias = {matmul.bias, bias_type,         has(kSumsB) ? p.d.columns : p.d.rows, 1, 1,
             0,           matmul.bias_stride};
+  Require(has(kHasAux) || !has(kRelu | kGelu) || matmul.aux == nullptr, Status::kNotSupported,
+          "there is a pointer to an auxiliary buffer, and the epilogue has none");
   if (!has(kHasAux)) return;
   const bool has_bits = has(kRelu | kReluGradient);
   RequireValid(matmul.aux != nullptr && matmul.aux_leading >= p.d.rows &&
@@ -155,7 +167,7 @@ Status cublasLtMatmulAlgoGetHeuristic(void* handle, const Matmul* matmul, const 
     HandleOf(handle);
     RequireValid(preference != nullptr && room > 0 && proposals != nullptr,
                  "it needs a preference, and room for a result");
-    ProductIn(matmul, {a, b, c, d});
+    RequireWorkspace(ProductIn(matmul, {a, b, c, d}), preference->most_workspace);
     const std::uint64_t workspace = std::min<std::uint64_t>(preference->most_workspace, 1024);
     proposals[0] = {{workspace, {}}, workspace};
     *count = 1;
@@ -186,6 +198,7 @@ Status cublasLtMatmul(void* handle, const Matmul* matmul, const void* alpha, con
                      uses_workspace ? static_cast<std::int64_t>(workspace_bytes) : 0};
     const Call call("cublasLtMatmul", own);
     Product product = ProductIn(matmul, {a_layout, b_layout, c_layout, d_layout}, {a, b, c, d});
+    RequireWorkspace(product, workspace_bytes);
     AddEpilogue(*matmul, product);
     AddFactors(call, *matmul, alpha, beta, product);
     call.Submit(product);

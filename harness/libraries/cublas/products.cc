@@ -8,6 +8,8 @@
 namespace ranktest::internal::blas {
 namespace {
 
+constexpr int kTensorFloatSums = 77;
+
 // As the program gives a matrix.
 struct Stored {
   const void* data;
@@ -58,8 +60,15 @@ struct Gemm {
   int batches = 1;
 };
 
+// Each shape that this refuses is refused by cuBLAS 13.1 on an H100.
+bool HasKernelForWholeNumbers(const Gemm& gemm) {
+  const auto [m, n, k] = std::array{gemm.m % 4 == 0, gemm.n % 4 == 0, gemm.k % 4 == 0};
+  if (gemm.k == 0) return true;
+  if (Transposes(gemm.operation_b)) return Transposes(gemm.operation_a) ? m && n && k : m || n;
+  return gemm.n <= 16 || (k && (m || Transposes(gemm.operation_a)));
+}
+
 Product ProductOf(const Call& call, const Gemm& gemm) {
-  constexpr int kTensorFloatSums = 77;
   RequireValid(gemm.batches >= 0, "the count of batches is negative");
   // Both CUBLAS_TF32_TENSOR_OP_MATH and the older CUBLAS_TENSOR_OP_MATH allow it.
   const bool may_round = gemm.compute == kFloatSums && call.handle.math_mode % 2 == 1;
@@ -74,6 +83,8 @@ Product ProductOf(const Call& call, const Gemm& gemm) {
                   c,
                   gemm.batches};
   RequireKnownTypes(product);
+  Require(compute != Compute::kInt || HasKernelForWholeNumbers(gemm), Status::kNotSupported,
+          "for sums of int32 there is no kernel of this shape. Make the sizes multiples of 4");
   product.alpha = call.FactorAt(gemm.alpha, ScaleTypeOf(compute));
   product.beta = call.FactorAt(gemm.beta, ScaleTypeOf(compute));
   return product;
@@ -92,6 +103,16 @@ Status MultiplyByPointers(const char* op, void* handle, const Gemm& gemm) {
                   [&](const Call& call) { call.SubmitByPointers({ProductOf(call, gemm)}); });
 }
 
+void RequireTypesForGroups(const Gemm& gemm) {
+  constexpr int kExactFloatSums = 69;
+  const int type = gemm.a.type;
+  const bool is_float =
+      type == kFloatData && (gemm.compute == kExactFloatSums || gemm.compute == kTensorFloatSums);
+  Require(type == gemm.c.type &&
+              (is_float || gemm.compute == (type == kDoubleData ? kDoubleSums : kFloatSums)),
+          Status::kNotSupported, "groups need matrices of one type, and sums of float or double");
+}
+
 // `gemm_of` gives a group with the start of each array.
 Status MultiplyGroups(const char* op, void* handle, int count,
                       const std::function<Gemm(int)>& gemm_of) {
@@ -103,6 +124,7 @@ Status MultiplyGroups(const char* op, void* handle, int count,
     for (std::int64_t before = 0; std::cmp_less(groups.size(), count);
          before += groups.back().batches) {
       Gemm gemm = gemm_of(static_cast<int>(groups.size()));
+      RequireTypesForGroups(gemm);
       for (Stored* const array : {&gemm.a, &gemm.b, &gemm.c})
         array->data = static_cast<const char*>(array->data) + before * std::int64_t{sizeof(void*)};
       for (const void** const scalar : {&gemm.alpha, &gemm.beta})

@@ -119,6 +119,9 @@ void __cudaRegisterManagedVar(Binary* binary, void** pointer, char* /*on_gpu*/, 
 }
 
 // The host's first use of one of its __managed__ variables calls it.
-char __cudaInitModule(Binary* binary) { return PointAtManagedVariables(*binary) ? 1 : 0; }
+char __cudaInitModule(Binary* binary) {
+  binary->is_loaded_by_host = true;
+  return PointAtManagedVariables(*binary) ? 1 : 0;
+}
 }
 // NOLINTEND(*-reserved-identifier, *-identifier-naming, misc-use-internal-linkage)

@@ -1,6 +1,7 @@
 // The device code that nvcc's objects register. Nothing of it is read before its first use.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,6 +17,9 @@ class Binary {
 
   // Throws ptx::Damaged.
   const ptx::Module& module();
+
+  // By its first use of a __managed__ variable, which may have been before this case.
+  std::atomic<bool> is_loaded_by_host{false};
 
  private:
   const void* wrapper_;

@@ -72,20 +72,32 @@ struct Rows : Pitched {
   Located memory;
 };
 
-// The program may use a pageable source again as soon as the call returns, but not a graph's.
-void EnqueueCopy(const char* op, const gpu::Stream& stream, const Rows& to, const Rows& from) {
-  gpu::Command command{gpu::Command::Kind::kWork, op, CallerSite()};
+// The program may use a pageable source again as soon as the call returns. A graph reads it when it
+// is launched, and not when its turn comes.
+gpu::Command CommandToCopy(const char* op, int site, const Rows& to, const Rows& from) {
+  gpu::Command command{gpu::Command::Kind::kWork, op, site};
   from.AddTo(command.operands, false);
   to.AddTo(command.operands, true);
   std::string staged;
-  if (from.is_pageable() && !stream->is_captured) staged.assign(from.memory.Reach(0), from.bytes());
+  if (from.is_pageable()) staged.assign(from.memory.Reach(0), from.bytes());
   command.run = [to, from, staged = std::move(staged)](const gpu::Event& /*own*/) {
     const char* const source = staged.empty() ? from.memory.Reach(from.bytes()) : staged.data();
     char* const target = to.memory.Reach(to.bytes());
     for (std::size_t row = 0; row < to.count(); ++row)
       std::memmove(target + to.OffsetOf(row), source + from.OffsetOf(row), to.extent.width);
   };
-  AddWork(stream, cudaGraphNodeTypeMemcpy, std::move(command));
+  return command;
+}
+
+void EnqueueCopy(const char* op, const gpu::Stream& stream, const Rows& to, const Rows& from) {
+  if (!IsCaptured(stream))
+    return AddWork(stream, cudaGraphNodeTypeMemcpy, CommandToCopy(op, CallerSite(), to, from));
+  CaptureWork({stream}, {cudaGraphNodeTypeMemcpy,
+                         [op, site = CallerSite(), to, from](const gpu::Stream& branch) {
+                           gpu::Command command = CommandToCopy(op, site, to, from);
+                           RequireLiveMemory(op, site, command.operands);
+                           TheGpus().Enqueue(branch, std::move(command));
+                         }});
 }
 
 // On the default stream, a copy between two GPUs comes after all their work, and before all to
@@ -134,6 +146,7 @@ void Copy(const CopyCall& call, const Pitched& target, const Pitched& source,
   const bool stages = from.is_pageable() && to.is_device_only();
   const bool on_host = !to.memory.is_on_gpu() && !from.memory.is_on_gpu();
   if (stages && !call.async) TheGpus().Synchronize(stream, call.op);
+  if (stages) AwaitRoomToStage(stream, from.bytes(), call.op);
   if (stays_on_gpus && to.memory.allocation->gpu != from.memory.allocation->gpu && !call.async) {
     EnqueueBetweenAll(call.op, stream, to, from);
   } else {

@@ -9,6 +9,7 @@
 #include "harness/libraries/cuda/capture.h"
 #include "harness/libraries/cuda/devices.h"
 #include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/cuda/lazy_loading.h"
 #include "harness/libraries/cuda/ptx_launch.h"
 #include "harness/libraries/cuda/streams.h"
 #include "harness/libraries/cuda/twins.h"
@@ -65,6 +66,20 @@ KernelLimits LimitsOf(const void* kernel, std::optional<std::size_t> new_dynamic
   }
   own->second.dynamic_shared = new_dynamic_shared.value_or(own->second.dynamic_shared);
   return own->second;
+}
+
+// Loading an object file blocks the host, and loading one of its kernels only that kernel.
+void LoadFileOf(DeviceSymbol& kernel, std::string_view op) {
+  if (kernel.binary != nullptr && !kernel.binary->is_loaded_by_host && LoadsLazily(kernel.binary))
+    TheGpus().AwaitLoading(CurrentGpu(), kernel.name(), op);
+}
+
+// A question about a kernel loads it.
+KernelLimits AskAbout(const void* kernel, std::optional<std::size_t> new_dynamic_shared = {}) {
+  const KernelLimits limits = LimitsOf(kernel, new_dynamic_shared);
+  LoadFileOf(DeviceSymbol::OfKernel(kernel), "a question about a kernel");
+  LoadsLazily(kernel);
+  return limits;
 }
 
 // Between <<<...>>> and the launch. An argument may launch a kernel itself.
@@ -145,6 +160,8 @@ struct KernelCall {
       command.kind = gpu::Command::Kind::kLaunch;
       command.run = RunnerOf(symbol.binary->module(), code, std::move(launch), is_cooperative);
     }
+    LoadFileOf(symbol, "cudaLaunchKernel");
+    command.loads = LoadsLazily(kernel);
     TheGpus().Enqueue(stream, std::move(command));
   }
 };
@@ -156,7 +173,8 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
   const auto [grid, block] = std::pair(config.gridDim, config.blockDim);
   Require(stream->info().gpu == CurrentGpu(), cudaErrorInvalidResourceHandle,
           "the stream belongs to another GPU than the current one");
-  Require(IsPossible(grid, block), cudaErrorInvalidConfiguration,
+  // Before CUDA 13 it was cudaErrorInvalidConfiguration.
+  Require(IsPossible(grid, block), cudaErrorInvalidValue,
           "the grid or the block is empty or too large");
   const KernelLimits limits = LimitsOf(kernel);
   const unsigned threads = block.x * block.y * block.z;
@@ -172,6 +190,9 @@ void LaunchKernel(const void* kernel, const cudaLaunchConfig_t& config, void** a
 
   const KernelCall call{kernel, config, is_cooperative, std::max(resident, 1U), CallerSite()};
   if (!IsCaptured(stream)) return call.Enqueue(stream, arguments);
+  // A graph has its kernels loaded before it is launched.
+  LoadsLazily(call.symbol.binary);
+  LoadsLazily(kernel);
   std::vector<std::string> values;
   for (const std::size_t bytes : call.Parameters())
     values.emplace_back(static_cast<const char*>(*arguments++), bytes);
@@ -211,26 +232,26 @@ cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 bloc
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   return CudaCall(__func__, [&] {
-    const KernelLimits limits = LimitsOf(kernel);
+    const KernelLimits limits = AskAbout(kernel);
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
     const auto bytes = static_cast<std::size_t>(value);
     Require(value >= 0 &&
                 limits.static_shared + bytes <= PropertiesOf(CurrentGpu()).sharedMemPerBlockOptin,
             cudaErrorInvalidValue, "it is more shared memory than the GPU has for a block");
-    LimitsOf(kernel, bytes);
+    AskAbout(kernel, bytes);
   });
 }
 
 // There is no cache.
 cudaError_t cudaFuncSetCacheConfig(const void* kernel, cudaFuncCache /*preference*/) {
-  return CudaCall(__func__, [&] { LimitsOf(kernel); });
+  return CudaCall(__func__, [&] { AskAbout(kernel); });
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
   return CudaCall(__func__, [&] {
     // As many as never limit the occupancy.
     constexpr int kRegisters = 32;
-    const KernelLimits limits = LimitsOf(kernel);
+    const KernelLimits limits = AskAbout(kernel);
     DeviceSymbol& symbol = DeviceSymbol::OfKernel(kernel);
     const DeviceSymbol::Code* const code = HasTwin(kernel) ? nullptr : CodeOf(symbol);
     // CUB picks the sizes of its tiles by this, so it must be that of the code that runs.
@@ -254,7 +275,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
   return CudaCall(__func__, [&] {
     Require(threads > 0, cudaErrorInvalidValue, "the block is empty");
     Out(blocks) =
-        LimitsOf(kernel).BlocksPerMultiprocessor(static_cast<std::uint64_t>(threads), shared_bytes);
+        AskAbout(kernel).BlocksPerMultiprocessor(static_cast<std::uint64_t>(threads), shared_bytes);
   });
 }
 

@@ -5,6 +5,7 @@
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/emulator/kernels/fat_binary.h"
 #include "harness/libraries/cuda/errors.h"
+#include "harness/libraries/cuda/lazy_loading.h"
 
 namespace ranktest::internal {
 namespace {
@@ -48,8 +49,10 @@ char* BytesOf(const void* address, std::size_t offset, std::size_t bytes,
               std::size_t* size = nullptr) try {
   std::shared_ptr<gpu::Allocation> memory = TheGpus().memory().Find(address);
   if (DeviceSymbol* const symbol = DeviceSymbol::Find(address);
-      symbol != nullptr && symbol->variable() != nullptr)
+      symbol != nullptr && symbol->variable() != nullptr) {
     memory = MemoryOf(symbol->binary->module(), *symbol->variable(), CurrentGpu());
+    LoadsLazily(symbol->binary);
+  }
   Require(memory && memory->is_of_kernels, cudaErrorInvalidSymbol,
           "it is no variable of device code, or its file was compiled without PTX");
   Require(offset <= memory->bytes && bytes <= memory->bytes - offset, cudaErrorInvalidValue,

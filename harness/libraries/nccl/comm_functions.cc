@@ -27,7 +27,7 @@ std::string NewId() {
 
 std::string KeyOf(const ncclUniqueId& id) {
   std::string key(id.internal, strnlen(id.internal, sizeof id.internal));
-  Require(key.starts_with(kIdPrefix), ncclSystemError,
+  Require(key.starts_with(kIdPrefix), ncclInternalError,
           "the unique id is not one from ncclGetUniqueId(). Has it reached this rank, with all its "
           "bytes?");
   return key;

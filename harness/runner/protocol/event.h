@@ -217,6 +217,7 @@ struct GpuWait {
   // The site of the first launch whose threads only poll, and the line at which they do.
   std::optional<int> waiting_launch{};
   std::string line{};
+  std::string loading{};  // A kernel or library whose loading waits for the work of its GPU.
 
   bool operator==(const GpuWait&) const = default;
 };

@@ -199,6 +199,12 @@ class Describer {
     std::string text;
     for (const auto& [where, ranks] : GroupByText(by_rank) | std::views::take(kMostShown))
       text += "\nOn " + NameRanks(ranks) + ", the host waits " + where + ".";
+    for (const auto& [rank, wait] : finding.gpu_waits) {
+      if (wait.loading.empty()) continue;
+      return text + "\nCUDA loads " + wait.loading +
+             " at its first use, and that waits for all earlier work on the GPU. Use it once "
+             "before. CUDA_MODULE_LOADING=EAGER loads the program's own kernels at the start.";
+    }
     return text;
   }
 

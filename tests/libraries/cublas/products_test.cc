@@ -11,6 +11,7 @@ struct Types {
   cudaDataType in;
   cudaDataType out;
   cublasComputeType_t compute;
+  bool has_groups = true;
 };
 
 // Each of the four forms, on seeded shapes, strides and transposes. The gaps must stay as they are.
@@ -19,7 +20,10 @@ void CompareGemms(cublasHandle_t handle, const Types& types) {
   for (unsigned seed = 0; seed < 24; ++seed) {
     std::mt19937 random(seed);
     const auto size = [&] { return static_cast<int>(random() % 24); };
-    const std::array shape{size() + 1, size() + 1, size()};
+    std::array shape{size() + 1, size() + 1, size()};
+    if (types.in == CUDA_R_8I) {
+      for (int& one : shape) one = one / 4 * 4 + 4;
+    }
     const auto [m, n, k] = shape;
     const bool turns_a = random() % 2 == 0;
     const bool turns_b = random() % 2 == 0;
@@ -49,11 +53,13 @@ void CompareGemms(cublasHandle_t handle, const Types& types) {
                              a.leading, pointers(b), types.in, b.leading, beta.data(), pointers(c),
                              types.out, c.leading, batches, types.compute, CUBLAS_GEMM_DEFAULT));
     } else {
-      OK(cublasGemmGroupedBatchedEx(
+      const cublasStatus_t status = cublasGemmGroupedBatchedEx(
           handle, twice(op_a).data(), twice(op_b).data(), twice(m).data(), twice(n).data(),
           twice(k).data(), alpha.data(), pointers(a), types.in, twice(a.leading).data(),
           pointers(b), types.in, twice(b.leading).data(), beta.data(), pointers(c), types.out,
-          twice(c.leading).data(), 2, std::array{2, 1}.data(), types.compute));
+          twice(c.leading).data(), 2, std::array{2, 1}.data(), types.compute);
+      EXPECT_EQ(status, types.has_groups ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED);
+      if (!types.has_groups) continue;
     }
     std::vector<float> expected(c.values.begin(), c.values.end());
     for (int i = 0; i < batches * m * n; ++i) {
@@ -75,11 +81,31 @@ void CompareGemms(cublasHandle_t handle, const Types& types) {
 DIST_TEST_F(Cublas, GemmsOfEachTypeEqualAPlainLoop) {
   CompareGemms<float, float, float>(handle, {CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F});
   CompareGemms<double, double, double>(handle, {CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F});
-  CompareGemms<__half, __half, __half>(handle, {CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_16F});
-  CompareGemms<__half, float, float>(handle, {CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F});
+  CompareGemms<__half, __half, __half>(handle, {CUDA_R_16F, CUDA_R_16F, CUBLAS_COMPUTE_16F, false});
+  CompareGemms<__half, float, float>(handle, {CUDA_R_16F, CUDA_R_32F, CUBLAS_COMPUTE_32F, false});
   CompareGemms<__nv_bfloat16, __nv_bfloat16, float>(handle,
                                                     {CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F});
-  CompareGemms<std::int8_t, int, int>(handle, {CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I});
+  CompareGemms<std::int8_t, int, int>(handle, {CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, false});
+}
+
+DIST_TEST_F(Cublas, TakesWholeNumbersOnlyInSomeShapes) {
+  int* const whole = Ints(1024);
+  const std::array scalars{1, 0};
+  const auto takes = [&](std::string_view turned, int m, int n, int k) {
+    const auto op = [&](char name) {
+      return turned.find(name) != std::string_view::npos ? CUBLAS_OP_T : CUBLAS_OP_N;
+    };
+    return cublasGemmEx(handle, op('a'), op('b'), m, n, k, scalars.data(), whole, CUDA_R_8I, 24,
+                        whole, CUDA_R_8I, 24, &scalars[1], whole + 256, CUDA_R_32I, 24,
+                        CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT) == CUBLAS_STATUS_SUCCESS;
+  };
+  EXPECT_TRUE(takes("", 3, 16, 7));
+  EXPECT_FALSE(takes("", 3, 17, 4));
+  EXPECT_TRUE(takes("a", 3, 17, 4));
+  EXPECT_FALSE(takes("a", 4, 17, 7));
+  EXPECT_TRUE(takes("b", 4, 3, 7));
+  EXPECT_FALSE(takes("b", 3, 3, 4));
+  EXPECT_FALSE(takes("ab", 3, 4, 4));
 }
 
 DIST_TEST_F(Cublas, HonoursTheComputeType) {
@@ -140,32 +166,41 @@ class CublasLt : public Cublas {
     return layout;
   }
 
-  void Multiply(cublasLtEpilogue_t epilogue) {
+  // Unless they are `turned`, A is transposed and B is not.
+  cublasStatus_t Try(cublasLtEpilogue_t epilogue, bool has_bias, bool turned = false) {
     cublasLtMatmulDescOpaque_t matmul;
     cublasLtMatmulPreferenceOpaque_t preference;
     OK(cublasLtMatmulDescInit(&matmul, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     OK(cublasLtMatmulPreferenceInit(&preference));
+    OK(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+                                            &room, sizeof room));
     const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
       OK(cublasLtMatmulDescSetAttribute(&matmul, attribute, static_cast<const void*>(&value),
                                         sizeof value));
     };
-    set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+    set(turned ? CUBLASLT_MATMUL_DESC_TRANSB : CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
-    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data);
+    if (has_bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, aux);
     set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, std::int64_t{128});
     auto* const light = reinterpret_cast<cublasLtHandle_t>(handle);
-    const std::array layouts{LayoutOf(a), LayoutOf(b), LayoutOf(d)};
+    const TestMatrix<float>& left = turned ? turned_a : a;
+    const TestMatrix<float>& right = turned ? turned_b : b;
+    const std::array layouts{LayoutOf(left), LayoutOf(right), LayoutOf(d)};
     cublasLtMatmulHeuristicResult_t proposal{};
     int count = 0;
-    OK(cublasLtMatmulAlgoGetHeuristic(light, &matmul, layouts[0], layouts[1], layouts[2],
-                                      layouts[2], &preference, 1, &proposal, &count));
-    EXPECT_EQ(count, 1);
-    OK(cublasLtMatmul(light, &matmul, &one, a.data, layouts[0], b.data, layouts[1], &zero, d.data,
-                      layouts[2], d.data, layouts[2], &proposal.algo, nullptr, 0, nullptr));
+    cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(light, &matmul, layouts[0], layouts[1], layouts[2],
+                                       layouts[2], &preference, 1, &proposal, &count);
+    if (count == 1) {
+      status = cublasLtMatmul(light, &matmul, &one, left.data, layouts[0], right.data, layouts[1],
+                              &zero, d.data, layouts[2], d.data, layouts[2], &proposal.algo,
+                              workspace, room, nullptr);
+    }
     for (cublasLtMatrixLayout_t layout : layouts) OK(cublasLtMatrixLayoutDestroy(layout));
     d.Fetch();
     bias.Fetch();
+    return status;
   }
 
   // `expected` gets an element of the plain product, and the first bias of its row.
@@ -183,7 +218,11 @@ class CublasLt : public Cublas {
   TestMatrix<float> d{random, 11, 5};
   TestMatrix<float> bias{random, 11, 1};
   const TestMatrix<float> first_bias = bias;
+  const TestMatrix<float> turned_a{random, 11, 3};
+  const TestMatrix<float> turned_b{random, 5, 3};
   float* const aux = Floats(std::size_t{128} * 5);
+  std::size_t room = 1 << 20;
+  float* const workspace = Floats(room / sizeof(float));
 };
 
 double Gelu(double x) {
@@ -191,22 +230,33 @@ double Gelu(double x) {
 }
 
 DIST_TEST_F(CublasLt, HasItsEpiloguesAndTheirGradients) {
-  Multiply(CUBLASLT_EPILOGUE_RELU_AUX_BIAS);
+  OK(Try(CUBLASLT_EPILOGUE_RELU_AUX_BIAS, true));
   ExpectElements([](double x, double shift) { return std::max(x + shift, 0.0); });
-  Multiply(CUBLASLT_EPILOGUE_DRELU);
-  ExpectElements([](double x, double shift) { return x + shift > 0 ? x : 0; });
-  Multiply(CUBLASLT_EPILOGUE_GELU_AUX_BIAS);
+  OK(Try(CUBLASLT_EPILOGUE_DRELU, false));
+  ExpectElements([](double x, double shift) { return x + shift >= 0 ? x : 0; });
+  OK(Try(CUBLASLT_EPILOGUE_GELU_AUX_BIAS, true));
   ExpectElements([](double x, double shift) { return Gelu(x + shift); });
-  Multiply(CUBLASLT_EPILOGUE_DGELU_BGRAD);
+  OK(Try(CUBLASLT_EPILOGUE_DGELU_BGRAD, true));
   ExpectElements([](double x, double shift) {
     return x * (Gelu(x + shift + 1e-4) - Gelu(x + shift - 1e-4)) / 2e-4;
   });
   EXPECT_NEAR(bias.At(10, 0), d.At(10, 0) + d.At(10, 1) + d.At(10, 2) + d.At(10, 3) + d.At(10, 4),
               1e-4);
-  Multiply(CUBLASLT_EPILOGUE_BGRADA);
-  for (int i = 0; i < 11; ++i) EXPECT_EQ(bias.At(i, 0), a.At(0, i) + a.At(1, i) + a.At(2, i));
-  Multiply(CUBLASLT_EPILOGUE_BGRADB);
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(bias.At(i, 0), b.At(0, i) + b.At(1, i) + b.At(2, i));
+  OK(Try(CUBLASLT_EPILOGUE_BGRADA, true, true));
+  for (int i = 0; i < 11; ++i)
+    EXPECT_EQ(bias.At(i, 0), turned_a.At(i, 0) + turned_a.At(i, 1) + turned_a.At(i, 2));
+  OK(Try(CUBLASLT_EPILOGUE_BGRADB, true, true));
+  for (int i = 0; i < 5; ++i)
+    EXPECT_EQ(bias.At(i, 0), turned_b.At(i, 0) + turned_b.At(i, 1) + turned_b.At(i, 2));
+}
+
+DIST_TEST_F(CublasLt, RefusesWhatARealGpuDoes) {
+  EXPECT_EQ(Try(CUBLASLT_EPILOGUE_DRELU, true), CUBLAS_STATUS_INVALID_VALUE);
+  EXPECT_EQ(Try(CUBLASLT_EPILOGUE_RELU, false), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(Try(CUBLASLT_EPILOGUE_BGRADA, true), CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_EQ(Try(CUBLASLT_EPILOGUE_BGRADB, true), CUBLAS_STATUS_NOT_SUPPORTED);
+  room = 0;
+  EXPECT_EQ(Try(CUBLASLT_EPILOGUE_DGELU_BGRAD, true), CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
 }  // namespace

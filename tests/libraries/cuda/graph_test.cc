@@ -98,13 +98,21 @@ DIST_TEST_F(GraphBug, ACaptureIsNeverEnded,
   cudaMemsetAsync(data, 1, 4, first);
 }
 
-DIST_TEST_F(Graphs, ReadTheHostsMemoryAtEachLaunch) {
-  int value = 0;
-  RunTwice(Instance(Captured(first, [&] {
-    OK(cudaLaunchHostFunc(first, [](void* own) { ++*static_cast<int*>(own); }, &value));
-    OK(cudaMemcpyAsync(data, &value, sizeof value, cudaMemcpyHostToDevice, first));
-  })));
-  EXPECT_THAT(OnHost(data), ElementsAre(2));
+DIST_TEST_F(Graphs, ReadPinnedMemoryInTurnAndPageableAtTheLaunch) {
+  int pageable = 0;
+  for (int* const value : {Pinned(1), &pageable}) {
+    cudaGraphExec_t executable = Instance(Captured(first, [&] {
+      OK(cudaLaunchHostFunc(first, [](void* own) { ++*static_cast<int*>(own); }, value));
+      OK(cudaMemcpyAsync(data, value, sizeof(int), cudaMemcpyHostToDevice, first));
+    }));
+    std::promise<void> gate;
+    *value = 5;
+    OK(cudaLaunchHostFunc(first, AwaitGate, &gate));
+    OK(cudaGraphLaunch(executable, first));
+    gate.set_value();
+    OK(cudaStreamSynchronize(first));
+    EXPECT_THAT(OnHost(data), ElementsAre(value == &pageable ? 5 : 6));
+  }
 }
 
 DIST_TEST_F(Graphs, AllocateAndFreeAtEachLaunch) {

@@ -44,8 +44,8 @@ DIST_TEST_F(Twin, ABadLaunchGetsTheRealCodes) {
   int* values = nullptr;
   int zero = 0;
   std::array<void*, 4> arguments{static_cast<void*>(&values), &zero, &zero, &zero};
-  EXPECT_EQ(cudaLaunchKernel(AddKernel, 1, 2048, arguments.data()), cudaErrorInvalidConfiguration);
-  EXPECT_EQ(cudaLaunchKernel(AddKernel, 0, 32, arguments.data()), cudaErrorInvalidConfiguration);
+  EXPECT_EQ(cudaLaunchKernel(AddKernel, 1, 2048, arguments.data()), cudaErrorInvalidValue);
+  EXPECT_EQ(cudaLaunchKernel(AddKernel, 0, 32, arguments.data()), cudaErrorInvalidValue);
 }
 
 DIST_TEST_F(Twin, SoDoesOneOnAnotherGpusStream, Gpus(2)) {
@@ -57,6 +57,7 @@ DIST_TEST_F(Twin, SoDoesOneOnAnotherGpusStream, Gpus(2)) {
 // Rank 1 sends only after rank 0's kernel has run.
 DIST_TEST(TwinOnRanks, RunsWhileAnotherPartOfItsMemoryIsInFlight) {
   ranktest::EmulateKernel(AddKernel, AddKernel);
+  Load(AddKernel);
   ncclComm_t comm = World();
   int* const memory = Ints(2, Rank() + 1);
   OK(Rank() == 0 ? ncclRecv(memory, 0, ncclInt, 1, comm, nullptr)

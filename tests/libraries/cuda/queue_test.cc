@@ -84,8 +84,6 @@ DIST_TEST_F(Queues, TheTimeBetweenEventsNeedsAWait) {
   EXPECT_GE(milliseconds, 0);
 }
 
-void AwaitGate(void* gate) { static_cast<std::promise<void>*>(gate)->get_future().wait(); }
-
 DIST_TEST_F(Queues, AHostFunctionElsewhereHidesNoRace, ExpectFailure("Race: .*cudaMemcpyAsync")) {
   std::promise<void> gate;
   OK(cudaLaunchHostFunc(NewStream(), AwaitGate, &gate));
@@ -118,6 +116,7 @@ DIST_TEST_F(Queues, AHostFunctionMayOrderTwoStreamsThroughTheHost) {
 
 DIST_TEST_F(Queues, WorkWaitsBehindAHostFunctionAndTheHostDoesNot) {
   std::promise<void> gate;
+  Load(AddKernel);
   OK(cudaLaunchHostFunc(stream, AwaitGate, &gate));
   int* scratch = nullptr;
   OK(cudaMallocAsync(&scratch, 4, stream));
@@ -129,6 +128,16 @@ DIST_TEST_F(Queues, WorkWaitsBehindAHostFunctionAndTheHostDoesNot) {
   gate.set_value();
   OK(cudaStreamSynchronize(stream));
   EXPECT_THAT(OnHost(data), ElementsAre(42));
+}
+
+DIST_TEST_F(Queues, ALargeUploadFromPageableMemoryWaits,
+            ExpectFailure("^Deadlock: .*cudaMemcpyAsync")) {
+  std::promise<void> gate;
+  const std::vector<int> large(1 << 20);
+  int* const target = Ints(large.size());
+  OK(cudaLaunchHostFunc(stream, AwaitGate, &gate));
+  OK(cudaMemcpyAsync(target, large.data(), large.size() * sizeof(int), cudaMemcpyDefault, stream));
+  gate.set_value();
 }
 
 DIST_TEST_F(Queues, TheHostMayGetAnAddressThatAGpuHasHad) {

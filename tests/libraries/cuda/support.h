@@ -5,6 +5,7 @@
 
 #include <fstream>
 #include <functional>
+#include <future>
 #include <thread>
 #include <vector>
 
@@ -113,6 +114,19 @@ cudaError_t Launch(void (*kernel)(Parameters...), cudaStream_t stream,
   std::array<void*, sizeof...(Parameters)> arguments{static_cast<void*>(&values)...};
   return cudaLaunchKernel(kernel, 3, 64, arguments.data(), 0, stream);
 }
+
+// A host function that ends when its std::promise<void> is set.
+inline void AwaitGate(void* gate) { static_cast<std::promise<void>*>(gate)->get_future().wait(); }
+
+// CUDA loads a kernel at its first use, which may wait for the work that is running.
+template <typename... Parameters>
+void Load(void (*kernel)(Parameters...)) {
+  cudaFuncAttributes attributes{};
+  OK(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)));
+}
+
+// NCCL then knows that ranks which share a real GPU are on one host.
+inline void AdmitToSharingGpus() { unsetenv("NCCL_HOSTID"); }
 
 // It adds to every `step`th element.
 #ifdef ON_REAL_GPUS

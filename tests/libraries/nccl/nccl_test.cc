@@ -221,12 +221,13 @@ DIST_TEST(Nccl, BadArgumentsGetTheRealCodes, WorldSizes(1)) {
   EXPECT_EQ(ncclGroupEnd(), ncclInvalidArgument);
   ncclComm_t other = nullptr;
   EXPECT_EQ(ncclCommInitRank(&other, 1, SharedId(), 1), ncclInvalidArgument);
-  EXPECT_EQ(ncclCommInitRank(&other, 1, {}, 0), ncclSystemError);
+  EXPECT_EQ(ncclCommInitRank(&other, 1, {}, 0), ncclInternalError);
   OK(ncclBcast(memory, 1, ncclInt, 0, comm, nullptr));
   OK(ncclCommDestroy(comm));
 }
 
 DIST_TEST(Nccl, TwoMembersOnOneGpuBothGetTheError, NoGroup()) {
+  AdmitToSharingGpus();
   ncclComm_t comm = nullptr;
   EXPECT_EQ(ncclCommInitRank(&comm, 2, SharedId(), Rank()), ncclInvalidUsage);
   EXPECT_THAT(ncclGetLastError(nullptr), testing::HasSubstr("Duplicate GPU"));

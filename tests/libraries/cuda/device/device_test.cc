@@ -103,6 +103,7 @@ DIST_TEST_F(DeviceCode, BarriersOrderSharedMemory) {
 
 DIST_TEST_F(DeviceCode, AFlagOrdersTwoStreamsWhicheverComesFirst) {
   int* const flags = Ints(2);
+  Load(Produce);
   Start(Consume, 32, first, data, flags, other);
   Start(Produce, 32, second, data, flags, true);
   Start(Produce, 32, second, data + 32, flags + 1, true);
@@ -111,8 +112,28 @@ DIST_TEST_F(DeviceCode, AFlagOrdersTwoStreamsWhicheverComesFirst) {
   EXPECT_THAT(OnHost(other, 64), Each(7));
 }
 
+DIST_TEST(Loading, WaitsForNothingIfItIsEager, WorldSizes(1), NoGroup()) {
+  setenv("CUDA_MODULE_LOADING", "EAGER", 1);
+  int* const memory = Ints(65);
+  Start(Consume, 32, NewStream(), memory, memory + 64, memory + 32);
+  Start(Produce, 32, NewStream(), memory, memory + 64, true);
+  OK(cudaDeviceSynchronize());
+  EXPECT_THAT(OnHost(memory + 32, 32), Each(7));
+}
+
+DIST_TEST_F(DeviceCode, AFirstLaunchFromALoadedFileDoesNotBlockTheHost) {
+  std::promise<void> gate;
+  Load(Produce);
+  OK(cudaLaunchHostFunc(first, AwaitGate, &gate));
+  Start(Fill, 32, second, data, 1, 9);
+  gate.set_value();
+  OK(cudaDeviceSynchronize());
+  EXPECT_THAT(OnHost(data, 32), Each(9));
+}
+
 DIST_TEST_F(DeviceCode, ACopyMaySetTheFlag) {
   int* const flag = Ints(1);
+  Load(Fill);
   Start(Consume, 32, first, data, flag, other);
   Start(Fill, 32, second, data, 1, 9);
   OK(cudaMemsetAsync(flag, 1, sizeof(int), second));

@@ -149,8 +149,38 @@ DIST_TEST_F(KernelBug, HasABarrierInABranch,
 DIST_TEST_F(KernelBug, SetsAFlagWithNoFence,
             ExpectFailure("^Race: .*Consume.*Produce|^Race: .*Produce.*Consume")) {
   int* const flag = Ints(1);
+  Load(Produce);
   Start(Consume, 32, first, data, flag, other);
   Start(Produce, 32, second, data, flag, false);
+}
+
+DIST_TEST_F(
+    KernelBug, IsStillRunningWhenItsPartnerIsFirstUsed,
+    ExpectFailure(
+        "^Deadlock: .*cudaDeviceSynchronize.*CUDA loads [a-z_:]*Produce at its first use")) {
+  int* const flag = Ints(1);
+  Start(Consume, 32, first, data, flag, other);
+  Start(Produce, 32, second, data, flag, true);
+  cudaDeviceSynchronize();
+}
+
+DIST_TEST_F(
+    KernelBug, BlocksTheHostAtItsFilesFirstUse,
+    ExpectFailure("^Deadlock: .*in cudaLaunchKernel.*CUDA loads [a-z_:]*Fill at its first use")) {
+  std::promise<void> gate;
+  OK(cudaLaunchHostFunc(first, AwaitGate, &gate));
+  Start(Fill, 32, second, data, 1, 9);
+  gate.set_value();
+}
+
+DIST_TEST_F(KernelBug, IsNotOrderedByItsLoading, ExpectFailure("^Race: .*Fill")) {
+  std::promise<void> gate;
+  Load(Produce);
+  OK(cudaLaunchHostFunc(first, AwaitGate, &gate));
+  OK(cudaMemsetAsync(data, 0, sizeof(int), first));
+  Start(Fill, 32, second, data, 1, 9);
+  gate.set_value();
+  OK(cudaDeviceSynchronize());
 }
 
 DIST_TEST_F(
