@@ -59,8 +59,9 @@ DIST_TEST(ShardedOptimizer, MatchesOneProcessInLessMemory, WorldSizes(4), Backen
     moments.Update(alone, alone - targets.mean(0));
   }
 
-  // The weights and the gradient whole, and a quarter of two moments and of two temporaries.
-  EXPECT_LE(ranktest::PeakGpuMemory(), 3 * kWeights * sizeof(float));
+  // The weights, the gradient and libtorch's flat copy of a list whole, and a quarter of two
+  // moments and of a temporary. With whole moments it would be over five times the weights.
+  EXPECT_LE(ranktest::PeakGpuMemory(), 15 * kWeights * sizeof(float) / 4);
   EXPECT_THAT(weights.cpu(), ranktest::TensorNear(alone));
 }
 

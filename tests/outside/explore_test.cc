@@ -32,7 +32,7 @@ TEST_P(Explore, FindsEachRaceAndItsTokenReplaysIt) {
     ExpectInOrder(failed.text, {words, "Rerun: ", "--ranktest_schedule=" + token});
     EXPECT_THAT(failed.text, testing::Not(testing::HasSubstr("explore=")));
     const Case replayed = RunCases("Racy." + name, "--ranktest_schedule=" + token).only();
-    EXPECT_EQ(replayed.cause, failed.cause) << replayed.text;
+    EXPECT_EQ(replayed.cause, failed.cause) << name << replayed.text;
   }
 }
 

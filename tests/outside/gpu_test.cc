@@ -60,8 +60,8 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = GetParam() == "fork"
-                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 87)
-                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 85);
+                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 94)
+                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 92);
   EXPECT_THAT(
       result.cases,
       testing::Contains(testing::Pair(
@@ -73,7 +73,7 @@ TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
   const Result result =
       Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*:NoBarrier.*", "--ranktest_reuse",
                "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
-  ExpectAllPassed(result, 85);
+  ExpectAllPassed(result, 92);
 }
 
 TEST(EmulatedGpus, AScheduleShowsThatAnOpAfterACollectiveIsNoBarrier) {

@@ -19,7 +19,10 @@ struct OpTraits {
     kView,
     kMetadata,        // It may allocate, but touches no data.
     kWaitsForStream,  // The host needs its result, or the result's size.
-    kIndexing,        // Its indices may be on the CPU, and a mask among them makes the host wait.
+    kWaitsForValues,  // The same, unless its first tensor is empty.
+    kEqual,           // The same, and unless the two have different shapes.
+    kFill,            // It waits if its value is a tensor on a GPU.
+    kIndexing,        // An index on the CPU, or a mask, makes the host wait.
     kRepeat,          // It waits unless it is told the size of its result.
     kHistogram,       // On a GPU it takes whole numbers, and waits unless it is told their range.
     kBatchNorm,       // In training it writes its running statistics.

@@ -358,7 +358,7 @@ DIST_TEST(Refused, DISABLED_Tags) {
   }
 }
 
-// ---- What NCCL hangs on. There these end in a timeout ----
+// ---- What NCCL hangs on. There these end in a timeout, or in an internal error ----
 
 void Exchange(bool batched) {
   Tensors mine{Share(Rank(), at::kFloat, 1 << 22)};

@@ -95,6 +95,7 @@ void BindNccl(const py::module_& scope) {
       .def(py::init<bool>(), py::arg("is_high_priority_stream") = false)
       .def_readwrite("is_high_priority_stream", &Options::is_high_priority_stream)
       .def_readwrite("split_from", &Options::split_from)
+      .def_readwrite("split_color", &Options::split_color)
       .def("__copy__",
            [](const Options& options) { return c10::make_intrusive<Options>(options); });
   nccl.def(py::init([](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,

@@ -57,7 +57,9 @@ at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blockin
   const gpu::Stream other = CurrentStream((to.is_cuda() ? to : from).device());
   if (other != stream) gpus.StreamWaits(stream, gpus.Record(other));
   // The program may use a pageable source again as soon as the call returns.
-  EnqueueCopy(stream, to, from, !from.is_cuda() && !is_pinned && !waits);
+  const bool stages = !from.is_cuda() && !is_pinned && !waits;
+  if (stages) AwaitRoomToStage(stream, to.nbytes(), "aten::copy_");
+  EnqueueCopy(stream, to, from, stages);
   if (other != stream) {
     gpus.StreamWaits(other, gpus.Record(stream));
     gpus.SetPeerAccess(from.device().index(), to.device().index(), true);

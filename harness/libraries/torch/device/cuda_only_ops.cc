@@ -90,11 +90,18 @@ std::tuple<Tensor, Tensor> NormStats(const Tensor& input, double epsilon) {
   return {mean, (variance + epsilon).rsqrt()};
 }
 
-std::tuple<Tensor, Tensor> NormGatherStats(const Tensor& /*input*/, const Tensor& means,
+void ExpectTypeOfCounts(const Tensor& counts, at::ScalarType wanted) {
+  TORCH_CHECK(counts.scalar_type() == wanted, "Expected counts to have type ", wanted, " but got ",
+              counts.scalar_type());
+}
+
+std::tuple<Tensor, Tensor> NormGatherStats(const Tensor& input, const Tensor& means,
                                            const Tensor& invstds,
                                            const OptionalTensor& running_mean,
                                            const OptionalTensor& running_var, double momentum,
                                            double epsilon, const Tensor& counts) {
+  ExpectTypeOfCounts(
+      counts, (running_mean && running_mean->defined() ? *running_mean : input).scalar_type());
   const Tensor weights = counts.to(means.scalar_type()).view({-1, 1});
   const Tensor total = weights.sum();
   const Tensor mean = (means * weights).sum(0) / total;
@@ -129,6 +136,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> NormBackwardSums(
 Tensor NormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean,
                     const Tensor& invstd, const OptionalTensor& weight, const Tensor& sum,
                     const Tensor& centred, const Tensor& counts) {
+  ExpectTypeOfCounts(counts, at::kInt);
   const Tensor total = counts.sum();
   const Tensor slope = Along(input, centred / total * invstd.square());
   return ((grad - Along(input, sum / total) - (input - Along(input, mean)) * slope) *

@@ -12,11 +12,13 @@ using OpKind = OpTraits::Kind;
 namespace {
 
 // index(self, indices), _index_put_impl_(self, indices, values, accumulate, ...)
-bool WaitsForMask(std::span<c10::IValue> arguments, bool puts) {
+bool WaitsForIndex(std::span<c10::IValue> arguments, bool puts) {
   int indices = 0;
   bool has_mask = false;
   for (const c10::IValue& item : arguments[1].toListRef()) {
     if (!item.isTensor() || !item.toTensor().defined()) continue;
+    // It is copied to the GPU, and not asynchronously.
+    if (item.toTensor().is_cpu() && item.toTensor().numel() > 0) return true;
     ++indices;
     has_mask = has_mask || (item.toTensor().is_cuda() && item.toTensor().element_size() == 1);
   }
@@ -28,11 +30,17 @@ bool WaitsForMask(std::span<c10::IValue> arguments, bool puts) {
 
 bool MakesHostWait(const c10::OperatorHandle& op, OpKind kind, std::span<c10::IValue> arguments) {
   if (kind == OpKind::kIndexing)
-    return WaitsForMask(arguments, op.schema().name() != "aten::index");
+    return WaitsForIndex(arguments, op.schema().name() != "aten::index");
   // repeat_interleave(repeats, output_size), histc(self, bins, min, max)
   if (kind == OpKind::kRepeat) return arguments[1].isNone();
   if (kind == OpKind::kHistogram)
     return arguments[2].toScalar().toDouble() == arguments[3].toScalar().toDouble();
+  if (kind == OpKind::kFill)
+    return arguments.back().isTensor() && arguments.back().toTensor().is_cuda();
+  if (kind == OpKind::kEqual && arguments[0].toTensor().sizes() != arguments[1].toTensor().sizes())
+    return false;
+  if (kind == OpKind::kEqual || kind == OpKind::kWaitsForValues)
+    return arguments[0].toTensor().numel() > 0;
   return kind == OpKind::kWaitsForStream;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <c10/util/Exception.h>
+
 #include "harness/emulator/gpu/own_gpus.h"
 #include "harness/runner/rank/meeting.h"
 
@@ -39,12 +41,18 @@ Attendance Lanes::PrepareToConnect(const Lane& lane) {
   const int own = member_->index();
   if (lane.peer != kWholeGroup) {
     const auto [low, high] = std::minmax(own, lane.peer);
-    return {member_->NextKey("pair " + std::to_string(low) + ":" + std::to_string(high)),
-            2,
-            own == low ? 0 : 1,
-            {GpuIdentity(gpu)}};
+    const std::string pair = std::to_string(low) + ":" + std::to_string(high);
+    if (origin_.note_key) origin_.note_key(pair);
+    return {member_->NextKey("pair " + pair), 2, own == low ? 0 : 1, {GpuIdentity(gpu)}};
   }
-  if (parent_) parent_->JoinSplit(gpu);
+  if (origin_.parent && origin_.parent->IsConnected(gpu)) {
+    TORCH_CHECK(origin_.color >= -1,
+                "Color must be a non-negative value or NCCL_SPLIT_NOCOLOR (-1), but got ",
+                origin_.color);
+    origin_.parent->JoinSplit(gpu);
+  } else if (origin_.note_key) {
+    origin_.note_key(std::to_string(ids_++));
+  }
   return {member_->NextKey("communicator"), member_->size(), own, {GpuIdentity(gpu)}};
 }
 

@@ -2,6 +2,7 @@
 // one for each GPU that the group is used on, and outside a batch one for each pair of members.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -21,12 +22,22 @@ struct Lane {
   std::atomic<bool> is_connected{false};
 };
 
+class Lanes;
+
+// How a group that the program has made gets its communicators.
+struct Origin {
+  // As the options split_from and split_color.
+  std::shared_ptr<Lanes> parent;
+  int color = 0;
+  // It is told each key of the store under which libtorch passes an id.
+  std::function<void(const std::string&)> note_key;
+};
+
 // Thread-safe.
 class Lanes {
  public:
-  // `parent` is the group that the options name as split_from.
-  Lanes(std::shared_ptr<Member> member, std::shared_ptr<Lanes> parent)
-      : member_(std::move(member)), parent_(std::move(parent)) {}
+  Lanes(std::shared_ptr<Member> member, Origin origin)
+      : member_(std::move(member)), origin_(std::move(origin)) {}
   Lanes(const Lanes&) = delete;
   Lanes& operator=(const Lanes&) = delete;
   ~Lanes();
@@ -47,7 +58,8 @@ class Lanes {
 
  private:
   const std::shared_ptr<Member> member_;
-  const std::shared_ptr<Lanes> parent_;
+  const Origin origin_;
+  std::atomic<int> ids_{0};
   std::mutex mutex_;
   std::map<std::pair<int, int>, Lane> lanes_;
 };

@@ -58,10 +58,11 @@ class TensorAllocator final : public c10::DeviceAllocator {
     RecordStream(data, stream);
   }
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex gpu) override {
-    const gpu::MemoryUsage::Amount bytes = UsageOf(gpu).tensors;
+    const gpu::MemoryUsage usage = UsageOf(gpu);
     c10::CachingDeviceAllocator::DeviceStats stats;
     for (auto* kind : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes,
                        &stats.requested_bytes}) {
+      const auto& bytes = kind == &stats.requested_bytes ? usage.tensors : usage.blocks;
       kind->front().current = static_cast<std::int64_t>(bytes.now);
       kind->front().peak = static_cast<std::int64_t>(bytes.peak);
     }

@@ -24,20 +24,31 @@ std::string AgreeOnKey(c10d::Store& store, int member, int size) {
   const std::string own = std::to_string(rank.assignment().rank);
   const bool is_mine =
       store.compareSet("ranktest/nccl/holder/" + std::to_string(member), std::string(), own) == own;
-  // libtorch would pass the id of each such group under the same key.
-  if ((nth > 1 || !is_mine) && size > 1 && rank.spec().check)
+  // Before 2.16, KeyCheck() knows more.
+  if (((kNccl2 && nth > 1) || !is_mine) && size > 1 && rank.spec().check)
     rank.calls().Report(
         {is_mine ? Misuse::kStaleKeys : Misuse::kSharedKeys, {}, "0", rank.calls().SiteOfCall()});
   return store.compareSet("ranktest/nccl/key/" + std::to_string(nth), std::string(),
                           "nccl/" + own + "." + std::to_string(++proposals));
 }
 
-BackendPointer Introduce(c10d::Store& store, int member, int size, std::shared_ptr<Lanes> parent) {
+// A member that comes before the first would read the earlier group's id, and then all would hang.
+auto KeyCheck(const c10::intrusive_ptr<c10d::Store>& store, int member) {
+  return [store, member, site = ThisRank().calls().SiteOfCall()](const std::string& key) {
+    const BackendAtWork backend;
+    if (store->add("ranktest/nccl/id/" + key + "/" + std::to_string(member), 1) > 1)
+      ThisRank().calls().Report({Misuse::kSharedKeys, {}, key, site});
+  };
+}
+
+BackendPointer Introduce(const c10::intrusive_ptr<c10d::Store>& store, int member, int size,
+                         Origin origin) {
   TORCH_CHECK_VALUE(VisibleGpus() > 0,
                     "ProcessGroupNCCL is only supported with GPUs, no GPUs found!");
   TORCH_CHECK_VALUE(member >= 0 && member < size, "ProcessGroupNCCL: invalid rank ", member,
                     " in a group of ", size);
-  return MakeQueuedBackend(AgreeOnKey(store, member, size), member, size, std::move(parent));
+  if (!kNccl2 && size > 1 && ThisRank().spec().check) origin.note_key = KeyCheck(store, member);
+  return MakeQueuedBackend(AgreeOnKey(*store, member, size), member, size, std::move(origin));
 }
 
 }  // namespace
@@ -48,9 +59,13 @@ namespace c10d {
 ProcessGroupNCCL::ProcessGroupNCCL(const c10::intrusive_ptr<Store>& store, int rank, int size,
                                    c10::intrusive_ptr<Options> options)
     : BackendAdapter(ranktest::internal::Introduce(
-          *store, rank, size,
-          options && options->split_from ? ranktest::internal::LanesOf(options->split_from->inner())
-                                         : nullptr)),
+          store, rank, size,
+          options && options->split_from
+              ? ranktest::internal::Origin{ranktest::internal::LanesOf(
+                                               options->split_from->inner()),
+                                           options->split_color,
+                                           {}}
+              : ranktest::internal::Origin())),
       store_(store),
       options_(std::move(options)) {}
 

@@ -59,12 +59,12 @@ class QueuedBackend : public BackendAdapter {
  public:
   // Without an `introduction`, the membership has all ranks.
   QueuedBackend(Membership membership, int member, std::optional<c10::Device> device,
-                std::unique_ptr<Meeting> introduction = {}, std::shared_ptr<Lanes> parent = {})
+                std::unique_ptr<Meeting> introduction = {}, Origin origin = {})
       : BackendAdapter(
             c10::make_intrusive<NcclSettings>(member, static_cast<int>(membership.members.size()))),
         member_(std::make_shared<Member>(membership.group, std::move(membership.members), member,
                                          Member::Errors::kAreThrown)),
-        lanes_(std::make_shared<Lanes>(member_, std::move(parent))),
+        lanes_(std::make_shared<Lanes>(member_, std::move(origin))),
         introduction_(std::move(introduction)),
         device_(device) {}
 
@@ -83,8 +83,16 @@ class QueuedBackend : public BackendAdapter {
   bool supportsCoalescing() const override { return true; }
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }
   std::uint64_t getSequenceNumberForGroup() override { return collectives_; }
-  void abort() override { member_->Abort("The communicator was aborted"); }
-  void shutdown() override { waitForPendingWorks(); }
+
+  void abort() override {
+    has_ended_ = true;
+    member_->Abort("The communicator was aborted");
+  }
+
+  void shutdown() override {
+    waitForPendingWorks();
+    has_ended_ = true;
+  }
 
   c10d::ErrorType getError() override {
     return member_->Error().empty() ? c10d::ErrorType::SUCCESS : c10d::ErrorType::COMM_ERROR;
@@ -157,6 +165,8 @@ class QueuedBackend : public BackendAdapter {
     call.of_pair = !batch && !kNccl2 && !is_eager_ && IsPointToPoint(call.kind);
     try {
       AddTransfers(request, queued);
+      TORCH_CHECK_WITH(DistBackendError, !has_ended_ || !lanes_->IsInitialized(),
+                       "NCCL communicator was aborted on rank ", getRank(), ".");
       TORCH_CHECK_WITH(DistBackendError,
                        batch || !IsPointToPoint(call.kind) || call.peer != getRank(),
                        "NCCL error: invalid usage. A rank can send to itself only between "
@@ -249,6 +259,7 @@ class QueuedBackend : public BackendAdapter {
   const std::shared_ptr<Lanes> lanes_;
   const std::unique_ptr<Meeting> introduction_;
   const bool wait_blocks_ = c10d::getCvarBool(c10d::TORCH_NCCL_BLOCKING_WAIT, false);
+  std::atomic<bool> has_ended_{false};
   std::atomic<std::uint64_t> collectives_{0};
   std::atomic<std::uint64_t> transfers_{0};
   // A rank is not kept for another case while the test holds a backend of this one.
@@ -272,15 +283,14 @@ BackendPointer MakeQueuedBackend(Membership membership, int member, c10::Device 
   return backend;
 }
 
-BackendPointer MakeQueuedBackend(const std::string& key, int member, int size,
-                                 std::shared_ptr<Lanes> parent) {
+BackendPointer MakeQueuedBackend(const std::string& key, int member, int size, Origin origin) {
   auto introduction =
       std::make_unique<Meeting>(CallKind::kProcessGroupNccl, Attendance{key, size, member, {}});
   std::vector<int> ranks(static_cast<std::size_t>(size), -1);
   ranks[static_cast<std::size_t>(member)] = ThisRank().assignment().rank;
   return c10::make_intrusive<QueuedBackend>(
       Membership{ThisRank().calls().JoinAsMember(key, ranks, member), ranks}, member, std::nullopt,
-      std::move(introduction), std::move(parent));
+      std::move(introduction), std::move(origin));
 }
 
 const std::shared_ptr<Lanes>& LanesOf(c10d::Backend& backend) {

@@ -13,8 +13,7 @@ namespace ranktest::internal {
 // For members that know each other. A call without tensors first runs on `device`.
 BackendPointer MakeQueuedBackend(Membership membership, int member, c10::Device device);
 // For those that have only agreed on a key. This counts as a call, and does not wait.
-BackendPointer MakeQueuedBackend(const std::string& key, int member, int size,
-                                 std::shared_ptr<Lanes> parent);
+BackendPointer MakeQueuedBackend(const std::string& key, int member, int size, Origin origin);
 // For a backend that one of these has made.
 const std::shared_ptr<Lanes>& LanesOf(c10d::Backend& backend);
 

@@ -1,5 +1,6 @@
 #include "harness/libraries/torch/device/queued_work.h"
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/StreamGuard.h>
 
 #include "harness/libraries/torch/backend_adapter.h"
@@ -11,6 +12,15 @@ namespace ranktest::internal {
 namespace {
 
 constexpr std::string_view kWait = "Work::wait";
+
+// Before 2.16, libtorch passes a list of one shape to NCCL as a single tensor.
+std::size_t BytesOfFlatCopy(const Request& request) {
+  const bool gathers = request.kind == CallKind::kAllgather;
+  if (kNccl2 || (!gathers && request.kind != CallKind::kReduceScatter)) return 0;
+  const Tensors& list = gathers ? request.outputs : request.inputs;
+  const auto is_alike = [&](const at::Tensor& one) { return one.sizes() == list[0].sizes(); };
+  return std::ranges::all_of(list, is_alike) ? list.size() * list[0].nbytes() : 0;
+}
 
 }  // namespace
 
@@ -29,6 +39,10 @@ void QueuedWork::Add(const Request& request, QueuedCall call, c10::Device device
   marks_[current] = current->marks;
   for (const Tensors* side : {&request.inputs, &request.outputs}) {
     for (const at::Tensor& tensor : *side) held_.push_back(tensor.storage());
+  }
+  if (const std::size_t bytes = BytesOfFlatCopy(request); bytes > 0) {
+    const c10::DeviceGuard guard(device);
+    held_.emplace_back(c10::Storage::use_byte_size_t(), bytes, GpuAllocator());
   }
   const Tensors& results = IsInPlace(request.kind) ? request.inputs : request.outputs;
   results_.insert(results_.end(), results.begin(), results.end());

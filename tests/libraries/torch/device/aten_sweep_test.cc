@@ -209,10 +209,16 @@ DIST_TEST(Aten, EachOpGivesTheCpusResultOrThrows, WorldSizes(1), NoGroup()) {
       testing::IsSubsetOf({"aten::lstm.input", "aten::tensor_split.tensor_indices_or_sections"}));
   // The host needs their results, the sizes of those, or a code of error.
   for (const std::string& blocking : findings[Finding::kSame]) {
-    EXPECT_TRUE(HasAny(
-        blocking, {"unique", "nonzero", "where", "masked_select", "bincount", "repeat_interleave",
-                   "equal", "allclose", "linalg_", "inverse", "cov", "corrcoef", "one_hot", "histc",
-                   "svd", "cholesky", "combinations", "nuclear_norm", "normal.Tensor_Tensor"}))
+    EXPECT_TRUE(HasAny(blocking, {"unique",       "nonzero",
+                                  "where",        "masked_select",
+                                  "bincount",     "repeat_interleave",
+                                  "equal",        "allclose",
+                                  "linalg_",      "inverse",
+                                  "cov",          "corrcoef",
+                                  "one_hot",      "histc",
+                                  "svd",          "cholesky",
+                                  "combinations", "nuclear_norm",
+                                  "matrix_exp",   "normal.Tensor_Tensor"}))
         << blocking;
   }
   EXPECT_GT(findings[Finding::kSameInAQueue].size(), 1000);

@@ -5,6 +5,7 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <ranktest/detail/backend_adapter.h>
 #include <ranktest/torch.h>
 #include <torch/csrc/distributed/c10d/NCCLUtils.hpp>
 
@@ -43,8 +44,21 @@ DIST_TEST(OwnGroup, ItsConstructorWaitsForNobody) {
 }
 
 DIST_TEST(OwnGroup, AllMembersOnOneGpuGetTheError, WorldSizes(3), NoGroup()) {
+  cuda_tests::AdmitToSharingGpus();
   EXPECT_THAT([] { SumOfOnes(OwnGroup("a")); },
               testing::ThrowsMessage<c10::DistBackendError>(testing::HasSubstr("Duplicate GPU")));
+}
+
+DIST_TEST(OwnGroup, ASecondWithTheSameKeysMayReadTheFirstsId,
+          RANKTEST_TORCH_VERSION < 216 ? ExpectFailure("^Misuse: two groups write the same keys")
+                                       : ranktest::Options()) {
+  SumOfOnes(OwnGroup("a"));
+  SumOfOnes(OwnGroup("a"));
+}
+
+DIST_TEST(OwnGroup, MayHaveTheKeysOfOneThatWasNeverUsed) {
+  OwnGroup("a");
+  EXPECT_EQ(SumOfOnes(OwnGroup("a")), 2);
 }
 
 DIST_TEST(OwnGroup, AMemberThatNeverComesIsADeadlock,
@@ -52,12 +66,24 @@ DIST_TEST(OwnGroup, AMemberThatNeverComesIsADeadlock,
   if (Rank() == 0) SumOfOnes(OwnGroup("a"));
 }
 
-DIST_TEST(OwnGroup, ShutdownWaitsAndAbortEnds) {
+void ExpectNoMoreCalls(const c10::intrusive_ptr<NcclBackend>& group) {
+  EXPECT_THAT([&] { SumOfOnes(group); },
+              testing::ThrowsMessage<c10::DistBackendError>(testing::HasSubstr("was aborted")));
+}
+
+DIST_TEST(OwnGroup, ShutdownWaitsAndIsItsEnd) {
   const auto group = OwnGroup("a");
   Tensors values{at::ones({1}, at::kCUDA)};
   group->allreduce(values);
   group->shutdown();
   EXPECT_EQ(values[0].item<float>(), 2);
+  ExpectNoMoreCalls(group);
+}
+
+DIST_TEST(OwnGroup, AbortEndsACallThatNobodyJoins) {
+  const auto group = OwnGroup("a");
+  Tensors values{at::ones({1}, at::kCUDA)};
+  SumOfOnes(group);
   if (Rank() == 0) group->allreduce(values);
   ranktest::Barrier();
   group->abort();
@@ -89,7 +115,9 @@ DIST_TEST(BothFrontEnds, ShareMemoryStreamsAndEvents) {
   done.record();
   OK(cudaStreamWaitEvent(nullptr, done));
   EXPECT_THAT(cuda_tests::OnHost(raw, 4), testing::Each(6));
+#ifndef ON_REAL_GPUS  // There ranktest does not see NCCL's own functions.
   EXPECT_EQ(ranktest::Calls(), (std::vector<ranktest::CallRecord>{{"allreduce", {{4}}, 16}}));
+#endif
 
   const at::Tensor pinned = at::from_blob(cuda_tests::Pinned(4), {4}, at::kInt);
   EXPECT_TRUE(pinned.is_pinned());
@@ -104,16 +132,24 @@ DIST_TEST(BothFrontEnds, ShareOneRaceDetector, WorldSizes(1),
   OK(cudaMemsetAsync(ones.data_ptr(), 0, 4, c10::cuda::getStreamFromPool().stream()));
 }
 
-DIST_TEST(Allocator, KeepsStatisticsAndLendsPointers, WorldSizes(1), GpuMemory(5000)) {
+DIST_TEST(Allocator, KeepsStatisticsAndLendsPointers, WorldSizes(1)) {
   namespace allocator = c10::cuda::CUDACachingAllocator;
   void* const raw = allocator::raw_alloc(100);
   at::empty({100}, at::kCUDA);
-  EXPECT_EQ(allocator::getDeviceStats(0).allocated_bytes[0].peak, 500);
+  EXPECT_EQ(allocator::getDeviceStats(0).requested_bytes[0].peak, 500);
+  EXPECT_EQ(allocator::getDeviceStats(0).allocated_bytes[0].peak, 1024);
   allocator::resetPeakStats(0);
-  EXPECT_EQ(at::accelerator::getDeviceStats(0).allocated_bytes[0].peak, 100);
+  EXPECT_EQ(at::accelerator::getDeviceStats(0).allocated_bytes[0].peak, 512);
   allocator::raw_delete(raw);
   EXPECT_EQ(allocator::getDeviceStats(0).allocated_bytes[0].current, 0);
-  EXPECT_EQ(at::cuda::getCurrentDeviceProperties()->totalGlobalMem, 5000);
+}
+
+DIST_TEST(Allocator, CountsTheFlatCopyOfAList) {
+  Tensors own{at::ones({256}, at::kCUDA)};
+  std::vector<Tensors> all{{at::empty_like(own[0]), at::empty_like(own[0])}};
+  Group()->allgather(all, own)->wait();
+  Group()->reduce_scatter(own, all)->wait();
+  EXPECT_EQ(ranktest::PeakGpuMemory(), (RANKTEST_TORCH_VERSION < 216 ? 5 : 3) * own[0].nbytes());
 }
 
 // Halves of a batch, put together as SyncBatchNorm does it.
@@ -129,19 +165,25 @@ DIST_TEST(SyncBatchNorm, ItsStepsEqualBatchNormOfTheWhole, WorldSizes(1)) {
   const at::NoGradGuard no_grad;
   const auto [mean0, invstd0] = at::batch_norm_stats(whole.slice(0, 0, 2), 1e-5);
   const auto [mean1, invstd1] = at::batch_norm_stats(whole.slice(0, 2), 1e-5);
-  const at::Tensor counts = at::arange(4, 8, 2, at::kCUDA);
+  const at::Tensor counts = at::arange(4.0, 8, 2, at::kCUDA);
+  const at::Tensor means = at::stack({mean0, mean1});
+  EXPECT_THROW(at::batch_norm_gather_stats_with_counts(whole, means, means, mean0, mean1, 0.1, 1e-5,
+                                                       counts.to(at::kLong)),
+               c10::Error);
   const auto [mean, invstd] = at::batch_norm_gather_stats_with_counts(
-      whole, at::stack({mean0, mean1}), at::stack({invstd0, invstd1}), running[1][0], running[1][1],
-      0.1, 1e-5, counts);
+      whole, means, at::stack({invstd0, invstd1}), running[1][0], running[1][1], 0.1, 1e-5, counts);
   const auto [sum, centred, weight_grad, bias_grad] =
       at::batch_norm_backward_reduce(grad, whole, mean, invstd, weight, true, true, false);
   EXPECT_THAT(at::batch_norm_elemt(whole, weight, {}, mean, invstd, 1e-5),
               ranktest::TensorNear(expected));
   EXPECT_THAT(running[1], ranktest::TensorNear(running[0]));
   EXPECT_THAT(weight_grad, ranktest::TensorNear(weight.grad()));
-  EXPECT_THAT(
+  EXPECT_THROW(
       at::batch_norm_backward_elemt(grad, whole, mean, invstd, weight, sum, centred, counts),
-      ranktest::TensorNear(whole.grad()));
+      c10::Error);
+  EXPECT_THAT(at::batch_norm_backward_elemt(grad, whole, mean, invstd, weight, sum, centred,
+                                            counts.to(at::kInt)),
+              ranktest::TensorNear(whole.grad()));
 }
 
 // The host never waits, so that nothing is ever known to have ended.

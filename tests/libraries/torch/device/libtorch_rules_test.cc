@@ -90,7 +90,7 @@ DIST_TEST(Held, ByARecordedStreamASendOrTheWatchdog) {
 DIST_TEST(Held, AnInputCountsAsAllocated) {
   const auto allocated = [] {
     return c10::cuda::CUDACachingAllocator::getDeviceStats(ranktest::Device().index())
-        .allocated_bytes[0]
+        .requested_bytes[0]
         .current;
   };
   at::Tensor all = Ones(8);
@@ -163,9 +163,11 @@ DIST_TEST(InABatch, TheStreamOfEachCallIs) {
 }
 
 using NcclGroup = c10::intrusive_ptr<NcclBackend>;
-NcclGroup NewNccl(const std::string& name, int size = 2, const NcclGroup& parent = {}) {
+NcclGroup NewNccl(const std::string& name, int size = 2, const NcclGroup& parent = {},
+                  int color = 0) {
   const auto options = NcclBackend::Options::create();
   options->split_from = parent;
+  options->split_color = color;
   return c10::make_intrusive<NcclBackend>(
       c10::make_intrusive<c10d::PrefixStore>(name, ranktest::Store()), Rank(), size, options);
 }
@@ -207,6 +209,14 @@ DIST_TEST(SplitFromBug, NeedsAllOfTheParent, ExpectFailure("Deadlock: .*performN
   SplitOffRankZero(false);
 }
 DIST_TEST(SplitFrom, WhichMayJoinWithNoColour) { SplitOffRankZero(true); }
+
+DIST_TEST(SplitFrom, NeedsAColour, WorldSizes(1)) {
+  const NcclGroup world = NewNccl("world", 1);
+  StartSum(*world, Ones())->wait();
+  const NcclGroup part = NewNccl("part", 1, world, NcclBackend::Options::create()->split_color);
+  EXPECT_THAT([&] { StartSum(*part, Ones()); },
+              testing::ThrowsMessage<c10::Error>(testing::HasSubstr("Color must be")));
+}
 
 DIST_TEST(OtherGpuBug, NeedsANewCommunicator, Gpus(2),
           ExpectFailure("rank 1 uses this group on another GPU")) {
@@ -284,6 +294,18 @@ DIST_TEST(AWait, InTheirKinAndInSomeLinearAlgebra, WorldSizes(1)) {
   ReadADownloadAfter([](const at::Tensor& m) { at::linalg_eigh(m); });
   ReadADownloadAfter([](const at::Tensor& m) { at::linalg_svdvals(m); });
   ReadADownloadAfter([](const at::Tensor& m) { at::normal(m, m + 1); });
+  ReadADownloadAfter([](const at::Tensor& m) { m.index({at::zeros({1}, at::kLong)}); });
+  ReadADownloadAfter([](const at::Tensor& m) { m.masked_fill(m > 0, m[0][0]); });
+  ReadADownloadAfter([](const at::Tensor& m) { m.index_fill(0, Index(1), m[0][0]); });
+  ReadADownloadAfter([](const at::Tensor& m) { at::linalg_matrix_exp(m); });
+}
+
+DIST_TEST(NoWaitBug, InComparingShapes, WorldSizes(1), ExpectFailure("Race: ")) {
+  ReadADownloadAfter([](const at::Tensor& m) { m.equal(m[0]); });
+}
+
+DIST_TEST(NoWaitBug, InDecomposingNothing, WorldSizes(1), ExpectFailure("Race: ")) {
+  ReadADownloadAfter([](const at::Tensor& m) { at::linalg_svdvals(m.slice(0, 0, 0)); });
 }
 
 // One stream writes row 1 of a table in each way, while another reads `row` in each way.

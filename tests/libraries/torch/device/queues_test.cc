@@ -42,19 +42,22 @@ at::Tensor Behind(const std::function<at::Tensor(at::Tensor)>& work) {
 }
 
 DIST_TEST(Behind, OpsOfEachKindAreQueued) {
-  const at::Tensor result = Behind([](const at::Tensor& values) {
-    const at::Tensor index = at::zeros({1}, at::kLong);
+  const auto work = [](const at::Tensor& values) {
+    const at::Tensor index = at::zeros({1}, at::device(at::kCUDA).dtype(at::kLong));
+    const at::Tensor factor = at::scalar_tensor(1);
     const at::Tensor weight = at::full({2}, 3.0, at::kCUDA).requires_grad_();
     (values * weight).sum().backward();
     at::Tensor grown = values.div(2).resize_({3});
     grown[2].copy_(at::scalar_tensor(5), /*non_blocking=*/true);
     at::Tensor out = at::empty({0}, at::kCUDA);
-    at::add_out(out, grown.index({index}), weight.grad());
-    index.fill_(2);
+    at::add_out(out, grown.index({index}) * factor, weight.grad());
+    factor.fill_(2);
     const at::Tensor whole = values.to(at::kLong);
     return at::cat({grown, out, whole.div(whole, "trunc")});
-  });
-  EXPECT_THAT(Values(result), ElementsAre(2, 2, 5, 6, 6, 1, 1));
+  };
+  // A real GPU loads each kernel at its first use, and that waits for the collective.
+  Values(work(at::ones({2}, at::kCUDA)));
+  EXPECT_THAT(Values(Behind(work)), ElementsAre(2, 2, 5, 6, 6, 1, 1));
 }
 
 DIST_TEST(Behind, RandomNumbersAreTheSameAsOnAnIdleStream) {
@@ -143,7 +146,7 @@ auto GroupOfAll() {
 DIST_TEST(FirstCall, OfAPairWaitsForNoThirdMember, WorldSizes(3), NoGroup(),
           RANKTEST_TORCH_VERSION < 216 ? ranktest::Options()
                                        : ExpectFailure("^Deadlock: .*member 2")) {
-  c10::cuda::set_device(static_cast<c10::DeviceIndex>(Rank()));
+  c10::cuda::set_device(static_cast<c10::DeviceIndex>(ranktest::LocalRank()));
   if (Rank() == 2) ranktest::Barrier();
   const auto group = GroupOfAll();
   Tensors values{at::full({1}, Rank() + 1.0, at::kCUDA)};

@@ -193,13 +193,15 @@ DIST_TEST(OwnGroup, IsBuiltFromTheLaunchersVariables, NoGroup()) {
   const auto nccl = c10::make_intrusive<NcclBackend>(store, rank, WorldSize());
   group->setDefaultBackend(c10d::ProcessGroup::NCCL);
   group->setBackend(torch::kCUDA, c10d::ProcessGroup::NCCL, nccl);
-  NcclBackend second(store, rank, WorldSize());
+  NcclBackend second(c10::make_intrusive<c10d::PrefixStore>("second", store), rank, WorldSize());
 
   Tensors values{Ones()};
   group->allreduce(values)->wait();
   second.allreduce(values)->wait();
   EXPECT_EQ(First(values[0]), 4);
+#ifndef ON_REAL_GPUS  // There it takes Watch().
   EXPECT_EQ(ranktest::Calls().size(), 2);
+#endif
   group->barrier()->wait();
 }
 

@@ -50,7 +50,7 @@ RANKTEST_VARIABLE(TORCH_NCCL_TRACE_BUFFER_SIZE, )
 RANKTEST_VARIABLE(TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC, )
 #undef RANKTEST_VARIABLE
 
-// Its calls get all of ranktest's checks. Of its options, only split_from has an effect.
+// Its calls get all of ranktest's checks. Of its options, only those of a split have an effect.
 class ProcessGroupNCCL : public ranktest::internal::BackendAdapter {
  public:
   struct Options : Backend::Options {
