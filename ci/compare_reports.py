@@ -32,10 +32,16 @@ def read_outcomes(folder: Path, side: str) -> dict[str, Outcome]:
     return outcomes
 
 
-def agree(name: str, real: str, emulated: str) -> bool:
-    """On a real GPU, a case of Refused passes by seeing the refusal, and one of Hangs hangs."""
+def agree(name: str, there: Outcome, emulated: str) -> bool:
+    """On a real GPU, a case of Refused passes by seeing the refusal, and one of Hangs hangs.
+
+    Where both sides of a new connection send, NCCL may instead end that with an internal error.
+    """
+    real = there.verdict
     if name.startswith("Refused."):
         return real == "passed" and emulated in ("portability", "assertion")
+    if name.startswith("Hangs.") and "ncclInternalError" in there.detail:
+        return emulated in ("portability", "deadlock", "assertion")
     if name.startswith("Hangs."):
         return real in ("timeout", "deadlock") and emulated in ("portability", "deadlock")
     return real == emulated == "passed"
@@ -47,7 +53,7 @@ def compare(real: dict[str, Outcome], emulated: dict[str, Outcome]) -> int:
     differences = 0
     for name in (name for name in names if name not in skipped):
         there, here = (side.get(name, Outcome("missing")) for side in (real, emulated))
-        if not agree(name, there.verdict, here.verdict):
+        if not agree(name, there, here.verdict):
             differences += 1
             print(f"{name}\n  on real GPUs: {there.verdict}\n  on emulated GPUs: {here.verdict}")
             for line in (there.detail or here.detail).splitlines()[:6]:

@@ -18,7 +18,7 @@ def write_report(path, verdicts):
         if verdict == "expected":
             case["ranktest_expected_cause"] = "race"
         elif verdict not in ("passed", "skipped"):
-            case |= {"ranktest_cause": verdict, "failures": [{"failure": "the reason"}]}
+            case |= {"ranktest_cause": verdict, "failures": [{"failure": f"the reason: {verdict}"}]}
         suites.append({"name": suite, "testsuite": [case]})
     path.touch()
     path.with_suffix(".json").write_text(json.dumps({"testsuites": suites}))
@@ -41,6 +41,13 @@ class CompareReports(unittest.TestCase):
         self.assertEqual(result.returncode, 0)
         self.assertIn("A.b was skipped", result.stdout)
         self.assertIn("Of 3 cases that were compared, 0 differ", result.stdout)
+
+    def test_a_hang_may_be_an_error_of_nccl_and_no_other(self):
+        emulated = {"Hangs.a": "deadlock"}
+        self.assertEqual(compare({"Hangs.a": "ncclInternalError"}, emulated).returncode, 0)
+        self.assertEqual(compare({"Hangs.a": "assertion"}, emulated).returncode, 1)
+        passed = {"Hangs.a": "passed"}
+        self.assertEqual(compare({"Hangs.a": "ncclInternalError"}, passed).returncode, 1)
 
     def test_each_difference_is_listed(self):
         result = compare(
