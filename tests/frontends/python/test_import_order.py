@@ -139,11 +139,12 @@ def test_random_numbers_from_import_agree_only_with_a_seed(tmp_path, is_seeded):
         assert "Look at\n  test_own_of_numpy.py:5\nUse" in output
 
 
-def test_a_draw_in_another_file_of_tests_makes_no_ranks_agree(tmp_path):
+def test_a_draw_at_import_or_another_files_seed_makes_no_ranks_agree(tmp_path):
     draws = "random.random()", "numpy.random.rand()", "torch.rand(1)"
-    (tmp_path / "test_first.py").write_text(DRAWS.format("; ".join(draws), "1"))
+    (tmp_path / "test_first.py").write_text(DRAWS.format("random.seed(1)", draws[0]))
     for number, draw in enumerate(draws):
-        (tmp_path / f"test_later_{number}.py").write_text(DRAWS.format("", draw))
+        at_import = draw if number > 0 else ""
+        (tmp_path / f"test_later_{number}.py").write_text(DRAWS.format(at_import, draw))
     _, output = run("pytest", "--ranktest", folder=tmp_path)
     assert "= 3 failed, 1 passed in" in output and "time of import" not in output
 

@@ -1,6 +1,7 @@
 """Random numbers that differ between processes unless the program seeds them."""
 
 import contextlib
+import functools
 import pickle
 import random
 import sys
@@ -13,6 +14,12 @@ from unittest import mock
 import torch
 
 from . import _frames
+
+_SEEDING = {
+    "random": ("seed", "setstate"),
+    "numpy.random": ("seed", "set_state"),
+    "torch.cuda": ("manual_seed", "manual_seed_all"),
+}
 
 
 def _numpy() -> Any:
@@ -39,15 +46,41 @@ class States:
             [state.tolist() for state in of_gpus],
         )
 
-    def put_changes_since(self, earlier: "States") -> None:
-        if self.of_python != earlier.of_python:
+    def put(self, seeded: set[str]) -> None:
+        """Those of these modules, as note_seeding() names them."""
+        if "random" in seeded:
             random.setstate(self.of_python)
-        if self.of_numpy != earlier.of_numpy:
+        if "numpy.random" in seeded:
             _numpy().set_state(pickle.loads(self.of_numpy))
-        if self.of_cpu != earlier.of_cpu:
+        if "torch" in seeded:
             torch.set_rng_state(torch.tensor(self.of_cpu, dtype=torch.uint8))
-        for gpu, state in enumerate(self.of_gpus[: torch.cuda.device_count()]):
-            torch.cuda.set_rng_state(torch.tensor(state, dtype=torch.uint8), gpu)
+        if "torch.cuda" in seeded:
+            for gpu, state in enumerate(self.of_gpus[: torch.cuda.device_count()]):
+                torch.cuda.set_rng_state(torch.tensor(state, dtype=torch.uint8), gpu)
+
+
+@contextlib.contextmanager
+def note_seeding(seeded: set[str]) -> Iterator[None]:
+    """At the end, the set has the modules whose generators have been given a seed or a state."""
+
+    def noting(module: str, real: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(real)
+        def call(*arguments: object, **keywords: object) -> object:
+            has_seed = next(iter([*arguments, *keywords.values()]), None) is not None
+            (seeded.add if has_seed else seeded.discard)(module)
+            return real(*arguments, **keywords)
+
+        return call
+
+    first_seed = torch.initial_seed()
+    with contextlib.ExitStack() as later:
+        for name, functions in _SEEDING.items():
+            for function in functions if (module := sys.modules.get(name)) else ():
+                noted = noting(name, getattr(module, function))
+                later.enter_context(mock.patch.object(module, function, noted))
+        yield
+    if torch.initial_seed() != first_seed:
+        seeded.add("torch")
 
 
 def seed(number: int) -> None:

@@ -80,10 +80,12 @@ class Imports:
     def __init__(self) -> None:
         self._places: set[Place] = set()
         self._test_files: set[str] = set()
-        self._first_states = self._states = _draws.States.take()
+        self._seeded: set[str] = set()
+        self._states = _draws.States.take()
         self._files = _files_of_user()
         self._watch = contextlib.ExitStack()
         self._watch.enter_context(_draws.new_generators(lambda *place: self._places.add(place)))
+        self._watch.enter_context(_draws.note_seeding(self._seeded))
         _rank.vary_hashes(None)
 
     def _look_for_draws(self, *files: str) -> None:
@@ -133,7 +135,7 @@ class Imports:
     def inherit_seeds(self, item: pytest.Item) -> None:
         """On a rank that is a copy from after collection. Its generators are otherwise its own."""
         if any(line == 0 for _, line in self._bearing_on(item)):
-            self._states.put_changes_since(self._first_states)
+            self._states.put(self._seeded)
 
     def check(
         self,
