@@ -14,17 +14,21 @@ struct Types {
   bool has_groups = true;
 };
 
+std::array<int, 3> DrawShape(std::mt19937& random, cudaDataType type) {
+  const auto size = [&] { return static_cast<int>(random() % 24); };
+  std::array shape{size() + 1, size() + 1, size()};
+  if (type == CUDA_R_8I) {
+    for (int& one : shape) one = one / 4 * 4 + 4;
+  }
+  return shape;
+}
+
 // Each of the four forms, on seeded shapes, strides and transposes. The gaps must stay as they are.
 template <typename In, typename Out, typename Scale>
 void CompareGemms(cublasHandle_t handle, const Types& types) {
   for (unsigned seed = 0; seed < 24; ++seed) {
     std::mt19937 random(seed);
-    const auto size = [&] { return static_cast<int>(random() % 24); };
-    std::array shape{size() + 1, size() + 1, size()};
-    if (types.in == CUDA_R_8I) {
-      for (int& one : shape) one = one / 4 * 4 + 4;
-    }
-    const auto [m, n, k] = shape;
+    const auto [m, n, k] = DrawShape(random, types.in);
     const bool turns_a = random() % 2 == 0;
     const bool turns_b = random() % 2 == 0;
     const auto op_a = turns_a ? CUBLAS_OP_T : CUBLAS_OP_N;
