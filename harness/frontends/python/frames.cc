@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 
 #include <boost/nowide/utf/utf.hpp>
 
@@ -114,20 +113,6 @@ void ShowPythonInStacks(const std::vector<std::pair<pybind11::str, bool>>& folde
   for (const auto& [folder, is_library] : folders)
     Folders().emplace_back(folder.inc_ref().ptr(), is_library);
   TheInterpreter() = {TakeStack, AppendFrame};
-}
-
-std::vector<Line> LinesThatUse(const PyObject* object) {
-  std::vector<Line> lines;
-  for (auto* frame = InnermostFrame(); frame != nullptr; frame = frame->previous) {
-    PyCodeObject* const code = CodeOf(frame);
-    if (code == nullptr) continue;
-    if (PyUnicode_CompareWithASCIIString(code->co_name, "__hash__") == 0) return {};
-    if (!IsOfLibrary(*code)) lines.emplace_back(code->co_filename, LineOf(frame, code));
-    const std::span arguments(static_cast<PyObject**>(frame->localsplus),
-                              code->co_argcount + code->co_kwonlyargcount);
-    if (std::ranges::count(arguments, object) == 0) break;
-  }
-  return lines;
 }
 
 }  // namespace ranktest::internal::python

@@ -9,7 +9,6 @@
 #include <boost/container_hash/hash.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "harness/frontends/python/frames.h"
 #include "harness/frontends/python/set_table.h"
 
 namespace ranktest::internal::python {
@@ -128,19 +127,15 @@ PyObject* Give(PyObject* object, hashfunc kind) {
   const Py_hash_t own = kind(object);
   if (own == -1 && PyErr_Occurred() != nullptr) return nullptr;
   const bool is_number = PyLong_CheckExact(object) || PyFloat_CheckExact(object);
-  const std::optional<int> rank = TheHashing().rank;
-  const bool texts_vary = TheHashing().texts_vary;
   if (!is_number && Settled().size() < kMostSettled && !Settled().contains(own)) {
     Answer answer{own, HasPart(object, kind, own, IsText)};
-    if (answer.is_of_text && texts_vary && rank) {
-      answer.number = Varied(own, *rank);
+    if (answer.is_of_text && TheHashing().texts_vary) {
+      answer.number = Varied(own, TheHashing().rank);
       OwnOfVaried()[answer.number] = own;
     }
     Settled()[own] = answer;
   }
-  const Answer answer = AnswerFor(own);
-  if (answer.is_of_text && texts_vary && !rank) NoteSharedUse(object);
-  return PyLong_FromSsize_t(answer.number);
+  return PyLong_FromSsize_t(AnswerFor(own).number);
 }
 
 PyObject* Hash(PyObject* /*module*/, PyObject* object) {
@@ -191,16 +186,6 @@ bool WouldVary(PyObject* object, Py_hash_t hash) {
   const hashfunc kind = Py_TYPE(object)->tp_hash;
   return (TheHashing().texts_vary && HasPart(object, kind, hash, IsText)) ||
          (TheHashing().addresses_vary && HasPart(object, kind, hash, IsHashedByAddress));
-}
-
-void NoteSharedUse(const PyObject* object) {
-  for (const auto& [file, line] : LinesThatUse(object))
-    SharedUses().add(py::make_tuple(py::handle(file), line));
-}
-
-py::set SharedUses() {
-  static const auto* const uses = new py::set;
-  return *uses;
 }
 
 PyCFunction& BodyOf(const py::handle& function) {

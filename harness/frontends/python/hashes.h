@@ -5,12 +5,10 @@
 
 #include <pybind11/pybind11.h>
 
-#include <optional>
-
 namespace ranktest::internal::python {
 
 struct Hashing {
-  std::optional<int> rank;  // Without one, a use of what would vary is only noted.
+  int rank = 0;
   bool texts_vary = false;
   bool addresses_vary = false;
 };
@@ -21,12 +19,6 @@ void WatchHashes();
 
 // Whether real ranks would have other hashes for this object than `hash`. It runs no Python.
 bool WouldVary(PyObject* object, Py_hash_t hash);
-
-// The program uses the hash or the order of `object` before the fork, and so for all ranks.
-void NoteSharedUse(const PyObject* object);
-
-// The files and lines of those uses.
-pybind11::set SharedUses();
 
 // What `function` calls, if it is a function or method that is written in C. It may be replaced.
 PyCFunction& BodyOf(const pybind11::handle& function);

@@ -13,6 +13,7 @@
 #include "harness/frontends/python/set_order.h"
 #include "harness/runner/launch/role.h"
 #include "harness/runner/report/printable.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal::python {
 namespace {
@@ -55,6 +56,30 @@ Run* StartRun(Session& session, const Words& interpreter, bool forks_often) {
   return nullptr;
 }
 
+// As ServeForks(), and so it returns only in the forks.
+int ServePythonForks(int requests) {
+  PyOS_BeforeFork();
+  Descriptor channel = ServeForks(Descriptor(requests));
+  SetRankApart();
+  PyOS_AfterFork_Child();
+  return channel.Release();
+}
+
+// Those that the rank would have, in each stage that has it, beside the variables of the run.
+std::vector<Variables> VariablesOf(const CaseSpec& spec, int rank) {
+  std::vector<Variables> of_stages;
+  for (const int size : spec.stages.empty() ? std::vector{spec.world_size} : spec.stages) {
+    if (rank >= size) continue;
+    Assignment assignment;
+    assignment.spec = spec;
+    assignment.spec.world_size = size;
+    assignment.rank = rank;
+    assignment.placement = PlaceOnThisMachine(assignment.spec, rank);
+    of_stages.push_back(ByName(RankEnvironment(assignment)));
+  }
+  return of_stages;
+}
+
 // The first number of each option of the command line.
 std::map<std::string_view, std::int64_t> NumbersGiven(const Session& session) {
   std::map<std::string_view, std::int64_t> numbers;
@@ -79,7 +104,10 @@ void BindCases(py::module_& module) {
       .def_readwrite("file", &CaseSpec::file)
       .def_readwrite("line", &CaseSpec::line)
       .def_readonly("world_size", &CaseSpec::world_size)
-      .def_readonly("expected_failure", &CaseSpec::expected_failure)
+      .def_readonly("seed", &CaseSpec::seed)
+      .def_readwrite("timeout", &CaseSpec::timeout)
+      .def_property_readonly("most_runs", MostRuns)
+      .def("variables_of", VariablesOf)
       .def_property_readonly("label", SizeLabel);
   py::class_<CaseReport>(module, "Report")
       .def(py::init([] { return CaseReport{.outcome = Outcome::kPassed}; }))
@@ -100,8 +128,14 @@ void BindCases(py::module_& module) {
 void BindSession(py::module_& module) {
   py::class_<Run, std::unique_ptr<Run, py::nodelete>>(module, "Run")
       .def("join_cluster", &Run::JoinCluster, NoGil())
+      .def_property_readonly("fork_server", &Run::fork_server)
       .def(
-          "run", [](Run& run, const CaseSpec& spec) { return run.RunCase(spec, {}); }, NoGil())
+          "run",
+          [](Run& run, const CaseSpec& spec, std::vector<int> rank_servers) {
+            run.UseRankServers(std::move(rank_servers));
+            return run.RunCase(spec, {});
+          },
+          NoGil())
       .def("pass_signal_on", &Run::PassSignalOn);
   py::class_<Session, std::unique_ptr<Session, py::nodelete>>(module, "Session")
       .def(py::init<Words>())
@@ -150,10 +184,12 @@ PYBIND11_MODULE(_core, module) {
     WatchHashes();
     WatchSets();
   });
-  module.def("vary_hashes", [](std::optional<int> rank, bool of_texts, bool of_addresses) {
+  module.def("vary_hashes", [](int rank, bool of_texts, bool of_addresses) {
     TheHashing() = {rank, of_texts, of_addresses};
   });
-  module.def("shared_uses", SharedUses);
+  module.def("set_apart", SetRankApart);
+  module.def("serve_forks", ServePythonForks);
+  module.def("request_fork", [](int requests) { return RequestFork(requests).Release(); });
   BindCases(module);
   BindSession(module);
   BindRank(module);

@@ -58,11 +58,8 @@ void GiveOwnOrder(PyObject* object) {
   auto& set = *reinterpret_cast<PySetObject*>(object);
   if (set.used < 2 || IsMarked(set)) return;
   const auto varies = [](const setentry& e) { return IsInUse(e) && WouldVary(e.key, e.hash); };
-  if (std::ranges::any_of(EntriesOf(set), varies)) {
-    // One that is read before the fork keeps that order, which the program may have stored.
-    const std::optional<int> rank = TheHashing().rank;
-    rank ? Rearrange(set, *rank) : NoteSharedUse(object);
-  }
+  if (std::ranges::any_of(EntriesOf(set), varies)) Rearrange(set, TheHashing().rank);
+  // So one that is read before the fork keeps that order, which the program may have stored.
   Mark(set);
 }
 
@@ -121,20 +118,6 @@ PyObject* Pop(PyObject* self, PyObject* nothing) {
   PyObject* const entry = real_pop(self, nothing);
   if (was_marked) Mark(set);
   return entry;
-}
-
-PyObject* (*real_sorted)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*) = nullptr;
-
-// With no key it shows nothing of the set's order, so before the fork it is no reading.
-PyObject* Sorted(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
-  if (count == 0 || !PyAnySet_Check(arguments[0]))
-    return real_sorted(self, arguments, count, names);
-  auto& set = *reinterpret_cast<PySetObject*>(arguments[0]);
-  const bool stays_unread = !IsMarked(set) && !TheHashing().rank && names == nullptr;
-  stays_unread ? Mark(set) : GiveOwnOrder(arguments[0]);
-  PyObject* const list = real_sorted(self, arguments, count, names);
-  if (stays_unread) set.finger &= set.mask;
-  return list;
 }
 
 #if PY_MINOR_VERSION >= 13
@@ -239,9 +222,11 @@ void WatchSets() {
 
   StandBeforeBoth(&PyTypeObject::tp_iter, "__iter__", [](auto set) { GiveOwnOrder(set); });
   real_pop = std::exchange(BodyOf(Type(PySet_Type).attr("pop")), Pop);
-  real_sorted = std::exchange(SlotOf<PyObject* const*, Py_ssize_t, PyObject*>(
-                                  py::module_::import("builtins").attr("sorted")),
-                              Sorted);
+  StandBefore(SlotOf<PyObject* const*, Py_ssize_t, PyObject*>(
+                  py::module_::import("builtins").attr("sorted")),
+              [](auto, PyObject* const* arguments, Py_ssize_t count, auto) {
+                if (count > 0) GiveOwnOrder(arguments[0]);
+              });
   StandBefore(SlotOf<PyObject* const*, Py_ssize_t>(Type(PyDict_Type).attr("fromkeys")),
               [](auto, PyObject* const* arguments, Py_ssize_t count) {
                 if (count > 0) GiveOwnOrder(arguments[0]);

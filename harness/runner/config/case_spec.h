@@ -145,7 +145,7 @@ struct Assignment {
 
   bool on_cluster = false;
   bool outnumbers_cores = false;  // The ranks on its machine do. The rank parent fills it in.
-  // The rank parent fills these in, unless the case is on a cluster.
+  // The rank parent fills these in, unless there is a folder. Then it starts only that one rank.
   int rank = 0;
   Placement placement;
   int master_port = 0;

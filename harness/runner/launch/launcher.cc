@@ -18,7 +18,7 @@
 
 namespace ranktest::internal {
 
-Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
+Descriptor ServeForks(Descriptor requests) {
   LeaveProcessGroup();
   AdoptOrphans();
   const SignalsBlocked blocked;
@@ -49,10 +49,7 @@ Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
       RefuseCase(channel, error.what());
       continue;
     }
-    if (parent == 0) {
-      requests = {};
-      return RunRankParent(std::move(channel), launch);
-    }
+    if (parent == 0) return channel;
     parents.insert(parent);
   }
   for (const pid_t parent : parents) kill(parent, SIGTERM);
@@ -63,6 +60,19 @@ Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
   RemoveOpenMpMarker(getpid());
   if (getppid() != supervisor) RemoveOpenMpMarker(supervisor);
   _exit(EXIT_SUCCESS);
+}
+
+Descriptor RunForkServer(Descriptor requests, LaunchKind launch) {
+  // A rank parent must never be without this.
+  const SignalsBlocked blocked;
+  Descriptor channel = ServeForks(std::move(requests));
+  return RunRankParent(std::move(channel), launch);
+}
+
+Descriptor RequestFork(int requests) {
+  Ends ends = MakeSocketPair();
+  if (!SendDescriptor(requests, ends.theirs.get())) ThrowErrno("reach the fork server");
+  return std::move(ends.ours);
 }
 
 Launcher::Launcher(LaunchKind kind, Surroundings surroundings)
@@ -97,9 +107,7 @@ Descriptor Launcher::StartForkServer(const std::function<void()>& prepare) {
 
 Descriptor Launcher::NewRankParent() {
   if (!fork_server_error_.empty()) throw std::runtime_error(fork_server_error_);
-  Ends ends = MakeSocketPair();
-  if (!SendDescriptor(fork_server_.get(), ends.theirs.get())) ThrowErrno("reach the fork server");
-  return std::move(ends.ours);
+  return RequestFork(requests());
 }
 
 }  // namespace ranktest::internal

@@ -15,8 +15,15 @@
 
 namespace ranktest::internal {
 
+// Forks for each channel that comes over `requests`, and returns that in the fork. At the end of
+// the stream, or of its parent, it ends all that descends from it and exits.
+Descriptor ServeForks(Descriptor requests);
+
 // The life of the fork server. It returns only in a forked rank, with the rank's channel.
 Descriptor RunForkServer(Descriptor requests, LaunchKind launch);
+
+// The channel to a new fork of the process that serves `requests`. Throws std::runtime_error.
+Descriptor RequestFork(int requests);
 
 class Launcher {
  public:
@@ -34,6 +41,8 @@ class Launcher {
   // The channel to a new rank parent. Throws std::runtime_error.
   Descriptor NewRankParent();
 
+  // For RequestFork().
+  int requests() const { return fork_server_.get(); }
   const Surroundings& surroundings() const { return surroundings_; }
 
  private:

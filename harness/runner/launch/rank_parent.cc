@@ -100,12 +100,13 @@ class ParentLoop {
 
   void KeepCase(Assignment assignment) {
     ProvideDescriptors(assignment.spec.world_size);
+    const bool is_of_one_rank = !assignment.folder.empty();
     const std::size_t count =
-        assignment.on_cluster ? 1 : static_cast<std::size_t>(assignment.spec.world_size);
+        is_of_one_rank ? 1 : static_cast<std::size_t>(assignment.spec.world_size);
     if (ranks_.size() > count) EndRanks();
     std::optional<ScratchDir> scratch;
     Port master_port;
-    if (!assignment.on_cluster) {
+    if (!is_of_one_rank) {
       assignment.folder = scratch.emplace().path();
       master_port = ReservePort(kLoopback);
       assignment.master_port = master_port.number;
@@ -113,7 +114,7 @@ class ParentLoop {
     std::filesystem::create_directories(SharedDirOf(assignment));
     assignment.outnumbers_cores = RanksOnMachine(assignment) > cores_;
     for (std::size_t index = 0; index < count; ++index) {
-      if (!assignment.on_cluster) {
+      if (!is_of_one_rank) {
         assignment.rank = static_cast<int>(index);
         assignment.placement = PlaceOnThisMachine(assignment.spec, assignment.rank);
       }

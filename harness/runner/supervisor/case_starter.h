@@ -9,8 +9,10 @@
 
 #include "harness/runner/supervisor/loop_thread.h"
 #include "harness/runner/supervisor/parent_pool.h"
+#include "harness/runner/supervisor/rank_servers.h"
 #include "harness/runner/supervisor/running_case.h"
 #include "harness/runner/supervisor/scheduler.h"
+#include "harness/support/os/scratch_dir.h"
 
 namespace ranktest::internal {
 
@@ -19,6 +21,9 @@ struct CaseResources {
   RankParent parent;
   std::shared_ptr<void> store;
   Port master_port;
+  // In place of `parent`, with RankServers.
+  RankServers::Links parents_of_ranks;
+  std::unique_ptr<ScratchDir> folder;
 };
 
 class CaseStarter {
@@ -27,6 +32,7 @@ class CaseStarter {
       : launcher_(launcher), thread_(thread), store_server_(std::move(store_server)) {}
 
   void UseCluster(Slot& slot_zero) { slot_ = &slot_zero; }
+  RankServers& rank_servers() { return rank_servers_; }
   ParentPool& pool() { return pool_; }
   bool cluster_broken() const { return cluster_broken_; }
 
@@ -42,6 +48,10 @@ class CaseStarter {
       Port port = Listen(address);
       common.store_port = port.number;
       resources.store = store_server_(std::move(port), kBackendTimeout);
+    }
+    if (rank_servers_.in_use()) {
+      StartOnRankServers(std::move(common), resources, std::move(output), running);
+      return;
     }
     resources.parent = pool_.Take(job.spec);
     if (slot_ != nullptr) {
@@ -59,13 +69,16 @@ class CaseStarter {
     }
   }
 
-  void Return(RankParent parent, const CaseSpec& spec, ParentState state) {
-    if (!parent.link) return;
+  void Return(CaseResources resources, const CaseSpec& spec, ParentState state) {
+    RankParent& parent = resources.parent;
     if (state == ParentState::kUnusable) {
-      parent.link->Close();
-      if (slot_ != nullptr) cluster_broken_ = true;
+      for (const auto& link : resources.parents_of_ranks) link->Close();
+      if (parent.link) parent.link->Close();
+      if (parent.link && slot_ != nullptr) cluster_broken_ = true;
       return;
     }
+    rank_servers_.PutBack(resources.parents_of_ranks);
+    if (!parent.link) return;
     parent.cases.push_back(spec.name);
     parent.last = spec;
     if (state == ParentState::kEmpty) parent.cases.clear();
@@ -73,6 +86,22 @@ class CaseStarter {
   }
 
  private:
+  void StartOnRankServers(Assignment assignment, CaseResources& resources, RankOutput output,
+                          RunningCase& running) {
+    resources.folder = std::make_unique<ScratchDir>();
+    resources.master_port = ReservePort(kLoopback);
+    resources.parents_of_ranks =
+        rank_servers_.Take(thread_.io(), static_cast<std::size_t>(assignment.spec.world_size));
+    assignment.folder = resources.folder->path();
+    assignment.master_port = resources.master_port.number;
+    for (const auto& link : resources.parents_of_ranks) {
+      assignment.placement = PlaceOnThisMachine(assignment.spec, assignment.rank);
+      link->Send(kAllRanks, assignment);
+      ++assignment.rank;
+    }
+    running.Start(resources.parents_of_ranks, {}, std::move(output));
+  }
+
   void StartOnCluster(const Assignment& common, const std::shared_ptr<ParentLink>& own,
                       RankOutput output, RunningCase& running) {
     const Cluster& cluster = slot_->cluster();
@@ -99,6 +128,7 @@ class CaseStarter {
   Slot* slot_ = nullptr;
   ParentPool pool_{
       [this] { return std::make_shared<ParentLink>(thread_.io(), launcher_.NewRankParent()); }};
+  RankServers rank_servers_;
   std::vector<std::shared_ptr<ParentLink>> remote_;
   std::atomic<bool> cluster_broken_{false};
 };

@@ -31,6 +31,12 @@ class Run {
   // Why the rest of a cluster's tests cannot run, or nothing.
   std::string ReasonToHalt();
 
+  // For another process's UseRankServers().
+  int fork_server() { return supervisor_.launcher().requests(); }
+  void UseRankServers(std::vector<int> servers) {
+    supervisor_.scheduler().UseRankServers(std::move(servers));
+  }
+
   CaseReport RunCase(const CaseSpec& spec, const CasesAhead& later_cases);
   // Once the report is shown: passes on a signal that has interrupted the case.
   void PassSignalOn(const std::string& case_name);

@@ -31,7 +31,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
 
   CaseRun& run() { return run_; }
 
-  // With one link for all ranks, or on a cluster one for each, and then their `machines`.
+  // With one link for all ranks, or one for each. On a cluster, also with their `machines`.
   void Start(std::vector<std::shared_ptr<ParentLink>> links, std::vector<std::string> machines,
              RankOutput output) {
     links_ = std::move(links);
@@ -94,7 +94,7 @@ class RunningCase : public std::enable_shared_from_this<RunningCase> {
 
   // False once the rank parent has said all that it will of this case.
   bool Take(std::size_t link, FrameReader* frames) try {
-    if (frames == nullptr && link > 0) {
+    if (frames == nullptr && link > 0 && !machines_.empty()) {
       run_.LoseMachine(
           static_cast<int>(link),
           "slot " + std::to_string(link) + " on " + machines_[link] +

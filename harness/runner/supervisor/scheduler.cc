@@ -168,7 +168,7 @@ class Scheduler::Loop {
     queue_.End(id);
     Publish();
     const std::vector<std::string> cases = task.resources.parent.cases;
-    starter_.Return(std::exchange(task.resources, {}).parent, task.job.spec, run.parent());
+    starter_.Return(std::exchange(task.resources, {}), task.job.spec, run.parent());
     boost::asio::post(thread_.io(), [this] {
       StartJobs();
       EndKeptRanksBeyond(kSpareSets + queue_.Running().size());
@@ -219,6 +219,10 @@ Scheduler::Scheduler(Launcher& launcher, const Settings& settings, StoreServer s
 Scheduler::~Scheduler() = default;
 
 void Scheduler::UseCluster(Slot& slot_zero) { loop_->starter_.UseCluster(slot_zero); }
+
+void Scheduler::UseRankServers(std::vector<int> servers) {
+  loop_->starter_.rank_servers().Use(std::move(servers));
+}
 
 std::future<CaseRecord> Scheduler::Submit(Job job) {
   const auto task = std::make_shared<Loop::Task>();

@@ -43,6 +43,8 @@ class Scheduler {
 
   // From now on each rank runs on the slot of its number.
   void UseCluster(Slot& slot_zero);
+  // As RankServers::Use(), while no case is uncollected. With none, ranks come from the launcher.
+  void UseRankServers(std::vector<int> servers);
 
   // Cases start in the order of submission.
   std::future<CaseRecord> Submit(Job job);

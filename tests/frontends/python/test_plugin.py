@@ -138,4 +138,4 @@ def test_it():
 """
     (tmp_path / "test_it.py").write_text(text)
     assert run("pytest", "--ranktest", folder=tmp_path)[0] == 0
-    assert (tmp_path / "ends").read_text() == "rank rank collection "
+    assert (tmp_path / "ends").read_text() == "rank rank " + "collection " * 3

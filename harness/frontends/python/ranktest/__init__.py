@@ -31,7 +31,7 @@ def _on_rank(function: str) -> ModuleType:
 
 
 def in_rank() -> bool:
-    """Whether this process is a rank. It is not during collection, or in an unmarked test."""
+    """Whether this process is a rank. pytest's own, which runs unmarked tests, is not."""
     return _core_of_rank is not None
 
 

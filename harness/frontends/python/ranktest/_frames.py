@@ -74,7 +74,8 @@ class _Folded(StackSummary):
 def _fold(shown: TracebackException | None) -> None:
     if shown is None:
         return
-    shown.stack = _Folded(shown.stack)
+    folded = _Folded(shown.stack)
+    shown.stack = folded if folded.format() else StackSummary()
     for other in [shown.__cause__, shown.__context__, *(shown.exceptions or [])]:
         _fold(other)
 

@@ -1,25 +1,21 @@
-"""A rank from before the first conftest.py collects one test for itself.
-
-It configures a pytest of its own, and never ends that one's session, whose files and clean-ups are
-the supervisor's.
-"""
+"""A process from before the user's code collects tests for itself, with a pytest of its own."""
 
 import contextlib
 import faulthandler
 import os
 import pickle
-import re
 import sys
-import tempfile
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 from unittest import mock
 
 import pytest
 import torch
 from _pytest.config import _prepareconfig
 
-from . import _core, _frames
+from . import _frames
 
 # These would choose other tests, start workers, or write to the supervisor's files.
 _OVERRULED: dict[str, object] = {
@@ -39,7 +35,10 @@ _OVERRULED: dict[str, object] = {
     "report_log": None,
     "stepwise": False,
     "tx": [],
+    "xmlpath": None,
 }
+# Many a test file picks these, but only the case knows an address that is common and free.
+_OF_CASE = ("MASTER_ADDR", "MASTER_PORT")
 
 
 def _pickled(value: object) -> bytes | None:
@@ -48,65 +47,68 @@ def _pickled(value: object) -> bytes | None:
     return None
 
 
-def _parameters_of(item: pytest.Item) -> dict[str, object]:
-    return getattr(getattr(item, "callspec", None), "params", {})
+def _is_global(value: object) -> bool:
+    """Whether it is an object that a module of the user's has by name. A number is only a value."""
+    if isinstance(value, int | float | str | bytes | None):
+        return False
+    # This asks for no attribute, at which a lazy module would import.
+    modules = [vars(one) for one in list(sys.modules.values()) if type(one) is ModuleType]
+    own = (names for names in modules if not _frames.is_library(names.get("__file__") or "<none>"))
+    return any(one is value for names in own for one in names.values())
+
+
+def _callspec(item: pytest.Item, part: str) -> dict[str, object]:
+    return getattr(getattr(item, "callspec", None), part, {})
+
+
+def _function_of(item: pytest.Item) -> tuple[str, ...]:
+    """Its file, classes and name. An id depends on pytest's arguments, and plug-ins change it."""
+    within = [n.name for n in item.listchain() if isinstance(n, pytest.Class)]
+    return str(item.path), *within, getattr(item, "originalname", item.name)
+
+
+@dataclass
+class Setup:
+    """How the supervisor's pytest has been started."""
+
+    arguments: list[str]
+    settings: dict[str, object]  # Such as a seed that a plug-in has picked for the run.
+    of_worker: dict[str, object] | None
+    folder: object
+    gpus: int
+
+    @staticmethod
+    def of(config: pytest.Config, gpus: int) -> "Setup":
+        folders = getattr(config, "_tmp_path_factory", None)
+        return Setup(
+            list(config.invocation_params.args),
+            {k: v for k, v in vars(config.option).items() if isinstance(v, int | str)},
+            getattr(config, "workerinput", None),
+            folders and folders.getbasetemp(),
+            gpus,
+        )
 
 
 @dataclass
 class Wanted:
     """What a rank needs to find the supervisor's test."""
 
-    arguments: list[str]
-    settings: dict[str, object]  # Such as a seed that a plug-in has picked for the run.
-    of_worker: dict[str, object] | None
-    folder: object
-    selector: str
+    function: tuple[str, ...]
     name: str
+    nodeid: str
+    indices: dict[str, object]
     parameters: dict[str, bytes | None]
 
     @staticmethod
     def of(item: pytest.Item) -> "Wanted":
-        config = item.config
-        return Wanted(
-            list(config.invocation_params.args),
-            {k: v for k, v in vars(config.option).items() if isinstance(v, int | str)},
-            getattr(config, "workerinput", None),
-            getattr(getattr(config, "_tmp_path_factory", None), "_basetemp", None),
-            "::".join([str(item.path), *item.nodeid.partition("[")[0].split("::")[1:]]),
-            item.name,
-            {name: _pickled(value) for name, value in _parameters_of(item).items()},
-        )
-
-    def find(self, items: list[pytest.Item]) -> pytest.Item:
-        """A parameter is an argument, and so the same on all ranks, even if it was drawn."""
-        named = [item for item in items if item.name == self.name]
-        if not items or not (named or all(self.parameters.values())):
-            raise LookupError(f"a rank that collects for itself finds no {self.name}")
-        item = (named or items)[0]
-        own = _parameters_of(item)
-        for name, wanted in self.parameters.items():
-            if wanted is not None and wanted != _pickled(own.get(name)):
-                own[name] = pickle.loads(wanted)
-        return item
-
-
-class _Plugin:
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(
-        self, early_config: pytest.Config
-    ) -> Generator[None, None, None]:
-        vars(early_config.known_args_namespace).update(_OVERRULED)
-        return (yield)
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            errors = re.findall(r"(?m)^E +(.*)", report.longreprtext)
-            raise ImportError(errors[0] if errors else report.longreprtext)
+        parameters = {name: _pickled(value) for name, value in _callspec(item, "params").items()}
+        indices = _callspec(item, "indices")
+        return Wanted(_function_of(item), item.name, item.nodeid, indices, parameters)
 
 
 @contextlib.contextmanager
 def _with_gpus(count: int) -> Iterator[None]:
-    """The user's code sees as many as in the supervisor, and so skips the same tests."""
+    """The user's code sees as many as in the supervisor, and so has the same tests."""
     real_count = torch.cuda.device_count
     is_over = False
 
@@ -122,20 +124,102 @@ def _with_gpus(count: int) -> Iterator[None]:
     is_over = True
 
 
-def collect(wanted: Wanted, gpus: int) -> pytest.Item:
-    # What the modules leave there goes with the case.
-    folder = mock.patch.object(tempfile, "tempdir", os.fsdecode(_core.scratch_dir()))
-    with folder, _with_gpus(gpus):
-        config = _prepareconfig(wanted.arguments, [_Plugin()])
-        vars(config.option).update({**wanted.settings, **_OVERRULED})
-        config.args = [wanted.selector]
-        if wanted.of_worker is not None:
-            vars(config)["workerinput"] = wanted.of_worker
-        session = pytest.Session.from_config(config)
-        config._do_configure()
-        faulthandler.disable()
-        if folders := getattr(config, "_tmp_path_factory", None):
-            folders._basetemp = wanted.folder
-        config.hook.pytest_sessionstart(session=session)
-        config.hook.pytest_collection(session=session)
-    return wanted.find(session.items)
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """The supervisor prints the same."""
+    kept = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with open(os.devnull, "w") as nowhere:
+        for descriptor in kept:
+            os.dup2(nowhere.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for descriptor, copy in kept.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)
+
+
+class Collection:
+    """It is a plug-in of that pytest, whose results and files stay the supervisor's."""
+
+    def __init__(self, setup: Setup, files: list[str]) -> None:
+        self._items: dict[tuple[str, ...], list[pytest.Item]] = {}
+        of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
+        with silenced(), _with_gpus(setup.gpus):
+            config = _prepareconfig(setup.arguments, [self])
+            vars(config.option).update({**setup.settings, **_OVERRULED})
+            config.args = files
+            if setup.of_worker is not None:
+                vars(config)["workerinput"] = setup.of_worker
+            self._session = pytest.Session.from_config(config)
+            config._do_configure()
+            faulthandler.disable()
+            if folders := getattr(config, "_tmp_path_factory", None):
+                folders._basetemp = setup.folder
+            config.hook.pytest_sessionstart(session=self._session)
+            config.hook.pytest_collection(session=self._session)
+        for name in _OF_CASE:
+            os.environ.pop(name, None)
+        os.environ.update(of_case)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        vars(early_config.known_args_namespace).update(_OVERRULED)
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(self, call: pytest.CallInfo[None]) -> None:
+        assert call.excinfo is not None
+        error = call.excinfo.value
+        raise (
+            error.__cause__ or error if isinstance(error, pytest.Collector.CollectError) else error
+        )
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        # An item keeps its place, and so no fork has to read the source for it.
+        item.location  # noqa: B018
+        self._items.setdefault(_function_of(item), []).append(item)
+
+    def find(self, wanted: Wanted) -> pytest.Item:
+        """A parameter is an argument, and so the same on all ranks, even if it was drawn.
+
+        One that is a module's global stays that very object.
+        """
+        items = self._items.get(wanted.function, [])
+        found = (
+            [item for item in items if item.name == wanted.name]
+            or [item for item in items if _callspec(item, "indices") == wanted.indices]
+            or (items if all(wanted.parameters.values()) else [])
+        )
+        if not found:
+            raise LookupError(
+                f"ranktest: this rank has collected {wanted.function[0]} for itself, and has found "
+                f"no {wanted.name} there. Each rank must have the same tests."
+            )
+        item = found[0]
+        item.name, item._nodeid = wanted.name, wanted.nodeid
+        own = _callspec(item, "params")
+        for name, value in wanted.parameters.items():
+            if (
+                value is not None
+                and value != _pickled(own.get(name))
+                and not _is_global(own.get(name))
+            ):
+                own[name] = pickle.loads(value)
+        return item
+
+    def end(self) -> None:
+        """Lets the user's hooks undo what they have set up. Other plug-ins would report a run."""
+        config = self._session.config
+        plugins: Any = config.pluginmanager
+        others = plugins.get_plugins() - plugins._conftest_plugins
+        with silenced():
+            with contextlib.suppress(Exception):
+                finish = plugins.subset_hook_caller("pytest_sessionfinish", others)
+                finish(session=self._session, exitstatus=pytest.ExitCode.OK)
+            with contextlib.suppress(Exception):
+                config._ensure_unconfigure()

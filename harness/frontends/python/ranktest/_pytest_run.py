@@ -1,24 +1,29 @@
 """pytest --ranktest: a marked test runs on ranks, fixtures and all, and has one result.
 
-Its ranks are copies of pytest from just after collection. Other tests run in pytest's own process,
-where their use of GPUs is checked too. The processes that they spawn are copies from before the
-first conftest.py, and so import the user's modules for themselves. So do those of _import_order.py.
+Its ranks collect for themselves: see _collectors.py. Other tests run in pytest's own process, where
+their use of GPUs is checked too. The processes that they spawn are copies from before the user's
+code, and so import that for themselves.
 """
 
 import contextlib
 import functools
 import os
+import pickle
 import re
+import tempfile
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import pytest
 from _pytest.outcomes import Failed
 from _pytest.runner import runtestprotocol
+from _pytest.skipping import evaluate_skip_marks
 from _pytest.warnings import catch_warnings_for_item
 
-from . import _children, _core, _emulation, _import_order, _mark, _rank, _spawn, in_rank
+from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
+from ._collectors import Collectors
+from ._own_collection import Collection, Setup, Wanted
 from ._session import ForkServer, Option, Supervisor
 
 _WARNINGS = "ranktest_warnings_of_python"
@@ -78,8 +83,8 @@ def _place(item: pytest.Item) -> tuple[bytes, int]:
 
 class Run:
     _fresh: ForkServer
-    _collected: ForkServer
-    _imports: _import_order.Imports
+    _collectors: Collectors
+    _setup: Setup
 
     def __init__(
         self, session: _core.Session, gpus: int, for_workers: Callable[[], dict[str, str]]
@@ -89,7 +94,8 @@ class Run:
         self._gpus = gpus
         self._for_workers = for_workers
         self._items: list[pytest.Item] = []
-        self._numbers: dict[pytest.Item, int] = {}
+        # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
+        self._of_slot: ForkServer | None = None
         self._current: pytest.Item | None = None
         # Reports on the current test that are yet to fail it, and why its ranks were to fail.
         self._findings: list[_core.Report] = []
@@ -98,17 +104,23 @@ class Run:
         _spawn.take_over(gpus, self._spawned_case, self._run_spawned, advice)
         _children.watch_processes()
 
-    def begin(self, config: pytest.Config) -> None:
+    def start_servers(self) -> None:
         """Before any code of the user's has run, and before pytest captures output."""
         if in_rank():
             return
+        self._collectors = Collectors(self._supervisor, _on_rank)
         try:
-            self._fresh = self._supervisor.start(self._on_rank, is_fresh=True)
+            self._fresh = self._supervisor.start(_on_rank, is_fresh=True)
         except _core.UsageError as error:
             raise pytest.UsageError(f"ranktest: {error}") from None
-        config.add_cleanup(lambda: self._supervisor.end(False))
-        self._imports = _import_order.Imports()
-        config.pluginmanager.register(self._imports)
+
+    def _end(self, failed: bool) -> None:
+        self._supervisor.end(failed)
+        self._collectors.end()
+
+    def begin(self, config: pytest.Config) -> None:
+        if not in_rank():
+            config.add_cleanup(lambda: self._end(False))
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -132,33 +144,18 @@ class Run:
         config = session.config
         if not session.items or config.option.collectonly:
             return (yield)
-        self._items = list(session.items)
-        self._numbers = {item: number for number, item in enumerate(self._items)}
-        self._imports.end_collection()
-        marked = list(filter(_is_marked, self._items))
-        for item in marked:
-            # An item keeps its place, and so no rank has to read the source for it.
-            _place(item)
-        if marked:
-            _emulation.import_what_ranks_would()
-        # Each rank would otherwise make this folder anew.
-        if folders := getattr(config, "_tmp_path_factory", None):
-            folders.getbasetemp()
+        marked = list(filter(_is_marked, session.items))
+        self._session.set_command(_rerun_words(config))
+        self._setup = Setup.of(config, self._gpus)
+        files = list(dict.fromkeys(str(item.path) for item in marked))
+        self._collectors.end_collection(self._setup, files, len(marked))
         capture: Any = config.pluginmanager.getplugin("capturemanager")
         with contextlib.ExitStack() as later:
             if capture is not None:
                 capture.suspend_global_capture(in_=True)
-            try:
-                self._session.set_command(_rerun_words(config))
-                self._collected = self._supervisor.start(self._on_rank, is_fresh=False)
-                later.callback(lambda: self._supervisor.end(session.testsfailed > 0))
-                status = None
-                if self._session.on_cluster:
-                    status = self._collected.run.join_cluster([item.nodeid for item in self._items])
-            except _core.UsageError as error:
-                pytest.exit(f"ranktest: {error}", pytest.ExitCode.USAGE_ERROR)
-            if status is not None:
-                pytest.exit("ranktest: slot 0 has the results.", status)
+            later.callback(lambda: self._end(session.testsfailed > 0))
+            if self._session.on_cluster:
+                self._join_cluster(session.items)
             for item in marked:
                 # Its fixtures are for the ranks.
                 vars(item).update(
@@ -170,6 +167,35 @@ class Run:
 
     # In the supervisor:
 
+    def _join_cluster(self, items: list[pytest.Item]) -> None:
+        self._items = list(items)
+        _emulation.import_what_ranks_would()
+        try:
+            self._of_slot = self._supervisor.start(
+                lambda case: _run_test(self._items[int(case.parameter)]), is_fresh=False
+            )
+            status = self._of_slot.run.join_cluster([item.nodeid for item in items])
+        except _core.UsageError as error:
+            pytest.exit(f"ranktest: {error}", pytest.ExitCode.USAGE_ERROR)
+        if status is not None:
+            pytest.exit("ranktest: slot 0 has the results.", status)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """The ranks' imports are no part of the test's time. Its set-up tells of any error."""
+        with contextlib.suppress(Exception, Failed):
+            if _is_marked(item) and self._of_slot is None and not evaluate_skip_marks(item):
+                for case in self._cases_of(item):
+                    self._collectors.fork_servers(case)
+        return (yield)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if obstacle := self._collectors.obstacle:
+            terminalreporter.write_line(
+                f"ranktest: {obstacle} at import, so the ranks imported anew for each test, which "
+                "is slower."
+            )
+
     def _for_current_test(self, case: _core.Case) -> _core.Case:
         item = self._current
         assert item is not None
@@ -177,24 +203,25 @@ class Run:
         file = os.path.relpath(item.path, item.config.invocation_params.dir)
         case.filter = "::".join([file, *item.nodeid.split("::")[1:]])
         case.file, case.line = _place(item)
-        case.parameter = str(self._numbers[item])
         return case
 
-    def _run(self, server: ForkServer, case: _core.Case) -> _core.Report:
-        report = self._supervisor.run(server, case)
+    def _run(
+        self, server: ForkServer, case: _core.Case, of_ranks: Sequence[int] = ()
+    ) -> _core.Report:
+        report = self._supervisor.run(server, case, of_ranks)
         # pytest shows nothing of a test that a signal ends.
         if report.failed and report.message.startswith("Interrupted"):
             print(report.text)
         server.run.pass_signal_on(case.name)
         return report
 
-    def _note(self, report: _core.Report, *more_warnings: str) -> None:
+    def _note(self, report: _core.Report) -> None:
         assert self._current is not None
         properties = report.properties
         warning = properties.pop("ranktest_warning", "")
         of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(_WARNINGS)]
         # Past the filters, which the ranks have applied to their own.
-        for text in filter(None, dict.fromkeys([warning, *of_ranks, *more_warnings])):
+        for text in filter(None, dict.fromkeys([warning, *of_ranks])):
             file, line = _place(self._current)
             shown = warnings.WarningMessage(
                 pytest.PytestWarning(text), pytest.PytestWarning, os.fsdecode(file), line
@@ -206,28 +233,38 @@ class Run:
         self._current.user_properties += properties.items()
         print(report.notes.replace(warning, ""), end="")
 
-    def _run_on_ranks(self, item: pytest.Item) -> None:
+    def _cases_of(self, item: pytest.Item) -> list[_core.Case]:
         cases = _mark.cases_of(self._session, item)
         # A method of unittest's has no parameters, and a parameter may have a mark of its own.
         callspec = getattr(item, "callspec", None)
         label = getattr(callspec, "params", {}).get(_SIZE)
         if any(mark.name == "ranks" and mark.args for mark in getattr(callspec, "marks", [])):
             label = None
-        for case in [case for case in cases if case.label == label] or cases:
-            case = self._for_current_test(case)
-            usual = self._run(self._collected, case)
-            verdict = self._imports.check(
-                item, case, usual, functools.partial(self._run, self._fresh)
-            )
-            report = verdict.report
-            self._note(report, verdict.warning)
+        return [case for case in cases if case.label == label] or cases
+
+    def _run_marked(self, item: pytest.Item, case: _core.Case) -> _core.Report:
+        if self._of_slot is not None:
+            case.parameter = str(self._items.index(item))
+            return self._run(self._of_slot, case)
+        with tempfile.TemporaryFile() as file:
+            pickle.dump((self._setup, Wanted.of(item), _coverage.plan()), file)
+            file.flush()
+            case.parameter = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+            if not (servers := self._collectors.fork_servers(case)):
+                case.timeout += self._collectors.time_for_imports(case)
+            return self._run(self._fresh, case, servers)
+
+    def _run_on_ranks(self, item: pytest.Item) -> None:
+        for case in self._cases_of(item):
+            report = self._run_marked(item, self._for_current_test(case))
+            self._note(report)
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
                 known = report.properties
                 if report.cause == "assertion" and "ranktest_unforeseen" not in known:
                     self._xfail = known.get("ranktest_xfail")
-                raise _Failure(*verdict.reasons, report)
+                raise _Failure(report)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
@@ -299,39 +336,41 @@ class Run:
                 report.outcome, report.wasxfail = "skipped", self._xfail
         return report
 
-    # On a rank:
 
-    def _on_rank(self, case: _core.Case) -> None:
-        if _import_order.collects_for_itself(case):
-            item = _import_order.collect(case, self._gpus)
-        else:
-            item = self._items[int(case.parameter)]
-            self._imports.inherit_seeds(item)
-        config = item.config
-        # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
-        if capture := config.pluginmanager.getplugin("capturemanager"):
-            vars(capture).update(
-                _method="no", _global_capturing=None, _inherited=capture._global_capturing
-            )
-            capture.start_global_capturing()
-        # Only the supervisor tells of results, be it to a terminal or to xdist.
-        for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
-            hook._hookimpls.clear()
-        with (
-            catch_warnings_for_item(config, item.ihook, "runtest", item, record=False),
-            warnings.catch_warnings(record=True) as caught,
-        ):
-            reports = runtestprotocol(item, log=False, nextitem=None)
-        if texts := [
-            f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught
-        ]:
-            _core.record(_WARNINGS, "\n".join(dict.fromkeys(texts)))
-        for report in reports:
-            if report.skipped and not hasattr(report, "wasxfail"):
-                assert isinstance(report.longrepr, tuple)
-                _core.skip(*_place(item), report.longrepr[2].removeprefix("Skipped: "))
-        for name, value in item.user_properties:
-            _core.record(str(name), str(value))
+# On a rank:
+
+
+def _on_rank(case: _core.Case, collection: Collection | None = None) -> None:
+    with open(case.parameter, "rb") as file:
+        setup, wanted, coverage = pickle.load(file)
+    _coverage.begin_rank(coverage)
+    _run_test((collection or Collection(setup, [wanted.function[0]])).find(wanted))
+
+
+def _run_test(item: pytest.Item) -> None:
+    config = item.config
+    # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        vars(capture).update(
+            _method="no", _global_capturing=None, _inherited=capture._global_capturing
+        )
+        capture.start_global_capturing()
+    # Only the supervisor tells of results, be it to a terminal or to xdist.
+    for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
+        hook._hookimpls.clear()
+    with (
+        catch_warnings_for_item(config, item.ihook, "runtest", item, record=False),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        reports = runtestprotocol(item, log=False, nextitem=None)
+    if texts := [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]:
+        _core.record(_WARNINGS, "\n".join(dict.fromkeys(texts)))
+    for report in reports:
+        if report.skipped and not hasattr(report, "wasxfail"):
+            assert isinstance(report.longrepr, tuple)
+            _core.skip(*_place(item), report.longrepr[2].removeprefix("Skipped: "))
+    for name, value in item.user_properties:
+        _core.record(str(name), str(value))
 
 
 def _tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> None:

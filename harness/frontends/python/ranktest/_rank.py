@@ -24,6 +24,12 @@ _BYSTANDERS = (
     "tensorboard.summary.writer.event_file_writer",
 )
 _LONGEST_FOLDER_OF_SOCKETS = 80
+OF_ELASTIC = {
+    "ROLE_NAME": "default",
+    "TORCHELASTIC_RUN_ID": "ranktest",
+    "TORCHELASTIC_RESTART_COUNT": "0",
+    "TORCHELASTIC_MAX_RESTARTS": "0",
+}
 
 
 @dataclass
@@ -70,13 +76,18 @@ def _status_of(leaving: SystemExit) -> int:
     return 1
 
 
+def is_bystander(thread: threading.Thread) -> bool:
+    code = getattr(thread, "_target", None) or type(thread)
+    return getattr(code, "__module__", "") in _BYSTANDERS
+
+
 def _exempt_bystanders() -> None:
     real_start = threading.Thread.start
 
     def start(self: threading.Thread) -> None:
-        code = getattr(self, "_target", None) or type(self)
+        is_exempt = is_bystander(self)
         real_start(self)
-        if getattr(code, "__module__", "") in _BYSTANDERS:
+        if is_exempt:
             _core.exempt_thread(self.native_id or 0)
 
     threading.Thread.start = start  # type: ignore[method-assign]
@@ -90,7 +101,7 @@ def suspend_finalizers() -> list[Any]:
     return due
 
 
-def _disown_clean_ups() -> None:
+def disown_clean_ups() -> None:
     """Those that are due at exit are the supervisor's."""
     atexit._clear()
     weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
@@ -137,7 +148,7 @@ def _finish(finalizes: bool) -> NoReturn:
     _core.finish(finalizes)
 
 
-def vary_hashes(rank: int | None, is_fork: bool = False) -> None:
+def vary_hashes(rank: int, is_fork: bool = False) -> None:
     """As they would vary in a new interpreter with today's variables, or else in a fork."""
     has_seed = os.environ.get("PYTHONHASHSEED", "") not in ("", "random")
     _core.vary_hashes(rank, not is_fork and not has_seed, not is_fork)
@@ -150,16 +161,11 @@ def _begin() -> None:
     copy: dict[bytes, bytes] = vars(os.environb)["_data"]
     copy.clear()
     copy.update(variables)
-    os.environ.update(
-        ROLE_NAME="default",
-        TORCHELASTIC_RUN_ID="ranktest",
-        TORCHELASTIC_RESTART_COUNT="0",
-        TORCHELASTIC_MAX_RESTARTS="0",
-    )
+    os.environ.update(OF_ELASTIC)
     # As under python -u, which torchrun uses.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if not _inherited.is_fresh:
-        _disown_clean_ups()
+        disown_clean_ups()
     # The sockets of multiprocessing then go with the case, also if the rank is killed.
     if len(folder := _core.scratch_dir()) < _LONGEST_FOLDER_OF_SOCKETS and os.path.isdir(folder):
         vars(multiprocessing.current_process())["_config"]["tempdir"] = os.fsdecode(folder)

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from . import _core, _coverage, _prompt, _rank, _spawn
@@ -29,11 +29,17 @@ class Supervisor:
         self._numpy = importlib.util.find_spec("numpy") and importlib.import_module("numpy.random")
         self._one_case = threading.Lock()
 
+    def reseed_numpy(self) -> None:
+        """In a fork. That has given Python's own generator a new seed, and the runner torch's."""
+        if self._numpy:
+            self._numpy.seed(int.from_bytes(os.urandom(4)))
+
     def start(
         self,
         body: Callable[[_core.Case], None],
         *,
         is_fresh: bool,
+        forks_often: bool = False,
         interpreter: list[str] | None = None,
     ) -> ForkServer:
         """Each rank of the server's cases is a fork from now, and calls the body with its case."""
@@ -51,7 +57,7 @@ class Supervisor:
         gc.freeze()
         is_rank = False
         try:
-            run = self.session.start(interpreter or [], not is_fresh)
+            run = self.session.start(interpreter or [], forks_often)
             is_rank = run is None
         finally:
             is_forking = False
@@ -61,19 +67,20 @@ class Supervisor:
                     finalizer.atexit = True
         if run is not None:
             return ForkServer(run, console)
-        # The fork has given Python's own generator a new seed, and the runner torch's.
-        if self._numpy:
-            self._numpy.seed(int.from_bytes(os.urandom(4)))
+        self.reseed_numpy()
         _rank.run(
             inheritance,
             lambda case: _spawn.run_child(case) if _spawn.is_child(case) else body(case),
         )
 
-    def run(self, server: ForkServer, case: _core.Case) -> _core.Report:
+    def run(
+        self, server: ForkServer, case: _core.Case, of_ranks: Sequence[int] = ()
+    ) -> _core.Report:
+        """The ranks come from the fork servers `of_ranks`, if any are given."""
         sys.stdout.flush()
         sys.stderr.flush()
         with self._one_case:
-            report = server.run.run(case)
+            report = server.run.run(case, of_ranks)
         server.console.take_back()
         return report
 

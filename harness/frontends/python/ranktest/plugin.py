@@ -51,6 +51,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="emulate GPUs, and run tests that are marked `ranks` on ranks. "
         "--ranktest_help lists more flags.",
     )
+    # Now, since the next plug-in may import code of the user's.
+    if _run is not None:
+        _run.start_servers()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,0 +1,51 @@
+"""Carries the seeds that a program gives at import over to the ranks that are forked afterwards."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from unittest import mock
+
+import torch
+
+# The functions that read a module's generator, set its state, and seed it.
+_GENERATORS = {
+    "random": ("getstate", "setstate", "seed"),
+    "numpy.random": ("get_state", "set_state", "seed"),
+}
+
+
+class Seeds:
+    """A generator that the program leaves alone is new on each rank, as in a new process."""
+
+    def __init__(self) -> None:
+        self._seeded: set[str] = set()
+        self._restorers: list[Callable[[], object]] = []
+
+    def _noting(self, name: str, real: Callable[..., object]) -> Callable[..., object]:
+        @functools.wraps(real)
+        def call(*arguments: object, **keywords: object) -> object:
+            has_seed = next(iter([*arguments, *keywords.values()]), None) is not None
+            (self._seeded.add if has_seed else self._seeded.discard)(name)
+            return real(*arguments, **keywords)
+
+        return call
+
+    @contextlib.contextmanager
+    def watch(self, seed_of_rank: int) -> Iterator[None]:
+        """Those of GPUs need no care, since torch keeps their seeds until it first uses one."""
+        torch.default_generator.manual_seed(seed_of_rank)
+        with contextlib.ExitStack() as later:
+            for name, (_, *setters) in _GENERATORS.items():
+                for setter in setters if (module := sys.modules.get(name)) else ():
+                    noting = self._noting(name, getattr(module, setter))
+                    later.enter_context(mock.patch.object(module, setter, noting))
+            yield
+        self._restorers = [functools.partial(torch.set_rng_state, torch.get_rng_state())]
+        for name in self._seeded:
+            get, put, _ = (getattr(sys.modules[name], one) for one in _GENERATORS[name])
+            self._restorers.append(functools.partial(put, get()))
+
+    def restore(self) -> None:
+        for restore in self._restorers:
+            restore()
