@@ -10,6 +10,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ROUNDS = 3
+# With so many, both suites pay once for the copy of the heap that makes forks cheap.
+FEW_TESTS = 50
 MORE_TESTS = 200
 SUITE = """
 import os, pytest, work
@@ -47,7 +49,8 @@ def one_more_test() -> float:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text(SUITE)
         few, many = (
-            cpu_seconds("pytest", "--ranktest", folder, TESTS=str(n)) for n in (1, 1 + MORE_TESTS)
+            cpu_seconds("pytest", "--ranktest", folder, TESTS=str(n))
+            for n in (FEW_TESTS, FEW_TESTS + MORE_TESTS)
         )
     return (many - few) / MORE_TESTS
 
