@@ -147,11 +147,12 @@ bool Turns::IsStillAwaited(const ThreadState& thread, Clock::duration step) {
   // One that polls without a pause spends its time in the kernel, and not on new pages.
   const ThreadTimes now = TimesOf(thread.id);
   const ThreadTimes before = stretch.times.value_or(now);
-  const std::int64_t system = now.system - before.system;
-  const std::int64_t all = system + now.user - before.user;
-  if (stretch.times && all < kTurnPatience.count() / 10) return true;
+  const auto system = now.system - before.system;
+  const auto all = system + now.user - before.user;
+  if (stretch.times && all < kTurnPatience) return true;
   stretch.times = now;
-  stretch.polls = all > 0 && 5 * system >= all && now.page_faults - before.page_faults < 100;
+  stretch.polls =
+      all.count() > 0 && 5 * system >= all && now.page_faults - before.page_faults < 100;
   return !stretch.polls;
 }
 

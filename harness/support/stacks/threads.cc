@@ -211,11 +211,23 @@ std::vector<ThreadSample> SampleThreads(std::chrono::milliseconds patience) {
 }
 
 ThreadTimes TimesOf(int id) {
+  // Not those of "stat", which splits the time between ticks as the thread's whole life has been.
+  // Under load a thread that only computes then seems to be in the kernel as much as at its start.
+  const auto sampled = [id](unsigned kind) {
+    constexpr unsigned kOfThread = 4;
+    timespec time{};
+    clock_gettime(static_cast<clockid_t>(~static_cast<unsigned>(id) << 3 | kOfThread | kind),
+                  &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+  };
+  // Linux's CPUCLOCK_PROF and CPUCLOCK_VIRT.
+  const auto all = sampled(0);
+  const auto user = sampled(1);
   const std::string stat = ThreadFile(id, "stat");
   // From the third field on, since the name may have spaces.
   const std::vector<std::string> fields = Split(stat.substr(stat.rfind(')') + 1), ' ');
-  if (fields.size() < 14) return {};
-  return {std::stoll(fields[12]), std::stoll(fields[13]), std::stoll(fields[8])};
+  if (fields.size() < 9) return {};
+  return {user, all - user, std::stoll(fields[8])};
 }
 
 std::chrono::nanoseconds WaitForACoreOf(int id) {

@@ -50,8 +50,10 @@ std::optional<ThreadState> LookAtThread(int id);
 std::vector<ThreadState> LookAtOtherThreads(const std::set<int>& except = {});
 
 struct ThreadTimes {
-  std::int64_t user = 0;  // These two are in hundredths of a second.
-  std::int64_t system = 0;
+  // These two count the timer's ticks that have found it running, which may be far from all its
+  // time.
+  std::chrono::nanoseconds user{};
+  std::chrono::nanoseconds system{};
   std::int64_t page_faults = 0;
 };
 ThreadTimes TimesOf(int id);
