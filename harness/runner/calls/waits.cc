@@ -21,8 +21,6 @@ void Waits::NoteActivityLocked() {
 }
 
 void Waits::NoteStoreUse(const std::string* read) {
-  // A thread of libtorch's ProcessGroupNCCL polls it all the time.
-  if (read != nullptr && read->ends_with("exception_dump")) return;
   const std::scoped_lock lock(mutex_);
   if (read == nullptr || *read != last_key_) reads_in_a_row_ = 0;
   if (read == nullptr) return;

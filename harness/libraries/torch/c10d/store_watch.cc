@@ -35,11 +35,16 @@ bool IsRepeat(const std::string* read) {
   return read != nullptr && !keys.insert(*read).second;
 }
 
+// A thread of ProcessGroupNCCL polls it all the time.
+bool IsNcclsOwnKey(const std::string* read) {
+  return read != nullptr && read->ends_with("exception_dump");
+}
+
 }  // namespace
 
 StoreOperation::StoreOperation(const std::string* read)
     : is_outermost_(open_operations++ == 0 && !ThisRank().uplink().InForkedChild()),
-      is_the_tests_(is_outermost_ && !IsBackendThread()) {
+      is_the_tests_(is_outermost_ && !IsBackendThread() && !IsNcclsOwnKey(read)) {
   if (is_the_tests_) ThisRank().calls().waits().NoteStoreUse(read);
   if (Turns& turns = ThisRank().turns(); is_the_tests_ && turns.active())
     IsRepeat(read) ? turns.AtPoll() : turns.AtStore();
