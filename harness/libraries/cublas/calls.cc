@@ -186,13 +186,17 @@ Factor Call::FactorAt(const void* pointer, NumberType type, bool is_on_gpu) cons
   return {ValueOf(pointer, type)};
 }
 
+void Call::LoadKernel() const {
+  if (!IsCaptured(stream)) LoadLibraryCode("a kernel of cuBLAS", op);
+}
+
 void Call::Submit(const Product& product) const {
   if (IsEmpty(product)) return;
   OperandList list(op, site, handle.gpu);
   const Product bound = list.Bind(product);
   list.RequireSeparateResults();
   if (product.has_b) list.AddWorkspace(handle.workspace);
-  if (!IsCaptured(stream)) LoadLibraryCode("a kernel of cuBLAS", op);
+  LoadKernel();
   AddWork(stream, cudaGraphNodeTypeKernel,
           {gpu::Command::Kind::kWork, op, site, std::move(list.operands),
            [bound](const gpu::Event& /*own*/) { Calculate(bound); }});
@@ -209,6 +213,7 @@ void Call::SubmitByPointers(std::vector<Product> groups) const {
     group.d.data = group.c.data;
   }
   list.AddWorkspace(handle.workspace);
+  LoadKernel();
   AddWork(stream, {cudaGraphNodeTypeKernel,
                    [call = *this, groups, operands = list.operands](const gpu::Stream& own) {
                      RequireLiveMemory(call.op, call.site, operands);
@@ -234,6 +239,7 @@ void Call::SubmitSummary(Summary summary, const Matrix& x, const Matrix& y,
                     y = summary == Summary::kDot ? list.Bind(y, "y", false) : y,
                     to = waits ? Matrix{&answer, result.type} : list.Bind(result, "result", true)](
                        const gpu::Event& /*own*/) { Summarize(summary, x, y, to); };
+  LoadKernel();
   AddWork(stream, cudaGraphNodeTypeKernel,
           {gpu::Command::Kind::kWork, op, site, std::move(list.operands), run});
   if (!waits) return;

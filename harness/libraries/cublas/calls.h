@@ -74,6 +74,9 @@ struct Call {
   Handle handle;
   int site;
   gpu::Stream stream;
+
+ private:
+  void LoadKernel() const;
 };
 
 }  // namespace ranktest::internal::blas

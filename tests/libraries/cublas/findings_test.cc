@@ -86,6 +86,56 @@ DIST_TEST_F(CublasBug, ABatchRacesThroughItsPointers,
   OnHost(c);
 }
 
+// Another stream is busy until the call has returned.
+class CublasAtAGate : public Cublas {
+ protected:
+  void SetUp() override {
+    Cublas::SetUp();
+    x = Floats(16);
+    y = Floats(16);
+    pointers = OnGpu<float*>({x, y});
+    OK(cublasSetStream(handle, NewStream()));
+    OK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE));
+    OK(cudaDeviceSynchronize());
+  }
+  void Pass(const std::function<cublasStatus_t()>& call) {
+    std::promise<void> gate;
+    OK(cudaLaunchHostFunc(NewStream(), AwaitGate, &gate));
+    OK(call());
+    gate.set_value();
+    OK(cudaDeviceSynchronize());
+  }
+  cublasStatus_t Product() {
+    return cublasSgemm(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, x, x, 1, x, 1, x, y, 1);
+  }
+
+  float* x = nullptr;
+  float* y = nullptr;
+  float** pointers = nullptr;
+};
+
+constexpr const char* kWaitsForLoading = "^Deadlock: .*CUDA loads a kernel of cuBLAS";
+
+DIST_TEST_F(CublasAtAGate, AFirstProductWaits, ExpectFailure(kWaitsForLoading)) {
+  Pass([&] { return Product(); });
+}
+
+DIST_TEST_F(CublasAtAGate, AFirstBatchWaits, ExpectFailure(kWaitsForLoading)) {
+  Pass([&] {
+    return cublasSgemmBatched(handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, x, pointers, 1, pointers,
+                              1, x, pointers + 1, 1, 1);
+  });
+}
+
+DIST_TEST_F(CublasAtAGate, AFirstSumWaits, ExpectFailure(kWaitsForLoading)) {
+  Pass([&] { return cublasSdot(handle, 1, x, 1, x, 1, y); });
+}
+
+DIST_TEST_F(CublasAtAGate, ASecondProductDoesNotWait) {
+  OK(Product());
+  Pass([&] { return Product(); });
+}
+
 DIST_TEST_F(Cublas, IsCapturedWithItsScalars) {
   float* const x = Floats(1);
   cudaStream_t stream = NewStream();
