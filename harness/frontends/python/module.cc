@@ -14,6 +14,7 @@
 #include "harness/runner/launch/role.h"
 #include "harness/runner/report/printable.h"
 #include "harness/support/base/text.h"
+#include "harness/support/os/socket.h"
 
 namespace ranktest::internal::python {
 namespace {
@@ -190,6 +191,9 @@ PYBIND11_MODULE(_core, module) {
   module.def("set_apart", SetRankApart);
   module.def("serve_forks", ServePythonForks);
   module.def("request_fork", [](int requests) { return RequestFork(requests).Release(); });
+  // Python's sockets would take the default timeout that a module of the user's has set.
+  module.def("send_descriptor", SendDescriptor);
+  module.def("receive_descriptor", [](int socket) { return ReceiveDescriptor(socket).Release(); });
   BindCases(module);
   BindSession(module);
   BindRank(module);

@@ -1,5 +1,8 @@
 """The ranks of a marked test each import the user's code for themselves."""
 
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from runs import run
 
@@ -30,7 +33,11 @@ KEYS = list({"weight", "bias"})
 """,
     "site-packages/installed.py": "from deep import KEYS",
     "site-packages/deep.py": "KEYS = list({'weight', 'bias'})",
-    "site-packages/own_plugin.py": "import model",
+    "site-packages/own_plugin.py": """
+import model, socket, threading
+socket.setdefaulttimeout(100)
+def pytest_configure(): threading.Thread(target=threading.Event().wait, daemon=True).start()
+""",
     "pytest.ini": """
 [pytest]
 pythonpath = site-packages .
@@ -125,7 +132,7 @@ NOT_FOR_FORKS = {
     "thread": (
         "GO = threading.Event(); ONE = threading.Thread(target=GO.wait, daemon=True); ONE.start()",
         "ONE.is_alive() and not GO.set()",
-        "a module starts a thread",
+        "test_it.py:2 starts a thread",
     ),
 }
 
@@ -246,3 +253,20 @@ def test_last(cache): assert cache.get("a/b", 0) == 1
     assert any("first" in log.read_text() for log in tmp_path.glob("log*"))
     assert list(tmp_path.glob("base/**/kept"))
     assert (tmp_path / "j.xml").read_text().count("<testcase") == 3
+
+
+def test_on_a_cluster_each_slot_has_its_own_imports(tmp_path):
+    for name, value in (("same", "0"), ("own", "os.getpid()")):
+        (tmp_path / f"test_{name}.py").write_text(SAME.format(f"VALUE = {value}", "VALUE"))
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        flags = f"--ranktest_cluster --ranktest_cluster_port={reserved.getsockname()[1]}"
+
+        def slot(rank):
+            job = {"RANK": rank, "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+            return run(f"pytest --ranktest {flags}", folder=tmp_path, **job)
+
+        (status, output), (other_status, _) = ThreadPoolExecutor(2).map(slot, "01")
+    assert status == other_status == 1
+    assert "1 failed, 1 passed" in output and "FAILED test_own.py::test_same[ws2] - Div" in output

@@ -8,6 +8,7 @@ imports do what a fork would not keep, there are no collectors, and each rank co
 import atexit
 import contextlib
 import gc
+import itertools
 import math
 import os
 import signal
@@ -19,7 +20,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
-from multiprocessing import Pipe, reduction
+from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 from unittest import mock
@@ -65,6 +66,35 @@ def _noting_reads(names: set[str]) -> Iterator[None]:
         yield
 
 
+def _own_frames() -> list[traceback.FrameSummary]:
+    """Those that are running within a collection and are no library's, innermost first."""
+    frames = reversed(traceback.extract_stack())
+    within = itertools.takewhile(lambda f: (f.filename, f.name) != (__file__, "run"), frames)
+    return [frame for frame in within if not _frames.is_library(frame.filename)]
+
+
+def _place() -> str:
+    frames = _own_frames()
+    return f"{os.path.relpath(frames[0].filename)}:{frames[0].lineno}" if frames else "a module"
+
+
+@contextlib.contextmanager
+def _noting_threads(places: dict[threading.Thread, str]) -> Iterator[None]:
+    """Not those of a plug-in's hooks, which no test's code needs beside it."""
+    real = threading.Thread.start
+
+    def start(thread: threading.Thread) -> None:
+        if not _rank.is_bystander(thread) and any(
+            frame.name == "<module>" or frame.filename.endswith("conftest.py")
+            for frame in _own_frames()
+        ):
+            places[thread] = _place()
+        real(thread)
+
+    with mock.patch.object(threading.Thread, "start", start):
+        yield
+
+
 class _Collector:
     """Within that process."""
 
@@ -82,9 +112,7 @@ class _Collector:
 
     def _give_up(self, deed: str) -> NoReturn:
         """It raises nothing, since the user's code might catch that and go on."""
-        own = [f for f in traceback.extract_stack() if not _frames.is_library(f.filename)]
-        place = f"{os.path.relpath(own[-1].filename)}:{own[-1].lineno}" if own else "a module"
-        self._exit(f"{place} {deed}")
+        self._exit(f"{_place()} {deed}")
 
     def __getattr__(self, name: str) -> NoReturn:
         """It stands for ranktest's functions of a rank."""
@@ -122,13 +150,19 @@ class _Collector:
         # A fork of a process in which OpenMP has had threads would wait for those.
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
+        started: dict[threading.Thread, str] = {}
         try:
-            with seeds.watch(order.seed), self._without_gpus_and_groups(), _noting_reads(read):
+            with (
+                seeds.watch(order.seed),
+                self._without_gpus_and_groups(),
+                _noting_reads(read),
+                _noting_threads(started),
+            ):
                 collection = Collection(order.setup, order.files)
         except BaseException as error:
             self._give_up(f"raises {type(error).__name__} on rank {order.rank}")
-        if not all(map(_rank.is_bystander, threading.enumerate()[1:])):
-            self._give_up("starts a thread")
+        for thread in filter(threading.Thread.is_alive, started):
+            self._exit(f"{started[thread]} starts a thread")
         torch.set_num_threads(threads)
         after = dict(os.environ)
 
@@ -141,7 +175,7 @@ class _Collector:
 
         server = owner.start(begin_rank, is_fresh=False, forks_often=order.forks_often)
         self._supervisor.send(read)
-        reduction.send_handle(self._supervisor, server.run.fork_server, 0)
+        _core.send_descriptor(self._supervisor.fileno(), server.run.fork_server)
         ends_run = self._supervisor.recv()
         owner.session.end(False)
         # Its hooks may remove what the supervisor and other ranks still need.
@@ -239,8 +273,9 @@ class Collectors:
             return "a module takes too long"
         if isinstance(answer := handle.channel.recv(), str):
             return answer
-        handle.read, handle.fork_server = answer, reduction.recv_handle(handle.channel)
-        os.set_inheritable(handle.fork_server, False)
+        handle.read, handle.fork_server = answer, _core.receive_descriptor(handle.channel.fileno())
+        if handle.fork_server < 0:
+            raise EOFError
         return ""
 
     def time_for_imports(self, case: _core.Case) -> timedelta:
