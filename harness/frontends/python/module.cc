@@ -105,6 +105,7 @@ void BindCases(py::module_& module) {
       .def_readwrite("file", &CaseSpec::file)
       .def_readwrite("line", &CaseSpec::line)
       .def_readonly("world_size", &CaseSpec::world_size)
+      .def_readonly("gpus", &CaseSpec::gpus_per_rank)
       .def_readonly("seed", &CaseSpec::seed)
       .def_readwrite("timeout", &CaseSpec::timeout)
       .def_property_readonly("most_runs", MostRuns)

@@ -197,6 +197,24 @@ def test_sizes(n): assert (RANK, SIZE) == (str(ranktest.rank()), os.getenv("{siz
     assert "".join(sorted((tmp_path / "imports").read_text())) == imports
 
 
+def test_the_code_under_test_sees_the_gpus_of_its_rank(tmp_path):
+    (tmp_path / "code_of_user.py").write_text("import torch; GPUS = torch.cuda.device_count()")
+    head = HEAD + "from code_of_user import GPUS\n"
+    (tmp_path / "test_it.py").write_text(f"""{head}
+if torch.cuda.device_count() < 8: pytest.skip("own", allow_module_level=True)
+@pytest.mark.skipif(GPUS < 8, reason="mark")
+@pytest.mark.ranks(1, 2, gpus=2)
+def test_it(): assert GPUS == torch.cuda.device_count() == 2 * ranktest.world_size()
+""")
+    (tmp_path / "test_skips.py").write_text(f"""{head}
+if GPUS < 2: pytest.skip("too few", allow_module_level=True)
+@pytest.mark.ranks(1, 2)
+def test_it(): pass
+""")
+    status, output = run("pytest", "--ranktest", "-rs", folder=tmp_path)
+    assert status == 0 and "3 passed, 1 skipped" in output and ": too few" in output
+
+
 def test_each_stage_has_its_size_at_import(tmp_path):
     text = """
 SIZE = int(os.getenv("WORLD_SIZE", 1))

@@ -30,7 +30,7 @@ import torch
 import ranktest
 
 from . import _core, _coverage, _emulation, _frames, _rank
-from ._own_collection import Collection, Setup, silenced
+from ._own_collection import GPUS_OF_RANK, Collection, Setup, silenced
 from ._seeds import Seeds
 from ._session import Supervisor
 
@@ -207,6 +207,7 @@ def _variables_of(case: _core.Case, rank: int) -> list[Variables]:
     of_stages = [{**own, **_rank.OF_ELASTIC} for own in case.variables_of(rank)]
     for own in of_stages:
         del own["MASTER_PORT"]
+        own[GPUS_OF_RANK] = str(int(own["LOCAL_WORLD_SIZE"]) * case.gpus)
         own.update({n: os.environ[n] for n in own if n.endswith("_THREADS") and n in os.environ})
     return of_stages
 

@@ -5,9 +5,10 @@ import faulthandler
 import os
 import pickle
 import sys
+import traceback
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -39,6 +40,8 @@ _OVERRULED: dict[str, object] = {
 }
 # Many a test file picks these, but only the case knows an address that is common and free.
 _OF_CASE = ("MASTER_ADDR", "MASTER_PORT")
+# A variable of a collector, which is no rank yet, and so has the supervisor's GPUs.
+GPUS_OF_RANK = "RANKTEST_INTERNAL_GPUS"
 
 
 def _pickled(value: object) -> bytes | None:
@@ -107,14 +110,30 @@ class Wanted:
 
 
 @contextlib.contextmanager
-def _with_gpus(count: int) -> Iterator[None]:
-    """The user's code sees as many as in the supervisor, and so has the same tests."""
+def _with_gpus(of_supervisor: int, test_files: list[str]) -> Iterator[None]:
+    """Test files see as many as in the supervisor, and so have the same tests.
+
+    What they import sees those of the rank.
+    """
     real_count = torch.cuda.device_count
     is_over = False
 
+    def is_for_tests(caller: FrameType) -> bool:
+        for frame, _ in traceback.walk_stack(caller):
+            file = frame.f_code.co_filename
+            if file in test_files or os.path.basename(file) == "conftest.py":
+                return True
+            if frame.f_code.co_name == "<module>":
+                break
+        return False
+
     def device_count() -> int:
-        is_of_library = _frames.is_library(sys._getframe(1).f_code.co_filename)
-        return real_count() if is_over or is_of_library else count
+        caller = sys._getframe(1)
+        if is_over or "CUDA_VISIBLE_DEVICES" in os.environ:
+            return real_count()
+        if is_for_tests(caller):
+            return real_count() if _frames.is_library(caller.f_code.co_filename) else of_supervisor
+        return int(os.environ.get(GPUS_OF_RANK) or real_count())
 
     with (
         mock.patch.object(torch.cuda, "device_count", device_count),
@@ -146,8 +165,9 @@ class Collection:
 
     def __init__(self, setup: Setup, files: list[str]) -> None:
         self._items: dict[tuple[str, ...], list[pytest.Item]] = {}
+        self._skipped: dict[str, str] = {}
         of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
-        with silenced(), _with_gpus(setup.gpus):
+        with silenced(), _with_gpus(setup.gpus, files):
             config = _prepareconfig(setup.arguments, [self])
             vars(config.option).update({**setup.settings, **_OVERRULED})
             config.args = files
@@ -179,9 +199,21 @@ class Collection:
             error.__cause__ or error if isinstance(error, pytest.Collector.CollectError) else error
         )
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.File) and isinstance(report.longrepr, tuple):
+            self._skipped[str(collector.path)] = report.longrepr[2].removeprefix("Skipped: ")
+        return report
+
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         # An item keeps its place, and so no fork has to read the source for it.
         item.location  # noqa: B018
+        # The supervisor has decided on these.
+        for node in item.listchain():
+            node.own_markers = [mark for mark in node.own_markers if mark.name != "skipif"]
         self._items.setdefault(_function_of(item), []).append(item)
 
     def find(self, wanted: Wanted) -> pytest.Item:
@@ -189,6 +221,8 @@ class Collection:
 
         One that is a module's global stays that very object.
         """
+        if (reason := self._skipped.get(wanted.function[0])) is not None:
+            pytest.skip(reason)
         items = self._items.get(wanted.function, [])
         found = (
             [item for item in items if item.name == wanted.name]

@@ -344,7 +344,12 @@ def _on_rank(case: _core.Case, collection: Collection | None = None) -> None:
     with open(case.parameter, "rb") as file:
         setup, wanted, coverage = pickle.load(file)
     _coverage.begin_rank(coverage)
-    _run_test((collection or Collection(setup, [wanted.function[0]])).find(wanted))
+    try:
+        item = (collection or Collection(setup, [wanted.function[0]])).find(wanted)
+    except pytest.skip.Exception as skip:
+        _core.skip(case.file, case.line, skip.msg or "")
+    else:
+        _run_test(item)
 
 
 def _run_test(item: pytest.Item) -> None:
