@@ -87,6 +87,14 @@ MARK = object()
 os.environ.update(MASTER_PORT=str(random.randrange(1024)), SET_AT_IMPORT="1")
 del os.environ["REMOVED_AT_IMPORT"]
 print("imported")
+from torch.distributed.distributed_c10d import rendezvous
+random.seed = own_seed = lambda: None
+FIRST, SECOND = torch.zeros(1), torch.ones(1)
+@pytest.mark.parametrize("one", [{"a": FIRST, "b": SECOND}[key] for key in {"a", "b"}])
+def test_globals_from_a_set(one):
+    assert one is FIRST or one is SECOND
+    ranktest.assert_same_on_all_ranks(one)
+def test_functions_from_import(): assert next(rendezvous("env://")) and random.seed is own_seed
 def test_sorted(world): layers.reduce(layers.SORTED); print("said", ranktest.rank())
 @pytest.mark.parametrize("keys", [[key] for key in {"weight", "bias"}])
 def test_parameters_from_a_set(world, keys): layers.reduce(keys)
@@ -154,7 +162,7 @@ def test_ranks_that_disagree_on_what_they_have_imported_fail(project):
         REMOVED_AT_IMPORT="1",
     )
     assert status == 1
-    assert "12 failed, 9 passed in" in output and "FAILED test_correct" not in output
+    assert "12 failed, 12 passed in" in output and "FAILED test_correct" not in output
     assert output.count("\nMismatch") == 9 and output.count("\nDivergence") == 3
     assert output.count("said 1") == output.count("imported\n") == 1
     assert "at import, so" not in output

@@ -5,33 +5,24 @@ collects the marked tests with that rank's variables, and whose forks are then t
 imports do what a fork would not keep, there are no collectors, and each rank collects its one test.
 """
 
-import atexit
 import contextlib
 import gc
-import itertools
 import math
 import os
 import signal
 import sys
-import threading
 import time
-import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, NoReturn
 from unittest import mock
 
-import torch
-
-import ranktest
-
-from . import _core, _coverage, _emulation, _frames, _rank
-from ._own_collection import GPUS_OF_RANK, Collection, Setup, silenced
-from ._seeds import Seeds
+from . import _core, _coverage, _emulation, _rank
+from ._collector import Collector, Order
+from ._own_collection import GPUS_OF_RANK, Collection, Setup
 from ._session import Supervisor
 
 Variables = dict[str, str]
@@ -40,148 +31,6 @@ Variables = dict[str, str]
 _MANY_RUNS = 32
 _MOST_COPIES = 8
 _SECONDS_TO_END = 60
-
-
-@dataclass
-class _Order:
-    setup: Setup
-    files: list[str]
-    rank: int
-    seed: int
-    variables: Variables
-    forks_often: bool
-
-
-@contextlib.contextmanager
-def _noting_reads(names: set[str]) -> Iterator[None]:
-    kind: Any = type(os.environ)
-    real = kind.__getitem__
-
-    def read(self: object, name: Any) -> object:
-        if isinstance(name, str | bytes):
-            names.add(os.fsdecode(name))
-        return real(self, name)
-
-    with mock.patch.object(kind, "__getitem__", read):
-        yield
-
-
-def _own_frames() -> list[traceback.FrameSummary]:
-    """Those that are running within a collection and are no library's, innermost first."""
-    frames = reversed(traceback.extract_stack())
-    within = itertools.takewhile(lambda f: (f.filename, f.name) != (__file__, "run"), frames)
-    return [frame for frame in within if not _frames.is_library(frame.filename)]
-
-
-def _place() -> str:
-    frames = _own_frames()
-    return f"{os.path.relpath(frames[0].filename)}:{frames[0].lineno}" if frames else "a module"
-
-
-@contextlib.contextmanager
-def _noting_threads(places: dict[threading.Thread, str]) -> Iterator[None]:
-    """Not those of a plug-in's hooks, which no test's code needs beside it."""
-    real = threading.Thread.start
-
-    def start(thread: threading.Thread) -> None:
-        if not _rank.is_bystander(thread) and any(
-            frame.name == "<module>" or frame.filename.endswith("conftest.py")
-            for frame in _own_frames()
-        ):
-            places[thread] = _place()
-        real(thread)
-
-    with mock.patch.object(threading.Thread, "start", start):
-        yield
-
-
-class _Collector:
-    """Within that process."""
-
-    def __init__(self, supervisor: Connection) -> None:
-        self._supervisor = supervisor
-
-    def _exit(self, obstacle: str = "") -> NoReturn:
-        try:
-            with silenced():
-                atexit._run_exitfuncs()
-            # Even with none, since a child of the user's may hold the channel open.
-            self._supervisor.send(obstacle)
-        finally:
-            os._exit(0)
-
-    def _give_up(self, deed: str) -> NoReturn:
-        """It raises nothing, since the user's code might catch that and go on."""
-        self._exit(f"{_place()} {deed}")
-
-    def __getattr__(self, name: str) -> NoReturn:
-        """It stands for ranktest's functions of a rank."""
-        self._give_up(f"calls ranktest.{name}()")
-
-    @contextlib.contextmanager
-    def _without_gpus_and_groups(self) -> Iterator[None]:
-        real_init = torch.cuda._lazy_init
-
-        def init() -> None:
-            if sys._getframe(1).f_code.co_name not in ("current_device", "get_device_properties"):
-                real_init()
-
-        def refusing(deed: str) -> Callable[..., None]:
-            return lambda *_, **__: self._give_up(deed)
-
-        c10d = torch.distributed.distributed_c10d
-        with (
-            mock.patch.object(torch.cuda, "_lazy_init", init),
-            mock.patch.object(torch._C, "_cuda_getDevice", lambda: 0),
-            mock.patch.object(torch._C, "_cuda_init", refusing("uses a GPU")),
-            mock.patch.object(c10d, "rendezvous", refusing("makes a group")),
-            mock.patch.object(c10d, "_new_process_group_helper", refusing("makes a group")),
-        ):
-            yield
-
-    def run(self, owner: Supervisor, on_rank: Callable[[_core.Case, Collection], None]) -> NoReturn:
-        order: _Order = self._supervisor.recv()
-        _rank.disown_clean_ups()
-        vars(ranktest)["_core_of_rank"] = self
-        os.environ.update(order.variables)
-        _rank.vary_hashes(order.rank)
-        owner.reseed_numpy()
-        before, seeds, read = dict(os.environ), Seeds(), set[str]()
-        # A fork of a process in which OpenMP has had threads would wait for those.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        started: dict[threading.Thread, str] = {}
-        try:
-            with (
-                seeds.watch(order.seed),
-                self._without_gpus_and_groups(),
-                _noting_reads(read),
-                _noting_threads(started),
-            ):
-                collection = Collection(order.setup, order.files)
-        except BaseException as error:
-            self._give_up(f"raises {type(error).__name__} on rank {order.rank}")
-        for thread in filter(threading.Thread.is_alive, started):
-            self._exit(f"{started[thread]} starts a thread")
-        torch.set_num_threads(threads)
-        after = dict(os.environ)
-
-        def begin_rank(case: _core.Case) -> None:
-            for name in before.keys() - after.keys():
-                os.environ.pop(name, None)
-            os.environ.update(after.items() - before.items())
-            seeds.restore()
-            on_rank(case, collection)
-
-        server = owner.start(begin_rank, is_fresh=False, forks_often=order.forks_often)
-        self._supervisor.send(read)
-        _core.send_descriptor(self._supervisor.fileno(), server.run.fork_server)
-        ends_run = self._supervisor.recv()
-        owner.session.end(False)
-        # Its hooks may remove what the supervisor and other ranks still need.
-        if ends_run:
-            collection.end()
-        self._exit()
 
 
 @dataclass
@@ -243,7 +92,7 @@ class Collectors:
             theirs.send(None)
             channel = Connection(_core.serve_forks(os.dup(theirs.fileno())))
             theirs.close()
-            _Collector(channel).run(owner, on_rank)
+            Collector(channel).run(owner, on_rank)
         finally:
             os._exit(1)
 
@@ -265,7 +114,7 @@ class Collectors:
         handle = _Handle(Connection(_core.request_fork(self._origin.fileno())), variables)
         self._handles.append(handle)
         seed = (case.seed + rank) % 2**64
-        handle.channel.send(_Order(self._setup, self._files, rank, seed, variables, forks_often))
+        handle.channel.send(Order(self._setup, self._files, rank, seed, variables, forks_often))
         return handle
 
     def _await(self, handle: _Handle, deadline: float) -> str:

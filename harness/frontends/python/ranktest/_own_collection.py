@@ -3,20 +3,20 @@
 import contextlib
 import faulthandler
 import os
-import pickle
 import sys
 import traceback
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
-from unittest import mock
 
 import pytest
 import torch
 from _pytest.config import _prepareconfig
 
 from . import _frames
+from ._stand_in import stand_in
+from ._wanted import Function, Wanted, function_of
 
 # These would choose other tests, start workers, or write to the supervisor's files.
 _OVERRULED: dict[str, object] = {
@@ -44,32 +44,6 @@ _OF_CASE = ("MASTER_ADDR", "MASTER_PORT")
 GPUS_OF_RANK = "RANKTEST_INTERNAL_GPUS"
 
 
-def _pickled(value: object) -> bytes | None:
-    with contextlib.suppress(Exception):
-        return pickle.dumps(value)
-    return None
-
-
-def _is_global(value: object) -> bool:
-    """Whether it is an object that a module of the user's has by name. A number is only a value."""
-    if isinstance(value, int | float | str | bytes | None):
-        return False
-    # This asks for no attribute, at which a lazy module would import.
-    modules = [vars(one) for one in list(sys.modules.values()) if type(one) is ModuleType]
-    own = (names for names in modules if not _frames.is_library(names.get("__file__") or "<none>"))
-    return any(one is value for names in own for one in names.values())
-
-
-def _callspec(item: pytest.Item, part: str) -> dict[str, object]:
-    return getattr(getattr(item, "callspec", None), part, {})
-
-
-def _function_of(item: pytest.Item) -> tuple[str, ...]:
-    """Its file, classes and name. An id depends on pytest's arguments, and plug-ins change it."""
-    within = [n.name for n in item.listchain() if isinstance(n, pytest.Class)]
-    return str(item.path), *within, getattr(item, "originalname", item.name)
-
-
 @dataclass
 class Setup:
     """How the supervisor's pytest has been started."""
@@ -92,31 +66,12 @@ class Setup:
         )
 
 
-@dataclass
-class Wanted:
-    """What a rank needs to find the supervisor's test."""
-
-    function: tuple[str, ...]
-    name: str
-    nodeid: str
-    indices: dict[str, object]
-    parameters: dict[str, bytes | None]
-
-    @staticmethod
-    def of(item: pytest.Item) -> "Wanted":
-        parameters = {name: _pickled(value) for name, value in _callspec(item, "params").items()}
-        indices = _callspec(item, "indices")
-        return Wanted(_function_of(item), item.name, item.nodeid, indices, parameters)
-
-
 @contextlib.contextmanager
 def _with_gpus(of_supervisor: int, test_files: list[str]) -> Iterator[None]:
     """Test files see as many as in the supervisor, and so have the same tests.
 
     What they import sees those of the rank.
     """
-    real_count = torch.cuda.device_count
-    is_over = False
 
     def is_for_tests(caller: FrameType) -> bool:
         for frame, _ in traceback.walk_stack(caller):
@@ -127,20 +82,19 @@ def _with_gpus(of_supervisor: int, test_files: list[str]) -> Iterator[None]:
                 break
         return False
 
-    def device_count() -> int:
-        caller = sys._getframe(1)
-        if is_over or "CUDA_VISIBLE_DEVICES" in os.environ:
-            return real_count()
+    def device_count(real: Callable[[], int]) -> int:
+        caller = sys._getframe(2)
+        if "CUDA_VISIBLE_DEVICES" in os.environ:
+            return real()
         if is_for_tests(caller):
-            return real_count() if _frames.is_library(caller.f_code.co_filename) else of_supervisor
-        return int(os.environ.get(GPUS_OF_RANK) or real_count())
+            return real() if _frames.is_library(caller.f_code.co_filename) else of_supervisor
+        return int(os.environ.get(GPUS_OF_RANK) or real())
 
     with (
-        mock.patch.object(torch.cuda, "device_count", device_count),
-        mock.patch.object(torch.accelerator, "device_count", device_count),
+        stand_in(torch.cuda, "device_count", device_count),
+        stand_in(torch.accelerator, "device_count", device_count),
     ):
         yield
-    is_over = True
 
 
 @contextlib.contextmanager
@@ -164,7 +118,7 @@ class Collection:
     """It is a plug-in of that pytest, whose results and files stay the supervisor's."""
 
     def __init__(self, setup: Setup, files: list[str]) -> None:
-        self._items: dict[tuple[str, ...], list[pytest.Item]] = {}
+        self._items: dict[Function, list[pytest.Item]] = {}
         self._skipped: dict[str, str] = {}
         of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
         with silenced(), _with_gpus(setup.gpus, files):
@@ -195,9 +149,8 @@ class Collection:
     def pytest_exception_interact(self, call: pytest.CallInfo[None]) -> None:
         assert call.excinfo is not None
         error = call.excinfo.value
-        raise (
-            error.__cause__ or error if isinstance(error, pytest.Collector.CollectError) else error
-        )
+        is_wrapped = isinstance(error, pytest.Collector.CollectError)
+        raise error.__cause__ if is_wrapped and error.__cause__ else error
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -214,37 +167,12 @@ class Collection:
         # The supervisor has decided on these.
         for node in item.listchain():
             node.own_markers = [mark for mark in node.own_markers if mark.name != "skipif"]
-        self._items.setdefault(_function_of(item), []).append(item)
+        self._items.setdefault(function_of(item), []).append(item)
 
     def find(self, wanted: Wanted) -> pytest.Item:
-        """A parameter is an argument, and so the same on all ranks, even if it was drawn.
-
-        One that is a module's global stays that very object.
-        """
         if (reason := self._skipped.get(wanted.function[0])) is not None:
             pytest.skip(reason)
-        items = self._items.get(wanted.function, [])
-        found = (
-            [item for item in items if item.name == wanted.name]
-            or [item for item in items if _callspec(item, "indices") == wanted.indices]
-            or (items if all(wanted.parameters.values()) else [])
-        )
-        if not found:
-            raise LookupError(
-                f"ranktest: this rank has collected {wanted.function[0]} for itself, and has found "
-                f"no {wanted.name} there. Each rank must have the same tests."
-            )
-        item = found[0]
-        item.name, item._nodeid = wanted.name, wanted.nodeid
-        own = _callspec(item, "params")
-        for name, value in wanted.parameters.items():
-            if (
-                value is not None
-                and value != _pickled(own.get(name))
-                and not _is_global(own.get(name))
-            ):
-                own[name] = pickle.loads(value)
-        return item
+        return wanted.among(self._items.get(wanted.function, []))
 
     def end(self) -> None:
         """Lets the user's hooks undo what they have set up. Other plug-ins would report a run."""

@@ -23,8 +23,9 @@ from _pytest.warnings import catch_warnings_for_item
 
 from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
 from ._collectors import Collectors
-from ._own_collection import Collection, Setup, Wanted
+from ._own_collection import Collection, Setup
 from ._session import ForkServer, Option, Supervisor
+from ._wanted import Wanted
 
 _WARNINGS = "ranktest_warnings_of_python"
 _SIZE = "_ranktest_size"

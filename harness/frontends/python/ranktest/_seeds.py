@@ -4,9 +4,10 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from unittest import mock
 
 import torch
+
+from ._stand_in import stand_in
 
 # The functions that read a module's generator, set its state, and seed it.
 _GENERATORS = {
@@ -22,14 +23,12 @@ class Seeds:
         self._seeded: set[str] = set()
         self._restorers: list[Callable[[], object]] = []
 
-    def _noting(self, name: str, real: Callable[..., object]) -> Callable[..., object]:
-        @functools.wraps(real)
-        def call(*arguments: object, **keywords: object) -> object:
-            has_seed = next(iter([*arguments, *keywords.values()]), None) is not None
-            (self._seeded.add if has_seed else self._seeded.discard)(name)
-            return real(*arguments, **keywords)
-
-        return call
+    def _note(
+        self, name: str, real: Callable[..., object], *given: object, **named: object
+    ) -> object:
+        has_seed = next(iter([*given, *named.values()]), None) is not None
+        (self._seeded.add if has_seed else self._seeded.discard)(name)
+        return real(*given, **named)
 
     @contextlib.contextmanager
     def watch(self, seed_of_rank: int) -> Iterator[None]:
@@ -38,8 +37,8 @@ class Seeds:
         with contextlib.ExitStack() as later:
             for name, (_, *setters) in _GENERATORS.items():
                 for setter in setters if (module := sys.modules.get(name)) else ():
-                    noting = self._noting(name, getattr(module, setter))
-                    later.enter_context(mock.patch.object(module, setter, noting))
+                    note = functools.partial(self._note, name)
+                    later.enter_context(stand_in(module, setter, note))
             yield
         self._restorers = [functools.partial(torch.set_rng_state, torch.get_rng_state())]
         for name in self._seeded:
