@@ -9,6 +9,7 @@
 
 #include <ATen/Parallel.h>
 #include <ranktest/torch.h>
+#include <torch/version.h>
 
 #include "tests/tools/program_generator.h"
 
@@ -227,6 +228,10 @@ void RunProgram(const generated::Program& program) {
   groups.reserve(program.groups.size());
   for (const std::vector<int>& members : program.groups)
     groups.push_back(ranktest::NewGroup(members));
+  // An older flight recorder adds a group to a map at its first call, with no lock.
+  for (const GroupPointer& group : groups) {
+    if (TORCH_VERSION_MINOR < 14 && group) group->barrier()->wait();
+  }
   std::vector<std::future<void>> threads;
   for (const std::vector<generated::Step>& steps : program.steps[Rank()]) {
     threads.push_back(std::async(std::launch::async, [&] {
