@@ -1,5 +1,6 @@
 """The ranks of a marked test each import the user's code for themselves."""
 
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,19 +90,14 @@ del os.environ["REMOVED_AT_IMPORT"]
 print("imported")
 from torch.distributed.distributed_c10d import rendezvous
 random.seed = own_seed = lambda: None
-FIRST, SECOND = torch.zeros(1), torch.ones(1)
-@pytest.mark.parametrize("one", [{"a": FIRST, "b": SECOND}[key] for key in {"a", "b"}])
-def test_globals_from_a_set(one):
-    assert one is FIRST or one is SECOND
-    ranktest.assert_same_on_all_ranks(one)
 def test_functions_from_import(): assert next(rendezvous("env://")) and random.seed is own_seed
 def test_sorted(world): layers.reduce(layers.SORTED); print("said", ranktest.rank())
 @pytest.mark.parametrize("keys", [[key] for key in {"weight", "bias"}])
 def test_parameters_from_a_set(world, keys): layers.reduce(keys)
-@pytest.mark.parametrize("drawn", [torch.randn(3), random.random()])
-@pytest.mark.parametrize("function", [lambda: 1])
-def test_parameters_that_are_drawn(drawn, function, request):
-    ranktest.assert_same_on_all_ranks([drawn, request.node.name])
+@pytest.mark.parametrize("key, get", [(key, lambda key=key: key) for key in {"a", "b"}], ids="01")
+def test_parameters_that_belong_together(key, get): assert get() == key
+@pytest.mark.parametrize("drawn", [random.random()])
+def test_a_name_that_is_drawn(drawn, request): ranktest.assert_same_on_all_ranks(request.node.name)
 @pytest.mark.parametrize("mark, function", [(MARK, lambda: 1)])
 def test_parameters_of_its_module(mark, function): assert mark is MARK and function() == 1
 @pytest.mark.skipif(torch.cuda.device_count() < 4 or torch.cuda.get_device_capability() < (8, 0),
@@ -162,7 +158,7 @@ def test_ranks_that_disagree_on_what_they_have_imported_fail(project):
         REMOVED_AT_IMPORT="1",
     )
     assert status == 1
-    assert "12 failed, 12 passed in" in output and "FAILED test_correct" not in output
+    assert "12 failed, 11 passed in" in output and "FAILED test_correct" not in output
     assert output.count("\nMismatch") == 9 and output.count("\nDivergence") == 3
     assert output.count("said 1") == output.count("imported\n") == 1
     assert "at import, so" not in output
@@ -210,7 +206,6 @@ def test_the_code_under_test_sees_the_gpus_of_its_rank(tmp_path):
     head = HEAD + "from code_of_user import GPUS\n"
     (tmp_path / "test_it.py").write_text(f"""{head}
 if torch.cuda.device_count() < 8: pytest.skip("own", allow_module_level=True)
-@pytest.mark.skipif(GPUS < 8, reason="mark")
 @pytest.mark.ranks(1, 2, gpus=2)
 def test_it(): assert GPUS == torch.cuda.device_count() == 2 * ranktest.world_size()
 """)
@@ -221,6 +216,51 @@ def test_it(): pass
 """)
     status, output = run("pytest", "--ranktest", "-rs", folder=tmp_path)
     assert status == 0 and "3 passed, 1 skipped" in output and ": too few" in output
+
+
+def test_marks_and_parameters_follow_the_variables_of_the_ranks(tmp_path):
+    folder = tmp_path / "odd [1]"
+    folder.mkdir()
+    (tmp_path / "conftest.py").write_text("""
+import pathlib, pytest
+def pytest_configure(config): config.option.tag = getattr(config.option, "tag", "") + "a"
+def pytest_sessionstart(): pathlib.Path("made").unlink(missing_ok=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items if not config.getoption("markexpr") else (): item.add_marker("skip")
+""")
+    (folder / "test_first.py").write_text(
+        "import os; os.environ['FIRST'] = '1'\ndef test_passed_first(): open('made', 'w').close()"
+    )
+    (folder / "test_it.py").write_text(f"""{HEAD}
+import logging
+pytestmark = pytest.mark.ranks(2)
+SIZE = int(os.getenv("WORLD_SIZE", 1))
+def test_passed_after_another(pytestconfig):
+    assert os.getenv("FIRST") and os.path.exists("made") and pytestconfig.option.tag == "a"
+    logging.error("logged by %d", ranktest.rank())
+@pytest.mark.parametrize("size", [SIZE])
+def test_passed_with_its_size(size): assert size == 2
+@pytest.mark.parametrize("size", sorted({{1, SIZE}}))
+def test_failed_for_more_tests(size): pass
+@pytest.mark.parametrize("size", range(SIZE, 2))
+def test_skipped_for_fewer_tests(size): pass
+@pytest.mark.skipif(SIZE < 2, reason="")
+def test_failed_and_not_skipped(): assert False
+@pytest.mark.skipif(SIZE > 1, reason="")
+def test_skipped_on_ranks(): assert False
+@pytest.mark.xfail(SIZE < 2, reason="")
+def test_failed_and_not_foreseen(): assert False
+@pytest.mark.xfail(SIZE > 1, reason="")
+def test_xfail_on_ranks(): assert False
+@pytest.mark.xfail(SIZE < 2, reason="", strict=True)
+def test_passed_as_it_should(): pass
+def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(strict=True))
+""")
+    _, output = run("pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path)
+    results = re.findall(r"(?m)^odd \[1\]/test_\w+\.py::test_([a-z]+)\S* ([A-Z]+)", output)
+    assert len(results) == 11 and all(name.upper() == got for name, got in results)
+    assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
+    assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 
 
 def test_each_stage_has_its_size_at_import(tmp_path):
@@ -238,8 +278,13 @@ def test_what_a_fork_would_lose_is_imported_for_each_test(tmp_path, kind):
     at_import, need, reason = NOT_FOR_FORKS[kind]
     test = f"@pytest.mark.ranks(2)\ndef test_it(): assert {need}\n"
     (tmp_path / "test_it.py").write_text(f"{HEAD}if 'RANK' in os.environ: {at_import}\n{test}")
+    (tmp_path / "conftest.py").write_text(
+        "import os, tempfile\nFOLDER = tempfile.mkdtemp(dir='.')\n"
+        "def pytest_sessionfinish(): os.rmdir(FOLDER)"
+    )
     status, output = run("pytest", "--ranktest", folder=tmp_path)
     assert status == 0 and f"ranktest: {reason} at import, so" in output
+    assert list(tmp_path.glob("tmp*")) == []
 
 
 @pytest.mark.parametrize(
@@ -251,7 +296,7 @@ def test_what_a_fork_would_lose_is_imported_for_each_test(tmp_path, kind):
 )
 def test_an_import_that_fails_on_one_rank_is_the_cause(tmp_path, deed, report):
     (tmp_path / "test_it.py").write_text(SAME.format(f"if os.getenv('RANK') == '1': {deed}", 0))
-    status, output = run("pytest", "--ranktest", folder=tmp_path)
+    status, output = run("pytest", "--ranktest", "test_it.py::test_same[ws2]", folder=tmp_path)
     assert status == 1 and report in output
 
 

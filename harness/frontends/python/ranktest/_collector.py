@@ -26,7 +26,6 @@ from ._stand_in import stand_in
 @dataclass
 class Order:
     setup: Setup
-    files: list[str]
     rank: int
     seed: int
     variables: dict[str, str]
@@ -48,11 +47,16 @@ def _place() -> str:
 class Collector:
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
+        self._collection: Collection | None = None
         self._variables_read: set[str] = set()
         self._threads: dict[threading.Thread, str] = {}
 
     def _exit(self, obstacle: str = "") -> NoReturn:
         try:
+            # Those clean-ups may do what has led here.
+            if self._collection is not None:
+                collection, self._collection = self._collection, None
+                collection.end()
             with silenced():
                 atexit._run_exitfuncs()
             # Even with none, since a child of the user's may hold the channel open.
@@ -114,9 +118,14 @@ class Collector:
         # A fork of a process in which OpenMP has had threads would wait for those.
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
+        collection = self._collection = Collection(order.setup)
         try:
             with seeds.watch(order.seed), self._watching():
-                collection = Collection(order.setup, order.files)
+                collection.collect()
+            # A real rank has more, such as MASTER_PORT.
+            for failure in collection.errors.values():
+                if isinstance(failure, Exception):
+                    raise failure
         except BaseException as error:
             self._give_up(f"raises {type(error).__name__} on rank {order.rank}")
         for thread in filter(threading.Thread.is_alive, self._threads):
@@ -134,9 +143,6 @@ class Collector:
         server = owner.start(begin_rank, is_fresh=False, forks_often=order.forks_often)
         self._supervisor.send(self._variables_read)
         _core.send_descriptor(self._supervisor.fileno(), server.run.fork_server)
-        ends_run = self._supervisor.recv()
+        self._supervisor.recv()
         owner.session.end(False)
-        # Its hooks may remove what the supervisor and other ranks still need.
-        if ends_run:
-            collection.end()
         self._exit()

@@ -96,9 +96,9 @@ class Collectors:
         finally:
             os._exit(1)
 
-    def end_collection(self, setup: Setup, files: list[str], tests: int) -> None:
-        """Of the supervisor, which has found so many marked tests in these files."""
-        self._setup, self._files, self._tests = setup, files, tests
+    def end_collection(self, setup: Setup, tests: int) -> None:
+        """Of the supervisor, which has found so many marked tests."""
+        self._setup, self._tests = setup, tests
         self._seconds_to_collect = time.monotonic() - self._start
         # Dynamo reads its settings when it is imported, and a conftest.py may have made some.
         self._variables = dict(os.environ)
@@ -114,7 +114,7 @@ class Collectors:
         handle = _Handle(Connection(_core.request_fork(self._origin.fileno())), variables)
         self._handles.append(handle)
         seed = (case.seed + rank) % 2**64
-        handle.channel.send(Order(self._setup, self._files, rank, seed, variables, forks_often))
+        handle.channel.send(Order(self._setup, rank, seed, variables, forks_often))
         return handle
 
     def _await(self, handle: _Handle, deadline: float) -> str:
@@ -164,7 +164,7 @@ class Collectors:
         try:
             for handle in ready:
                 with contextlib.suppress(OSError):
-                    handle.channel.send(not self.obstacle)
+                    handle.channel.send(None)
             deadline = time.monotonic() + _SECONDS_TO_END
             for handle in ready:
                 handle.channel.poll(max(0, deadline - time.monotonic()))

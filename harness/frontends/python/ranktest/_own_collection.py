@@ -2,11 +2,14 @@
 
 import contextlib
 import faulthandler
+import inspect
 import os
+import re
 import sys
 import traceback
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -18,7 +21,7 @@ from . import _frames
 from ._stand_in import stand_in
 from ._wanted import Function, Wanted, function_of
 
-# These would choose other tests, start workers, or write to the supervisor's files.
+# These would leave tests out, start workers, or overwrite the supervisor's files.
 _OVERRULED: dict[str, object] = {
     "basetemp": None,
     "cacheclear": False,
@@ -27,12 +30,9 @@ _OVERRULED: dict[str, object] = {
     "deselect": None,
     "dist": "no",
     "failedfirst": False,
-    "keyword": "",
     "lf": False,
-    "log_file": os.devnull,
-    "markexpr": "",
+    "log_file_mode": "a",
     "numprocesses": 0,
-    "pyargs": False,
     "report_log": None,
     "stepwise": False,
     "tx": [],
@@ -49,6 +49,7 @@ class Setup:
     """How the supervisor's pytest has been started."""
 
     arguments: list[str]
+    targets: list[str]  # With no parameters, whose ids may differ on a rank.
     settings: dict[str, object]  # Such as a seed that a plug-in has picked for the run.
     of_worker: dict[str, object] | None
     folder: object
@@ -59,6 +60,7 @@ class Setup:
         folders = getattr(config, "_tmp_path_factory", None)
         return Setup(
             list(config.invocation_params.args),
+            [re.sub(r"(::[^[]*)\[.*", r"\1", target) for target in config.args],
             {k: v for k, v in vars(config.option).items() if isinstance(v, int | str)},
             getattr(config, "workerinput", None),
             folders and folders.getbasetemp(),
@@ -67,7 +69,7 @@ class Setup:
 
 
 @contextlib.contextmanager
-def _with_gpus(of_supervisor: int, test_files: list[str]) -> Iterator[None]:
+def _with_gpus(of_supervisor: int, test_files: set[str]) -> Iterator[None]:
     """Test files see as many as in the supervisor, and so have the same tests.
 
     What they import sees those of the rank.
@@ -114,26 +116,44 @@ def silenced() -> Iterator[None]:
             os.close(copy)
 
 
+def _is_installed(plugin: object) -> bool:
+    module = plugin if inspect.ismodule(plugin) else inspect.getmodule(type(plugin))
+    file = getattr(module, "__file__", None) or "<none>"
+    return "-packages/" in file or _frames.is_library(file)
+
+
 class Collection:
     """It is a plug-in of that pytest, whose results and files stay the supervisor's."""
 
-    def __init__(self, setup: Setup, files: list[str]) -> None:
+    def __init__(self, setup: Setup, only_file: str | None = None) -> None:
+        self._setup, self._only_file = setup, only_file
+        self._session: pytest.Session | None = None
+        self._files: set[str] = set()
         self._items: dict[Function, list[pytest.Item]] = {}
-        self._skipped: dict[str, str] = {}
+        self.errors: dict[Path, BaseException] = {}
+
+    def collect(self) -> None:
+        setup = self._setup
         of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
-        with silenced(), _with_gpus(setup.gpus, files):
+        with silenced(), _with_gpus(setup.gpus, self._files):
             config = _prepareconfig(setup.arguments, [self])
             vars(config.option).update({**setup.settings, **_OVERRULED})
-            config.args = files
+            config.args = setup.targets
             if setup.of_worker is not None:
                 vars(config)["workerinput"] = setup.of_worker
             self._session = pytest.Session.from_config(config)
             config._do_configure()
+            # A hook may have changed one that the supervisor's had changed already.
+            vars(config.option).update({**setup.settings, **_OVERRULED})
             faulthandler.disable()
             if folders := getattr(config, "_tmp_path_factory", None):
                 folders._basetemp = setup.folder
             config.hook.pytest_sessionstart(session=self._session)
-            config.hook.pytest_collection(session=self._session)
+            try:
+                config.hook.pytest_collection(session=self._session)
+            except pytest.UsageError as error:
+                # If a target is in a file that has failed, that is the cause.
+                self.errors[Path("/")] = error
         for name in _OF_CASE:
             os.environ.pop(name, None)
         os.environ.update(of_case)
@@ -145,40 +165,50 @@ class Collection:
         vars(early_config.known_args_namespace).update(_OVERRULED)
         return (yield)
 
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        is_other = collection_path.is_file() and self._only_file not in (None, str(collection_path))
+        return is_other or None
+
     @pytest.hookimpl(tryfirst=True)
-    def pytest_exception_interact(self, call: pytest.CallInfo[None]) -> None:
+    def pytest_exception_interact(
+        self, node: pytest.Collector, call: pytest.CallInfo[None]
+    ) -> None:
         assert call.excinfo is not None
         error = call.excinfo.value
         is_wrapped = isinstance(error, pytest.Collector.CollectError)
-        raise error.__cause__ if is_wrapped and error.__cause__ else error
+        self.errors[node.path] = error.__cause__ if is_wrapped and error.__cause__ else error
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        self._files.add(str(collector.path))
         report = yield
-        if isinstance(collector, pytest.File) and isinstance(report.longrepr, tuple):
-            self._skipped[str(collector.path)] = report.longrepr[2].removeprefix("Skipped: ")
+        if report.skipped and not isinstance(collector, pytest.Class):
+            assert isinstance(report.longrepr, tuple)
+            reason = report.longrepr[2].removeprefix("Skipped: ")
+            self.errors[collector.path] = pytest.skip.Exception(reason)
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         # An item keeps its place, and so no fork has to read the source for it.
         item.location  # noqa: B018
-        # The supervisor has decided on these.
-        for node in item.listchain():
-            node.own_markers = [mark for mark in node.own_markers if mark.name != "skipif"]
         self._items.setdefault(function_of(item), []).append(item)
 
     def find(self, wanted: Wanted) -> pytest.Item:
-        if (reason := self._skipped.get(wanted.function[0])) is not None:
-            pytest.skip(reason)
-        return wanted.among(self._items.get(wanted.function, []))
+        items = self._items.get(wanted.function, [])
+        for path, error in self.errors.items():
+            if not items and Path(wanted.function[0]).is_relative_to(path):
+                raise error
+        return wanted.among(items)
 
     def end(self) -> None:
         """Lets the user's hooks undo what they have set up. Other plug-ins would report a run."""
+        if self._session is None:
+            return
         config = self._session.config
         plugins: Any = config.pluginmanager
-        others = plugins.get_plugins() - plugins._conftest_plugins
+        others = {one for one in plugins.get_plugins() if _is_installed(one)}
         with silenced():
             with contextlib.suppress(Exception):
                 finish = plugins.subset_hook_caller("pytest_sessionfinish", others)

@@ -6,28 +6,28 @@ code, and so import that for themselves.
 """
 
 import contextlib
+import fcntl
 import functools
+import json
 import os
 import pickle
 import re
 import tempfile
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
 from _pytest.outcomes import Failed
-from _pytest.runner import runtestprotocol
-from _pytest.skipping import evaluate_skip_marks
-from _pytest.warnings import catch_warnings_for_item
+from _pytest.skipping import Xfail, evaluate_skip_marks, xfailed_key
 
 from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
 from ._collectors import Collectors
-from ._own_collection import Collection, Setup
+from ._own_collection import Setup
+from ._pytest_rank import WARNINGS, XFAIL_MARK, on_rank, place, run_test, tell_of_failure
 from ._session import ForkServer, Option, Supervisor
-from ._wanted import Wanted
+from ._wanted import Census, Wanted
 
-_WARNINGS = "ranktest_warnings_of_python"
 _SIZE = "_ranktest_size"
 # They choose tests or record the whole run, so the rerun line drops them.
 _WITH_VALUE = (
@@ -78,8 +78,26 @@ def _is_marked(item: pytest.Item) -> bool:
     return item.get_closest_marker("ranks") is not None
 
 
-def _place(item: pytest.Item) -> tuple[bytes, int]:
-    return os.fsencode(item.path), (item.location[1] or 0) + 1
+def _without_skipif(item: pytest.Item, name: str | None = None) -> Iterator[pytest.Mark]:
+    return (mark for mark in type(item).iter_markers(item, name) if mark.name != "skipif")
+
+
+def _follow_xfail_mark(item: pytest.Item, properties: dict[str, str]) -> None:
+    """That of the lowest rank. Only the ranks know whether its `raises` has been met."""
+    if XFAIL_MARK in properties:
+        stash: Any = item.stash
+        # pytest would work out again what is None.
+        stash[xfailed_key] = False
+        if told := json.loads(properties[XFAIL_MARK]):
+            reason, strict, has_raises = told
+            stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
+
+
+def _share_log_file(config: pytest.Config) -> None:
+    """Ranks add their lines to it too."""
+    if logs := config.pluginmanager.getplugin("logging-plugin"):
+        file = logs.log_file_handler.stream
+        fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_APPEND)
 
 
 class Run:
@@ -94,6 +112,7 @@ class Run:
         self._supervisor = Supervisor(session)
         self._gpus = gpus
         self._for_workers = for_workers
+        self._census = Census()
         self._items: list[pytest.Item] = []
         # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
         self._of_slot: ForkServer | None = None
@@ -109,9 +128,9 @@ class Run:
         """Before any code of the user's has run, and before pytest captures output."""
         if in_rank():
             return
-        self._collectors = Collectors(self._supervisor, _on_rank)
+        self._collectors = Collectors(self._supervisor, on_rank)
         try:
-            self._fresh = self._supervisor.start(_on_rank, is_fresh=True)
+            self._fresh = self._supervisor.start(on_rank, is_fresh=True)
         except _core.UsageError as error:
             raise pytest.UsageError(f"ranktest: {error}") from None
 
@@ -122,6 +141,7 @@ class Run:
     def begin(self, config: pytest.Config) -> None:
         if not in_rank():
             config.add_cleanup(lambda: self._end(False))
+            config.pluginmanager.register(self._census)
 
     @pytest.fixture(name=_SIZE)
     def _size(self) -> None:
@@ -148,8 +168,8 @@ class Run:
         marked = list(filter(_is_marked, session.items))
         self._session.set_command(_rerun_words(config))
         self._setup = Setup.of(config, self._gpus)
-        files = list(dict.fromkeys(str(item.path) for item in marked))
-        self._collectors.end_collection(self._setup, files, len(marked))
+        self._collectors.end_collection(self._setup, len(marked))
+        _share_log_file(config)
         capture: Any = config.pluginmanager.getplugin("capturemanager")
         with contextlib.ExitStack() as later:
             if capture is not None:
@@ -164,6 +184,11 @@ class Run:
                     teardown=lambda: None,
                     runtest=functools.partial(self._run_on_ranks, item),
                 )
+                self._leave_skipif_to_ranks(item)
+            # Their hooks for the start of a session may clear what a test has made. A worker of
+            # xdist does not know which tests it will get.
+            for item in marked if not hasattr(config, "workerinput") else ():
+                self._prepare_ranks(item)
             return (yield)
 
     # In the supervisor:
@@ -173,7 +198,7 @@ class Run:
         _emulation.import_what_ranks_would()
         try:
             self._of_slot = self._supervisor.start(
-                lambda case: _run_test(self._items[int(case.parameter)]), is_fresh=False
+                lambda case: run_test(self._items[int(case.parameter)]), is_fresh=False
             )
             status = self._of_slot.run.join_cluster([item.nodeid for item in items])
         except _core.UsageError as error:
@@ -181,13 +206,25 @@ class Run:
         if status is not None:
             pytest.exit("ranktest: slot 0 has the results.", status)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """The ranks' imports are no part of the test's time. Its set-up tells of any error."""
+    def _leave_skipif_to_ranks(self, item: pytest.Item) -> None:
+        """It may ask for WORLD_SIZE. But it may also keep a huge test from being started."""
+        with contextlib.suppress(Failed):
+            if item.get_closest_marker("skipif") and all(
+                case.world_size <= self._gpus for case in self._cases_of(item)
+            ):
+                vars(item)["iter_markers"] = functools.partial(_without_skipif, item)
+
+    def _prepare_ranks(self, item: pytest.Item) -> None:
+        """Their imports are no part of the test's time. Its set-up tells of any error."""
         with contextlib.suppress(Exception, Failed):
-            if _is_marked(item) and self._of_slot is None and not evaluate_skip_marks(item):
+            if self._of_slot is None and not evaluate_skip_marks(item):
                 for case in self._cases_of(item):
                     self._collectors.fork_servers(case)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if _is_marked(item) and hasattr(item.config, "workerinput"):
+            self._prepare_ranks(item)
         return (yield)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -203,7 +240,7 @@ class Run:
         case.name = item.nodeid
         file = os.path.relpath(item.path, item.config.invocation_params.dir)
         case.filter = "::".join([file, *item.nodeid.split("::")[1:]])
-        case.file, case.line = _place(item)
+        case.file, case.line = place(item)
         return case
 
     def _run(
@@ -219,11 +256,13 @@ class Run:
     def _note(self, report: _core.Report) -> None:
         assert self._current is not None
         properties = report.properties
+        _follow_xfail_mark(self._current, properties)
+        properties = {k: v for k, v in properties.items() if not k.startswith(XFAIL_MARK)}
         warning = properties.pop("ranktest_warning", "")
-        of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(_WARNINGS)]
+        of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(WARNINGS)]
         # Past the filters, which the ranks have applied to their own.
         for text in filter(None, dict.fromkeys([warning, *of_ranks])):
-            file, line = _place(self._current)
+            file, line = place(self._current)
             shown = warnings.WarningMessage(
                 pytest.PytestWarning(text), pytest.PytestWarning, os.fsdecode(file), line
             )
@@ -248,7 +287,7 @@ class Run:
             case.parameter = str(self._items.index(item))
             return self._run(self._of_slot, case)
         with tempfile.TemporaryFile() as file:
-            pickle.dump((self._setup, Wanted.of(item), _coverage.plan()), file)
+            pickle.dump((self._setup, Wanted.of(item, self._census), _coverage.plan()), file)
             file.flush()
             case.parameter = f"/proc/{os.getpid()}/fd/{file.fileno()}"
             if not (servers := self._collectors.fork_servers(case)):
@@ -306,7 +345,7 @@ class Run:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         self._current, self._xfail = item, None
-        self._session.set_place(item.nodeid, *_place(item))
+        self._session.set_place(item.nodeid, *place(item))
         return (yield from self._checked(False))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -329,64 +368,10 @@ class Run:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if in_rank():
-            _tell_of_failure(call, report)
+            tell_of_failure(call, report)
         elif call.excinfo is not None and isinstance(call.excinfo.value, _Failure):
             if crash := getattr(report.longrepr, "reprcrash", None):
                 crash.message = call.excinfo.value.headline
             if self._xfail is not None:
                 report.outcome, report.wasxfail = "skipped", self._xfail
         return report
-
-
-# On a rank:
-
-
-def _on_rank(case: _core.Case, collection: Collection | None = None) -> None:
-    with open(case.parameter, "rb") as file:
-        setup, wanted, coverage = pickle.load(file)
-    _coverage.begin_rank(coverage)
-    try:
-        item = (collection or Collection(setup, [wanted.function[0]])).find(wanted)
-    except pytest.skip.Exception as skip:
-        _core.skip(case.file, case.line, skip.msg or "")
-    else:
-        _run_test(item)
-
-
-def _run_test(item: pytest.Item) -> None:
-    config = item.config
-    # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
-    if capture := config.pluginmanager.getplugin("capturemanager"):
-        vars(capture).update(
-            _method="no", _global_capturing=None, _inherited=capture._global_capturing
-        )
-        capture.start_global_capturing()
-    # Only the supervisor tells of results, be it to a terminal or to xdist.
-    for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
-        hook._hookimpls.clear()
-    with (
-        catch_warnings_for_item(config, item.ihook, "runtest", item, record=False),
-        warnings.catch_warnings(record=True) as caught,
-    ):
-        reports = runtestprotocol(item, log=False, nextitem=None)
-    if texts := [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]:
-        _core.record(_WARNINGS, "\n".join(dict.fromkeys(texts)))
-    for report in reports:
-        if report.skipped and not hasattr(report, "wasxfail"):
-            assert isinstance(report.longrepr, tuple)
-            _core.skip(*_place(item), report.longrepr[2].removeprefix("Skipped: "))
-    for name, value in item.user_properties:
-        _core.record(str(name), str(value))
-
-
-def _tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
-    is_foreseen = hasattr(report, "wasxfail")
-    if call.excinfo is None or (report.skipped and not is_foreseen):
-        return
-    print(report.caplog, end="\n" if report.caplog else "")
-    _core.record(
-        *(("ranktest_xfail", report.wasxfail) if is_foreseen else ("ranktest_unforeseen", "1"))
-    )
-    # Only pytest's own text says which fixture is missing.
-    lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
-    _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")

@@ -47,6 +47,8 @@ class Inheritance:
 
 
 _inherited: Inheritance
+# A fresh rank calls these once all ranks have finished.
+after_all_ranks: list[Callable[[], None]] = []
 
 
 def _is_debugged() -> bool:
@@ -144,6 +146,8 @@ def _finish(finalizes: bool) -> NoReturn:
     _flush()
     _coverage.end_rank()
     if finalizes:
+        for clean_up in after_all_ranks:
+            atexit.register(clean_up)
         globals()["_last"] = _ThawIfNeeded()
     _core.finish(finalizes)
 

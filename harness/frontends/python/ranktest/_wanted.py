@@ -1,18 +1,17 @@
-"""Names a test of the supervisor's, so that a rank finds it among those that it has collected."""
+"""Names a test of the supervisor's, so that a rank finds it among those that it has collected.
 
+The rank keeps its own parameters. Another's would not fit the rest of what it has imported.
+"""
+
+import collections
 import contextlib
-import functools
-import pickle
-import sys
+import json
+from collections.abc import Generator
 from dataclasses import dataclass
-from types import ModuleType
 
 import pytest
 
-from . import _frames
-
 Function = tuple[str, ...]
-_ABSENT = object()
 
 
 def function_of(item: pytest.Item) -> Function:
@@ -25,82 +24,61 @@ def _callspec(item: pytest.Item, part: str) -> dict[str, object]:
     return getattr(getattr(item, "callspec", None), part, {})
 
 
-def _pickled(value: object) -> bytes | None:
-    with contextlib.suppress(Exception):
-        return pickle.dumps(value)
+def _values_of(item: pytest.Item) -> str | None:
+    """Of its parameters, if they are plain data."""
+    with contextlib.suppress(TypeError, ValueError):
+        return json.dumps(_callspec(item, "params"), sort_keys=True)
     return None
 
 
-@functools.cache
-def _names_of_globals() -> dict[int, tuple[str, str]]:
-    """The first module and name of each of the user's, by its id."""
-    names: dict[int, tuple[str, str]] = {}
-    for module_name, module in list(sys.modules.items()):
-        # This asks for no attribute, at which a lazy module would import.
-        own = vars(module) if type(module) is ModuleType else {}
-        if not _frames.is_library(own.get("__file__") or "<none>"):
-            for name, value in list(own.items()):
-                names.setdefault(id(value), (module_name, name))
-    return names
+class Census:
+    """A plug-in that knows the tests of each function, also those that are not selected."""
 
+    def __init__(self) -> None:
+        self.names: dict[Function, set[str]] = collections.defaultdict(set)
 
-def _global(module: str, name: str) -> object:
-    return getattr(sys.modules.get(module), "__dict__", {}).get(name, _ABSENT)
-
-
-@dataclass
-class _Parameter:
-    """It is an argument, and so the same on all ranks, even if it was drawn.
-
-    An object that a module has by name is that of the rank's own module.
-    """
-
-    pickled: bytes | None
-    name: tuple[str, str] | None
-
-    @staticmethod
-    def of(value: object) -> "_Parameter":
-        is_plain = isinstance(value, int | float | str | bytes | None)
-        name = None if is_plain else _names_of_globals().get(id(value))
-        return _Parameter(_pickled(value), name if name and _global(*name) is value else None)
-
-    def in_place_of(self, own: object) -> object:
-        if self.name is not None and (named := _global(*self.name)) is not _ABSENT:
-            return named
-        if self.pickled is None or self.pickled == _pickled(own):
-            return own
-        return pickle.loads(self.pickled)
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, object]:
+        report = yield
+        for node in report.result:
+            if isinstance(node, pytest.Item):
+                self.names[function_of(node)].add(node.name)
+        return report
 
 
 @dataclass
 class Wanted:
     function: Function
+    count: int  # Of that function's tests.
     name: str
     nodeid: str
     indices: dict[str, object]
-    parameters: dict[str, _Parameter]
+    values: str | None
 
     @staticmethod
-    def of(item: pytest.Item) -> "Wanted":
-        parameters = {name: _Parameter.of(one) for name, one in _callspec(item, "params").items()}
-        indices = _callspec(item, "indices")
-        return Wanted(function_of(item), item.name, item.nodeid, indices, parameters)
+    def of(item: pytest.Item, census: Census) -> "Wanted":
+        function, indices = function_of(item), _callspec(item, "indices")
+        count = len(census.names[function])
+        return Wanted(function, count, item.name, item.nodeid, indices, _values_of(item))
 
     def among(self, items: list[pytest.Item]) -> pytest.Item:
-        """They are the rank's for the function. The one that is returned is made to match."""
-        knows_all = all(one.pickled or one.name for one in self.parameters.values())
-        found = (
-            [item for item in items if item.name == self.name]
-            or [item for item in items if _callspec(item, "indices") == self.indices]
-            or (items if knows_all else [])
-        )
-        if not found:
+        """They are the rank's for the function. Their order or names may be a matter of chance."""
+        count = len({item.name for item in items})
+        if count > self.count > 0:
             raise LookupError(
-                f"ranktest: this rank has collected {self.function[0]} for itself, and has found "
-                f"no {self.name} there. Each rank must have the same tests."
+                f"ranktest: {self.function[-1]} has {count} tests on this rank, and only "
+                f"{self.count} in pytest's own process, so some would never run. Do its parameters "
+                "depend on a variable such as WORLD_SIZE?"
             )
-        item = found[0]
+        named = [item for item in items if item.name == self.name]
+        equal = (one for one in named + items if self.values and _values_of(one) == self.values)
+        placed = (one for one in items if _callspec(one, "indices") == self.indices)
+        item = next(equal, None) or next(
+            iter(named or (placed if count == self.count else ())), None
+        )
+        if item is None:
+            pytest.skip("The ranks collect for themselves, and do not have this test.")
+        if item.name != self.name and not (self.values and _values_of(item) == self.values):
+            print(f"ranktest: with this rank's own parameters, the test is {item.name}.")
         item.name, item._nodeid = self.name, self.nodeid
-        own = _callspec(item, "params")
-        own.update({name: one.in_place_of(own.get(name)) for name, one in self.parameters.items()})
         return item

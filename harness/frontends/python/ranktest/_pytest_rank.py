@@ -1,0 +1,92 @@
+"""A marked test on one of its ranks."""
+
+import contextlib
+import json
+import os
+import pickle
+import warnings
+
+import pytest
+from _pytest.logging import catching_logs
+from _pytest.runner import runtestprotocol
+from _pytest.skipping import evaluate_xfail_marks
+from _pytest.warnings import catch_warnings_for_item
+
+from . import _core, _coverage, _rank
+from ._own_collection import Collection
+
+# Properties for the supervisor.
+WARNINGS = "ranktest_warnings_of_python"
+XFAIL_MARK = "ranktest_xfail_mark"
+
+
+def place(item: pytest.Item) -> tuple[bytes, int]:
+    return os.fsencode(item.path), (item.location[1] or 0) + 1
+
+
+def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
+    with open(case.parameter, "rb") as file:
+        setup, wanted, coverage = pickle.load(file)
+    _coverage.begin_rank(coverage)
+    try:
+        if collection is None:
+            collection = Collection(setup, wanted.function[0])
+            _rank.after_all_ranks.append(collection.end)
+            collection.collect()
+        item = collection.find(wanted)
+    except pytest.skip.Exception as skip:
+        _core.skip(case.file, case.line, skip.msg or "")
+        return
+    with contextlib.ExitStack() as later:
+        if logs := item.config.pluginmanager.getplugin("logging-plugin"):
+            later.enter_context(catching_logs(logs.log_file_handler, logs.log_file_level))
+        run_test(item)
+
+
+def _tell_of_xfail_mark(item: pytest.Item) -> None:
+    """Its condition may depend on the rank's variables, and a test may add one."""
+    with contextlib.suppress(pytest.fail.Exception):
+        mark = evaluate_xfail_marks(item)
+        told = mark and [mark.reason, mark.strict, mark.raises is not None]
+        _core.record(XFAIL_MARK, json.dumps(told))
+
+
+def run_test(item: pytest.Item) -> None:
+    config = item.config
+    # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        vars(capture).update(
+            _method="no", _global_capturing=None, _inherited=capture._global_capturing
+        )
+        capture.start_global_capturing()
+    # Only the supervisor tells of results, be it to a terminal or to xdist.
+    for hook in (config.hook.pytest_runtest_logreport, config.hook.pytest_exception_interact):
+        hook._hookimpls.clear()
+    with (
+        catch_warnings_for_item(config, item.ihook, "runtest", item, record=False),
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        _tell_of_xfail_mark(item)
+        reports = runtestprotocol(item, log=False, nextitem=None)
+        _tell_of_xfail_mark(item)
+    if texts := [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]:
+        _core.record(WARNINGS, "\n".join(dict.fromkeys(texts)))
+    for report in reports:
+        if report.skipped and not hasattr(report, "wasxfail"):
+            assert isinstance(report.longrepr, tuple)
+            _core.skip(*place(item), report.longrepr[2].removeprefix("Skipped: "))
+    for name, value in item.user_properties:
+        _core.record(str(name), str(value))
+
+
+def tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    is_foreseen = hasattr(report, "wasxfail")
+    if call.excinfo is None or (report.skipped and not is_foreseen):
+        return
+    print(report.caplog, end="\n" if report.caplog else "")
+    _core.record(
+        *(("ranktest_xfail", report.wasxfail) if is_foreseen else ("ranktest_unforeseen", "1"))
+    )
+    # Only pytest's own text says which fixture is missing.
+    lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
+    _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")
