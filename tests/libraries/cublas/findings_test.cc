@@ -98,7 +98,7 @@ class CublasAtAGate : public Cublas {
     OK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE));
     OK(cudaDeviceSynchronize());
   }
-  void Pass(const std::function<cublasStatus_t()>& call) {
+  static void Pass(const std::function<cublasStatus_t()>& call) {
     std::promise<void> gate;
     OK(cudaLaunchHostFunc(NewStream(), AwaitGate, &gate));
     OK(call());
