@@ -114,8 +114,8 @@ TEST(Manual, ShowsTheRealReports) {
       report.erase(0, report.find('\n') + 1);
     }
     if (std::getenv("UPDATE_MANUAL") != nullptr) body = report;
-    // binutils' addr2line leaves out the class where a function was inlined into TestBody.
-    const std::regex test_class(WITH_LLVM_ADDR2LINE ? "$^" : R"(\w+_Test::(?=TestBody))");
+    // binutils' addr2line may leave out the class of a function into which another was inlined.
+    const std::regex test_class(WITH_LLVM_ADDR2LINE ? "$^" : R"(\w+::(?=TestBody|Run ))");
     EXPECT_EQ(std::regex_replace(body, test_class, ""), std::regex_replace(report, test_class, ""));
   });
   EXPECT_GT(reports, 10);
