@@ -222,12 +222,17 @@ def test_marks_and_parameters_follow_the_variables_of_the_ranks(tmp_path):
     folder = tmp_path / "odd [1]"
     folder.mkdir()
     (tmp_path / "conftest.py").write_text("""
-import pathlib, pytest
+import pathlib, pytest, ranktest
 def pytest_configure(config): config.option.tag = getattr(config.option, "tag", "") + "a"
+def pytest_ignore_collect(collection_path):
+    return collection_path.name == "test_left_out.py" and ranktest.in_rank() or None
 def pytest_sessionstart(): pathlib.Path("made").unlink(missing_ok=True)
 def pytest_collection_modifyitems(config, items):
     for item in items if not config.getoption("markexpr") else (): item.add_marker("skip")
 """)
+    (folder / "test_left_out.py").write_text(
+        HEAD + "@pytest.mark.ranks(2)\ndef test_failed_as_no_rank_has_it(): pass"
+    )
     (folder / "test_first.py").write_text(
         "import os; os.environ['FIRST'] = '1'\ndef test_passed_first(): open('made', 'w').close()"
     )
@@ -258,7 +263,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
 """)
     _, output = run("pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path)
     results = re.findall(r"(?m)^odd \[1\]/test_\w+\.py::test_([a-z]+)\S* ([A-Z]+)", output)
-    assert len(results) == 11 and all(name.upper() == got for name, got in results)
+    assert len(results) == 12 and all(name.upper() == got for name, got in results)
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 

@@ -200,6 +200,11 @@ class Collection:
         for path, error in self.errors.items():
             if not items and Path(wanted.function[0]).is_relative_to(path):
                 raise error
+        if wanted.function[0] not in self._files:
+            raise LookupError(
+                "ranktest: this rank has collected for itself, and a plug-in or a hook has left "
+                f"out {wanted.function[0]}."
+            )
         return wanted.among(items)
 
     def end(self) -> None:
