@@ -17,6 +17,17 @@ namespace {
 
 Session* the_session = nullptr;
 
+// What forks allocate then lies together at the heap's end. In the holes that imports leave, each
+// piece would copy a page of its own, and split the huge one around it.
+void FillHolesOfHeap() {
+  [[maybe_unused]] static void* volatile last = nullptr;
+  std::ptrdiff_t left = 64 << 20;
+  for (std::ptrdiff_t size = 64 << 10; size >= 16; size /= 2) {
+    for (const void* const end = sbrk(0); left > 0 && sbrk(0) == end; left -= size)
+      last = operator new(static_cast<std::size_t>(size));
+  }
+}
+
 }  // namespace
 
 Session::Session(const Words& words)
@@ -125,6 +136,7 @@ Run& Session::AddRun(const Words& interpreter) {
 Descriptor Session::StartForkServer(Run& run, bool forks_often) {
   Descriptor channel = run.StartForkServer([&] {
     if (input_) input_->LeaveToSupervisor();
+    if (forks_often) FillHolesOfHeap();
     return forks_often;
   });
   if (!channel && input_) input_->StartForwarding();
