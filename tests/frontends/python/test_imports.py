@@ -255,6 +255,8 @@ def test_failed_and_not_skipped(): assert False
 def test_skipped_on_ranks(): assert False
 @pytest.mark.xfail(SIZE < 2, reason="")
 def test_failed_and_not_foreseen(): assert False
+@pytest.mark.xfail(os.getenv("RANK", "0") == "0", reason="")
+def test_failed_on_a_rank_that_did_not_foresee_it(): assert ranktest.rank() == 0
 @pytest.mark.xfail(SIZE > 1, reason="")
 def test_xfail_on_ranks(): assert False
 @pytest.mark.xfail(SIZE < 2, reason="", strict=True)
@@ -263,7 +265,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
 """)
     _, output = run("pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path)
     results = re.findall(r"(?m)^odd \[1\]/test_\w+\.py::test_([a-z]+)\S* ([A-Z]+)", output)
-    assert len(results) == 12 and all(name.upper() == got for name, got in results)
+    assert len(results) == 13 and all(name.upper() == got for name, got in results)
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 

@@ -88,7 +88,8 @@ def _follow_xfail_mark(item: pytest.Item, properties: dict[str, str]) -> None:
         stash: Any = item.stash
         # pytest would work out again what is None.
         stash[xfailed_key] = False
-        if told := json.loads(properties[XFAIL_MARK]):
+        told = json.loads(properties[XFAIL_MARK])
+        if told and "ranktest_unforeseen" not in properties:
             reason, strict, has_raises = told
             stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
 
