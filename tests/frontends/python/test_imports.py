@@ -102,7 +102,7 @@ def test_a_name_that_is_drawn(drawn, request): ranktest.assert_same_on_all_ranks
 def test_parameters_of_its_module(mark, function): assert mark is MARK and function() == 1
 @pytest.mark.skipif(torch.cuda.device_count() < 4 or torch.cuda.get_device_capability() < (8, 0),
                     reason="")
-def test_skip(tmp_path): assert torch.cuda.device_count() == 2 and tmp_path.is_dir()
+def test_skip(tmp_path): assert torch.cuda.device_count() == 8 and tmp_path.is_dir()
 @pytest.mark.ranks(expect_failure="Mismatch")
 def test_expected(world): layers.reduce(layers.KEYS)
 def test_variables(): assert "SET_AT_IMPORT" in os.environ and "REMOVED_AT_IMPORT" not in os.environ
@@ -148,6 +148,13 @@ def project(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
     return tmp_path
+
+
+def outcomes_as_named(output):
+    """Gives the number of tests, each of whose names begins with the outcome that it must have."""
+    results = re.findall(r"(?m)^[^:\n]*\.py::test_([a-z]+)\S* ([A-Z]+)", output)
+    assert [(name, got) for name, got in results if name.upper() != got] == []
+    return len(results)
 
 
 def test_ranks_that_disagree_on_what_they_have_imported_fail(project):
@@ -201,21 +208,41 @@ def test_sizes(n): assert (RANK, SIZE) == (str(ranktest.rank()), os.getenv("{siz
     assert "".join(sorted((tmp_path / "imports").read_text())) == imports
 
 
-def test_the_code_under_test_sees_the_gpus_of_its_rank(tmp_path):
+@pytest.mark.parametrize("at_import", ["", "if 'RANK' in os.environ: torch.cuda.init()"])
+def test_a_rank_counts_the_same_gpus_at_import_as_later(tmp_path, at_import):
     (tmp_path / "code_of_user.py").write_text("import torch; GPUS = torch.cuda.device_count()")
-    head = HEAD + "from code_of_user import GPUS\n"
+    head = f"""{HEAD}{at_import}
+from code_of_user import GPUS
+OWN = torch.accelerator.device_count()
+def has(gpus): assert OWN == GPUS == torch.cuda.device_count() == gpus; torch.ones(1).to(OWN - 1)
+"""
     (tmp_path / "test_it.py").write_text(f"""{head}
-if torch.cuda.device_count() < 8: pytest.skip("own", allow_module_level=True)
-@pytest.mark.ranks(1, 2, gpus=2)
-def test_it(): assert GPUS == torch.cuda.device_count() == 2 * ranktest.world_size()
-""")
-    (tmp_path / "test_skips.py").write_text(f"""{head}
-if GPUS < 2: pytest.skip("too few", allow_module_level=True)
 @pytest.mark.ranks(1, 2)
-def test_it(): pass
+@pytest.mark.skipif(OWN < 2, reason="")
+def test_passed(): has({{1: 8, 2: 2}}[ranktest.world_size()])
+@pytest.mark.ranks(2, gpus=2)
+def test_skipped_with_its_own_number(): pytest.skip() if OWN < 8 else has(0)
+@pytest.mark.ranks(2)
+def test_failed_beside_a_skip(): assert OWN > 2 or ranktest.rank() == 0 and pytest.skip()
 """)
-    status, output = run("pytest", "--ranktest", "-rs", folder=tmp_path)
-    assert status == 0 and "3 passed, 1 skipped" in output and ": too few" in output
+    (tmp_path / "test_whole_file.py").write_text(f"""{head}
+if OWN < 4: pytest.skip("too few", allow_module_level=True)
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("gpu", range(7, OWN))
+def test_passed(gpu): has(9)
+""")
+    _, output = run("pytest", "--ranktest", "-v", folder=tmp_path)
+    assert outcomes_as_named(output) == 5
+
+
+def test_a_skip_that_is_not_about_gpus_runs_once(tmp_path):
+    text = """@pytest.mark.ranks(1)
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="")
+def test_it(): open("ran", "x").close(); pytest.skip()
+"""
+    (tmp_path / "test_it.py").write_text(HEAD + text)
+    status, output = run("pytest", "--ranktest", folder=tmp_path)
+    assert status == 0 and "1 skipped" in output and (tmp_path / "ran").exists()
 
 
 def test_marks_and_parameters_follow_the_variables_of_the_ranks(tmp_path):
@@ -264,8 +291,7 @@ def test_passed_as_it_should(): pass
 def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(strict=True))
 """)
     _, output = run("pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path)
-    results = re.findall(r"(?m)^odd \[1\]/test_\w+\.py::test_([a-z]+)\S* ([A-Z]+)", output)
-    assert len(results) == 13 and all(name.upper() == got for name, got in results)
+    assert outcomes_as_named(output) == 13
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 

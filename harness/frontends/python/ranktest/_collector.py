@@ -16,11 +16,14 @@ import torch
 
 import ranktest
 
-from . import _core, _frames, _rank
+from . import _core, _cuda, _frames, _rank
 from ._own_collection import Collection, Setup, silenced
 from ._seeds import Seeds
 from ._session import Supervisor
 from ._stand_in import stand_in
+
+# It stands among a rank's variables, since imports may depend on it in the same way.
+GPUS = "the number of GPUs"
 
 
 @dataclass
@@ -111,6 +114,7 @@ class Collector:
         order: Order = self._supervisor.recv()
         _rank.disown_clean_ups()
         vars(ranktest)["_core_of_rank"] = self
+        owner.session.offer_gpus(int(order.variables.pop(GPUS)))
         os.environ.update(order.variables)
         _rank.vary_hashes(order.rank)
         owner.reseed_numpy()
@@ -132,6 +136,8 @@ class Collector:
             self._exit(f"{self._threads[thread]} starts a thread")
         torch.set_num_threads(threads)
         after = dict(os.environ)
+        if _cuda.Counting.has_happened:
+            self._variables_read.add(GPUS)
 
         def begin_rank(case: _core.Case) -> None:
             for name in before.keys() - after.keys():

@@ -21,8 +21,8 @@ from multiprocessing.connection import Connection
 from unittest import mock
 
 from . import _core, _coverage, _emulation, _rank
-from ._collector import Collector, Order
-from ._own_collection import GPUS_OF_RANK, Collection, Setup
+from ._collector import GPUS, Collector, Order
+from ._own_collection import Collection, Setup
 from ._session import Supervisor
 
 Variables = dict[str, str]
@@ -56,7 +56,7 @@ def _variables_of(case: _core.Case, rank: int) -> list[Variables]:
     of_stages = [{**own, **_rank.OF_ELASTIC} for own in case.variables_of(rank)]
     for own in of_stages:
         del own["MASTER_PORT"]
-        own[GPUS_OF_RANK] = str(int(own["LOCAL_WORLD_SIZE"]) * case.gpus)
+        own[GPUS] = str(int(own["LOCAL_WORLD_SIZE"]) * case.gpus)
         own.update({n: os.environ[n] for n in own if n.endswith("_THREADS") and n in os.environ})
     return of_stages
 

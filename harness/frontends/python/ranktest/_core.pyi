@@ -18,6 +18,7 @@ class Case:
     file: _Text
     line: int
     world_size: int
+    nodes: int
     gpus: int
     seed: int
     timeout: datetime.timedelta

@@ -23,6 +23,17 @@ class _State:
     priorities: dict[tuple[int, int], int] = {}
 
 
+class Counting:
+    """Of the GPUs. torch does that too when it first uses one."""
+
+    has_happened = False
+
+
+def _count() -> int:
+    Counting.has_happened |= sys._getframe(1).f_code.co_name != "is_available"
+    return int(device.device_count())
+
+
 def _gpu(index: int | None = None) -> torch.device:
     return torch.device("cuda", index)
 
@@ -134,7 +145,7 @@ def _functions() -> dict[str, Callable[..., object]]:
     return {
         "init": _init,
         "isInBadFork": lambda: _State.is_bad_fork,
-        "getDeviceCount": device.device_count,
+        "getDeviceCount": _count,
         "getDevice": _C._accelerator_getDeviceIndex,
         "setDevice": _C._accelerator_setDeviceIndex,
         # Dynamo needs two objects.

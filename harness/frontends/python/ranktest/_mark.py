@@ -80,8 +80,8 @@ def _options(keyword: str, value: object) -> list[Option]:
         raise ValueError(f"{keyword}: {error}") from None
 
 
-def cases_of(session: _core.Session, node: pytest.Item) -> list[_core.Case]:
-    """One for each size. An option of a parameter, test, class or module counts, in that order."""
+def options_of(node: pytest.Item) -> dict[str, object]:
+    """That of a parameter, test, class or module counts, in that order."""
     given: dict[str, object] = {}
     marks = [mark for owner in node.listchain() for mark in owner.own_markers]
     for mark in (mark for mark in marks if mark.name == "ranks"):
@@ -89,6 +89,12 @@ def cases_of(session: _core.Session, node: pytest.Item) -> list[_core.Case]:
             given.pop("sizes", None)
             given.pop("stages", None)
         given.update(mark.kwargs, **({"sizes": mark.args} if mark.args else {}))
+    return given
+
+
+def cases_of(session: _core.Session, node: pytest.Item) -> list[_core.Case]:
+    """One for each size."""
+    given = options_of(node)
     try:
         return list(session.cases_of_test([o for item in given.items() for o in _options(*item)]))
     except (ValueError, _core.UsageError) as error:

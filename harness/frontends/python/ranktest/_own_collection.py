@@ -6,19 +6,15 @@ import inspect
 import os
 import re
 import sys
-import traceback
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import pytest
-import torch
 from _pytest.config import _prepareconfig
 
-from . import _frames
-from ._stand_in import stand_in
+from . import _cuda, _frames
 from ._wanted import Function, Wanted, function_of
 
 # These would leave tests out, start workers, or overwrite the supervisor's files.
@@ -40,8 +36,6 @@ _OVERRULED: dict[str, object] = {
 }
 # Many a test file picks these, but only the case knows an address that is common and free.
 _OF_CASE = ("MASTER_ADDR", "MASTER_PORT")
-# A variable of a collector, which is no rank yet, and so has the supervisor's GPUs.
-GPUS_OF_RANK = "RANKTEST_INTERNAL_GPUS"
 
 
 @dataclass
@@ -53,10 +47,9 @@ class Setup:
     settings: dict[str, object]  # Such as a seed that a plug-in has picked for the run.
     of_worker: dict[str, object] | None
     folder: object
-    gpus: int
 
     @staticmethod
-    def of(config: pytest.Config, gpus: int) -> "Setup":
+    def of(config: pytest.Config) -> "Setup":
         folders = getattr(config, "_tmp_path_factory", None)
         return Setup(
             list(config.invocation_params.args),
@@ -64,39 +57,7 @@ class Setup:
             {k: v for k, v in vars(config.option).items() if isinstance(v, int | str)},
             getattr(config, "workerinput", None),
             folders and folders.getbasetemp(),
-            gpus,
         )
-
-
-@contextlib.contextmanager
-def _with_gpus(of_supervisor: int, test_files: set[str]) -> Iterator[None]:
-    """Test files see as many as in the supervisor, and so have the same tests.
-
-    What they import sees those of the rank.
-    """
-
-    def is_for_tests(caller: FrameType) -> bool:
-        for frame, _ in traceback.walk_stack(caller):
-            file = frame.f_code.co_filename
-            if file in test_files or os.path.basename(file) == "conftest.py":
-                return True
-            if frame.f_code.co_name == "<module>":
-                break
-        return False
-
-    def device_count(real: Callable[[], int]) -> int:
-        caller = sys._getframe(2)
-        if "CUDA_VISIBLE_DEVICES" in os.environ:
-            return real()
-        if is_for_tests(caller):
-            return real() if _frames.is_library(caller.f_code.co_filename) else of_supervisor
-        return int(os.environ.get(GPUS_OF_RANK) or real())
-
-    with (
-        stand_in(torch.cuda, "device_count", device_count),
-        stand_in(torch.accelerator, "device_count", device_count),
-    ):
-        yield
 
 
 @contextlib.contextmanager
@@ -135,7 +96,8 @@ class Collection:
     def collect(self) -> None:
         setup = self._setup
         of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
-        with silenced(), _with_gpus(setup.gpus, self._files):
+        _cuda.Counting.has_happened = False
+        with silenced():
             config = _prepareconfig(setup.arguments, [self])
             vars(config.option).update({**setup.settings, **_OVERRULED})
             config.args = setup.targets

@@ -12,16 +12,23 @@ from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_xfail_marks
 from _pytest.warnings import catch_warnings_for_item
 
-from . import _core, _coverage, _rank
+from . import _core, _coverage, _cuda, _rank
 from ._own_collection import Collection
 
 # Properties for the supervisor.
 WARNINGS = "ranktest_warnings_of_python"
 XFAIL_MARK = "ranktest_xfail_mark"
+MAY_LACK_GPUS = "ranktest_may_lack_gpus"
 
 
 def place(item: pytest.Item) -> tuple[bytes, int]:
     return os.fsencode(item.path), (item.location[1] or 0) + 1
+
+
+def _skip(file: str | bytes, line: int, reason: str) -> None:
+    if _cuda.Counting.has_happened:
+        _core.record(MAY_LACK_GPUS, "1")
+    _core.skip(file, line, reason)
 
 
 def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
@@ -35,7 +42,7 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
             collection.collect()
         item = collection.find(wanted)
     except pytest.skip.Exception as skip:
-        _core.skip(case.file, case.line, skip.msg or "")
+        _skip(case.file, case.line, skip.msg or "")
         return
     with contextlib.ExitStack() as later:
         if logs := item.config.pluginmanager.getplugin("logging-plugin"):
@@ -74,7 +81,7 @@ def run_test(item: pytest.Item) -> None:
     for report in reports:
         if report.skipped and not hasattr(report, "wasxfail"):
             assert isinstance(report.longrepr, tuple)
-            _core.skip(*place(item), report.longrepr[2].removeprefix("Skipped: "))
+            _skip(*place(item), report.longrepr[2].removeprefix("Skipped: "))
     for name, value in item.user_properties:
         _core.record(str(name), str(value))
 

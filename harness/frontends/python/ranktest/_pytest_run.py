@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import functools
 import json
+import math
 import os
 import pickle
 import re
@@ -24,7 +25,15 @@ from _pytest.skipping import Xfail, evaluate_skip_marks, xfailed_key
 from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
 from ._collectors import Collectors
 from ._own_collection import Setup
-from ._pytest_rank import WARNINGS, XFAIL_MARK, on_rank, place, run_test, tell_of_failure
+from ._pytest_rank import (
+    MAY_LACK_GPUS,
+    WARNINGS,
+    XFAIL_MARK,
+    on_rank,
+    place,
+    run_test,
+    tell_of_failure,
+)
 from ._session import ForkServer, Option, Supervisor
 from ._wanted import Census, Wanted
 
@@ -168,7 +177,7 @@ class Run:
             return (yield)
         marked = list(filter(_is_marked, session.items))
         self._session.set_command(_rerun_words(config))
-        self._setup = Setup.of(config, self._gpus)
+        self._setup = Setup.of(config)
         self._collectors.end_collection(self._setup, len(marked))
         _share_log_file(config)
         capture: Any = config.pluginmanager.getplugin("capturemanager")
@@ -258,7 +267,8 @@ class Run:
         assert self._current is not None
         properties = report.properties
         _follow_xfail_mark(self._current, properties)
-        properties = {k: v for k, v in properties.items() if not k.startswith(XFAIL_MARK)}
+        own = (XFAIL_MARK, MAY_LACK_GPUS)
+        properties = {k: v for k, v in properties.items() if not k.startswith(own)}
         warning = properties.pop("ranktest_warning", "")
         of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(WARNINGS)]
         # Past the filters, which the ranks have applied to their own.
@@ -287,8 +297,20 @@ class Run:
         if self._of_slot is not None:
             case.parameter = str(self._items.index(item))
             return self._run(self._of_slot, case)
+        wanted = Wanted.of(item, self._census)
+        report = self._run_wanted(wanted, case)
+        enough = math.ceil(self._gpus * case.nodes / case.world_size)
+        may_lack_gpus = report.skipped and MAY_LACK_GPUS in report.properties and case.gpus < enough
+        if not may_lack_gpus or "gpus" in _mark.options_of(item):
+            return report
+        # It has been collected with so many, or with a few less if the ranks do not divide them.
+        case.gpus, wanted.may_have_more = enough, True
+        print(f"ranktest: the test has skipped itself, so it runs again with gpus={enough}.")
+        return self._run_wanted(wanted, case)
+
+    def _run_wanted(self, wanted: Wanted, case: _core.Case) -> _core.Report:
         with tempfile.TemporaryFile() as file:
-            pickle.dump((self._setup, Wanted.of(item, self._census), _coverage.plan()), file)
+            pickle.dump((self._setup, wanted, _coverage.plan()), file)
             file.flush()
             case.parameter = f"/proc/{os.getpid()}/fd/{file.fileno()}"
             if not (servers := self._collectors.fork_servers(case)):

@@ -54,6 +54,7 @@ class Wanted:
     nodeid: str
     indices: dict[str, object]
     values: str | None
+    may_have_more: bool = False
 
     @staticmethod
     def of(item: pytest.Item, census: Census) -> "Wanted":
@@ -64,11 +65,11 @@ class Wanted:
     def among(self, items: list[pytest.Item]) -> pytest.Item:
         """They are the rank's for the function. Their order or names may be a matter of chance."""
         count = len({item.name for item in items})
-        if count > self.count > 0:
+        if count > self.count > 0 and not self.may_have_more:
             raise LookupError(
                 f"ranktest: {self.function[-1]} has {count} tests on this rank, and only "
                 f"{self.count} in pytest's own process, so some would never run. Do its parameters "
-                "depend on a variable such as WORLD_SIZE?"
+                "depend on a variable such as WORLD_SIZE, or on the number of GPUs?"
             )
         named = [item for item in items if item.name == self.name]
         equal = (one for one in named + items if self.values and _values_of(one) == self.values)
