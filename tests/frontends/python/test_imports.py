@@ -296,6 +296,32 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 
 
+@pytest.mark.parametrize("flags", ["", "-n 1 -p slower"])
+def test_a_test_that_only_the_ranks_have_is_an_error(tmp_path, flags):
+    on_ranks = HEAD + "pytestmark = pytest.mark.ranks(2)\nif os.getenv('RANK') == '1':\n"
+    files = {
+        "slower": "import ranktest\nif ranktest.in_rank(): ranktest.rank()",
+        "test_both": on_ranks + " def test_own(): pass\n def test_left(): pass\ndef test_a(): pass",
+        "test_alone": on_ranks + " def test_own(): pass",
+        "test_unmarked": HEAD + "if 'RANK' in os.environ:\n def test_own(): pass",
+        "test_says_so": on_ranks + " def test_own(): pass\nelse: pytest.importorskip('none')",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    status, output = run(f"python -m pytest --ranktest -k 'not left' {flags}", folder=tmp_path)
+    # A rank that imports for one test reads only its file.
+    expected = ["test_both"] if flags else ["test_alone", "test_both"]
+    assert re.findall(r"have not run:\n  (\w+).py::test_own\[ws2\]\nIs", output) == expected
+    assert status == 1 and f"1 passed, 1 skipped, {len(expected)} error" in output
+
+
+def test_ranks_may_have_the_tests_that_a_run_of_the_last_failed_leaves_unread(tmp_path):
+    for name, value in (("same", "0"), ("own", "os.getpid()")):
+        (tmp_path / f"test_{name}.py").write_text(SAME.format("", value))
+    _, output = run("pytest --ranktest -q; pytest --ranktest --lf", folder=tmp_path)
+    assert "(skipped 1 file)" in output and "= 1 failed in" in output
+
+
 def test_each_stage_has_its_size_at_import(tmp_path):
     text = """
 SIZE = int(os.getenv("WORLD_SIZE", 1))

@@ -15,7 +15,7 @@ import pytest
 from _pytest.config import _prepareconfig
 
 from . import _cuda, _frames
-from ._wanted import Function, Wanted, function_of
+from ._wanted import Census, Function, Wanted, function_of, is_marked
 
 # These would leave tests out, start workers, or overwrite the supervisor's files.
 _OVERRULED: dict[str, object] = {
@@ -40,16 +40,17 @@ _OF_CASE = ("MASTER_ADDR", "MASTER_PORT")
 
 @dataclass
 class Setup:
-    """How the supervisor's pytest has been started."""
+    """How the supervisor's pytest has been started, and what it has found."""
 
     arguments: list[str]
     targets: list[str]  # With no parameters, whose ids may differ on a rank.
     settings: dict[str, object]  # Such as a seed that a plug-in has picked for the run.
     of_worker: dict[str, object] | None
     folder: object
+    census: Census
 
     @staticmethod
-    def of(config: pytest.Config) -> "Setup":
+    def of(config: pytest.Config, census: Census) -> "Setup":
         folders = getattr(config, "_tmp_path_factory", None)
         return Setup(
             list(config.invocation_params.args),
@@ -57,6 +58,7 @@ class Setup:
             {k: v for k, v in vars(config.option).items() if isinstance(v, int | str)},
             getattr(config, "workerinput", None),
             folders and folders.getbasetemp(),
+            census,
         )
 
 
@@ -92,6 +94,8 @@ class Collection:
         self._files: set[str] = set()
         self._items: dict[Function, list[pytest.Item]] = {}
         self.errors: dict[Path, BaseException] = {}
+        # The ids of marked and selected tests that the supervisor does not have.
+        self.unknown: list[str] = []
 
     def collect(self) -> None:
         setup = self._setup
@@ -116,6 +120,11 @@ class Collection:
             except pytest.UsageError as error:
                 # If a target is in a file that has failed, that is the cause.
                 self.errors[Path("/")] = error
+        self.unknown = [
+            item.nodeid
+            for item in self._session.items
+            if is_marked(item) and setup.census.lacks(item)
+        ]
         for name in _OF_CASE:
             os.environ.pop(name, None)
         os.environ.update(of_case)

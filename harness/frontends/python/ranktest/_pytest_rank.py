@@ -19,6 +19,8 @@ from ._own_collection import Collection
 WARNINGS = "ranktest_warnings_of_python"
 XFAIL_MARK = "ranktest_xfail_mark"
 MAY_LACK_GPUS = "ranktest_may_lack_gpus"
+UNKNOWN_TESTS = "ranktest_unknown_tests"
+_MOST_UNKNOWN_TESTS = 20
 
 
 def place(item: pytest.Item) -> tuple[bytes, int]:
@@ -40,6 +42,8 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
             collection = Collection(setup, wanted.function[0])
             _rank.after_all_ranks.append(collection.end)
             collection.collect()
+        if unknown := collection.unknown[:_MOST_UNKNOWN_TESTS]:
+            _core.record(UNKNOWN_TESTS, "\n".join(unknown))
         item = collection.find(wanted)
     except pytest.skip.Exception as skip:
         _skip(case.file, case.line, skip.msg or "")

@@ -8,6 +8,7 @@ code, and so import that for themselves.
 import contextlib
 import fcntl
 import functools
+import itertools
 import json
 import math
 import os
@@ -27,6 +28,7 @@ from ._collectors import Collectors
 from ._own_collection import Setup
 from ._pytest_rank import (
     MAY_LACK_GPUS,
+    UNKNOWN_TESTS,
     WARNINGS,
     XFAIL_MARK,
     on_rank,
@@ -35,7 +37,7 @@ from ._pytest_rank import (
     tell_of_failure,
 )
 from ._session import ForkServer, Option, Supervisor
-from ._wanted import Census, Wanted
+from ._wanted import Census, Wanted, is_marked
 
 _SIZE = "_ranktest_size"
 # They choose tests or record the whole run, so the rerun line drops them.
@@ -83,10 +85,6 @@ def _rerun_words(config: pytest.Config) -> list[str]:
     return ["pytest", "--ranktest", *kept]
 
 
-def _is_marked(item: pytest.Item) -> bool:
-    return item.get_closest_marker("ranks") is not None
-
-
 def _without_skipif(item: pytest.Item, name: str | None = None) -> Iterator[pytest.Mark]:
     return (mark for mark in type(item).iter_markers(item, name) if mark.name != "skipif")
 
@@ -101,6 +99,22 @@ def _follow_xfail_mark(item: pytest.Item, properties: dict[str, str]) -> None:
         if told and "ranktest_unforeseen" not in properties:
             reason, strict, has_raises = told
             stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
+
+
+def _report_unknown(config: pytest.Config, tests: set[str]) -> None:
+    """As errors in collecting their files, since no test that has run is at fault."""
+    for file, ids in itertools.groupby(sorted(tests), lambda test: test.partition("::")[0]):
+        text = (
+            "ranktest: only the ranks have these tests, so they have not run:\n  "
+            + "\n  ".join(ids)
+            + "\nIs one defined under a condition on WORLD_SIZE, say? Use skipif for that."
+        )
+        config.hook.pytest_collectreport(report=pytest.CollectReport(file, "failed", text, []))
+
+
+def _take(properties: dict[str, str], name: str) -> list[str]:
+    """The values of the lowest rank, and of each one if they differ."""
+    return [properties.pop(key) for key in list(properties) if key.partition(".")[0] == name]
 
 
 def _share_log_file(config: pytest.Config) -> None:
@@ -123,6 +137,7 @@ class Run:
         self._gpus = gpus
         self._for_workers = for_workers
         self._census = Census()
+        self._unknown_tests: set[str] = set()
         self._items: list[pytest.Item] = []
         # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
         self._of_slot: ForkServer | None = None
@@ -164,7 +179,7 @@ class Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if _is_marked(metafunc.definition):
+        if is_marked(metafunc.definition):
             metafunc.fixturenames.append(_SIZE)
             labels = [case.label for case in _mark.cases_of(self._session, metafunc.definition)]
             metafunc.parametrize(_SIZE, labels, indirect=True)
@@ -175,9 +190,9 @@ class Run:
         config = session.config
         if not session.items or config.option.collectonly:
             return (yield)
-        marked = list(filter(_is_marked, session.items))
+        marked = list(filter(is_marked, session.items))
         self._session.set_command(_rerun_words(config))
-        self._setup = Setup.of(config)
+        self._setup = Setup.of(config, self._census)
         self._collectors.end_collection(self._setup, len(marked))
         _share_log_file(config)
         capture: Any = config.pluginmanager.getplugin("capturemanager")
@@ -185,6 +200,7 @@ class Run:
             if capture is not None:
                 capture.suspend_global_capture(in_=True)
             later.callback(lambda: self._end(session.testsfailed > 0))
+            later.callback(_report_unknown, config, self._unknown_tests)
             if self._session.on_cluster:
                 self._join_cluster(session.items)
             for item in marked:
@@ -233,7 +249,7 @@ class Run:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if _is_marked(item) and hasattr(item.config, "workerinput"):
+        if is_marked(item) and hasattr(item.config, "workerinput"):
             self._prepare_ranks(item)
         return (yield)
 
@@ -267,10 +283,11 @@ class Run:
         assert self._current is not None
         properties = report.properties
         _follow_xfail_mark(self._current, properties)
-        own = (XFAIL_MARK, MAY_LACK_GPUS)
-        properties = {k: v for k, v in properties.items() if not k.startswith(own)}
+        _take(properties, XFAIL_MARK)
+        _take(properties, MAY_LACK_GPUS)
+        self._unknown_tests.update(*map(str.splitlines, _take(properties, UNKNOWN_TESTS)))
         warning = properties.pop("ranktest_warning", "")
-        of_ranks = [properties.pop(name) for name in list(properties) if name.startswith(WARNINGS)]
+        of_ranks = _take(properties, WARNINGS)
         # Past the filters, which the ranks have applied to their own.
         for text in filter(None, dict.fromkeys([warning, *of_ranks])):
             file, line = place(self._current)
@@ -309,12 +326,13 @@ class Run:
         return self._run_wanted(wanted, case)
 
     def _run_wanted(self, wanted: Wanted, case: _core.Case) -> _core.Report:
+        if not (servers := self._collectors.fork_servers(case)):
+            case.timeout += self._collectors.time_for_imports(case)
         with tempfile.TemporaryFile() as file:
-            pickle.dump((self._setup, wanted, _coverage.plan()), file)
+            # It grows with the suite, and a collector has it already.
+            pickle.dump((None if servers else self._setup, wanted, _coverage.plan()), file)
             file.flush()
             case.parameter = f"/proc/{os.getpid()}/fd/{file.fileno()}"
-            if not (servers := self._collectors.fork_servers(case)):
-                case.timeout += self._collectors.time_for_imports(case)
             return self._run(self._fresh, case, servers)
 
     def _run_on_ranks(self, item: pytest.Item) -> None:

@@ -8,10 +8,15 @@ import contextlib
 import json
 from collections.abc import Generator
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 Function = tuple[str, ...]
+
+
+def is_marked(item: pytest.Item) -> bool:
+    return item.get_closest_marker("ranks") is not None
 
 
 def function_of(item: pytest.Item) -> Function:
@@ -36,10 +41,22 @@ class Census:
 
     def __init__(self) -> None:
         self.names: dict[Function, set[str]] = collections.defaultdict(set)
+        # A skip or an error tells of itself, and --lf leaves files unread.
+        self._whole_files: set[Path] = set()
+
+    def lacks(self, item: pytest.Item) -> bool:
+        """Of an item of another process."""
+        return item.path in self._whole_files and function_of(item) not in self.names
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, object]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, object]:
         report = yield
+        if not report.passed:
+            self._whole_files.discard(collector.path)
+        elif isinstance(collector, pytest.Module) and "_obj" in vars(collector):
+            self._whole_files.add(collector.path)
         for node in report.result:
             if isinstance(node, pytest.Item):
                 self.names[function_of(node)].add(node.name)
