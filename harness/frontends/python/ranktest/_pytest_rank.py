@@ -18,6 +18,8 @@ from ._own_collection import Collection
 # Properties for the supervisor.
 WARNINGS = "ranktest_warnings_of_python"
 XFAIL_MARK = "ranktest_xfail_mark"
+FORESEEN = "ranktest_xfail"
+UNFORESEEN = "ranktest_unforeseen"
 MAY_LACK_GPUS = "ranktest_may_lack_gpus"
 UNKNOWN_TESTS = "ranktest_unknown_tests"
 _MOST_UNKNOWN_TESTS = 20
@@ -95,9 +97,7 @@ def tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> N
     if call.excinfo is None or (report.skipped and not is_foreseen):
         return
     print(report.caplog, end="\n" if report.caplog else "")
-    _core.record(
-        *(("ranktest_xfail", report.wasxfail) if is_foreseen else ("ranktest_unforeseen", "1"))
-    )
+    _core.record(*((FORESEEN, report.wasxfail) if is_foreseen else (UNFORESEEN, "1")))
     # Only pytest's own text says which fixture is missing.
     lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
     _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")

@@ -27,7 +27,9 @@ from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_
 from ._collectors import Collectors
 from ._own_collection import Setup
 from ._pytest_rank import (
+    FORESEEN,
     MAY_LACK_GPUS,
+    UNFORESEEN,
     UNKNOWN_TESTS,
     WARNINGS,
     XFAIL_MARK,
@@ -89,16 +91,21 @@ def _without_skipif(item: pytest.Item, name: str | None = None) -> Iterator[pyte
     return (mark for mark in type(item).iter_markers(item, name) if mark.name != "skipif")
 
 
-def _follow_xfail_mark(item: pytest.Item, properties: dict[str, str]) -> None:
-    """That of the lowest rank. Only the ranks know whether its `raises` has been met."""
-    if XFAIL_MARK in properties:
-        stash: Any = item.stash
-        # pytest would work out again what is None.
-        stash[xfailed_key] = False
-        told = json.loads(properties[XFAIL_MARK])
-        if told and "ranktest_unforeseen" not in properties:
-            reason, strict, has_raises = told
-            stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
+def _follow_xfail(item: pytest.Item, report: _core.Report) -> None:
+    """Only the ranks know of pytest.xfail(), of a mark's condition, and whether `raises` is met."""
+    properties = report.properties
+    if XFAIL_MARK not in properties:
+        return
+    stash: Any = item.stash
+    # pytest would work out again what is None.
+    stash[xfailed_key] = False
+    if UNFORESEEN in properties:
+        return
+    if FORESEEN in properties and report.cause == "assertion":
+        stash[xfailed_key] = Xfail(properties[FORESEEN], True, False, None)
+    elif of_lowest_rank := json.loads(properties[XFAIL_MARK]):
+        reason, strict, has_raises = of_lowest_rank
+        stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
 
 
 def _report_unknown(config: pytest.Config, tests: set[str]) -> None:
@@ -142,9 +149,8 @@ class Run:
         # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
         self._of_slot: ForkServer | None = None
         self._current: pytest.Item | None = None
-        # Reports on the current test that are yet to fail it, and why its ranks were to fail.
+        # Reports on the current test that are yet to fail it.
         self._findings: list[_core.Report] = []
-        self._xfail: str | None = None
         advice = "A test that calls mp.spawn() needs no mark."
         _spawn.take_over(gpus, self._spawned_case, self._run_spawned, advice)
         _children.watch_processes()
@@ -282,9 +288,9 @@ class Run:
     def _note(self, report: _core.Report) -> None:
         assert self._current is not None
         properties = report.properties
-        _follow_xfail_mark(self._current, properties)
-        _take(properties, XFAIL_MARK)
-        _take(properties, MAY_LACK_GPUS)
+        _follow_xfail(self._current, report)
+        for name in (XFAIL_MARK, FORESEEN, UNFORESEEN, MAY_LACK_GPUS):
+            _take(properties, name)
         self._unknown_tests.update(*map(str.splitlines, _take(properties, UNKNOWN_TESTS)))
         warning = properties.pop("ranktest_warning", "")
         of_ranks = _take(properties, WARNINGS)
@@ -342,9 +348,6 @@ class Run:
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
-                known = report.properties
-                if report.cause == "assertion" and "ranktest_unforeseen" not in known:
-                    self._xfail = known.get("ranktest_xfail")
                 raise _Failure(report)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
@@ -385,7 +388,7 @@ class Run:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        self._current, self._xfail = item, None
+        self._current = item
         self._session.set_place(item.nodeid, *place(item))
         return (yield from self._checked(False))
 
@@ -410,9 +413,10 @@ class Run:
         report = yield
         if in_rank():
             tell_of_failure(call, report)
-        elif call.excinfo is not None and isinstance(call.excinfo.value, _Failure):
-            if crash := getattr(report.longrepr, "reprcrash", None):
-                crash.message = call.excinfo.value.headline
-            if self._xfail is not None:
-                report.outcome, report.wasxfail = "skipped", self._xfail
+        elif (
+            call.excinfo is not None
+            and isinstance(call.excinfo.value, _Failure)
+            and (crash := getattr(report.longrepr, "reprcrash", None))
+        ):
+            crash.message = call.excinfo.value.headline
         return report
