@@ -110,6 +110,9 @@ void BindRank(py::module_& module) {
     return entries;
   });
   module.def("join", JoinOthers, NoGil());
+  module.def("tell_of_imports", [](bool have_begun) {
+    life->context().EnterPhase(have_begun ? Phase::kSuiteSetUp : Phase::kBody);
+  });
   module.def("finish", FinishRank);
 
   module.def("fail", [](const std::string& file, int line, const std::string& message,

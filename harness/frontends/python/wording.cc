@@ -29,6 +29,7 @@ std::string InPythonsWords(const std::string& message) {
        "makes another group than its peers. All ranks must call new_group(), in one order."},
       {"Give each group a PrefixStore with a prefix of its own.",
        "Give each process a rank of its own, and each group a PrefixStore of its own."},
+      {"in SetUpTestSuite()", "in the import of the tests"},
       {"its Timeout()", "the timeout of its mark,"},
   });
   std::vector<std::string> lines = Split(message, '\n');

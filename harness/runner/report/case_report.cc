@@ -202,7 +202,9 @@ std::vector<Part> DescribeFailures(const CaseRecord& record, const Verdict& verd
     AppendParagraph(parts.back().message, ShowThrow(failure, places));
     if (ShowsStacks(failure) && !std::exchange(stacks_shown, true) &&
         (!record.spec.is_program || HasAnyStack(verdict))) {
-      AppendParagraph(parts.back().message, ShowStacks(verdict.fates, failure.ranks, places));
+      const std::string stacks = ShowStacks(verdict.fates, failure.ranks, places);
+      AppendParagraph(parts.back().message,
+                      record.reword != nullptr ? record.reword(stacks) : stacks);
     }
   }
   parts.front().message.insert(0, UnmetExpectation(record.spec, verdict.expectation));

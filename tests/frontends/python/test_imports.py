@@ -350,7 +350,7 @@ def test_what_a_fork_would_lose_is_imported_for_each_test(tmp_path, kind):
     "deed, report",
     [
         ("{}['key']", "test_it.py:2: Failure\nOn rank 1:\nKeyError: 'key'"),
-        ("os.abort()", "Crash: rank 1 died of SIGABRT"),
+        ("os.abort()", "SIGABRT in the import of the tests.\n\n  rank 1, in the import of the"),
     ],
 )
 def test_an_import_that_fails_on_one_rank_is_the_cause(tmp_path, deed, report):

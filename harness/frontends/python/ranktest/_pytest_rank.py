@@ -43,7 +43,9 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
         if collection is None:
             collection = Collection(setup, wanted.function[0])
             _rank.after_all_ranks.append(collection.end)
+            _core.tell_of_imports(True)
             collection.collect()
+            _core.tell_of_imports(False)
         if unknown := collection.unknown[:_MOST_UNKNOWN_TESTS]:
             _core.record(UNKNOWN_TESTS, "\n".join(unknown))
         item = collection.find(wanted)
