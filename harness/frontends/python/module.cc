@@ -66,19 +66,13 @@ int ServePythonForks(int requests) {
   return channel.Release();
 }
 
-// Those that the rank would have, in each stage that has it, beside the variables of the run.
-std::vector<Variables> VariablesOf(const CaseSpec& spec, int rank) {
-  std::vector<Variables> of_stages;
-  for (const int size : spec.stages.empty() ? std::vector{spec.world_size} : spec.stages) {
-    if (rank >= size) continue;
-    Assignment assignment;
-    assignment.spec = spec;
-    assignment.spec.world_size = size;
-    assignment.rank = rank;
-    assignment.placement = PlaceOnThisMachine(assignment.spec, rank);
-    of_stages.push_back(ByName(RankEnvironment(assignment)));
-  }
-  return of_stages;
+// Those that the rank would have, beside the variables of the run.
+Variables VariablesOf(const CaseSpec& spec, int rank) {
+  Assignment assignment;
+  assignment.spec = spec;
+  assignment.rank = rank;
+  assignment.placement = PlaceOnThisMachine(spec, rank);
+  return ByName(RankEnvironment(assignment));
 }
 
 // The first number of each option of the command line.
@@ -106,6 +100,7 @@ void BindCases(py::module_& module) {
       .def_readwrite("line", &CaseSpec::line)
       .def_readonly("world_size", &CaseSpec::world_size)
       .def_readonly("nodes", &CaseSpec::nodes)
+      .def_readonly("stages", &CaseSpec::stages)
       .def_readwrite("gpus", &CaseSpec::gpus_per_rank)
       .def_readonly("seed", &CaseSpec::seed)
       .def_readwrite("timeout", &CaseSpec::timeout)

@@ -322,11 +322,15 @@ def test_ranks_may_have_the_tests_that_a_run_of_the_last_failed_leaves_unread(tm
     assert "(skipped 1 file)" in output and "= 1 failed in" in output
 
 
-def test_each_stage_has_its_size_at_import(tmp_path):
+def test_each_stage_is_a_new_start(tmp_path):
     text = """
 SIZE = int(os.getenv("WORLD_SIZE", 1))
+OWN = [os.urandom(8).hex(), hash("text"), *{"a", "b"}, id(object())]
 @pytest.mark.ranks(stages=(2, 1))
-def test_stages(): assert SIZE == ranktest.world_size()
+def test_size(): assert SIZE == ranktest.world_size()
+@pytest.mark.ranks(stages=(1, 1))
+def test_values():
+    for index, value in enumerate(OWN): (ranktest.shared_dir() / f"{index} {value}").mkdir()
 """
     (tmp_path / "test_it.py").write_text(HEAD + text)
     assert run("pytest", "--ranktest", folder=tmp_path)[0] == 0

@@ -42,23 +42,18 @@ class _Handle:
     read: set[str] = field(default_factory=set)
     fork_server: int = -1
 
-    def fits(self, of_stages: list[Variables]) -> bool:
-        names = {"RANK", *self.read}
-        return all(
-            own.get(name) == self.variables.get(name)
-            for own in of_stages
-            for name in names & {*own, *self.variables}
-        )
+    def fits(self, variables: Variables) -> bool:
+        names = {"RANK", *self.read} & {*variables, *self.variables}
+        return all(variables.get(name) == self.variables.get(name) for name in names)
 
 
-def _variables_of(case: _core.Case, rank: int) -> list[Variables]:
-    """For each stage. No port has been picked yet."""
-    of_stages = [{**own, **_rank.OF_ELASTIC} for own in case.variables_of(rank)]
-    for own in of_stages:
-        del own["MASTER_PORT"]
-        own[GPUS] = str(int(own["LOCAL_WORLD_SIZE"]) * case.gpus)
-        own.update({n: os.environ[n] for n in own if n.endswith("_THREADS") and n in os.environ})
-    return of_stages
+def _variables_of(case: _core.Case, rank: int) -> Variables:
+    """No port has been picked yet."""
+    own = {**case.variables_of(rank), **_rank.OF_ELASTIC}
+    del own["MASTER_PORT"]
+    own[GPUS] = str(int(own["LOCAL_WORLD_SIZE"]) * case.gpus)
+    own.update({n: os.environ[n] for n in own if n.endswith("_THREADS") and n in os.environ})
+    return own
 
 
 class Collectors:
@@ -134,14 +129,15 @@ class Collectors:
 
     def fork_servers(self, case: _core.Case) -> list[int]:
         """By rank, or none if the ranks must collect for themselves. They then report any error."""
-        if self.obstacle:
+        # A stage is a new start, and must have nothing from the imports of the last one.
+        if self.obstacle or case.stages:
             return []
         wanted = [_variables_of(case, rank) for rank in range(case.world_size)]
         try:
             handles = [
-                next((one for one in self._handles if one.fits(of_stages[:1])), None)
-                or self._add(case, rank, of_stages[0])
-                for rank, of_stages in enumerate(wanted)
+                next((one for one in self._handles if one.fits(own)), None)
+                or self._add(case, rank, own)
+                for rank, own in enumerate(wanted)
             ]
             patience = case.timeout + self.time_for_imports(case)
             deadline = time.monotonic() + patience.total_seconds()

@@ -18,13 +18,14 @@ class Case:
     file: _Text
     line: int
     world_size: int
+    stages: list[int]
     nodes: int
     gpus: int
     seed: int
     timeout: datetime.timedelta
     most_runs: int
     label: str
-    def variables_of(self, rank: int, /) -> list[dict[str, str]]: ...
+    def variables_of(self, rank: int, /) -> dict[str, str]: ...
 
 class Report:
     failed: bool

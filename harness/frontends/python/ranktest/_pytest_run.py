@@ -322,7 +322,7 @@ class Run:
             return self._run(self._of_slot, case)
         wanted = Wanted.of(item, self._census)
         report = self._run_wanted(wanted, case)
-        enough = math.ceil(self._gpus * case.nodes / case.world_size)
+        enough = math.ceil(self._gpus * case.nodes / min(case.stages or [case.world_size]))
         may_lack_gpus = report.skipped and MAY_LACK_GPUS in report.properties and case.gpus < enough
         if not may_lack_gpus or "gpus" in _mark.options_of(item):
             return report

@@ -178,7 +178,8 @@ def _begin() -> None:
     _exempt_bystanders()
     _coverage.begin_rank(_inherited.coverage)
     _core.join()
-    vary_hashes(_core.rank())
+    # A stage is a new start, too.
+    vary_hashes(_core.rank() + _core.stage())
 
 
 def run(inherited: Inheritance, body: Callable[[_core.Case], None]) -> NoReturn:
