@@ -20,8 +20,8 @@ file(CONFIGURE OUTPUT hidden.map CONTENT "{ global: *8ranktest*; local: _Z*; asi
 target_link_libraries(ranktest_python PRIVATE -Wl,--no-whole-archive)
 target_link_options(ranktest_python PRIVATE "LINKER:-z,now,--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map")
 
-Python_add_library(ranktest_python_core MODULE WITH_SOABI exports.cc frames.cc hashes.cc module.cc rank.cc
-  session.cc set_order.cc set_table.cc stack_depth.cc wording.cc)
+Python_add_library(ranktest_python_core MODULE WITH_SOABI addresses.cc exports.cc frames.cc hashes.cc module.cc
+  rank.cc session.cc set_order.cc set_table.cc stack_depth.cc wording.cc)
 ranktest_compile_by_folder(ranktest_python_core)
 target_link_libraries(ranktest_python_core PRIVATE ranktest_python pybind11::headers)
 # Python's headers for frames are C.

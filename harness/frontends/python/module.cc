@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "harness/frontends/python/addresses.h"
 #include "harness/frontends/python/frames.h"
 #include "harness/frontends/python/hashes.h"
 #include "harness/frontends/python/rank.h"
@@ -99,8 +100,8 @@ void BindCases(py::module_& module) {
       .def_readwrite("file", &CaseSpec::file)
       .def_readwrite("line", &CaseSpec::line)
       .def_readonly("world_size", &CaseSpec::world_size)
-      .def_readonly("nodes", &CaseSpec::nodes)
       .def_readonly("stages", &CaseSpec::stages)
+      .def_readonly("nodes", &CaseSpec::nodes)
       .def_readwrite("gpus", &CaseSpec::gpus_per_rank)
       .def_readonly("seed", &CaseSpec::seed)
       .def_readwrite("timeout", &CaseSpec::timeout)
@@ -178,6 +179,7 @@ void BindSession(py::module_& module) {
 PYBIND11_MODULE(_core, module) {
   py::register_exception<UsageError>(module, "UsageError");
   module.def("watch_python", [](const std::vector<std::pair<py::str, bool>>& folders) {
+    MoveObjectMemory();
     ShowPythonInStacks(folders);
     WatchHashes();
     WatchSets();
@@ -185,6 +187,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("vary_hashes", [](int rank, bool of_texts, bool of_addresses) {
     TheHashing() = {rank, of_texts, of_addresses};
   });
+  module.def("set_objects_apart", SetObjectsApart);
   module.def("set_apart", SetRankApart);
   module.def("serve_forks", ServePythonForks);
   module.def("request_fork", [](int requests) { return RequestFork(requests).Release(); });

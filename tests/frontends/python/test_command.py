@@ -110,6 +110,21 @@ def test_ranks_hash_alike_only_with_a_seed(launch, seed, count):
     assert (status, output.count(f"{count} hashes")) == (0, 2)
 
 
+@pytest.mark.parametrize("memory", ["pymalloc", "debug", "malloc"])
+def test_new_objects_have_other_addresses_on_each_rank(tmp_path, memory):
+    (tmp_path / "ids.py").write_text("""
+import ctypes, torch
+class Own: pass
+objects = [[], {}, (Own,), Own(), 0.5 * len(dir()), lambda: 0, torch.ones(1), torch.nn.ReLU()]
+assert all(ctypes.cast(id(one), ctypes.py_object).value is one for one in objects)
+print(*(f"id={id(one)}" for one in objects))
+""")
+    status, output = run(*RANKTEST, "ids.py", folder=tmp_path, PYTHONMALLOC=memory)
+    ids = re.findall(r"id=\d+", output)
+    # Only Python's own allocator can be moved.
+    assert status == 0 and len(ids if memory == "malloc" else set(ids)) == 16
+
+
 def test_each_call_of_spawn_is_a_case_and_a_race_cannot_be_caught():
     status, output = run(*RANKTEST, "--gpus", "3", "script.py", "spawns")
     assert status == 1

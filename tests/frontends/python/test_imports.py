@@ -19,7 +19,7 @@ KEYS = list(set(SIZES))
 SORTED = sorted(set(SIZES))
 Part = enum.Enum("Part", [*set(SIZES)])
 ROOT = hash("root") % 2
-RUN, START, PID = uuid.uuid4().hex, time.time_ns(), os.getpid()
+RUN, START, PID, ID = uuid.uuid4().hex, time.time_ns(), os.getpid(), id(SIZES)
 def reduce(keys):
     for key in keys:
         dist.all_reduce(torch.ones(SIZES[key], device="cuda"))
@@ -77,7 +77,7 @@ class TestClass:
 import pytest, ranktest
 from model import layers
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("name", ["RUN", "START", "PID"])
+@pytest.mark.parametrize("name", ["RUN", "START", "PID", "ID"])
 def test_same(name): ranktest.assert_same_on_all_ranks(getattr(layers, name))
 """,
     "test_correct.py": """
@@ -165,8 +165,8 @@ def test_ranks_that_disagree_on_what_they_have_imported_fail(project):
         REMOVED_AT_IMPORT="1",
     )
     assert status == 1
-    assert "12 failed, 11 passed in" in output and "FAILED test_correct" not in output
-    assert output.count("\nMismatch") == 9 and output.count("\nDivergence") == 3
+    assert "13 failed, 11 passed in" in output and "FAILED test_correct" not in output
+    assert output.count("\nMismatch") == 9 and output.count("\nDivergence") == 4
     assert output.count("said 1") == output.count("imported\n") == 1
     assert "at import, so" not in output
     assert [one.name for one in project.glob("temporary/*") if one.name[:3] in "tmp ran"] == []

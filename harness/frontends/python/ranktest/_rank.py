@@ -158,6 +158,13 @@ def vary_hashes(rank: int, is_fork: bool = False) -> None:
     _core.vary_hashes(rank, not is_fork and not has_seed, not is_fork)
 
 
+def vary_addresses() -> None:
+    """Those of new objects, as in a new interpreter."""
+    _core.set_objects_apart()
+    # It drops the lists, dicts and tuples that Python keeps for reuse.
+    gc.collect()
+
+
 def _begin() -> None:
     ranktest._core_of_rank = _core
     variables = dict(entry.split(b"=", 1) for entry in _core.environment())
@@ -168,7 +175,9 @@ def _begin() -> None:
     os.environ.update(OF_ELASTIC)
     # As under python -u, which torchrun uses.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if not _inherited.is_fresh:
+    if _inherited.is_fresh:
+        vary_addresses()
+    else:
         disown_clean_ups()
     # The sockets of multiprocessing then go with the case, also if the rank is killed.
     if len(folder := _core.scratch_dir()) < _LONGEST_FOLDER_OF_SOCKETS and os.path.isdir(folder):
