@@ -11,22 +11,12 @@
 #include "harness/runner/config/test_options.h"
 #include "harness/runner/supervisor/local_case.h"
 #include "harness/support/os/environment.h"
+#include "harness/support/os/tuning.h"
 
 namespace ranktest::internal::python {
 namespace {
 
 Session* the_session = nullptr;
-
-// What forks allocate then lies together at the heap's end. In the holes that imports leave, each
-// piece would copy a page of its own, and split the huge one around it.
-void FillHolesOfHeap() {
-  [[maybe_unused]] static void* volatile last = nullptr;
-  std::ptrdiff_t left = 64 << 20;
-  for (std::ptrdiff_t size = 64 << 10; size >= 16; size /= 2) {
-    for (const void* const end = sbrk(0); left > 0 && sbrk(0) == end; left -= size)
-      last = operator new(static_cast<std::size_t>(size));
-  }
-}
 
 }  // namespace
 

@@ -36,6 +36,17 @@ void CollapseHeap() {
   }
 }
 
+void FillHolesOfHeap() {
+  [[maybe_unused]] static void* volatile last = nullptr;
+  const void* const end = sbrk(0);
+  std::ptrdiff_t left = 64 << 20;
+  // malloc() keeps each small size in lists of its own.
+  for (std::ptrdiff_t size = 64 << 10; size > 0; size -= size > 1024 ? size / 2 : 16) {
+    do last = operator new(static_cast<std::size_t>(size));
+    while (last < end && (left -= size) > 0);
+  }
+}
+
 void RunAsBatch() {
   const sched_param priority{};
   if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &priority);

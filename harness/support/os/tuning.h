@@ -1,4 +1,4 @@
-// Hints to the kernel that make ranks cheaper. Each may be refused, to no harm.
+// What makes ranks cheaper. The kernel may refuse a hint, to no harm.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,10 @@ namespace ranktest::internal {
 // Any mapping of which over half is in use counts, as do Python's arenas. It pays from about the
 // fourth case on.
 void CollapseHeap();
+
+// What forks allocate then lies together at the heap's end. In the holes that imports leave, each
+// piece would copy a page of its own, and split the huge one around it.
+void FillHolesOfHeap();
 
 // This thread, and those that it starts, no longer take the core from a running thread when they
 // wake.

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import itertools
 import os
 import sys
@@ -55,6 +56,8 @@ class Collector:
         self._threads: dict[threading.Thread, str] = {}
 
     def _exit(self, obstacle: str = "") -> NoReturn:
+        # pytest ends with several collections, which would each go through all of torch.
+        gc.freeze()
         try:
             # Those clean-ups may do what has led here.
             if self._collection is not None:
