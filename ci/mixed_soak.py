@@ -169,8 +169,10 @@ def main(cases: int = 20_000, signals: int = 200, seed: int = 0) -> None:
     plan = [job for job in known for _ in range(-int(-cases * job.share // len(job.verdicts)))]
     dice.shuffle(plan)
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for job in plan:
+    for done, job in enumerate(plan, 1):
         counts[job.way].update(verdict for verdict, _ in run(job).values())
+        if done % 100 == 0:
+            print(f"{done} of {len(plan)} runs are done.", flush=True)
     for way, verdicts in counts.items():
         print(f"{way}: {sum(verdicts.values())} cases, each as on a quiet machine:", dict(verdicts))
 
