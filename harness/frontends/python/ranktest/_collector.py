@@ -120,7 +120,6 @@ class Collector:
         owner.session.offer_gpus(int(order.variables.pop(GPUS)))
         os.environ.update(order.variables)
         _rank.vary_hashes(order.rank)
-        _rank.vary_addresses()
         owner.reseed_numpy()
         before, seeds = dict(os.environ), Seeds()
         # A fork of a process in which OpenMP has had threads would wait for those.

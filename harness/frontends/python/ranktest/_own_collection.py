@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 from _pytest.config import _prepareconfig
 
-from . import _cuda, _frames
+from . import _cuda, _frames, _rank
 from ._wanted import Census, Function, Wanted, function_of, is_marked
 
 # These would leave tests out, start workers, or overwrite the supervisor's files.
@@ -101,6 +101,7 @@ class Collection:
         setup = self._setup
         of_case = {name: os.environ[name] for name in _OF_CASE if name in os.environ}
         _cuda.Counting.has_happened = False
+        _rank.vary_addresses()
         with silenced():
             config = _prepareconfig(setup.arguments, [self])
             vars(config.option).update({**setup.settings, **_OVERRULED})

@@ -159,7 +159,7 @@ def vary_hashes(rank: int, is_fork: bool = False) -> None:
 
 
 def vary_addresses() -> None:
-    """Those of new objects, as in a new interpreter."""
+    """Those of new objects, as in a new interpreter. Call it just before the user's imports."""
     _core.set_objects_apart()
     # It drops the lists, dicts and tuples that Python keeps for reuse.
     gc.collect()
@@ -175,9 +175,7 @@ def _begin() -> None:
     os.environ.update(OF_ELASTIC)
     # As under python -u, which torchrun uses.
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if _inherited.is_fresh:
-        vary_addresses()
-    else:
+    if not _inherited.is_fresh:
         disown_clean_ups()
     # The sockets of multiprocessing then go with the case, also if the rank is killed.
     if len(folder := _core.scratch_dir()) < _LONGEST_FOLDER_OF_SOCKETS and os.path.isdir(folder):

@@ -22,6 +22,8 @@ def _run_as_main(line: CommandLine, on_rank: bool) -> None:
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     sys.argv = line.program[line.is_module :]
+    if on_rank:
+        _rank.vary_addresses()
     if line.is_module:
         spec = importlib.util.find_spec(line.target) if on_rank else None
         if spec is not None and spec.origin is not None:

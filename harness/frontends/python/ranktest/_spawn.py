@@ -142,6 +142,7 @@ def run_child(case: _core.Case) -> None:
             os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus))))
         _rank.vary_hashes(_core.rank(), is_fork=method != "spawn")
         _coverage.begin_rank(coverage)
+        _rank.vary_addresses()
         multiprocessing.spawn.prepare(preparation)
         function, arguments = pickle.load(file)
     if code := getattr(function, "__code__", None):
