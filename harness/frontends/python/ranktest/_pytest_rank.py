@@ -1,6 +1,7 @@
 """A marked test on one of its ranks."""
 
 import contextlib
+import enum
 import json
 import os
 import pickle
@@ -15,14 +16,18 @@ from _pytest.warnings import catch_warnings_for_item
 from . import _core, _coverage, _cuda, _rank
 from ._own_collection import Collection
 
-# Properties for the supervisor.
-WARNINGS = "ranktest_warnings_of_python"
-XFAIL_MARK = "ranktest_xfail_mark"
-FORESEEN = "ranktest_xfail"
-UNFORESEEN = "ranktest_unforeseen"
-MAY_LACK_GPUS = "ranktest_may_lack_gpus"
-UNKNOWN_TESTS = "ranktest_unknown_tests"
 _MOST_UNKNOWN_TESTS = 20
+
+
+class Told(enum.StrEnum):
+    """The properties that are for the supervisor alone."""
+
+    WARNINGS = "ranktest_warnings_of_python"
+    XFAIL_MARK = "ranktest_xfail_mark"
+    FORESEEN = "ranktest_xfail"
+    UNFORESEEN = "ranktest_unforeseen"
+    MAY_LACK_GPUS = "ranktest_may_lack_gpus"
+    UNKNOWN_TESTS = "ranktest_unknown_tests"
 
 
 def place(item: pytest.Item) -> tuple[bytes, int]:
@@ -31,7 +36,7 @@ def place(item: pytest.Item) -> tuple[bytes, int]:
 
 def _skip(file: str | bytes, line: int, reason: str) -> None:
     if _cuda.Counting.has_happened:
-        _core.record(MAY_LACK_GPUS, "1")
+        _core.record(Told.MAY_LACK_GPUS, "1")
     _core.skip(file, line, reason)
 
 
@@ -47,7 +52,7 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
             collection.collect()
             _core.tell_of_imports(False)
         if unknown := collection.unknown[:_MOST_UNKNOWN_TESTS]:
-            _core.record(UNKNOWN_TESTS, "\n".join(unknown))
+            _core.record(Told.UNKNOWN_TESTS, "\n".join(unknown))
         item = collection.find(wanted)
     except pytest.skip.Exception as skip:
         _skip(case.file, case.line, skip.msg or "")
@@ -63,7 +68,7 @@ def _tell_of_xfail_mark(item: pytest.Item) -> None:
     with contextlib.suppress(pytest.fail.Exception):
         mark = evaluate_xfail_marks(item)
         told = mark and [mark.reason, mark.strict, mark.raises is not None]
-        _core.record(XFAIL_MARK, json.dumps(told))
+        _core.record(Told.XFAIL_MARK, json.dumps(told))
 
 
 def run_test(item: pytest.Item) -> None:
@@ -85,7 +90,7 @@ def run_test(item: pytest.Item) -> None:
         reports = runtestprotocol(item, log=False, nextitem=None)
         _tell_of_xfail_mark(item)
     if texts := [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]:
-        _core.record(WARNINGS, "\n".join(dict.fromkeys(texts)))
+        _core.record(Told.WARNINGS, "\n".join(dict.fromkeys(texts)))
     for report in reports:
         if report.skipped and not hasattr(report, "wasxfail"):
             assert isinstance(report.longrepr, tuple)
@@ -99,7 +104,7 @@ def tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> N
     if call.excinfo is None or (report.skipped and not is_foreseen):
         return
     print(report.caplog, end="\n" if report.caplog else "")
-    _core.record(*((FORESEEN, report.wasxfail) if is_foreseen else (UNFORESEEN, "1")))
+    _core.record(*((Told.FORESEEN, report.wasxfail) if is_foreseen else (Told.UNFORESEEN, "1")))
     # Only pytest's own text says which fixture is missing.
     lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
     _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")

@@ -8,36 +8,23 @@ code, and so import that for themselves.
 import contextlib
 import fcntl
 import functools
-import itertools
-import json
 import math
 import os
 import pickle
 import re
 import tempfile
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import pytest
 from _pytest.outcomes import Failed
-from _pytest.skipping import Xfail, evaluate_skip_marks, xfailed_key
+from _pytest.skipping import evaluate_skip_marks
 
 from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
 from ._collectors import Collectors
 from ._own_collection import Setup
-from ._pytest_rank import (
-    FORESEEN,
-    MAY_LACK_GPUS,
-    UNFORESEEN,
-    UNKNOWN_TESTS,
-    WARNINGS,
-    XFAIL_MARK,
-    on_rank,
-    place,
-    run_test,
-    tell_of_failure,
-)
+from ._pytest_rank import Told, on_rank, place, run_test, tell_of_failure
+from ._pytest_results import Failure, Results
 from ._session import ForkServer, Option, Supervisor
 from ._wanted import Census, Wanted, is_marked
 
@@ -57,19 +44,9 @@ _WITH_VALUE = (
 _OF_WHOLE_RUN = re.compile(r"-[kmn].|--(lf|ff|last-failed|failed-first|cov.*|ranktest)$")
 
 
-class _Failure(Failed):
-    """With reports, which need no traceback."""
-
-    def __init__(self, *reports: _core.Report) -> None:
-        super().__init__("".join(report.text for report in reports), pytrace=False)
-        # For pytest's summary. An exception follows the ranks that have raised it.
-        lines = reports[0].message.splitlines()
-        self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
-
-
 def __tracebackhide__(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
     """Keeps this file out of tracebacks. pytest complains of one that would then be empty."""
-    return raised is None or not raised.errisinstance(_Failure)
+    return raised is None or not raised.errisinstance(Failure)
 
 
 def _rerun_words(config: pytest.Config) -> list[str]:
@@ -89,39 +66,6 @@ def _rerun_words(config: pytest.Config) -> list[str]:
 
 def _without_skipif(item: pytest.Item, name: str | None = None) -> Iterator[pytest.Mark]:
     return (mark for mark in type(item).iter_markers(item, name) if mark.name != "skipif")
-
-
-def _follow_xfail(item: pytest.Item, report: _core.Report) -> None:
-    """Only the ranks know of pytest.xfail(), of a mark's condition, and whether `raises` is met."""
-    properties = report.properties
-    if XFAIL_MARK not in properties:
-        return
-    stash: Any = item.stash
-    # pytest would work out again what is None.
-    stash[xfailed_key] = False
-    if UNFORESEEN in properties:
-        return
-    if FORESEEN in properties and report.cause == "assertion":
-        stash[xfailed_key] = Xfail(properties[FORESEEN], True, False, None)
-    elif of_lowest_rank := json.loads(properties[XFAIL_MARK]):
-        reason, strict, has_raises = of_lowest_rank
-        stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
-
-
-def _report_unknown(config: pytest.Config, tests: set[str]) -> None:
-    """As errors in collecting their files, since no test that has run is at fault."""
-    for file, ids in itertools.groupby(sorted(tests), lambda test: test.partition("::")[0]):
-        text = (
-            "ranktest: only the ranks have these tests, so they have not run:\n  "
-            + "\n  ".join(ids)
-            + "\nIs one defined under a condition on WORLD_SIZE, say? Use skipif for that."
-        )
-        config.hook.pytest_collectreport(report=pytest.CollectReport(file, "failed", text, []))
-
-
-def _take(properties: dict[str, str], name: str) -> list[str]:
-    """The values of the lowest rank, and of each one if they differ."""
-    return [properties.pop(key) for key in list(properties) if key.partition(".")[0] == name]
 
 
 def _share_log_file(config: pytest.Config) -> None:
@@ -144,7 +88,7 @@ class Run:
         self._gpus = gpus
         self._for_workers = for_workers
         self._census = Census()
-        self._unknown_tests: set[str] = set()
+        self._results = Results()
         self._items: list[pytest.Item] = []
         # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
         self._of_slot: ForkServer | None = None
@@ -206,7 +150,7 @@ class Run:
             if capture is not None:
                 capture.suspend_global_capture(in_=True)
             later.callback(lambda: self._end(session.testsfailed > 0))
-            later.callback(_report_unknown, config, self._unknown_tests)
+            later.callback(self._results.report_unknown_tests, config)
             if self._session.on_cluster:
                 self._join_cluster(session.items)
             for item in marked:
@@ -287,25 +231,7 @@ class Run:
 
     def _note(self, report: _core.Report) -> None:
         assert self._current is not None
-        properties = report.properties
-        _follow_xfail(self._current, report)
-        for name in (XFAIL_MARK, FORESEEN, UNFORESEEN, MAY_LACK_GPUS):
-            _take(properties, name)
-        self._unknown_tests.update(*map(str.splitlines, _take(properties, UNKNOWN_TESTS)))
-        warning = properties.pop("ranktest_warning", "")
-        of_ranks = _take(properties, WARNINGS)
-        # Past the filters, which the ranks have applied to their own.
-        for text in filter(None, dict.fromkeys([warning, *of_ranks])):
-            file, line = place(self._current)
-            shown = warnings.WarningMessage(
-                pytest.PytestWarning(text), pytest.PytestWarning, os.fsdecode(file), line
-            )
-            details = {"when": "runtest", "nodeid": self._current.nodeid, "location": None}
-            self._current.ihook.pytest_warning_recorded.call_historic(
-                kwargs={"warning_message": shown, **details}
-            )
-        self._current.user_properties += properties.items()
-        print(report.notes.replace(warning, ""), end="")
+        self._results.note(self._current, report)
 
     def _cases_of(self, item: pytest.Item) -> list[_core.Case]:
         cases = _mark.cases_of(self._session, item)
@@ -323,7 +249,9 @@ class Run:
         wanted = Wanted.of(item, self._census)
         report = self._run_wanted(wanted, case)
         enough = math.ceil(self._gpus * case.nodes / min(case.stages or [case.world_size]))
-        may_lack_gpus = report.skipped and MAY_LACK_GPUS in report.properties and case.gpus < enough
+        may_lack_gpus = (
+            report.skipped and Told.MAY_LACK_GPUS in report.properties and case.gpus < enough
+        )
         if not may_lack_gpus or "gpus" in _mark.options_of(item):
             return report
         # It has been collected with so many, or with a few less if the ranks do not divide them.
@@ -348,7 +276,7 @@ class Run:
             if report.skipped:
                 raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
-                raise _Failure(report)
+                raise Failure(report)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]
@@ -370,7 +298,7 @@ class Run:
             self._findings.append(report)
         findings, self._findings = self._findings, []
         if findings:
-            raise _Failure(*findings) from None
+            raise Failure(*findings) from None
 
     def _checked(self, ends_test: bool) -> Generator[None, None, None]:
         if in_rank():
@@ -379,7 +307,7 @@ class Run:
             yield
         except _spawn.SpawnFailure as failure:
             self._fail_for_findings(False)
-            raise _Failure(failure.report) from None
+            raise Failure(failure.report) from None
         except BaseException as error:
             if not isinstance(error, KeyboardInterrupt):
                 self._fail_for_findings(False)
@@ -415,7 +343,7 @@ class Run:
             tell_of_failure(call, report)
         elif (
             call.excinfo is not None
-            and isinstance(call.excinfo.value, _Failure)
+            and isinstance(call.excinfo.value, Failure)
             and (crash := getattr(report.longrepr, "reprcrash", None))
         ):
             crash.message = call.excinfo.value.headline
