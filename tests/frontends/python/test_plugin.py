@@ -23,6 +23,7 @@ EXPECTED = {
     "test_never_ends[ws1]": ("failure", "timeout", "raise the timeout of its mark"),
     "test_passes_as_a_method": ("passed",),
     "test_fails_in_a_subtest": ("failure", "assertion", "1 != 0"),
+    "test_fails_after_a_size_that_skips": ("failure", "assertion", "with two"),
     "test_expects_what_only_its_source_says[ws1]": ("failure", "assertion", "happened instead"),
     "test_lacks_a_fixture[ws1]": ("failure", "assertion", "fixture 'absent' not found"),
     "test_only_warns[ws2]": ("passed",),

@@ -270,13 +270,14 @@ class Run:
             return self._run(self._fresh, case, servers)
 
     def _run_on_ranks(self, item: pytest.Item) -> None:
+        reports = []
         for case in self._cases_of(item):
-            report = self._run_marked(item, self._for_current_test(case))
+            reports.append(report := self._run_marked(item, self._for_current_test(case)))
             self._note(report)
-            if report.skipped:
-                raise pytest.skip.Exception(report.message, _use_item_location=True)
             if report.failed:
                 raise Failure(report)
+        if all(report.skipped for report in reports):
+            raise pytest.skip.Exception(reports[0].message, _use_item_location=True)
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]

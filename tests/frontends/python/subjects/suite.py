@@ -97,6 +97,12 @@ class Old(unittest.TestCase):
         with self.subTest():
             self.assertEqual(ranktest.rank(), 0)
 
+    @ranks(1, 2)
+    def test_fails_after_a_size_that_skips(self):
+        if ranktest.world_size() == 1:
+            self.skipTest("alone")
+        self.fail("with two")
+
 
 @ranks(1, expect_failure="Deadlock")
 def test_expects_what_only_its_source_says():
