@@ -36,6 +36,17 @@ void JoinOthers() {
   life->context().EnterPhase(life->context().spec().is_program ? Phase::kProgram : Phase::kBody);
 }
 
+// After a foreseen one the rank leaves as by a skip, so its peers have time for their own failures.
+void Fail(const std::string& file, int line, const std::string& message,
+          const std::string& traceback, bool is_foreseen) {
+  life->context().Report(Failed{.file = file,
+                                .line = line,
+                                .message = WithoutTorchFrames(message),
+                                .fatal = !is_foreseen,
+                                .traceback = traceback});
+  if (is_foreseen) life->context().Report(Skipped{file, line, ""});
+}
+
 // A frame is a function, a file and a line.
 void FailByExit(int status, const std::vector<std::tuple<std::string, std::string, int>>& frames) {
   RawStack stack;
@@ -115,20 +126,13 @@ void BindRank(py::module_& module) {
   });
   module.def("finish", FinishRank);
 
-  module.def("fail", [](const std::string& file, int line, const std::string& message,
-                        const std::string& traceback) {
-    life->context().Report(Failed{.file = file,
-                                  .line = line,
-                                  .message = WithoutTorchFrames(message),
-                                  .fatal = true,
-                                  .traceback = traceback});
-  });
+  module.def("fail", Fail);
   module.def("fail_by_exit", FailByExit);
   module.def("skip", [](const std::string& file, int line, const std::string& reason) {
     life->context().Report(Skipped{file, line, reason});
   });
   module.def("record", [](const std::string& key, const std::string& value) {
-    life->context().uplink().SendLater(PropertyRecorded{key, CutMiddle(value, kMaxMessageBytes)});
+    life->context().uplink().Send(PropertyRecorded{key, CutMiddle(value, kMaxMessageBytes)});
   });
   module.def("tell_of_prompt", [](bool is_open) { ThisRank().uplink().Send(AtPrompt{is_open}); });
   module.def("exempt_thread", [](int id) { ThisRank().calls().waits().ExemptThread(id); });

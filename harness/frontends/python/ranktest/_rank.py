@@ -55,14 +55,14 @@ def _is_debugged() -> bool:
     return not _inherited.debugged_ranks or _core.rank() in _inherited.debugged_ranks
 
 
-def fail(error: BaseException, message: str = "") -> None:
+def fail(error: BaseException, message: str = "", is_foreseen: bool = False) -> None:
     case = _core.own_case()
     file, line = _frames.place_of(error) or (case.file, case.line)
     exception, traceback = _frames.describe(error)
     if _inherited.debugs_failure and _is_debugged():
         _inherited.console.write(traceback + exception)
         _prompt.RankPdb().after(error)
-    _core.fail(os.fsencode(file), line, message or exception, traceback)
+    _core.fail(os.fsencode(file), line, message or exception, traceback, is_foreseen)
 
 
 def offer_debugger(file: str) -> None:
