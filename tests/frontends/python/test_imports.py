@@ -152,7 +152,7 @@ def project(tmp_path):
 
 def outcomes_as_named(output):
     """Gives the number of tests, each of whose names begins with the outcome that it must have."""
-    results = re.findall(r"(?m)^[^:\n]*\.py::test_([a-z]+)\S* ([A-Z]+)", output)
+    results = re.findall(r"(?m)^[^:\n]*\.py::(?:\w+::)?test_([a-z]+)\S* ([A-Z]+)", output)
     assert [(name, got) for name, got in results if name.upper() != got] == []
     return len(results)
 
@@ -165,7 +165,7 @@ def test_ranks_that_disagree_on_what_they_have_imported_fail(project):
         REMOVED_AT_IMPORT="1",
     )
     assert status == 1
-    assert "13 failed, 11 passed in" in output and "FAILED test_correct" not in output
+    assert "13 failed, 11 passed" in output and "FAILED test_correct" not in output
     assert output.count("\nMismatch") == 9 and output.count("\nDivergence") == 4
     assert output.count("said 1") == output.count("imported\n") == 1
     assert "at import, so" not in output
@@ -217,9 +217,14 @@ OWN = torch.accelerator.device_count()
 def has(gpus): assert OWN == GPUS == torch.cuda.device_count() == gpus; torch.ones(1).to(OWN - 1)
 """
     (tmp_path / "test_it.py").write_text(f"""{head}
+@pytest.mark.ranks(OWN // 4, nodes=2)
+def test_passed_with_the_size_of_all_gpus(): has(1)
 @pytest.mark.ranks(1, 2)
 @pytest.mark.skipif(OWN < 2, reason="")
 def test_passed(): has({{1: 8, 2: 2}}[ranktest.world_size()])
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("gpus", [OWN])
+def test_passed_with_what_its_name_says(gpus): has(8)
 @pytest.mark.ranks(2, gpus=2)
 def test_skipped_with_its_own_number(): pytest.skip() if OWN < 8 else has(0)
 @pytest.mark.ranks(2)
@@ -232,7 +237,7 @@ if OWN < 4: pytest.skip("too few", allow_module_level=True)
 def test_passed(gpu): has(9)
 """)
     _, output = run("pytest", "--ranktest", "-v", folder=tmp_path)
-    assert outcomes_as_named(output) == 5
+    assert outcomes_as_named(output) == 7
 
 
 def test_a_skip_that_is_not_about_gpus_runs_once(tmp_path):
@@ -264,7 +269,7 @@ def pytest_collection_modifyitems(config, items):
         "import os; os.environ['FIRST'] = '1'\ndef test_passed_first(): open('made', 'w').close()"
     )
     (folder / "test_it.py").write_text(f"""{HEAD}
-import logging
+import logging, time, unittest
 pytestmark = pytest.mark.ranks(2)
 SIZE = int(os.getenv("WORLD_SIZE", 1))
 def test_passed_after_another(pytestconfig):
@@ -288,10 +293,31 @@ def test_failed_on_a_rank_that_did_not_foresee_it(): assert ranktest.rank() == 0
 def test_xfail_on_ranks(): assert False
 @pytest.mark.xfail(SIZE < 2, reason="", strict=True)
 def test_passed_as_it_should(): pass
+@pytest.mark.xfail(SIZE < 2, reason="", run=False)
+def test_failed_and_not_left_out(): assert False
+@pytest.mark.xfail("os.environ['WORLD_SIZE'] == '2'", reason="")
+def test_xfail_by_a_text_and_a_crash(): os.kill(os.getpid(), 9)
+@pytest.mark.xfail(os.getenv("RANK") == "1", reason="", strict=True)
+def test_failed_as_one_rank_was_to_fail(): pass
+def test_failed_long_after_a_foreseen_failure():
+    if ranktest.rank() == 0: pytest.xfail()
+    time.sleep(1.5); assert False
+def test_xfail_before_a_call_that_its_peer_waits_for():
+    dist.init_process_group("gloo"); work = dist.barrier(async_op=True)
+    pytest.xfail() if ranktest.rank() == 0 else (work.wait(), dist.barrier())
+@pytest.mark.ranks(1, 2)
+@pytest.mark.xfail(SIZE == 1, reason="")
+class TestSizes(unittest.TestCase):
+    def test_failed_after_a_size_that_was_to(self): self.fail()
+    def test_xfail_at_one_size(self): assert SIZE == 2
 def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(strict=True))
 """)
-    _, output = run("pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path)
-    assert outcomes_as_named(output) == 13
+    _, output = run(
+        "pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path, COLUMNS="200"
+    )
+    assert outcomes_as_named(output) == 20
+    assert "foreseen_failure[ws2] - On rank 1: " in output
+    assert "has run test_passed_with_its_size[2-ws2]." in output
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]
 
@@ -304,15 +330,16 @@ def test_a_test_that_only_the_ranks_have_is_an_error(tmp_path, flags):
         "test_both": on_ranks + " def test_own(): pass\n def test_left(): pass\ndef test_a(): pass",
         "test_alone": on_ranks + " def test_own(): pass",
         "test_unmarked": HEAD + "if 'RANK' in os.environ:\n def test_own(): pass",
+        "test_small": HEAD + "if torch.cuda.device_count() < 8:\n"
+        " @pytest.mark.ranks(2)\n def test_own(): pass",
         "test_says_so": on_ranks + " def test_own(): pass\nelse: pytest.importorskip('none')",
     }
     for name, text in files.items():
         (tmp_path / f"{name}.py").write_text(text)
     status, output = run(f"python -m pytest --ranktest -k 'not left' {flags}", folder=tmp_path)
-    # A rank that imports for one test reads only its file.
-    expected = ["test_both"] if flags else ["test_alone", "test_both"]
-    assert re.findall(r"have not run:\n  (\w+).py::test_own\[ws2\]\nIs", output) == expected
-    assert status == 1 and f"1 passed, 1 skipped, {len(expected)} error" in output
+    unknown = re.findall(r"have not run:\n  (\w+).py::test_own\S*\nIs", output)
+    assert unknown == ["test_alone", "test_both"]
+    assert status == 1 and "1 passed, 1 skipped, 2 errors" in output
 
 
 def test_ranks_may_have_the_tests_that_a_run_of_the_last_failed_leaves_unread(tmp_path):

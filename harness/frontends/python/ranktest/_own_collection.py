@@ -15,7 +15,7 @@ import pytest
 from _pytest.config import _prepareconfig
 
 from . import _cuda, _frames, _rank
-from ._wanted import Census, Function, Wanted, function_of, is_marked
+from ._wanted import OF_SUPERVISOR, Census, Function, Wanted, function_of, is_marked
 
 # These would leave tests out, start workers, or overwrite the supervisor's files.
 _OVERRULED: dict[str, object] = {
@@ -106,6 +106,7 @@ class Collection:
             config = _prepareconfig(setup.arguments, [self])
             vars(config.option).update({**setup.settings, **_OVERRULED})
             config.args = setup.targets
+            config.stash[OF_SUPERVISOR] = setup.census
             if setup.of_worker is not None:
                 vars(config)["workerinput"] = setup.of_worker
             self._session = pytest.Session.from_config(config)
@@ -122,7 +123,7 @@ class Collection:
                 # If a target is in a file that has failed, that is the cause.
                 self.errors[Path("/")] = error
         self.unknown = [
-            item.nodeid
+            f"{item.parent and item.parent.nodeid}::{function_of(item)[-1]}"
             for item in self._session.items
             if is_marked(item) and setup.census.lacks(item)
         ]

@@ -27,6 +27,7 @@ class Told(enum.StrEnum):
     FORESEEN = "ranktest_xfail"
     UNFORESEEN = "ranktest_unforeseen"
     MAY_LACK_GPUS = "ranktest_may_lack_gpus"
+    MAY_HAVE_UNKNOWN_TESTS = "ranktest_may_have_unknown_tests"
     UNKNOWN_TESTS = "ranktest_unknown_tests"
 
 
@@ -41,26 +42,34 @@ def _skip(file: str | bytes, line: int, reason: str) -> None:
 
 
 def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
+    """If no test is wanted, it only lists those that the supervisor does not have."""
     with open(case.parameter, "rb") as file:
         setup, wanted, coverage = pickle.load(file)
     _coverage.begin_rank(coverage)
+    is_whole = collection is not None or wanted is None
     try:
         if collection is None:
-            collection = Collection(setup, wanted.function[0])
+            collection = Collection(setup, wanted and wanted.function[0])
             _rank.after_all_ranks.append(collection.end)
             _core.tell_of_imports(True)
             collection.collect()
             _core.tell_of_imports(False)
-        if unknown := collection.unknown[:_MOST_UNKNOWN_TESTS]:
-            _core.record(Told.UNKNOWN_TESTS, "\n".join(unknown))
+        if wanted is None:
+            _core.record(Told.UNKNOWN_TESTS, "\n".join(collection.unknown[:_MOST_UNKNOWN_TESTS]))
+            return
+        if collection.unknown or not is_whole:
+            _core.record(Told.MAY_HAVE_UNKNOWN_TESTS, "1")
         item = collection.find(wanted)
+        warning = wanted.adopt(item)
+        if warning and wanted.may_get_gpus and _cuda.Counting.has_happened:
+            pytest.skip(warning)
     except pytest.skip.Exception as skip:
         _skip(case.file, case.line, skip.msg or "")
         return
     with contextlib.ExitStack() as later:
         if logs := item.config.pluginmanager.getplugin("logging-plugin"):
             later.enter_context(catching_logs(logs.log_file_handler, logs.log_file_level))
-        run_test(item)
+        run_test(item, warning)
 
 
 def _tell_of_xfail_mark(item: pytest.Item) -> None:
@@ -71,7 +80,7 @@ def _tell_of_xfail_mark(item: pytest.Item) -> None:
         _core.record(Told.XFAIL_MARK, json.dumps(told))
 
 
-def run_test(item: pytest.Item) -> None:
+def run_test(item: pytest.Item, warning: str = "") -> None:
     config = item.config
     # The files into which pytest captures are the supervisor's, and a rank has a pipe to that.
     if capture := config.pluginmanager.getplugin("capturemanager"):
@@ -89,8 +98,9 @@ def run_test(item: pytest.Item) -> None:
         _tell_of_xfail_mark(item)
         reports = runtestprotocol(item, log=False, nextitem=None)
         _tell_of_xfail_mark(item)
-    if texts := [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]:
-        _core.record(Told.WARNINGS, "\n".join(dict.fromkeys(texts)))
+    texts = [f"{w.filename}:{w.lineno}: {w.category.__name__}: {w.message}" for w in caught]
+    if text := "\n".join(dict.fromkeys([warning, *texts])).strip():
+        _core.record(Told.WARNINGS, text)
     for report in reports:
         if report.skipped and not hasattr(report, "wasxfail"):
             assert isinstance(report.longrepr, tuple)
@@ -104,7 +114,11 @@ def tell_of_failure(call: pytest.CallInfo[None], report: pytest.TestReport) -> N
     if call.excinfo is None or (report.skipped and not is_foreseen):
         return
     print(report.caplog, end="\n" if report.caplog else "")
-    _core.record(*((Told.FORESEEN, report.wasxfail) if is_foreseen else (Told.UNFORESEEN, "1")))
+    if is_foreseen:
+        _core.record(Told.FORESEEN, report.wasxfail)
+    else:
+        headline = call.excinfo.exconly().partition("\n")[0]
+        _core.record(Told.UNFORESEEN, f"On rank {_core.rank()}: {headline}")
     # Only pytest's own text says which fixture is missing.
     lacks_fixture = call.excinfo.errisinstance(pytest.FixtureLookupError)
-    _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "")
+    _rank.fail(call.excinfo.value, report.longreprtext if lacks_fixture else "", is_foreseen)

@@ -1,9 +1,11 @@
 """Gives pytest what the report of a case holds: the failure, warnings, properties and xfail."""
 
+import enum
 import itertools
 import json
 import os
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import pytest
@@ -22,27 +24,59 @@ class Failure(Failed):
         # For pytest's summary. An exception follows the ranks that have raised it.
         lines = reports[0].message.splitlines()
         self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
+        if _told(reports[0], Told.FORESEEN):
+            self.headline = next(iter(_told(reports[0], Told.UNFORESEEN)), self.headline)
 
 
-def _take(properties: dict[str, str], name: str) -> list[str]:
-    """The values of the lowest rank, and of each one if they differ."""
-    return [properties.pop(key) for key in list(properties) if key.partition(".")[0] == name]
+def _told(report: _core.Report, name: Told) -> list[str]:
+    """The value of the lowest rank, and that of each one if they differ."""
+    return [value for key, value in report.properties.items() if key.partition(".")[0] == name]
 
 
-def _follow_xfail(item: pytest.Item, told: dict[Told, list[str]], cause: str) -> None:
+def _xfail_of(report: _core.Report) -> Xfail | None:
     """Only the ranks know of pytest.xfail(), of a mark's condition, and whether `raises` is met."""
-    if not told[Told.XFAIL_MARK]:
-        return
+    marks = [mark for mark in map(json.loads, _told(report, Told.XFAIL_MARK)) if mark]
+    if not report.failed:
+        passed = (Xfail(reason, True, strict, None) for reason, strict, _ in marks)
+        return max(passed, key=lambda mark: mark.strict, default=None)
+    if _told(report, Told.UNFORESEEN):
+        return None
+    reasons = _told(report, Told.FORESEEN) if report.cause == "assertion" else []
+    reasons += [reason for reason, _, has_raises in marks if not has_raises]
+    return Xfail(reasons[0], True, False, None) if reasons else None
+
+
+class _Weight(enum.IntEnum):
+    SKIPPED = enum.auto()
+    PASSED = enum.auto()
+    FORESEEN = enum.auto()
+    FAILED = enum.auto()
+
+
+def _weight_of(report: _core.Report) -> _Weight:
+    if report.skipped:
+        return _Weight.SKIPPED
+    xfail = _xfail_of(report)
+    if report.failed:
+        return _Weight.FORESEEN if xfail else _Weight.FAILED
+    return _Weight.FAILED if xfail and xfail.strict else _Weight.PASSED
+
+
+def conclude(item: pytest.Item, reports: Iterable[_core.Report]) -> None:
+    """Ends a marked test as the worst report says. A method of unittest's has one for each size."""
+    seen = []
+    for report in reports:
+        seen.append(report)
+        if _weight_of(report) is _Weight.FAILED:
+            break
+    worst = max(seen, key=_weight_of)
     stash: Any = item.stash
     # pytest would work out again what is None.
-    stash[xfailed_key] = False
-    if told[Told.UNFORESEEN]:
-        return
-    if told[Told.FORESEEN] and cause == "assertion":
-        stash[xfailed_key] = Xfail(told[Told.FORESEEN][0], True, False, None)
-    elif of_lowest_rank := json.loads(told[Told.XFAIL_MARK][0]):
-        reason, strict, has_raises = of_lowest_rank
-        stash[xfailed_key] = Xfail(reason, True, strict, () if has_raises else None)
+    stash[xfailed_key] = _xfail_of(worst) or False
+    if worst.failed:
+        raise Failure(worst)
+    if worst.skipped:
+        raise pytest.skip.Exception(worst.message, _use_item_location=True)
 
 
 def _warn(item: pytest.Item, text: str) -> None:
@@ -54,29 +88,24 @@ def _warn(item: pytest.Item, text: str) -> None:
     item.ihook.pytest_warning_recorded.call_historic(kwargs={"warning_message": shown, **details})
 
 
-class Results:
-    def __init__(self) -> None:
-        self._unknown_tests: set[str] = set()
+def note(item: pytest.Item, report: _core.Report) -> None:
+    """All but the outcome."""
+    own = {*Told}
+    properties = {k: v for k, v in report.properties.items() if k.partition(".")[0] not in own}
+    warning = properties.pop("ranktest_warning", "")
+    for text in filter(None, dict.fromkeys([warning, *_told(report, Told.WARNINGS)])):
+        _warn(item, text)
+    item.user_properties += properties.items()
+    print(report.notes.replace(warning, ""), end="")
 
-    def note(self, item: pytest.Item, report: _core.Report) -> None:
-        """All but the outcome."""
-        properties = report.properties
-        told = {name: _take(properties, name) for name in Told}
-        _follow_xfail(item, told, report.cause)
-        self._unknown_tests.update(*map(str.splitlines, told[Told.UNKNOWN_TESTS]))
-        warning = properties.pop("ranktest_warning", "")
-        for text in filter(None, dict.fromkeys([warning, *told[Told.WARNINGS]])):
-            _warn(item, text)
-        item.user_properties += properties.items()
-        print(report.notes.replace(warning, ""), end="")
 
-    def report_unknown_tests(self, config: pytest.Config) -> None:
-        """As errors in collecting their files, since no test that has run is at fault."""
-        tests = sorted(self._unknown_tests)
-        for file, ids in itertools.groupby(tests, lambda test: test.partition("::")[0]):
-            text = (
-                "ranktest: only the ranks have these tests, so they have not run:\n  "
-                + "\n  ".join(ids)
-                + "\nIs one defined under a condition on WORLD_SIZE, say? Use skipif for that."
-            )
-            config.hook.pytest_collectreport(report=pytest.CollectReport(file, "failed", text, []))
+def report_unknown_tests(config: pytest.Config, report: _core.Report) -> None:
+    """As errors in collecting their files, since no test that has run is at fault."""
+    tests = {test for lines in _told(report, Told.UNKNOWN_TESTS) for test in lines.splitlines()}
+    for file, ids in itertools.groupby(sorted(tests), lambda test: test.partition("::")[0]):
+        text = (
+            "ranktest: only the ranks have these tests, so they have not run:\n  "
+            + "\n  ".join(ids)
+            + "\nIs one defined under a condition on WORLD_SIZE, say? Use skipif for that."
+        )
+        config.hook.pytest_collectreport(report=pytest.CollectReport(file, "failed", text, []))

@@ -24,9 +24,9 @@ from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_
 from ._collectors import Collectors
 from ._own_collection import Setup
 from ._pytest_rank import Told, on_rank, place, run_test, tell_of_failure
-from ._pytest_results import Failure, Results
+from ._pytest_results import Failure, conclude, note, report_unknown_tests
 from ._session import ForkServer, Option, Supervisor
-from ._wanted import Census, Wanted, is_marked
+from ._wanted import OF_SUPERVISOR, Census, Wanted, function_of, is_marked
 
 _SIZE = "_ranktest_size"
 # They choose tests or record the whole run, so the rerun line drops them.
@@ -64,8 +64,10 @@ def _rerun_words(config: pytest.Config) -> list[str]:
     return ["pytest", "--ranktest", *kept]
 
 
-def _without_skipif(item: pytest.Item, name: str | None = None) -> Iterator[pytest.Mark]:
-    return (mark for mark in type(item).iter_markers(item, name) if mark.name != "skipif")
+def _without_conditions(item: pytest.Item, name: str | None = None) -> Iterator[pytest.Mark]:
+    for mark in type(item).iter_markers(item, name):
+        if mark.name not in ("skipif", "xfail") or not (mark.args or "condition" in mark.kwargs):
+            yield mark
 
 
 def _share_log_file(config: pytest.Config) -> None:
@@ -88,7 +90,8 @@ class Run:
         self._gpus = gpus
         self._for_workers = for_workers
         self._census = Census()
-        self._results = Results()
+        # Of the cases whose ranks may have tests that pytest's own process has not.
+        self._doubtful_sizes: set[int] = set()
         self._items: list[pytest.Item] = []
         # On a cluster each rank has a whole pytest, and is a copy of that from after collection.
         self._of_slot: ForkServer | None = None
@@ -129,10 +132,17 @@ class Run:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if is_marked(metafunc.definition):
-            metafunc.fixturenames.append(_SIZE)
+        if not is_marked(metafunc.definition):
+            return
+        function = function_of(metafunc.definition)
+        # On a rank, the mark's arguments may be others, such as with its own number of GPUs.
+        if census := metafunc.config.stash.get(OF_SUPERVISOR, None):
+            labels = census.sizes.get(function, ["any"])
+        else:
             labels = [case.label for case in _mark.cases_of(self._session, metafunc.definition)]
-            metafunc.parametrize(_SIZE, labels, indirect=True)
+            self._census.sizes[function] = labels
+        metafunc.fixturenames.append(_SIZE)
+        metafunc.parametrize(_SIZE, labels, indirect=True)
 
     # Within pytest-cov's, which ends the measurement.
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -150,7 +160,6 @@ class Run:
             if capture is not None:
                 capture.suspend_global_capture(in_=True)
             later.callback(lambda: self._end(session.testsfailed > 0))
-            later.callback(self._results.report_unknown_tests, config)
             if self._session.on_cluster:
                 self._join_cluster(session.items)
             for item in marked:
@@ -160,12 +169,15 @@ class Run:
                     teardown=lambda: None,
                     runtest=functools.partial(self._run_on_ranks, item),
                 )
-                self._leave_skipif_to_ranks(item)
+                self._leave_conditions_to_ranks(item)
             # Their hooks for the start of a session may clear what a test has made. A worker of
             # xdist does not know which tests it will get.
             for item in marked if not hasattr(config, "workerinput") else ():
                 self._prepare_ranks(item)
-            return (yield)
+            result = yield
+            if self._doubtful_sizes and not session.testsfailed:
+                self._look_for_unknown_tests(config, max(self._doubtful_sizes))
+            return result
 
     # In the supervisor:
 
@@ -182,13 +194,11 @@ class Run:
         if status is not None:
             pytest.exit("ranktest: slot 0 has the results.", status)
 
-    def _leave_skipif_to_ranks(self, item: pytest.Item) -> None:
-        """It may ask for WORLD_SIZE. But it may also keep a huge test from being started."""
+    def _leave_conditions_to_ranks(self, item: pytest.Item) -> None:
+        """One may ask for WORLD_SIZE. But it may also keep a huge test from being started."""
         with contextlib.suppress(Failed):
-            if item.get_closest_marker("skipif") and all(
-                case.world_size <= self._gpus for case in self._cases_of(item)
-            ):
-                vars(item)["iter_markers"] = functools.partial(_without_skipif, item)
+            if all(case.world_size <= self._gpus for case in self._cases_of(item)):
+                vars(item)["iter_markers"] = functools.partial(_without_conditions, item)
 
     def _prepare_ranks(self, item: pytest.Item) -> None:
         """Their imports are no part of the test's time. Its set-up tells of any error."""
@@ -231,7 +241,7 @@ class Run:
 
     def _note(self, report: _core.Report) -> None:
         assert self._current is not None
-        self._results.note(self._current, report)
+        note(self._current, report)
 
     def _cases_of(self, item: pytest.Item) -> list[_core.Case]:
         cases = _mark.cases_of(self._session, item)
@@ -242,24 +252,30 @@ class Run:
             label = None
         return [case for case in cases if case.label == label] or cases
 
+    def _all_gpus_for(self, case: _core.Case) -> int:
+        """With so many for each rank, a node has those of pytest's own process, or a few more."""
+        return math.ceil(self._gpus * case.nodes / min(case.stages or [case.world_size]))
+
     def _run_marked(self, item: pytest.Item, case: _core.Case) -> _core.Report:
         if self._of_slot is not None:
             case.parameter = str(self._items.index(item))
             return self._run(self._of_slot, case)
         wanted = Wanted.of(item, self._census)
+        enough = self._all_gpus_for(case)
+        wanted.may_get_gpus = case.gpus < enough and "gpus" not in _mark.options_of(item)
         report = self._run_wanted(wanted, case)
-        enough = math.ceil(self._gpus * case.nodes / min(case.stages or [case.world_size]))
-        may_lack_gpus = (
-            report.skipped and Told.MAY_LACK_GPUS in report.properties and case.gpus < enough
-        )
-        if not may_lack_gpus or "gpus" in _mark.options_of(item):
+        if Told.MAY_HAVE_UNKNOWN_TESTS in report.properties:
+            self._doubtful_sizes.add(case.world_size)
+        if not (wanted.may_get_gpus and report.skipped and Told.MAY_LACK_GPUS in report.properties):
             return report
-        # It has been collected with so many, or with a few less if the ranks do not divide them.
-        case.gpus, wanted.may_have_more = enough, True
-        print(f"ranktest: the test has skipped itself, so it runs again with gpus={enough}.")
+        print(
+            f"ranktest: the test has counted too few GPUs, so it runs again with gpus={enough}. To "
+            f"prevent that, give its mark gpus={case.gpus}."
+        )
+        case.gpus, wanted.may_get_gpus, wanted.has_got_gpus = enough, False, True
         return self._run_wanted(wanted, case)
 
-    def _run_wanted(self, wanted: Wanted, case: _core.Case) -> _core.Report:
+    def _run_wanted(self, wanted: Wanted | None, case: _core.Case) -> _core.Report:
         if not (servers := self._collectors.fork_servers(case)):
             case.timeout += self._collectors.time_for_imports(case)
         with tempfile.TemporaryFile() as file:
@@ -270,14 +286,17 @@ class Run:
             return self._run(self._fresh, case, servers)
 
     def _run_on_ranks(self, item: pytest.Item) -> None:
-        reports = []
-        for case in self._cases_of(item):
-            reports.append(report := self._run_marked(item, self._for_current_test(case)))
-            self._note(report)
-            if report.failed:
-                raise Failure(report)
-        if all(report.skipped for report in reports):
-            raise pytest.skip.Exception(reports[0].message, _use_item_location=True)
+        def run(case: _core.Case) -> _core.Report:
+            self._note(report := self._run_marked(item, self._for_current_test(case)))
+            return report
+
+        conclude(item, map(run, self._cases_of(item)))
+
+    def _look_for_unknown_tests(self, config: pytest.Config, size: int) -> None:
+        """With all GPUs, so that a test that is only for smaller machines does not count."""
+        case = self._spawned_case(size, 1)
+        case.gpus = self._all_gpus_for(case)
+        report_unknown_tests(config, self._run_wanted(None, case))
 
     def _spawned_case(self, ranks: int, gpus: int) -> _core.Case:
         options: list[Option] = [("WorldSizes", [ranks], [], 0.0), ("Gpus", [gpus], [], 0.0)]

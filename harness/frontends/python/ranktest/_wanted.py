@@ -41,6 +41,8 @@ class Census:
 
     def __init__(self) -> None:
         self.names: dict[Function, set[str]] = collections.defaultdict(set)
+        # The labels of each marked function's sizes.
+        self.sizes: dict[Function, list[str]] = {}
         # A skip or an error tells of itself, and --lf leaves files unread.
         self._whole_files: set[Path] = set()
 
@@ -63,6 +65,10 @@ class Census:
         return report
 
 
+# In the pytest of a rank.
+OF_SUPERVISOR = pytest.StashKey[Census]()
+
+
 @dataclass
 class Wanted:
     function: Function
@@ -71,7 +77,9 @@ class Wanted:
     nodeid: str
     indices: dict[str, object]
     values: str | None
-    may_have_more: bool = False
+    # If it skips itself, it runs again with the supervisor's GPUs, or with a few more.
+    may_get_gpus: bool = False
+    has_got_gpus: bool = False
 
     @staticmethod
     def of(item: pytest.Item, census: Census) -> "Wanted":
@@ -82,7 +90,7 @@ class Wanted:
     def among(self, items: list[pytest.Item]) -> pytest.Item:
         """They are the rank's for the function. Their order or names may be a matter of chance."""
         count = len({item.name for item in items})
-        if count > self.count > 0 and not self.may_have_more:
+        if count > self.count > 0 and not self.has_got_gpus:
             raise LookupError(
                 f"ranktest: {self.function[-1]} has {count} tests on this rank, and only "
                 f"{self.count} in pytest's own process, so some would never run. Do its parameters "
@@ -96,7 +104,11 @@ class Wanted:
         )
         if item is None:
             pytest.skip("The ranks collect for themselves, and do not have this test.")
-        if item.name != self.name and not (self.values and _values_of(item) == self.values):
-            print(f"ranktest: with this rank's own parameters, the test is {item.name}.")
-        item.name, item._nodeid = self.name, self.nodeid
         return item
+
+    def adopt(self, item: pytest.Item) -> str:
+        """Gives it the supervisor's name, and returns a warning if that may mislead."""
+        own_name, item.name, item._nodeid = item.name, self.name, self.nodeid
+        if own_name == self.name or (self.values and _values_of(item) == self.values):
+            return ""
+        return f"A rank has other parameters than the name says, and has run {own_name}."
