@@ -224,7 +224,10 @@ def test_passed_with_the_size_of_all_gpus(): has(1)
 def test_passed(): has({{1: 8, 2: 2}}[ranktest.world_size()])
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("gpus", [OWN])
-def test_passed_with_what_its_name_says(gpus): has(8)
+def test_failed_with_what_its_name_says(gpus): assert gpus != 8
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("gpu", [os.getenv("RANK", "0")])
+def test_passed_with_a_parameter_of_its_own(gpu): assert int(gpu) == ranktest.rank()
 @pytest.mark.ranks(2, gpus=2)
 def test_skipped_with_its_own_number(): pytest.skip() if OWN < 8 else has(0)
 @pytest.mark.ranks(2)
@@ -237,7 +240,7 @@ if OWN < 4: pytest.skip("too few", allow_module_level=True)
 def test_passed(gpu): has(9)
 """)
     _, output = run("pytest", "--ranktest", "-v", folder=tmp_path)
-    assert outcomes_as_named(output) == 7
+    assert outcomes_as_named(output) == 8
 
 
 def test_a_skip_that_is_not_about_gpus_runs_once(tmp_path):

@@ -35,9 +35,13 @@ def place(item: pytest.Item) -> tuple[bytes, int]:
     return os.fsencode(item.path), (item.location[1] or 0) + 1
 
 
-def _skip(file: str | bytes, line: int, reason: str) -> None:
+def _tell_if_gpus_were_counted() -> None:
     if _cuda.Counting.has_happened:
         _core.record(Told.MAY_LACK_GPUS, "1")
+
+
+def _skip(file: str | bytes, line: int, reason: str) -> None:
+    _tell_if_gpus_were_counted()
     _core.skip(file, line, reason)
 
 
@@ -60,12 +64,11 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
         if collection.unknown or not is_whole:
             _core.record(Told.MAY_HAVE_UNKNOWN_TESTS, "1")
         item = collection.find(wanted)
-        warning = wanted.adopt(item)
-        if warning and wanted.may_get_gpus and _cuda.Counting.has_happened:
-            pytest.skip(warning)
     except pytest.skip.Exception as skip:
         _skip(case.file, case.line, skip.msg or "")
         return
+    if warning := wanted.adopt(item):
+        _tell_if_gpus_were_counted()
     with contextlib.ExitStack() as later:
         if logs := item.config.pluginmanager.getplugin("logging-plugin"):
             later.enter_context(catching_logs(logs.log_file_handler, logs.log_file_level))

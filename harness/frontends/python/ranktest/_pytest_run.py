@@ -261,18 +261,18 @@ class Run:
             case.parameter = str(self._items.index(item))
             return self._run(self._of_slot, case)
         wanted = Wanted.of(item, self._census)
-        enough = self._all_gpus_for(case)
-        wanted.may_get_gpus = case.gpus < enough and "gpus" not in _mark.options_of(item)
         report = self._run_wanted(wanted, case)
         if Told.MAY_HAVE_UNKNOWN_TESTS in report.properties:
             self._doubtful_sizes.add(case.world_size)
-        if not (wanted.may_get_gpus and report.skipped and Told.MAY_LACK_GPUS in report.properties):
+        enough = self._all_gpus_for(case)
+        may_lack = Told.MAY_LACK_GPUS in report.properties and case.gpus < enough
+        if report.failed or not may_lack or "gpus" in _mark.options_of(item):
             return report
         print(
             f"ranktest: the test has counted too few GPUs, so it runs again with gpus={enough}. To "
             f"prevent that, give its mark gpus={case.gpus}."
         )
-        case.gpus, wanted.may_get_gpus, wanted.has_got_gpus = enough, False, True
+        case.gpus, wanted.has_got_gpus = enough, True
         return self._run_wanted(wanted, case)
 
     def _run_wanted(self, wanted: Wanted | None, case: _core.Case) -> _core.Report:

@@ -77,8 +77,7 @@ class Wanted:
     nodeid: str
     indices: dict[str, object]
     values: str | None
-    # If it skips itself, it runs again with the supervisor's GPUs, or with a few more.
-    may_get_gpus: bool = False
+    # For a second run, with the supervisor's GPUs or a few more.
     has_got_gpus: bool = False
 
     @staticmethod
