@@ -140,3 +140,17 @@ def test_it():
     (tmp_path / "test_it.py").write_text(text)
     assert run("pytest", "--ranktest", folder=tmp_path)[0] == 0
     assert (tmp_path / "ends").read_text() == "rank rank " + "collection " * 3
+
+
+def test_log_cli_shows_the_lines_of_ranks_that_pass(tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import logging, pytest
+@pytest.mark.ranks(2)
+def test_it(caplog):
+    logging.info("%d%% done", 50); logging.debug("hidden"); print("hidden")
+    assert caplog.messages == ["50% done"]
+""")
+    options = "--log-cli-level=INFO --log-cli-format='<%(message)s>'"
+    status, output = run(f"pytest --ranktest {options}", folder=tmp_path)
+    assert status == 0 and "hidden" not in output
+    assert "-\n[rank 0] <50% done>\n[rank 1] <50% done>\nPASSED" in output

@@ -2,18 +2,18 @@
 
 import contextlib
 import enum
+import functools
 import json
 import os
 import pickle
 import warnings
 
 import pytest
-from _pytest.logging import catching_logs
 from _pytest.runner import runtestprotocol
 from _pytest.skipping import evaluate_xfail_marks
 from _pytest.warnings import catch_warnings_for_item
 
-from . import _core, _coverage, _cuda, _rank
+from . import _core, _coverage, _cuda, _pytest_logs, _rank
 from ._own_collection import Collection
 
 _MOST_UNKNOWN_TESTS = 20
@@ -23,6 +23,7 @@ class Told(enum.StrEnum):
     """The properties that are for the supervisor alone."""
 
     WARNINGS = "ranktest_warnings_of_python"
+    LOG_LINES = "ranktest_log_lines"
     XFAIL_MARK = "ranktest_xfail_mark"
     FORESEEN = "ranktest_xfail"
     UNFORESEEN = "ranktest_unforeseen"
@@ -69,9 +70,8 @@ def on_rank(case: _core.Case, collection: Collection | None = None) -> None:
         return
     if warning := wanted.adopt(item):
         _tell_if_gpus_were_counted()
-    with contextlib.ExitStack() as later:
-        if logs := item.config.pluginmanager.getplugin("logging-plugin"):
-            later.enter_context(catching_logs(logs.log_file_handler, logs.log_file_level))
+    tell = functools.partial(_core.record, Told.LOG_LINES)
+    with _pytest_logs.on_rank(item.config, _core.rank(), tell):
         run_test(item, warning)
 
 

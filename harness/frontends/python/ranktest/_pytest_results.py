@@ -12,7 +12,7 @@ import pytest
 from _pytest.outcomes import Failed
 from _pytest.skipping import Xfail, xfailed_key
 
-from . import _core
+from . import _core, _pytest_logs
 from ._pytest_rank import Told, place
 
 
@@ -95,6 +95,8 @@ def note(item: pytest.Item, report: _core.Report) -> None:
     warning = properties.pop("ranktest_warning", "")
     for text in filter(None, dict.fromkeys([warning, *_told(report, Told.WARNINGS)])):
         _warn(item, text)
+    for lines in dict.fromkeys(_told(report, Told.LOG_LINES)):
+        _pytest_logs.show(item.config, lines)
     item.user_properties += properties.items()
     print(report.notes.replace(warning, ""), end="")
 

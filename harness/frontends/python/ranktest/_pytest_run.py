@@ -6,7 +6,6 @@ code, and so import that for themselves.
 """
 
 import contextlib
-import fcntl
 import functools
 import math
 import os
@@ -20,7 +19,7 @@ import pytest
 from _pytest.outcomes import Failed
 from _pytest.skipping import evaluate_skip_marks
 
-from . import _children, _core, _coverage, _emulation, _mark, _rank, _spawn, in_rank
+from . import _children, _core, _coverage, _emulation, _mark, _pytest_logs, _rank, _spawn, in_rank
 from ._collectors import Collectors
 from ._own_collection import Setup
 from ._pytest_rank import Told, on_rank, place, run_test, tell_of_failure
@@ -68,13 +67,6 @@ def _without_conditions(item: pytest.Item, name: str | None = None) -> Iterator[
     for mark in type(item).iter_markers(item, name):
         if mark.name not in ("skipif", "xfail") or not (mark.args or "condition" in mark.kwargs):
             yield mark
-
-
-def _share_log_file(config: pytest.Config) -> None:
-    """Ranks add their lines to it too."""
-    if logs := config.pluginmanager.getplugin("logging-plugin"):
-        file = logs.log_file_handler.stream
-        fcntl.fcntl(file, fcntl.F_SETFL, fcntl.fcntl(file, fcntl.F_GETFL) | os.O_APPEND)
 
 
 class Run:
@@ -154,7 +146,7 @@ class Run:
         self._session.set_command(_rerun_words(config))
         self._setup = Setup.of(config, self._census)
         self._collectors.end_collection(self._setup, len(marked))
-        _share_log_file(config)
+        _pytest_logs.share_file(config)
         capture: Any = config.pluginmanager.getplugin("capturemanager")
         with contextlib.ExitStack() as later:
             if capture is not None:
