@@ -3,6 +3,7 @@
 #include <pybind11/chrono.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include <set>
 
@@ -15,6 +16,7 @@
 #include "harness/runner/launch/role.h"
 #include "harness/runner/report/printable.h"
 #include "harness/support/base/text.h"
+#include "harness/support/os/openmp.h"
 #include "harness/support/os/socket.h"
 
 namespace ranktest::internal::python {
@@ -188,7 +190,11 @@ PYBIND11_MODULE(_core, module) {
     TheHashing() = {rank, of_texts, of_addresses};
   });
   module.def("set_objects_apart", SetObjectsApart);
-  module.def("set_apart", SetRankApart);
+  module.def("set_apart", [] {
+    SetRankApart();
+    // It may die with the supervisor, and then nobody would.
+    RemoveOpenMpMarker(getpid());
+  });
   module.def("serve_forks", ServePythonForks);
   module.def("request_fork", [](int requests) { return RequestFork(requests).Release(); });
   // Python's sockets would take the default timeout that a module of the user's has set.
