@@ -43,6 +43,42 @@ def test_streams(gpu, bug):
     assert ones.sum() == 4  # here
 
 
+@finds(r"Race: .*Make the default stream wait for .* before HERE, with wait_stream\(\)")
+def test_streams_in_compiled_code(gpu, bug):
+    side = torch.cuda.Stream()
+
+    @torch.compile
+    def step(ones):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            twos = ones.add(1)
+        if not bug:
+            torch.cuda.current_stream().wait_stream(side)
+        return twos * 3  # here
+
+    assert step(torch.ones(1, device=gpu)) == 6
+
+
+@finds(r"Race: .*before HERE")
+def test_compiled_code_has_its_lines(world, gpu, bug):
+    @torch.compile
+    def step(ones, sums):
+        twos = ones + 1
+        return twos * sums  # here
+
+    sums = torch.ones(1, device=gpu)
+    step(sums.clone(), sums)
+    work = dist.all_reduce(sums, async_op=True)
+    bug or work.wait()
+    step(torch.ones(1, device=gpu), sums)
+    work.wait()
+
+
+@finds(r"Race: .*the bug may be the library's.* the line race:HERE")
+def test_both_uses_within_one_call(gpu, bug):
+    torch.ones(1, device=gpu).to("cpu", non_blocking=bug).add_(1)  # here
+
+
 @finds(r'Race: .*in "upload".*Synchronize the default stream before HERE')
 def test_pinned_memory_through_numpy(gpu, bug):
     pinned = torch.zeros(1 << 12).pin_memory()

@@ -13,6 +13,7 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Shard, distribute_tensor, parallel
+from torch.nn import attention
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -139,6 +140,26 @@ def test_attention_is_sharded_by_heads():
     assert result.placements == (Shard(1),)
     assert_close(result.full_tensor().cpu(), expected)
     assert_close(heads.grad.full_tensor().cpu(), inputs.grad)
+
+
+@pytest.mark.parametrize("heads_of_keys", [4, 2])
+def test_flash_attention_is_one_op(heads_of_keys):
+    def attend(query, key):
+        inputs = [one.detach().requires_grad_() for one in (query, key, key + 1)]
+        result = nn.functional.scaled_dot_product_attention(
+            *inputs, is_causal=True, enable_gqa=True
+        )
+        grads = torch.autograd.grad(result, inputs, query)
+        return result.grad_fn.name(), [one.float().cpu() for one in (result, *grads)]
+
+    query, key = torch.randn(2, 4, 5, 8), torch.randn(2, heads_of_keys, 5, 8)
+    _, expected = attend(query, key)
+    with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
+        name, found = attend(query.half().cuda(), key.half().cuda())
+        with pytest.raises(RuntimeError, match="No available kernel"):
+            attend(query.cuda(), key.cuda())
+    assert "Flash" in name
+    assert_close(found, expected, atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", [pipelining.ScheduleGPipe, pipelining.Schedule1F1B])

@@ -31,20 +31,34 @@ using NoGil = py::call_guard<py::gil_scoped_release>;
 using Nccl = c10d::ProcessGroupNCCL;
 
 // As on a GPU, attention is one op where it can be: DTensor cannot shard the plain algorithm.
-// _ops.py has that op.
+// _attention.py has those ops.
 std::int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key,
                              const at::Tensor& value, const std::optional<at::Tensor>& mask,
                              double dropout, bool /*is_causal*/, std::optional<double> /*scale*/,
-                             bool /*enable_gqa*/) {
+                             bool enable_gqa) {
+  const at::Context& enabled = at::globalContext();
+  const bool is_half = query.scalar_type() == at::kHalf || query.scalar_type() == at::kBFloat16;
+  const bool may_flash =
+      is_half && (enabled.userEnabledCuDNNSDP() || (enabled.userEnabledFlashSDP() && !mask));
+  TORCH_CHECK(may_flash || enabled.userEnabledMemEfficientSDP() || enabled.userEnabledMathSDP(),
+              "No available kernel. Flash attention takes only float16 or bfloat16, and no mask.");
+
   const auto alike = [&](const at::Tensor& other) {
     return other.dim() == 4 && !other.is_nested() && other.sym_numel() > 0 &&
-           other.sym_size(0) == query.sym_size(0) && other.sym_size(1) == query.sym_size(1) &&
-           other.sym_size(3) == query.sym_size(3);
+           other.sym_size(0) == query.sym_size(0) && other.sym_size(3) == query.sym_size(3);
   };
-  const bool fuses = alike(query) && alike(key) && alike(value) && !mask && dropout == 0 &&
-                     at::globalContext().userEnabledMemEfficientSDP();
-  return static_cast<std::int64_t>(fuses ? at::SDPBackend::efficient_attention
-                                         : at::SDPBackend::math);
+  at::SDPBackend choice = at::SDPBackend::math;
+  if (alike(query) && alike(key) && alike(value) && key.sym_size(1) == value.sym_size(1) && !mask &&
+      dropout == 0) {
+    const bool has_all_heads = key.sym_size(1) == query.sym_size(1);
+    const bool has_groups = enable_gqa && query.sym_size(1) % key.sym_size(1) == 0;
+    if (has_all_heads && enabled.userEnabledMemEfficientSDP()) {
+      choice = at::SDPBackend::efficient_attention;
+    } else if (may_flash && (has_all_heads || has_groups)) {
+      choice = at::SDPBackend::flash_attention;
+    }
+  }
+  return static_cast<std::int64_t>(choice);
 }
 
 void TakeOverCuda() {

@@ -75,12 +75,13 @@ def import_torch() -> None:
     finally:
         sys.meta_path.remove(finder)
 
-    from . import _cuda, _data_parallel, _groups, _ops, _profiler, _storage
+    from . import _attention, _compile, _cuda, _data_parallel, _groups, _profiler, _storage
 
     _cuda.finish()
     _data_parallel.add()
     _groups.finish()
-    _ops.add()
+    _attention.add()
+    _compile.add()
     _profiler.add()
     _storage.add()
 

@@ -1,7 +1,5 @@
-"""What stands in for the kernels that only a GPU has: fused attention, and those of Inductor."""
+"""What stands in for the kernels of fused attention, which only a GPU has."""
 
-import os
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +21,7 @@ def _as_on_gpu(tensor: Tensor) -> Tensor:
 def _require_no_dropout(dropout_p: float) -> None:
     if dropout_p != 0:
         raise NotImplementedError(
-            "ranktest: aten::_scaled_dot_product_efficient_attention with dropout is not emulated. "
+            "ranktest: aten's ops for fused attention are not emulated with dropout. "
             "scaled_dot_product_attention() is."
         )
 
@@ -75,19 +73,35 @@ def _attention_backward(
     return *map(_as_on_gpu, grads), None
 
 
-class _WithoutInductor:
-    has_told = False
+def _flash(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    _return_debug_mask: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor | int | None, ...]:
+    result, sums, *_ = _attention(query, key, value, None, True, dropout_p, is_causal, scale=scale)
+    lengths = query.size(2), key.size(2)
+    of_dropout = (query.new_empty(shape, dtype=torch.uint64) for shape in ((2,), ()))
+    result, sums = torch.empty_like(query).copy_(result), sums[..., : lengths[0]].contiguous()
+    return result, sums, None, None, *lengths, *of_dropout, query.new_empty(0)
 
-    @classmethod
-    def compile(cls, graph: Any, inputs: Any, **_: object) -> Any:
-        """Dynamo and AOTAutograd still trace the code, which then runs op by op."""
-        if not cls.has_told and os.environ.get("RANK", "0") == "0":
-            print("ranktest: torch.compile runs without Inductor here.", file=sys.stderr)
-        cls.has_told = True
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+def _flash_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor | None, ...]:
+    grad, query, key, value, result, sums, *_, dropout_p, is_causal, seed, offset = arguments
+    saved = query, key, value, None, result, sums, seed, offset
+    grads = _attention_backward(grad, *saved, dropout_p, (), is_causal, scale=scale)
+    return tuple(
+        None if own is None else torch.empty_like(of).copy_(own)
+        for of, own in zip((query, key, value), grads, strict=False)
+    )
 
 
 def add() -> None:
     _library.impl("_scaled_dot_product_efficient_attention", _attention, "CUDA")
     _library.impl("_scaled_dot_product_efficient_attention_backward", _attention_backward, "CUDA")
-    torch._TorchCompileInductorWrapper.__call__ = _WithoutInductor.compile
+    _library.impl("_scaled_dot_product_flash_attention", _flash, "CUDA")
+    _library.impl("_scaled_dot_product_flash_attention_backward", _flash_backward, "CUDA")
