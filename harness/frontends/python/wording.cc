@@ -5,6 +5,17 @@
 #include "harness/support/base/text.h"
 
 namespace ranktest::internal::python {
+namespace {
+
+// Of a race between two ops on one line. The frames of libraries are not shown.
+std::string PlaceOfBothUses(const std::vector<std::string>& lines) {
+  if (lines.size() < 3 || !lines[0].starts_with("Race: ")) return "";
+  const auto place = [](const std::string& row) { return row.substr(row.rfind(' ') + 1); };
+  const bool is_same = place(lines[1]) == place(lines[2]) && Contains(place(lines[1]), ".py:");
+  return is_same ? place(lines[1]) : "";
+}
+
+}  // namespace
 
 std::string InPythonsWords(const std::string& message) {
   constexpr auto kWords = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -41,6 +52,12 @@ std::string InPythonsWords(const std::string& message) {
     const bool orders_streams = line.starts_with("Make ") || Contains(line, ", or make ");
     if (orders_streams && Contains(line, " wait for ") && line.ends_with('.'))
       line.insert(line.size() - 1, ", with wait_stream()");
+  }
+  if (const std::string place = PlaceOfBothUses(lines); !place.empty()) {
+    lines.push_back(
+        "If both are within one call of a library's, the bug may be the library's.\nThen "
+        "give --ranktest_suppressions a file with the line race:" +
+        place);
   }
   return Join(lines, "\n");
 }
