@@ -168,7 +168,7 @@ def test_ranktest_run_hands_over(program):
         ("-m nothing", "there is no module nothing"),
         ("-n 0 script.py", "bad value in -n 0"),
         ("--gpu 2 script.py", "Did you mean --gpus?"),
-        ("--nproc-per-node=gpu script.py", "Here it takes a number"),
+        ("--nproc-per-node=many script.py", "Here it takes a number"),
         ("--no-python ./solver", "Give that to ranktest-run"),
         ("--ranktest_backend=nccl script.py", "ranktest: "),
     ],
@@ -187,6 +187,7 @@ def test_torchruns_options_are_translated():
     assert line.program == ["-m", "a.b", "-m", "--x"]
 
 
+    assert _command_line.read(["--nproc_per_node=gpu", "a.py"]).options == ["-n", "2"]
 def test_an_unfit_installation_is_refused(tmp_path):
     def refusal(**more):
         status, output = run(*RANKTEST, "script.py", **more)

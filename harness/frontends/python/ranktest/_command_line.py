@@ -25,6 +25,7 @@ _IGNORED_WITH_VALUE = {
     *("--max-restarts", "--monitor-interval", "--start-method"),
     *("--log-dir", "--redirects", "-r", "--tee", "-t"),
 }
+_GPUS_OF_NODE = 2
 # Of ranktest-run's.
 _NEEDS_NO_NEXT_WORD = re.compile(r"--?ranktest|(-h|--help|-n\d+)$", re.IGNORECASE)
 
@@ -56,6 +57,8 @@ class CommandLine:
 
 
 def _count(option: str, value: str) -> int:
+    if option != "--nnodes" and value.strip().lower() in ("gpu", "auto"):
+        return _GPUS_OF_NODE
     if not value.strip().isdecimal() or int(value) < 1:
         raise UsageError(f"bad value in {option} {value}. Here it takes a number, 1 or more.")
     return int(value)
