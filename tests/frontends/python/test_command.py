@@ -142,6 +142,8 @@ def test_each_call_of_spawn_is_a_case_and_a_race_cannot_be_caught():
         ("--gpus=1", "races_at_exit", 1, "failed on 1 rank (race)"),
         ("-n2", "starts_its_peers", 0, "[rank 1] total 2"),
         ("--gpus=2", "starts_its_peers", 1, "Run the script with -n 2"),
+        ("--gpus=1", "makes_a_group_in_a_plain_process", 1, "nothing would check its calls"),
+        ("--gpus=1", "launches_elastically", 1, "elastic_launch() is not emulated"),
     ],
 )
 def test_how_a_script_ends(options, function, expected, text):
@@ -185,9 +187,9 @@ def test_torchruns_options_are_translated():
     )
     assert line.options == ["-n", "8", "--nodes", "2"]
     assert line.program == ["-m", "a.b", "-m", "--x"]
-
-
     assert _command_line.read(["--nproc_per_node=gpu", "a.py"]).options == ["-n", "2"]
+
+
 def test_an_unfit_installation_is_refused(tmp_path):
     def refusal(**more):
         status, output = run(*RANKTEST, "script.py", **more)

@@ -1,12 +1,13 @@
 """Processes that code outside ranks starts by itself. They have no emulated GPUs."""
 
+import functools
 import multiprocessing.process
 import os
 import subprocess
 import sys
 from typing import Any
 
-from . import _core, _frames, in_rank
+from . import _core, _frames, _plain_process, in_rank
 
 _Process = multiprocessing.process.BaseProcess
 # With the place that has started each. One leaves when the program asks for its exit code.
@@ -14,7 +15,7 @@ _unasked: dict[_Process, tuple[str, int]] = {}
 
 
 def refuse_peers(advice: str) -> None:
-    """Those that get the variables of a rank. `advice` gets their number."""
+    """Those that get the variables of a rank, or make a group. `advice` gets their number."""
     real_init = subprocess.Popen.__init__
 
     def init(self: Any, args: Any, *more: Any, **options: Any) -> None:
@@ -28,6 +29,14 @@ def refuse_peers(advice: str) -> None:
         real_init(self, args, *more, **options)
 
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]
+    kind: Any = _Process
+    real_init_process = kind.__init__
+
+    def init_process(self: Any, *arguments: Any, **options: Any) -> None:
+        real_init_process(self, *arguments, **options)
+        self.run = functools.partial(_plain_process.run_without_groups, self)
+
+    kind.__init__ = init_process
 
 
 def watch_processes() -> None:

@@ -17,6 +17,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from multiprocessing import context, reduction
+from typing import NoReturn
 
 import torch
 
@@ -64,7 +65,14 @@ class _Parent:
         return descriptor
 
 
-class _Process:
+class _Partial:
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise NotImplementedError(f"ranktest: {name}, of what spawn() returns, is not emulated.")
+
+
+class _Process(_Partial):
     """As one of multiprocessing's. All of a case end together."""
 
     def __init__(self, result: Future[None]) -> None:
@@ -81,16 +89,13 @@ class _Process:
         return None if self.is_alive() else int(self._result.exception() is not None)
 
 
-class _Context:
+class _Context(_Partial):
     """As torch's ProcessContext."""
 
     def __init__(self, result: Future[None], count: int) -> None:
         self.result = result
         self.processes = [_Process(result)] * count
         _unjoined.append(self)
-
-    def pids(self) -> list[int]:
-        return []
 
     def join(self, timeout: float | None = None, grace_period: float | None = None) -> bool:
         if not wait([self.result], timeout).done:
@@ -180,6 +185,11 @@ def take_over(
             raise RuntimeError(
                 f"ranktest: this is a rank already, and starts {nprocs} more. "
                 + advice.format(nprocs)
+            )
+        if getattr(fn, "__module__", "").startswith("torch.distributed.elastic."):
+            raise NotImplementedError(
+                "ranktest: elastic_launch() is not emulated. Use mp.spawn(), or run the function "
+                "as a script with -n."
             )
         # Ranks are copies from earlier, and would lack what the program has set up since.
         if start_method == "fork":

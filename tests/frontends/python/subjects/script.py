@@ -127,5 +127,22 @@ def starts_its_peers():
     print("total", total())
 
 
+def alone_on_gloo():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+
+
+def makes_a_group_in_a_plain_process():
+    process = torch.multiprocessing.get_context("spawn").Process(target=alone_on_gloo)
+    process.start()
+    process.join()
+
+
+def launches_elastically():
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    own = {"rdzv_backend": "c10d", "rdzv_endpoint": "127.0.0.1:0", "local_addr": "127.0.0.1"}
+    elastic_launch(LaunchConfig(1, 1, 1, max_restarts=0, **own), alone_on_gloo)()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
