@@ -142,6 +142,20 @@ def test_attention_is_sharded_by_heads():
     assert_close(heads.grad.full_tensor().cpu(), inputs.grad)
 
 
+@pytest.mark.parametrize("shape", [(5, 5), (2, 1, 1, 5), (2, 4, 5, 5)], ids=str)
+def test_attention_with_a_mask_is_one_op(shape):
+    inputs, mask = torch.randn(2, 4, 5, 8), torch.rand(shape) < 0.5
+    mask[0] = False
+    found = []
+    for device in ("cpu", "cuda"):
+        own = inputs.to(device, copy=True).requires_grad_()
+        result = nn.functional.scaled_dot_product_attention(own, own, own, mask.to(device))
+        result.square().sum().backward()
+        found.append((result.cpu(), own.grad.cpu()))
+    assert "Efficient" in result.grad_fn.name()
+    assert_close(*found)
+
+
 @pytest.mark.parametrize("heads_of_keys", [4, 2])
 def test_flash_attention_is_one_op(heads_of_keys):
     def attend(query, key):

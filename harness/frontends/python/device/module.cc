@@ -48,13 +48,13 @@ std::int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key,
            other.sym_size(0) == query.sym_size(0) && other.sym_size(3) == query.sym_size(3);
   };
   at::SDPBackend choice = at::SDPBackend::math;
-  if (alike(query) && alike(key) && alike(value) && key.sym_size(1) == value.sym_size(1) && !mask &&
-      dropout == 0) {
+  if (alike(query) && alike(key) && alike(value) && key.sym_size(1) == value.sym_size(1) &&
+      dropout == 0 && !(mask && mask->requires_grad())) {
     const bool has_all_heads = key.sym_size(1) == query.sym_size(1);
     const bool has_groups = enable_gqa && query.sym_size(1) % key.sym_size(1) == 0;
     if (has_all_heads && enabled.userEnabledMemEfficientSDP()) {
       choice = at::SDPBackend::efficient_attention;
-    } else if (may_flash && (has_all_heads || has_groups)) {
+    } else if (may_flash && !mask && (has_all_heads || has_groups)) {
       choice = at::SDPBackend::flash_attention;
     }
   }
