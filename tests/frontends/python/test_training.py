@@ -156,6 +156,11 @@ def test_attention_with_a_mask_is_one_op(shape):
     assert_close(*found)
 
 
+def test_attention_of_doubles_has_a_second_derivative():
+    inputs = torch.randn(1, 1, 2, 2, dtype=torch.double, device="cuda", requires_grad=True)
+    assert torch.autograd.gradgradcheck(nn.functional.scaled_dot_product_attention, (inputs,) * 3)
+
+
 @pytest.mark.parametrize("heads_of_keys", [4, 2])
 def test_flash_attention_is_one_op(heads_of_keys):
     def attend(query, key):

@@ -52,7 +52,8 @@ std::int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key,
       dropout == 0 && !(mask && mask->requires_grad())) {
     const bool has_all_heads = key.sym_size(1) == query.sym_size(1);
     const bool has_groups = enable_gqa && query.sym_size(1) % key.sym_size(1) == 0;
-    if (has_all_heads && enabled.userEnabledMemEfficientSDP()) {
+    if (has_all_heads && query.scalar_type() != at::kDouble &&
+        enabled.userEnabledMemEfficientSDP()) {
       choice = at::SDPBackend::efficient_attention;
     } else if (may_flash && !mask && (has_all_heads || has_groups)) {
       choice = at::SDPBackend::flash_attention;
