@@ -93,11 +93,9 @@ def _flash(
 def _flash_backward(*arguments: Any, scale: float | None = None) -> tuple[Tensor | None, ...]:
     grad, query, key, value, result, sums, *_, dropout_p, is_causal, seed, offset = arguments
     saved = query, key, value, None, result, sums, seed, offset
-    grads = _attention_backward(grad, *saved, dropout_p, (), is_causal, scale=scale)
-    return tuple(
-        None if own is None else torch.empty_like(of).copy_(own)
-        for of, own in zip((query, key, value), grads, strict=False)
-    )
+    grads: Any = _attention_backward(grad, *saved, dropout_p, (), is_causal, scale=scale)
+    pairs = zip((query, key, value), grads[:3], strict=True)
+    return tuple(torch.empty_like(of).copy_(own) for of, own in pairs)
 
 
 def add() -> None:
