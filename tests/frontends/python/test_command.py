@@ -152,6 +152,21 @@ def test_how_a_script_ends(options, function, expected, text):
     assert text in output
 
 
+def test_a_plain_process_that_imports_torch_late_may_use_it_but_make_no_group(tmp_path):
+    (tmp_path / "late.py").write_text("""
+import multiprocessing
+def work():
+    import torch, torch.distributed as dist
+    print("sum", int(torch.ones(2).sum()), flush=True)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+if __name__ == "__main__":
+    process = multiprocessing.get_context("spawn").Process(target=work)
+    process.start(); process.join()
+""")
+    status, output = run(*RANKTEST, "--gpus=1", "late.py", folder=tmp_path)
+    assert status == 1 and "sum 2" in output and "nothing would check its calls" in output
+
+
 @pytest.mark.parametrize("program", [["script.py"], [sys.executable, "-u", "-m", "script"]])
 def test_ranktest_run_hands_over(program):
     if not (ranktest_run := shutil.which("ranktest-run")):
