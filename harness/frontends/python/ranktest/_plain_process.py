@@ -27,7 +27,12 @@ class _OnceImported:
         spec: Any = PathFinder.find_spec(name, path) if name == _C10D else None
         if spec is not None:
             real = spec.loader.exec_module
-            spec.loader.exec_module = lambda module: real(module) or _take_groups(module)
+
+            def execute(module: ModuleType) -> None:
+                real(module)
+                _take_groups(module)
+
+            spec.loader.exec_module = execute
         return spec
 
 
