@@ -1,6 +1,7 @@
 """Starts the commands under test, in a folder of their own."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,10 +10,12 @@ SUBJECTS = Path(__file__).with_name("subjects")
 ROOT = Path(__file__).parents[3]
 # Only for a run that hangs.
 PATIENCE = 300
+# What pytest and Python print depends on these. In CI, a summary repeats whole reports.
+STYLES = re.compile(r"PYTEST_.*|CI|BUILD_NUMBER|COLUMNS|FORCE_COLOR|PY(THON)?_COLORS")
 
 
 def variables(**more):
-    own = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    own = {name: value for name, value in os.environ.items() if not STYLES.fullmatch(name)}
     return {**own, "PATH": f"{Path(sys.executable).parent}:{own['PATH']}", **more}
 
 
