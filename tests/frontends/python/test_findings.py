@@ -43,6 +43,15 @@ def test_streams(gpu, bug):
     assert ones.sum() == 4  # here
 
 
+@finds(r"Race: .*reads +aten::_scaled_dot_product_efficient_attention +HERE")
+def test_attention(gpu, bug):
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        ones = torch.ones(1, 1, 2, 8, device=gpu)
+    if not bug:
+        torch.cuda.current_stream().wait_stream(side)
+    torch.nn.functional.scaled_dot_product_attention(ones, ones, ones, dropout_p=0.5)  # here
+
+
 @finds(r"Race: .*Make the default stream wait for .* before HERE, with wait_stream\(\)")
 def test_streams_in_compiled_code(gpu, bug):
     side = torch.cuda.Stream()

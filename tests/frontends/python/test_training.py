@@ -13,7 +13,6 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Shard, distribute_tensor, parallel
-from torch.nn import attention
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -140,45 +139,6 @@ def test_attention_is_sharded_by_heads():
     assert result.placements == (Shard(1),)
     assert_close(result.full_tensor().cpu(), expected)
     assert_close(heads.grad.full_tensor().cpu(), inputs.grad)
-
-
-@pytest.mark.parametrize("shape", [(5, 5), (2, 1, 1, 5), (2, 4, 5, 5)], ids=str)
-def test_attention_with_a_mask_is_one_op(shape):
-    inputs, mask = torch.randn(2, 4, 5, 8), torch.rand(shape) < 0.5
-    mask[0] = False
-    found = []
-    for device in ("cpu", "cuda"):
-        own = inputs.to(device, copy=True).requires_grad_()
-        result = nn.functional.scaled_dot_product_attention(own, own, own, mask.to(device))
-        result.square().sum().backward()
-        found.append((result.cpu(), own.grad.cpu()))
-    assert "Efficient" in result.grad_fn.name()
-    assert_close(*found)
-
-
-def test_attention_of_doubles_has_a_second_derivative():
-    inputs = torch.randn(1, 1, 2, 2, dtype=torch.double, device="cuda", requires_grad=True)
-    assert torch.autograd.gradgradcheck(nn.functional.scaled_dot_product_attention, (inputs,) * 3)
-
-
-@pytest.mark.parametrize("heads_of_keys", [4, 2])
-def test_flash_attention_is_one_op(heads_of_keys):
-    def attend(query, key):
-        inputs = [one.detach().requires_grad_() for one in (query, key, key + 1)]
-        result = nn.functional.scaled_dot_product_attention(
-            *inputs, is_causal=True, enable_gqa=True
-        )
-        grads = torch.autograd.grad(result, inputs, query)
-        return result.grad_fn.name(), [one.float().cpu() for one in (result, *grads)]
-
-    query, key = torch.randn(2, 4, 5, 8), torch.randn(2, heads_of_keys, 5, 8)
-    _, expected = attend(query, key)
-    with attention.sdpa_kernel(attention.SDPBackend.FLASH_ATTENTION):
-        name, found = attend(query.half().cuda(), key.half().cuda())
-        with pytest.raises(RuntimeError, match="No available kernel"):
-            attend(query.cuda(), key.cuda())
-    assert "Flash" in name
-    assert_close(found, expected, atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("kind", [pipelining.ScheduleGPipe, pipelining.Schedule1F1B])

@@ -7,8 +7,6 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <ATen/SDPBackend.h>
-#include <ATen/native/transformers/attention.h>
 #include <ranktest/detail/groups.h>
 #include <torch/csrc/Event.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
@@ -16,6 +14,7 @@
 
 #include "harness/frontends/python/device/real_cuda.h"
 #include "harness/libraries/torch/c10d/torch_runtime.h"
+#include "harness/libraries/torch/device/attention_choice.h"
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/emulated_device.h"
 #include "harness/runner/rank/context.h"
@@ -30,42 +29,9 @@ namespace py = pybind11;
 using NoGil = py::call_guard<py::gil_scoped_release>;
 using Nccl = c10d::ProcessGroupNCCL;
 
-// As on a GPU, attention is one op where it can be: DTensor cannot shard the plain algorithm.
-// _attention.py has those ops.
-std::int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key,
-                             const at::Tensor& value, const std::optional<at::Tensor>& mask,
-                             double dropout, bool /*is_causal*/, std::optional<double> /*scale*/,
-                             bool enable_gqa) {
-  const at::Context& enabled = at::globalContext();
-  const bool is_half = query.scalar_type() == at::kHalf || query.scalar_type() == at::kBFloat16;
-  const bool may_flash =
-      is_half && (enabled.userEnabledCuDNNSDP() || (enabled.userEnabledFlashSDP() && !mask));
-  TORCH_CHECK(may_flash || enabled.userEnabledMemEfficientSDP() || enabled.userEnabledMathSDP(),
-              "No available kernel. Flash attention takes only float16 or bfloat16, and no mask.");
-
-  const auto alike = [&](const at::Tensor& other) {
-    return other.dim() == 4 && !other.is_nested() && other.sym_numel() > 0 &&
-           other.sym_size(0) == query.sym_size(0) && other.sym_size(3) == query.sym_size(3);
-  };
-  at::SDPBackend choice = at::SDPBackend::math;
-  if (alike(query) && alike(key) && alike(value) && key.sym_size(1) == value.sym_size(1) &&
-      dropout == 0 && !(mask && mask->requires_grad())) {
-    const bool has_all_heads = key.sym_size(1) == query.sym_size(1);
-    const bool has_groups = enable_gqa && query.sym_size(1) % key.sym_size(1) == 0;
-    if (has_all_heads && query.scalar_type() != at::kDouble &&
-        enabled.userEnabledMemEfficientSDP()) {
-      choice = at::SDPBackend::efficient_attention;
-    } else if (may_flash && !mask && (has_all_heads || has_groups)) {
-      choice = at::SDPBackend::flash_attention;
-    }
-  }
-  return static_cast<std::int64_t>(choice);
-}
-
 void TakeOverCuda() {
   if (dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr) UnregisterRealCuda();
   RegisterAsCuda();
-  at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(ChooseAttention);
 }
 
 c10::Device Gpu(int index) { return {c10::kCUDA, static_cast<c10::DeviceIndex>(index)}; }
@@ -151,6 +117,7 @@ PYBIND11_MODULE(_ranktest_torch, module) {
       "elapsed_time",
       [](py::handle start, py::handle end) { return EventOf(start).elapsedTime(EventOf(end)); },
       NoGil());
+  module.def("obstacle_to_attention", ObstacleTo);
   module.def("store", Store, NoGil());
   module.def("watch_gloo", WatchGloo, NoGil());
   module.def("bind_nccl", BindNccl);

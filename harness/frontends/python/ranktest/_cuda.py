@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import uuid
+import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Self
@@ -175,6 +176,16 @@ def _functions() -> dict[str, Callable[..., object]]:
     }
 
 
+def _can_attend(kernel: str) -> Callable[[object, bool], bool]:
+    def can_use(call: object, says_why: bool) -> bool:
+        obstacle = device.obstacle_to_attention(getattr(_C._SDPBackend, kernel), call)
+        if obstacle and says_why:
+            warnings.warn(f"{kernel} cannot be used. {obstacle}", stacklevel=3)
+        return not obstacle
+
+    return can_use
+
+
 class _Library(SimpleNamespace):
     """A part of torch._C, of which only the given functions are emulated."""
 
@@ -221,6 +232,10 @@ def add_functions() -> None:
             rangeEnd=_nothing,
             markA=_nothing,
         ),
+        _can_use_flash_attention=_can_attend("FLASH_ATTENTION"),
+        _can_use_mem_efficient_attention=_can_attend("EFFICIENT_ATTENTION"),
+        _can_use_cudnn_attention=_can_attend("CUDNN_ATTENTION"),
+        _is_flash_attention_available=lambda: True,
         _accelerator_getAccelerator=lambda: _gpu(),
         _has_cudnn=False,
         # Until torch._native has been imported, which would put in kernels for real GPUs.

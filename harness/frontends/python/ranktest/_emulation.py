@@ -75,12 +75,11 @@ def import_torch() -> None:
     finally:
         sys.meta_path.remove(finder)
 
-    from . import _attention, _compile, _cuda, _data_parallel, _groups, _profiler, _storage
+    from . import _compile, _cuda, _data_parallel, _groups, _profiler, _storage
 
     _cuda.finish()
     _data_parallel.add()
     _groups.finish()
-    _attention.add()
     _compile.add()
     _profiler.add()
     _storage.add()

@@ -41,6 +41,20 @@ void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Dtypes lacke
   if (narrows) values.back() = values.back().toTensor().to(at::kHalf);
 }
 
+// It may outlive the op's traits.
+struct KernelOfCpu {
+  c10::OperatorHandle op;
+  OpTraits::Kind kind;
+  Dtypes lacked;
+  StandIn stand_in;
+
+  void operator()(Stack& values) const {
+    if (!stand_in) return CallKernel(op, kind, lacked, values);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    stand_in(values);
+  }
+};
+
 Tensors TensorsIn(const Stack& values) {
   Tensors tensors;
   for (const c10::IValue& value : values) {
@@ -71,8 +85,11 @@ void CopyTensorsOfCpu(c10::IValue& value) {
 
 class CpuCall {
  public:
-  CpuCall(const c10::OperatorHandle& op, const OpTraits& traits, Stack arguments)
-      : op_(op), traits_(traits), arguments_(std::move(arguments)) {}
+  CpuCall(const c10::OperatorHandle& op, const OpTraits& traits, Stack arguments, StandIn stand_in)
+      : op_(op),
+        traits_(traits),
+        arguments_(std::move(arguments)),
+        kernel_{op, traits.kind, traits.lacked_by_cpu, std::move(stand_in)} {}
 
   // Returns the results.
   Stack Run() {
@@ -134,7 +151,7 @@ class CpuCall {
   }
 
   void RunNow(HostOp& host, Stack& values) const {
-    CallKernel(op_, traits_.kind, traits_.lacked_by_cpu, values);
+    kernel_(values);
     host.CarryBack(values, site_);
   }
 
@@ -148,7 +165,7 @@ class CpuCall {
       std::optional<HostOp> trial;
       try {
         trial.emplace(op_, traits_, results, bytes);
-        CallKernel(op_, traits_.kind, traits_.lacked_by_cpu, results);
+        kernel_(results);
       } catch (const std::exception& error) {
         const auto* const of_torch = dynamic_cast<const c10::Error*>(&error);
         refusal_ = of_torch != nullptr ? of_torch->what_without_backtrace() : error.what();
@@ -181,18 +198,18 @@ class CpuCall {
     std::ranges::for_each(arguments_, CopyTensorsOfCpu);
     const HostOp views(op_, traits_, arguments_, HostOp::Bytes::kOfGpu);
     for (at::Tensor& result : results) result = result.defined() ? HostView(result) : result;
-    const auto work = [op = op_, kind = traits_.kind, lacked = traits_.lacked_by_cpu,
-                       values = std::move(arguments_), results]() mutable {
+    const auto work = [kernel = kernel_, values = std::move(arguments_), results]() mutable {
       // libtorch 2.10 drops the arguments before it has copied several results that refer to them.
       const Tensors held = TensorsIn(values);
-      CallKernel(op, kind, lacked, values);
+      kernel(values);
       for (std::size_t i = 0; const at::Tensor& computed : TensorsIn(values)) {
         const at::Tensor& result = results.at(i++);
         if (!result.defined() ||
             (computed.has_storage() && computed.storage().data() == result.storage().data()))
           continue;
         TORCH_CHECK(computed.sizes() == result.sizes(),
-                    "ranktest did not know that the size of a result of ", op.schema().name(),
+                    "ranktest did not know that the size of a result of ",
+                    kernel.op.schema().name(),
                     " depends on its data. Synchronize the stream before it.");
         result.copy_(computed);
       }
@@ -204,6 +221,7 @@ class CpuCall {
   const c10::OperatorHandle& op_;
   const OpTraits& traits_;
   Stack arguments_;
+  KernelOfCpu kernel_;
   std::string refusal_;  // Of the last trial.
   const std::string_view name_ = NameAsCalled();
   const int site_ = CallerSite();
@@ -211,11 +229,18 @@ class CpuCall {
 
 }  // namespace
 
-void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, Stack& stack) {
+void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, Stack& stack,
+               const StandIn& stand_in) {
   const BackendAtWork unwatched;
   for (c10::IValue& result :
-       CpuCall(op, traits, torch::jit::pop(stack, traits.arguments.size())).Run())
+       CpuCall(op, traits, torch::jit::pop(stack, traits.arguments.size()), stand_in).Run())
     stack.push_back(std::move(result));
+}
+
+void CallStandIn(const c10::OperatorHandle& op, Stack& stack, const StandIn& kernel) {
+  OpTraits traits = TraitsOf(op);
+  traits.gives_tensors = true;
+  CallOnCpu(op, traits, stack, kernel);
 }
 
 std::function<void(const gpu::Event&)> AsLaunched(std::function<void()> work) {

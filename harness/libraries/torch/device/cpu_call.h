@@ -12,7 +12,14 @@
 
 namespace ranktest::internal {
 
-void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, torch::jit::Stack& stack);
+// In place of a kernel that the CPU lacks. It replaces the views of the arguments by results.
+using StandIn = std::function<void(torch::jit::Stack&)>;
+
+void CallOnCpu(const c10::OperatorHandle& op, const OpTraits& traits, torch::jit::Stack& stack,
+               const StandIn& stand_in = nullptr);
+
+// For an op of aten's. The results must be tensors, and only they count as memory of the GPU's.
+void CallStandIn(const c10::OperatorHandle& op, torch::jit::Stack& stack, const StandIn& kernel);
 
 // For Command::run. On whichever thread, `work` runs unwatched and with the modes that libtorch has
 // on this one now.

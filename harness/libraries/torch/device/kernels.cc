@@ -67,6 +67,7 @@ void RegisterKernels() {
                                               std::nullopt, nullptr, "ranktest"));
   };
   RegisterCudaOnlyOps();
+  RegisterAttention();
   add({"aten::copy_", ""}, KernelFunction::makeFromUnboxedFunction(TORCH_FN(CopyWithGpu)));
   add({"aten::record_stream", ""},
       KernelFunction::makeFromUnboxedFunction(TORCH_FN(RecordStreamOfTensor)));

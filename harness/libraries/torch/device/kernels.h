@@ -8,5 +8,6 @@ void RegisterKernels();
 
 // Those that the CPU lacks, and that composites or SyncBatchNorm use for a CUDA tensor.
 void RegisterCudaOnlyOps();
+void RegisterAttention();
 
 }  // namespace ranktest::internal
