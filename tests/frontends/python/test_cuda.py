@@ -264,3 +264,17 @@ def test_an_unmarked_test_may_expect_a_plain_process_to_fail():
 @pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.ranks(3))])
 def test_a_parameter_may_have_a_size_of_its_own(size):
     assert ranktest.world_size() == size
+
+
+@one_rank
+@pytest.mark.parametrize("shape", [(2, 3, 4), (0, 3, 4), (3, 4)], ids=str)
+def test_rms_norm_is_one_op(shape):
+    inputs, found = [torch.randn(shape), torch.randn(3, 4)], []
+    for device in ("cpu", "cuda"):
+        own = [one.to(device, copy=True).requires_grad_() for one in inputs]
+        result = torch.rms_norm(own[0], (3, 4), own[1])
+        found.append(
+            [one.cpu() for one in (result, *torch.autograd.grad(result, own, own[0].cos()))]
+        )
+    assert "FusedRmsNorm" in result.grad_fn.name()
+    torch.testing.assert_close(*found)

@@ -1,9 +1,10 @@
-// Ops that libtorch has only for CUDA, written with other ops: the fused cells of LSTM and GRU, and
-// the steps of SyncBatchNorm. Also the few that differ there.
+// Ops that libtorch has only for CUDA, written with other ops: the fused cells of LSTM and GRU, the
+// steps of SyncBatchNorm, and the fused RMSNorm. Also the few that differ there.
 
 #include <ATen/ATen.h>
 #include <torch/library.h>
 
+#include "harness/libraries/torch/device/cpu_call.h"
 #include "harness/libraries/torch/device/kernels.h"
 
 namespace ranktest::internal {
@@ -144,6 +145,35 @@ Tensor NormBackward(const Tensor& grad, const Tensor& input, const Tensor& mean,
       .to(input.scalar_type());
 }
 
+// One row for each mean.
+Tensor ByRow(const Tensor& tensor, at::IntArrayRef shape) {
+  return Precise(tensor).reshape(
+      {c10::multiply_integers(tensor.sizes().slice(0, tensor.sizes().size() - shape.size())),
+       c10::multiply_integers(shape)});
+}
+
+std::tuple<Tensor, Tensor> RmsNorm(const Tensor& input, at::IntArrayRef shape,
+                                   const OptionalTensor& weight, std::optional<double> epsilon) {
+  const auto [result, factors] = at::_fused_rms_norm(input, shape, weight, epsilon);
+  return {result.contiguous(), factors.contiguous()};
+}
+
+std::tuple<Tensor, Tensor> RmsNormBackward(const Tensor& grad, const Tensor& input,
+                                           at::IntArrayRef shape, const Tensor& factors,
+                                           const OptionalTensor& weight,
+                                           std::array<bool, 2> wanted) {
+  const Tensor column = factors.reshape({-1, 1});
+  const Tensor normed = ByRow(input, shape) * column;
+  const Tensor rows = ByRow(grad, shape);
+  const Tensor own = weight && weight->defined() ? rows * weight->flatten() : rows;
+  const Tensor of_input = (own - normed * (own * normed).mean(1, true)) * column;
+  const auto like_input = [&](const Tensor& values, at::IntArrayRef sizes) {
+    return input.new_empty(sizes).copy_(values.reshape(sizes));
+  };
+  return {wanted[0] ? like_input(of_input, input.sizes()) : Tensor(),
+          wanted[1] ? like_input((rows * normed).sum(0), shape) : Tensor()};
+}
+
 // Its tensors may be on any devices: fill_() in Fill.cpp.
 Tensor& FillFrom(Tensor& self, const Tensor& value) {
   TORCH_CHECK(value.dim() == 0, "fill_ only supports 0-dimension value tensor but got tensor with ",
@@ -181,6 +211,28 @@ void ProductOfDtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       .callBoxed(stack);
 }
 
+// As on a GPU, the op is one command, and its steps take no memory there.
+void CallFused(const c10::OperatorHandle& op, torch::jit::Stack* stack,
+               const c10::KernelFunction& steps) {
+  CallStandIn(op, *stack, [op, steps](torch::jit::Stack& values) {
+    steps.callBoxed(op, c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
+  });
+}
+
+void FusedProductOfDtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  CallFused(op, stack, c10::KernelFunction::makeFromBoxedFunction<&ProductOfDtype>());
+}
+
+template <auto Steps>
+void Fused(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  CallFused(op, stack, c10::KernelFunction::makeFromUnboxedRuntimeFunction(Steps));
+}
+
+template <auto Steps>
+torch::CppFunction AsOneOp() {
+  return torch::CppFunction::makeFromBoxedFunction<&Fused<Steps>>();
+}
+
 template <typename Lengths>
 bool UsesLibraryForCtc(const Tensor& /*scores*/, const Tensor& /*targets*/, Lengths /*steps*/,
                        Lengths /*labels*/, std::int64_t /*blank*/) {
@@ -192,10 +244,10 @@ bool UsesLibraryForCtc(const Tensor& /*scores*/, const Tensor& /*targets*/, Leng
 void RegisterCudaOnlyOps() {
   static auto& library =
       *new torch::Library(torch::Library::IMPL, "aten", c10::DispatchKey::CUDA, __FILE__, __LINE__);
-  library.impl("_thnn_fused_lstm_cell", LstmCell);
-  library.impl("_thnn_fused_lstm_cell_backward_impl", LstmCellBackward);
-  library.impl("_thnn_fused_gru_cell", GruCell);
-  library.impl("_thnn_fused_gru_cell_backward", GruCellBackward);
+  library.impl("_thnn_fused_lstm_cell", AsOneOp<LstmCell>());
+  library.impl("_thnn_fused_lstm_cell_backward_impl", AsOneOp<LstmCellBackward>());
+  library.impl("_thnn_fused_gru_cell", AsOneOp<GruCell>());
+  library.impl("_thnn_fused_gru_cell_backward", AsOneOp<GruCellBackward>());
   library.impl("fill_.Tensor", FillFrom);
   for (const std::string name : {"_use_cudnn_ctc_loss", "_use_miopen_ctc_loss"}) {
     if (!c10::Dispatcher::singleton().findSchema({"aten::" + name, ""})) continue;
@@ -206,13 +258,15 @@ void RegisterCudaOnlyOps() {
   for (const std::string name : {"mm", "bmm", "addmm", "baddbmm"}) {
     for (const char* overload : {".dtype", ".dtype_out"})
       library.impl((name + overload).c_str(),
-                   torch::CppFunction::makeFromBoxedFunction<&ProductOfDtype>());
+                   torch::CppFunction::makeFromBoxedFunction<&FusedProductOfDtype>());
   }
-  library.impl("batch_norm_stats", NormStats);
+  library.impl("batch_norm_stats", AsOneOp<NormStats>());
   library.impl("batch_norm_gather_stats_with_counts", NormGatherStats);
-  library.impl("batch_norm_elemt", NormApply);
-  library.impl("batch_norm_backward_reduce", NormBackwardSums);
-  library.impl("batch_norm_backward_elemt", NormBackward);
+  library.impl("batch_norm_elemt", AsOneOp<NormApply>());
+  library.impl("batch_norm_backward_reduce", AsOneOp<NormBackwardSums>());
+  library.impl("batch_norm_backward_elemt", AsOneOp<NormBackward>());
+  library.impl("_fused_rms_norm", AsOneOp<RmsNorm>());
+  library.impl("_fused_rms_norm_backward", AsOneOp<RmsNormBackward>());
 }
 
 }  // namespace ranktest::internal

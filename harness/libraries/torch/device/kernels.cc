@@ -76,7 +76,7 @@ void RegisterKernels() {
 
   // These composites choose another algorithm for CUDA.
   const std::set<std::string_view> whole{"aten::convolution", "aten::convolution_backward",
-                                         "aten::mode"};
+                                         "aten::mode", "aten::_chunk_cat"};
   // One by one, since a composite kernel beats a fallback even where the CPU has its own.
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;

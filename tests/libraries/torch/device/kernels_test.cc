@@ -204,6 +204,18 @@ DIST_TEST_F(OneGpu, MemoryIsCountedAndBounded, GpuMemory(1000)) {
   EXPECT_EQ(at::cuda::getCurrentDeviceProperties()->totalGlobalMem, 1000);
 }
 
+DIST_TEST_F(OneGpu, MemoryIsCountedOnlyForTheResultsOfFusedOps) {
+  const Tensor input = torch::ones({1, 2, 256, 32}, torch::dtype(torch::kHalf).device(Device()));
+  const Tensor learnt = input.detach().requires_grad_();
+  const Tensor each = torch::ones({2}, Device());
+  at::scaled_dot_product_attention(learnt, learnt, learnt, {}, /*dropout_p=*/0.1);
+  at::rms_norm(learnt, {32});
+  at::batch_norm_stats(input, 1e-5);
+  at::batch_norm_elemt(input, each, each, each, each, 1e-5);
+  at::_chunk_cat({input}, 2, 129);
+  EXPECT_LT(ranktest::PeakGpuMemory(), 2.1 * static_cast<double>(input.nbytes()));
+}
+
 DIST_TEST_F(OneGpu, WrongDevicesRaiseTheRealErrors, Gpus(2)) {
   const auto on = [](const char* device) { return torch::ones({2}, at::Device(device)); };
   const auto two_devices = ThrowsMessage<c10::Error>(HasSubstr("at least two devices"));
