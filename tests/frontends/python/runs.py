@@ -10,6 +10,9 @@ SUBJECTS = Path(__file__).with_name("subjects")
 ROOT = Path(__file__).parents[3]
 # Only for a run that hangs.
 PATIENCE = 300
+# For the test files that tests write.
+HEAD = "import numpy, os, pytest, random, ranktest, threading, torch, torch.distributed as dist\n"
+SAME = HEAD + "{}\n@pytest.mark.ranks(2)\ndef test_same(): ranktest.assert_same_on_all_ranks({})\n"
 # What pytest and Python print depends on these. In CI, a summary repeats whole reports.
 STYLES = re.compile(r"PYTEST_.*|CI|BUILD_NUMBER|COLUMNS|FORCE_COLOR|PY(THON)?_COLORS")
 
