@@ -29,6 +29,11 @@ class Failure(Failed):
             self.headline = next(iter(_told(reports[0], Told.UNFORESEEN)), self.headline)
 
 
+def is_no_report(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
+    """For `__tracebackhide__`. pytest complains of a traceback that would be empty."""
+    return raised is None or not raised.errisinstance(Failure)
+
+
 def _told(report: _core.Report, name: Told) -> list[str]:
     """The value of the lowest rank, and that of each one if they differ."""
     return [value for key, value in report.properties.items() if key.partition(".")[0] == name]

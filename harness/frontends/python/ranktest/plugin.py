@@ -90,7 +90,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "ranks(*sizes, gpus=1, ...): with --ranktest, run the test on so many ranks"
     )
     if _run is not None:
-        config.pluginmanager.register(_run, "ranktest-run")
+        _run.register(config)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
