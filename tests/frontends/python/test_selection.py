@@ -153,6 +153,15 @@ def test_a_test_that_only_the_ranks_have_is_an_error(tmp_path, flags):
     assert status == 1 and "1 passed, 1 skipped, 2 errors" in output
 
 
+@pytest.mark.parametrize("condition, errors", [("os.getenv('RANK')", 1), ("os.getenv('NONE')", 0)])
+def test_a_run_with_no_marked_test_looks_for_those_of_the_ranks(tmp_path, condition, errors):
+    text = f"if {condition}:\n @pytest.mark.ranks(2)\n def test_own(): pass\ndef test_a(): pass"
+    (tmp_path / "test_it.py").write_text(HEAD + text)
+    status, output = run("pytest", "--ranktest", folder=tmp_path)
+    assert status == errors == output.count("have not run:\n  test_it.py::test_own")
+    assert "1 passed" in output
+
+
 def test_ranks_may_have_the_tests_that_a_run_of_the_last_failed_leaves_unread(tmp_path):
     for name, value in (("same", "0"), ("own", "os.getpid()")):
         (tmp_path / f"test_{name}.py").write_text(SAME.format("", value))

@@ -187,6 +187,8 @@ class MarkedTests:
 
     def look_for_unknown_tests(self, config: pytest.Config) -> None:
         """With all GPUs, so that a test that is only for smaller machines does not count."""
+        if self._cases.current and self._of_slot is None and self.census.has_unused_marks():
+            self._doubtful_sizes.add(2)
         if not self._doubtful_sizes:
             return
         case = self._cases.of_spawn(max(self._doubtful_sizes), 1)

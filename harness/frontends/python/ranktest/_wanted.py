@@ -3,6 +3,7 @@
 The rank keeps its own parameters. Another's would not fit the rest of what it has imported.
 """
 
+import ast
 import collections
 import contextlib
 import json
@@ -36,6 +37,14 @@ def _values_of(item: pytest.Item) -> str | None:
     return None
 
 
+def _names_the_mark(file: Path) -> bool:
+    source = file.read_bytes() if file.suffix == ".py" and file.exists() else b""
+    return b"mark.ranks" in source and any(
+        isinstance(node, ast.Attribute) and node.attr == "ranks"
+        for node in ast.walk(ast.parse(source))
+    )
+
+
 class Census:
     """A plug-in that knows the tests of each function, also those that are not selected."""
 
@@ -45,6 +54,11 @@ class Census:
         self.sizes: dict[Function, list[str]] = {}
         # A skip or an error tells of itself, and --lf leaves files unread.
         self._whole_files: set[Path] = set()
+        self._files_with_marks: set[Path] = set()
+
+    def has_unused_marks(self) -> bool:
+        """Whether a file names the mark, and yet has no marked test here."""
+        return any(map(_names_the_mark, self._whole_files - self._files_with_marks))
 
     def lacks(self, item: pytest.Item) -> bool:
         """Of an item of another process."""
@@ -62,6 +76,7 @@ class Census:
         for node in report.result:
             if isinstance(node, pytest.Item):
                 self.names[function_of(node)].add(node.name)
+                self._files_with_marks |= {node.path} if is_marked(node) else set()
         return report
 
 
