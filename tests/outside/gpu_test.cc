@@ -60,7 +60,7 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = GetParam() == "fork"
-                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 94)
+                            ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 95)
                             : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 92);
   EXPECT_THAT(
       result.cases,
