@@ -302,6 +302,7 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
           0, "In stage " + stage + ", on " + Count(verdict.fates.size(), "rank") + ":\n");
     }
     report.cause = verdict.failures.front().cause;
+    for (const Failure& failure : verdict.failures) report.all_causes.insert(failure.cause);
     report.culprits = verdict.culprits;
     report.properties["ranktest_cause"] = CauseName(report.cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.culprits, ",");

@@ -22,6 +22,7 @@ struct CaseReport {
   int file_points = 0;            // As CaseRecord's.
   // If it failed:
   Cause cause = Cause::kSetup;
+  std::set<Cause> all_causes;  // Those of later failures too.
   RankSet culprits;
   bool flaky = false;  // It passed, on a retry.
   std::map<std::string, std::string> properties;

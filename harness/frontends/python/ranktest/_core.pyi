@@ -31,6 +31,7 @@ class Report:
     failed: bool
     skipped: bool
     cause: str
+    has_death: bool
     text: str
     message: str
     duration: float

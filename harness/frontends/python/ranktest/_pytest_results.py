@@ -4,7 +4,6 @@ import enum
 import itertools
 import json
 import os
-import re
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -47,8 +46,8 @@ def _xfail_of(report: _core.Report) -> Xfail | None:
         return max(passed, key=lambda mark: mark.strict, default=None)
     if _told(report, Told.UNFORESEEN):
         return None
-    has_died = re.search(r"(?m)^(Crash|Exit): ", report.text)
-    reasons = _told(report, Told.FORESEEN) if report.cause == "assertion" and not has_died else []
+    has_only_raised = report.cause == "assertion" and not report.has_death
+    reasons = _told(report, Told.FORESEEN) if has_only_raised else []
     reasons += [reason for reason, _, has_raises in marks if not has_raises]
     return Xfail(reasons[0], True, False, None) if reasons else None
 
