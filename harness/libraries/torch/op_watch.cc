@@ -83,7 +83,9 @@ std::unique_ptr<at::ObserverContext> OnOp(const at::RecordFunction& call) {
     for (const c10::IValue& value : arguments[i].isList()
                                         ? arguments[i].toListRef()
                                         : c10::ArrayRef<c10::IValue>(arguments[i])) {
-      if (!value.isTensor()) continue;
+      // Those that torch.compile traces have no bytes.
+      if (!value.isTensor() || value.toTensor().unsafeGetTensorImpl()->has_symbolic_sizes_strides())
+        continue;
       op.involves_gpu = op.involves_gpu || value.toTensor().is_cuda();
       if (write ? known.writes : known.touches_data)
         op.uses.insert(write ? op.uses.begin() : op.uses.end(),

@@ -18,51 +18,66 @@ namespace {
 // Like CUDA's, its state is a seed and an offset, which each op advances: CUDAGeneratorImpl.cpp.
 class GpuGenerator final : public c10::GeneratorImpl {
  public:
+  struct State {
+    std::uint64_t seed;
+    std::uint64_t offset;
+  };
+
+  GpuGenerator(c10::Device device, std::shared_ptr<State> state)
+      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)),
+        state_(std::move(state)) {}
   GpuGenerator(c10::Device device, std::uint64_t seed, std::uint64_t offset = 0)
-      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::CUDA)), state_{seed, offset} {}
+      : GpuGenerator(device, std::make_shared<State>(State{seed, offset})) {}
 
   std::uint32_t NextSeed() {
     const std::scoped_lock lock(mutex_);
-    std::seed_seq mixer{state_.seed, state_.seed >> 32, state_.offset, state_.offset >> 32};
-    state_.offset += kStep;
+    std::seed_seq mixer{state_->seed, state_->seed >> 32, state_->offset, state_->offset >> 32};
+    state_->offset += kStep;
     std::array<std::uint32_t, 1> seed{};
     mixer.generate(seed.begin(), seed.end());
     return seed[0];
   }
 
-  void set_current_seed(std::uint64_t seed) override { state_ = {seed, 0}; }
-  std::uint64_t current_seed() const override { return state_.seed; }
+  void set_current_seed(std::uint64_t seed) override { *state_ = {seed, 0}; }
+  std::uint64_t current_seed() const override { return state_->seed; }
   std::uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom(/*is_cuda=*/true));
-    return state_.seed;
+    return state_->seed;
   }
   void set_offset(std::uint64_t offset) override {
     TORCH_CHECK(offset % kStep == 0, "offset must be a multiple of 4");
-    state_.offset = offset;
+    state_->offset = offset;
   }
-  std::uint64_t get_offset() const override { return state_.offset; }
+  std::uint64_t get_offset() const override { return state_->offset; }
   void set_state(const c10::TensorImpl& state) override {
     at::detail::check_rng_state(state);
-    TORCH_CHECK(state.numel() == sizeof state_, "RNG state is wrong size");
-    std::memcpy(&state_, state.data(), sizeof state_);
+    TORCH_CHECK(state.numel() == sizeof(State), "RNG state is wrong size");
+    std::memcpy(state_.get(), state.data(), sizeof(State));
   }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof state_);
+    const at::TensorBase bytes = at::detail::empty_cpu({sizeof(State)}, at::kByte);
+    std::memcpy(bytes.mutable_data_ptr(), state_.get(), sizeof(State));
     return bytes.getIntrusivePtr();
+  }
+
+  // With these, two generators share a state. torch.compile uses them for a checkpoint's dropout.
+  c10::intrusive_ptr<c10::GeneratorImpl> graphsafe_get_state() const override {
+    return c10::make_intrusive<GpuGenerator>(device_, state_);
+  }
+  void graphsafe_set_state(const c10::intrusive_ptr<c10::GeneratorImpl>& other) override {
+    const auto* const of_gpu = dynamic_cast<const GpuGenerator*>(other.get());
+    TORCH_CHECK(of_gpu != nullptr, "Expected a CUDA Generator");
+    state_ = of_gpu->state_;
   }
 
  protected:
   GpuGenerator* clone_impl() const override {
-    return new GpuGenerator(device_, state_.seed, state_.offset);
+    return new GpuGenerator(device_, state_->seed, state_->offset);
   }
 
  private:
   static constexpr std::uint64_t kStep = 4;
-  struct {
-    std::uint64_t seed;
-    std::uint64_t offset;
-  } state_;
+  std::shared_ptr<State> state_;
 };
 
 std::vector<at::Generator>& DefaultGenerators() {
