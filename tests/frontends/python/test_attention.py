@@ -126,6 +126,30 @@ def test_a_kernel_that_is_forced_says_why_it_refuses(kernel):
             attend(query, query, query)
 
 
+@pytest.mark.parametrize(
+    "kernel, shape, start, obstacle",
+    [
+        ("CUDNN_ATTENTION", (2, 136), 0, "up to 128"),
+        ("CUDNN_ATTENTION", (1, 8), 0, "more than one key"),
+        ("EFFICIENT_ATTENTION", (2, 9), 1, "start at multiples"),
+    ],
+    ids=str,
+)
+def test_what_only_one_kernel_refuses(kernel, shape, start, obstacle):
+    inputs = [torch.ones(1, 1, *shape, device="cuda", dtype=torch.half)[..., start:]] * 3
+    assert attend(*inputs).equal(inputs[0])
+    with sdpa_kernel(getattr(SDPBackend, kernel)), pytest.raises(RuntimeError, match=obstacle):
+        attend(*inputs)
+
+
+def test_a_mask_needs_the_dtype_of_the_query():
+    query, mask = torch.ones(1, 1, 2, 8, device="cuda").half(), torch.zeros(2, 2, device="cuda")
+    with torch.autocast("cuda"):
+        assert attend(query, query, query, mask).equal(query)
+    with pytest.raises(RuntimeError, match="Convert the mask to Half"):
+        attend(query, query, query, mask)
+
+
 @pytest.mark.ranks(2)
 def test_behind_a_collective_it_gives_the_same(world, gpu):
     def dropping(query):

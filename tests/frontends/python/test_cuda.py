@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import ranktest
@@ -278,3 +279,31 @@ def test_rms_norm_is_one_op(shape):
         )
     assert "FusedRmsNorm" in result.grad_fn.name()
     torch.testing.assert_close(*found)
+
+
+@one_rank
+def test_fused_ops_refuse_mixed_dtypes(gpu):
+    half, wide = torch.ones(2, 2, device=gpu).half(), torch.ones(2, 2, device=gpu)
+    for kind, state in ((torch.nn.LSTMCell, (half, wide)), (torch.nn.LSTM, None)):
+        with torch.autocast("cuda"):
+            assert kind(2, 2).cuda()(wide, state)[0].dtype == torch.half
+    with pytest.raises(RuntimeError, match="state must have the dtype"):
+        torch.nn.LSTMCell(2, 2).half().cuda()(half, (half, wide))
+    assert torch.addmm(wide, half, half, out_dtype=torch.float).equal(3 * wide)
+    with pytest.raises(RuntimeError, match="self dtype must match"):
+        torch.addmm(wide.double(), half, half, out_dtype=torch.float)
+
+
+@one_rank
+def test_compiled_code_draws_again_for_a_checkpoint_and_traces_quietly(gpu, capfd):
+    @torch.compile(dynamic=True)
+    def drop(ones, on_cpu):
+        kept = checkpoint(lambda own: torch.dropout(own, 0.5, True), ones, use_reentrant=False)
+        return kept, on_cpu + 1
+
+    ones = torch.ones(99).pin_memory().to(gpu, non_blocking=True).requires_grad_()
+    first, second = (drop(ones, torch.ones(3))[0] for _ in range(2))
+    assert not first.equal(second)
+    for kept in (first, second):
+        assert torch.autograd.grad(kept.sum(), ones)[0].equal(kept)
+    assert "callback" not in capfd.readouterr().err

@@ -38,13 +38,37 @@ std::string_view ObstacleToFlash(const sdp::sdp_params& call) {
   return {};
 }
 
+bool HasAlignedRows(const at::Tensor& tensor, std::int64_t step) {
+  const auto fits = [&](const c10::SymInt& count) {
+    return count.maybe_as_int().value_or(0) % step == 0;
+  };
+  for (int dim = 0; dim < 3; ++dim) {
+    if (!fits(tensor.sym_stride(dim)) && tensor.sym_size(dim) > 1) return false;
+  }
+  return fits(tensor.sym_storage_offset());
+}
+
 std::string_view ObstacleToEfficient(const sdp::sdp_params& call) {
   const std::int64_t step = 16 / call.query.element_size();
   if (call.query.sym_size(3) % step != 0 || call.value.sym_size(3) % step != 0)
     return "It needs heads whose width is a multiple of 16 bytes.";
   if (call.attn_mask && call.attn_mask->sym_stride(-1) != 1)
     return "It needs a mask with a last stride of 1.";
+  for (const at::Tensor& one : {call.query, call.key, call.value}) {
+    if (!HasAlignedRows(one, step)) return "It needs rows that start at multiples of 16 bytes.";
+  }
   return {};
+}
+
+std::string_view ObstacleToCudnn(const sdp::sdp_params& call) {
+  const at::Context& context = at::globalContext();
+  if (context.deterministicAlgorithms() && !context.deterministicAlgorithmsWarnOnly())
+    return "It is not deterministic.";
+  if (call.attn_mask && call.attn_mask->requires_grad())
+    return "It takes no mask that needs a gradient.";
+  if (call.query.sym_size(3) > 128 || call.value.sym_size(3) > 128)
+    return "It takes heads of a width up to 128.";
+  return call.key.sym_size(2) == 1 ? "It needs more than one key." : ObstacleToEfficient(call);
 }
 
 bool IsEnabled(SDPBackend kernel) {
@@ -62,6 +86,11 @@ std::int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key,
   const sdp::sdp_params call{query, key, value, mask, dropout, is_causal, enable_gqa};
   for (SDPBackend kernel : at::globalContext().sDPPriorityOrder()) {
     if (!ObstacleTo(kernel, call).empty()) continue;
+    // A GPU picks this kernel all the same, and that then throws.
+    TORCH_CHECK(kernel != SDPBackend::efficient_attention || !mask ||
+                    mask->scalar_type() == at::kBool || mask->dtype() == query.dtype(),
+                "invalid dtype for bias - should match query's dtype. Convert the mask to ",
+                query.scalar_type(), ".");
     // The others stand in for it. Like flash attention, it lays out its result as the query.
     if (kernel == SDPBackend::cudnn_attention)
       kernel = ObstacleToFlash(call).empty() ? SDPBackend::flash_attention
@@ -87,10 +116,7 @@ std::string_view ObstacleTo(SDPBackend kernel, const sdp::sdp_params& call) {
     return is_half || dtype == at::kFloat ? ObstacleToEfficient(call)
                                           : "It takes only float16, bfloat16 or float32.";
   if (!is_half) return "It takes only float16 or bfloat16.";
-  if (kernel == SDPBackend::flash_attention) return ObstacleToFlash(call);
-  return call.attn_mask && call.attn_mask->requires_grad()
-             ? "It takes no mask that needs a gradient."
-             : ObstacleToEfficient(call);
+  return kernel == SDPBackend::flash_attention ? ObstacleToFlash(call) : ObstacleToCudnn(call);
 }
 
 void RegisterAttentionChoice() {

@@ -17,10 +17,19 @@ Tensor Plus(const Tensor& tensor, const OptionalTensor& other) {
   return other && other->defined() ? tensor + *other : tensor;
 }
 
+void ExpectOneDtype(const Tensor& input, std::initializer_list<OptionalTensor> others) {
+  for (const OptionalTensor& other : others) {
+    TORCH_CHECK(!other || !other->defined() || other->dtype() == input.dtype(),
+                "expected scalar type ", input.scalar_type(), " but found ", other->scalar_type(),
+                ". On a GPU, a cell's state must have the dtype of its input.");
+  }
+}
+
 // The last result is what the backward needs.
 std::tuple<Tensor, Tensor, Tensor> LstmCell(const Tensor& input, const Tensor& hidden,
                                             const Tensor& state, const OptionalTensor& input_bias,
                                             const OptionalTensor& hidden_bias) {
+  ExpectOneDtype(input, {hidden, state, input_bias, hidden_bias});
   const auto gates = (Plus(hidden, hidden_bias) + Plus(input, input_bias)).chunk(4, 1);
   const Tensor in = gates[0].sigmoid();
   const Tensor forget = gates[1].sigmoid();
@@ -49,6 +58,7 @@ std::tuple<Tensor, Tensor, Tensor> LstmCellBackward(const OptionalTensor& grad_h
 std::tuple<Tensor, Tensor> GruCell(const Tensor& input, const Tensor& hidden, const Tensor& state,
                                    const OptionalTensor& input_bias,
                                    const OptionalTensor& hidden_bias) {
+  ExpectOneDtype(input, {hidden, state, input_bias, hidden_bias});
   const auto from_input = Plus(input, input_bias).chunk(3, 1);
   const auto from_hidden = Plus(hidden, hidden_bias).chunk(3, 1);
   const Tensor reset = (from_hidden[0] + from_input[0]).sigmoid();
@@ -200,6 +210,9 @@ void ProductOfDtype(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
       own == given[dtype - 2].toTensor().scalar_type() &&
           (wanted == own || (wanted == at::kFloat && (own == at::kHalf || own == at::kBFloat16))),
       "out_dtype must be the dtype of both matrices, or float for half and bfloat16");
+  const at::ScalarType added = given[0].toTensor().scalar_type();
+  TORCH_CHECK(added == own || added == wanted,
+              "self dtype must match either out_dtype or mat1 dtype");
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (i != dtype && !arguments[i].is_out())
       stack->push_back(given[i].isTensor() ? given[i].toTensor().to(wanted) : given[i]);
