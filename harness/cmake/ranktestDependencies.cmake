@@ -128,7 +128,8 @@ function(_ranktest_find_gtest)
   endif()
 endfunction()
 
-# Sets RANKTEST_BOOST_VERSION. Only headers are used, but their inline functions meet the user's.
+# Sets RANKTEST_BOOST_VERSION. Only headers are used, since each fork pays for each library's
+# mappings. Their inline functions still meet the user's.
 function(_ranktest_find_boost)
   set(folders "")
   if(TARGET boost_asio AND TARGET Boost::headers AND NOT _ranktest_built_with_Boost)
