@@ -61,7 +61,7 @@ TEST(EmulatedGpus, EachRaceIsNamedOnceWithBothLines) {
 TEST_P(EmulatedGpu, CorrectProgramsPass) {
   const Result result = GetParam() == "fork"
                             ? ExpectPassed(GPU_SUBJECT, "-NoBarrier.*", 95)
-                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 92);
+                            : ExpectPassed(GPU_SUBJECT, "-Aten.*:Endurance.*:NoBarrier.*", 93);
   EXPECT_THAT(
       result.cases,
       testing::Contains(testing::Pair(
@@ -73,7 +73,7 @@ TEST(EmulatedGpus, CorrectProgramsPassOnKeptRanksSideBySide) {
   const Result result =
       Execute({GPU_SUBJECT, "--gtest_filter=-Aten.*:Endurance.*:NoBarrier.*", "--ranktest_reuse",
                "--ranktest_jobs=2", "--ranktest_timeout_scale=3"});
-  ExpectAllPassed(result, 92);
+  ExpectAllPassed(result, 93);
 }
 
 TEST(EmulatedGpus, AScheduleShowsThatAnOpAfterACollectiveIsNoBarrier) {
