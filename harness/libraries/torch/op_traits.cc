@@ -47,6 +47,8 @@ OpTraits::Kind KindOf(const c10::OperatorHandle& op) {
       {"aten::_unique", kWaitsForStream},
       {"aten::native_batch_norm", kBatchNorm},
       {"aten::native_layer_norm", kLayerNorm},
+      {"aten::_fused_adam_", kFusedAdam},
+      {"aten::_fused_adamw_", kFusedAdam},
       {"aten::_softmax", kSoftmax},
       {"aten::_log_softmax", kSoftmax},
       {"aten::_softmax_backward_data", kSoftmaxBackward},
@@ -85,9 +87,12 @@ OpTraits::Argument RoleOf(const c10::FunctionSchema& schema, const c10::Argument
     return OpTraits::Argument::kGenerator;
   if (argument.alias_info() != nullptr && argument.alias_info()->isWrite())
     return OpTraits::Argument::kWritten;
-  const bool is_index = argument.name() == "index" && schema.name().starts_with("aten::");
-  return is_index || ChecksAllDevices(schema) ? OpTraits::Argument::kOnlyOfGpu
-                                              : OpTraits::Argument::kRead;
+  // A kernel follows their pointers.
+  const bool is_for_kernel = schema.name().starts_with("aten::") &&
+                             Contains(" found_inf grad_scale index scale_a scale_b state_steps ",
+                                      " " + argument.name() + " ");
+  return is_for_kernel || ChecksAllDevices(schema) ? OpTraits::Argument::kOnlyOfGpu
+                                                   : OpTraits::Argument::kRead;
 }
 
 bool IsTensors(const c10::Argument& result) {
@@ -106,6 +111,8 @@ std::string_view InPlaceName(const c10::FunctionSchema& schema) {
 // tries them.
 using DtypesOfOps = std::pair<Dtypes, std::string_view>;
 constexpr Dtypes kHalves = BitOf(at::kHalf) | BitOf(at::kBFloat16);
+constexpr Dtypes kFloat8 = BitOf(at::kFloat8_e4m3fn) | BitOf(at::kFloat8_e4m3fnuz) |
+                           BitOf(at::kFloat8_e5m2) | BitOf(at::kFloat8_e5m2fnuz);
 constexpr Dtypes kWholeNumbers = BitOf(at::kBool) | BitOf(at::kByte) | BitOf(at::kChar) |
                                  BitOf(at::kShort) | BitOf(at::kInt) | BitOf(at::kLong);
 
@@ -118,9 +125,7 @@ constexpr auto kLackedByCpu = std::to_array<DtypesOfOps>(
       "multi_margin_loss multi_margin_loss_backward multilabel_margin_loss_forward "
       "multilabel_margin_loss_backward _fft_r2c "},
      {BitOf(at::kHalf), " rrelu_with_noise "},
-     {BitOf(at::kFloat8_e4m3fn) | BitOf(at::kFloat8_e4m3fnuz) | BitOf(at::kFloat8_e5m2) |
-          BitOf(at::kFloat8_e5m2fnuz),
-      " scatter "},
+     {kFloat8, " scatter "},
      {BitOf(at::kBool), " abs trace "}});
 
 constexpr auto kLackedByGpu = std::to_array<DtypesOfOps>(
@@ -128,6 +133,7 @@ constexpr auto kLackedByGpu = std::to_array<DtypesOfOps>(
       " addbmm addmm addmv baddbmm bmm dot mm vdot convolution avg_pool2d avg_pool3d "
       "max_pool2d_with_indices max_pool3d_with_indices native_dropout_backward upsample_bicubic2d "
       "upsample_bilinear2d _upsample_bicubic2d_aa _upsample_bilinear2d_aa "},
+     {kFloat8, " addmm baddbmm bmm mm mul "},
      {kHalves, " histc igamma igammac "}});
 
 Dtypes DtypesOf(const c10::OperatorHandle& op, std::span<const DtypesOfOps> table) {

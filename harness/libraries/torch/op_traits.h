@@ -28,6 +28,7 @@ struct OpTraits {
     kBatchNorm,       // In training it writes its running statistics.
     kSoftmax,         // Its half_to_float is for CUDA alone.
     kSoftmaxBackward,
+    kFusedAdam,
     kLayerNorm,  // On a GPU its weights must have the dtype of its input.
   };
   // The last is read too, and cannot be a scalar of the CPU's.

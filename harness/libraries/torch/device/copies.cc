@@ -50,6 +50,9 @@ at::Tensor& CopyWithGpu(at::Tensor& to, const at::Tensor& from, bool non_blockin
       !on_host.is_cuda() && on_host.has_storage() && AllocationOf(on_host.storage()) != nullptr;
   // CUDA returns from a copy into pageable memory only when it is done.
   const bool waits = !on_host.is_cuda() && (!non_blocking || (!is_pinned && from.is_cuda()));
+  if (!on_host.is_cuda() && !non_blocking && to.numel() > 0) NoteSynchronizing();
+  RequireBytes(from);
+  RequireBytes(to);
 
   // Between two GPUs it runs on the source's stream, and the two streams wait for each other.
   gpu::Machine& gpus = TheGpus();

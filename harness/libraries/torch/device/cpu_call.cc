@@ -4,12 +4,14 @@
 
 #include "harness/libraries/torch/device/hooks.h"
 #include "harness/libraries/torch/device/host_op.h"
+#include "harness/libraries/torch/device/kernel_rules.h"
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/device/wide_call.h"
 #include "harness/libraries/torch/op_watch.h"
 #include "harness/libraries/torch/picks.h"
 #include "harness/libraries/torch/request.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 namespace {
@@ -20,6 +22,7 @@ using torch::jit::Stack;
 void CallKernel(const c10::OperatorHandle& op, OpTraits::Kind kind, Dtypes lacked, Stack& values) {
   if (CallWidened(op, lacked, values)) return;
   using OpKind = OpTraits::Kind;
+  if (kind == OpKind::kFusedAdam) return CallWithWideStates(op, values);
   // _softmax(self, dim, half_to_float), _softmax_backward_data(grad, output, dim, input_dtype)
   if (kind == OpKind::kSoftmax && values[2].toBool()) {
     values[0] = values[0].toTensor().to(at::kFloat);
@@ -48,10 +51,18 @@ struct KernelOfCpu {
   Dtypes lacked;
   StandIn stand_in;
 
-  void operator()(Stack& values) const {
+  void operator()(Stack& values) const try {
     if (!stand_in) return CallKernel(op, kind, lacked, values);
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     stand_in(values);
+  } catch (const c10::Error& error) {
+    const std::string_view what = error.what_without_backtrace();
+    const std::size_t start = what.find("you tried to allocate");
+    if (!Contains(what, "DefaultCPUAllocator") || start == std::string_view::npos) throw;
+    C10_THROW_ERROR(
+        OutOfMemoryError,
+        c10::str("CUDA out of memory. The emulated GPU has no more than this machine gives, and ",
+                 what.substr(start)));
   }
 };
 
@@ -100,6 +111,8 @@ class CpuCall {
       RunNow(host, values);
       return values;
     }
+    ApplyKernelRules(op_, arguments_);
+    if (host.waits()) NoteSynchronizing();
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (traits_.arguments[i] == OpTraits::Argument::kGenerator)
         values[i] = arguments_[i] =

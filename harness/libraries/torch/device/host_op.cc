@@ -4,6 +4,7 @@
 
 #include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
+#include "harness/support/base/text.h"
 
 namespace ranktest::internal {
 
@@ -99,6 +100,8 @@ at::Tensor HostOp::ToHost(const at::Tensor& tensor, bool write, bool is_picked) 
   if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0 && !write)) return tensor;
   Expect(tensor.device());
   if (!tensor.is_cuda()) return tensor;
+  // Many a backward wants only the shape of the forward's input.
+  if (bytes_ != Bytes::kUnused && !Contains(op_.schema().name(), "backward")) RequireBytes(tensor);
   for (Pair& known : pairs_) {
     if (!known.gpu.is_same(tensor)) continue;
     known.write = known.write || write;

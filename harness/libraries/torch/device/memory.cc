@@ -7,12 +7,14 @@
 #include <mutex>
 
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/request.h"
+#include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
 namespace {
@@ -26,6 +28,14 @@ void DeleteBlock(void* context) {
 }
 
 c10::DataPtr NewBlock(const gpu::Allocation::Request& request, c10::Device device) try {
+  if (device.is_cuda() && MemoryFraction(device.index()) < 1) {
+    const gpu::MemoryUsage usage = TheGpus().memory().UsageOf(device.index());
+    const auto allowed = static_cast<std::uint64_t>(MemoryFraction(device.index()) *
+                                                    static_cast<double>(usage.size));
+    TORCH_CHECK_WITH(OutOfMemoryError, usage.tensors.now + request.bytes <= allowed,
+                     "CUDA out of memory. Tensors hold ", usage.tensors.now, " bytes and want ",
+                     request.bytes, " more. The process's memory fraction allows ", allowed, ".");
+  }
   auto block = std::make_unique<Block>();
   if (request.bytes > 0)
     *block = TheGpus().Allocate(request, device.is_cuda() ? CurrentStream(device) : nullptr);
@@ -130,6 +140,11 @@ c10::Allocator* PinnedAllocator() {
   return allocator;
 }
 
+double& MemoryFraction(int gpu) {
+  static auto& fractions = *new std::vector<double>(kMaxEmulatedGpus, 1);
+  return fractions.at(static_cast<std::size_t>(gpu));
+}
+
 void RegisterAllocators() {
   c10::SetAllocator(c10::kCUDA, GpuAllocator(), /*priority=*/1);
   at::setHostAllocator(c10::kCUDA, dynamic_cast<at::HostAllocator*>(PinnedAllocator()),
@@ -189,6 +204,17 @@ at::Tensor HostView(const at::Tensor& tensor) {
       tensor.is_cuda() || !tensor.has_storage() ? nullptr : AllocationOf(tensor.storage());
   const bool is_out_of_reach = tensor.is_cuda() || (pinned && pinned->is_shared());
   return is_out_of_reach ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
+}
+
+void RequireBytes(const at::Tensor& tensor) {
+  if (!tensor.is_cuda() || tensor.numel() == 0) return;
+  const std::size_t needed =
+      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                       static_cast<std::size_t>(tensor.storage_offset()));
+  TORCH_CHECK(needed <= tensor.storage().nbytes(),
+              "CUDA error: an illegal memory access was encountered. A tensor needs ", needed,
+              " bytes, and its storage has ", tensor.storage().nbytes(),
+              ". Was that freed by resize_()?");
 }
 
 void AddOperand(gpu::Operands& operands, const at::Tensor& tensor, bool write, bool is_picked) {

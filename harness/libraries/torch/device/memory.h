@@ -12,6 +12,8 @@ namespace ranktest::internal {
 c10::Allocator* GpuAllocator();
 c10::Allocator* PinnedAllocator();
 void RegisterAllocators();
+// How much of that GPU tensors may take.
+double& MemoryFraction(int gpu);
 
 // It does nothing for memory that is not the allocator's.
 void RecordStream(const c10::DataPtr& data, c10::Stream stream);
@@ -30,6 +32,9 @@ c10::Storage StorageLike(const c10::Storage& gpu, char* data, std::shared_ptr<vo
 at::Tensor Reseat(const at::Tensor& like, c10::Storage storage);
 // The same bytes as the emulation reaches them. A pageable tensor stays as it is.
 at::Tensor HostView(const at::Tensor& tensor);
+
+// Throws c10::Error for a tensor of a GPU's whose storage is too short, as after resize_(0).
+void RequireBytes(const at::Tensor& tensor);
 
 // A tensor that is empty or pageable is left out.
 void AddOperand(gpu::Operands& operands, const at::Tensor& tensor, bool write,

@@ -65,6 +65,7 @@ class EmulatedGuard final : public c10::impl::DeviceGuardImplInterface {
     return TheGpus().Query(TheGpus().Record(QueueOf(stream)));
   }
   void synchronizeStream(const Stream& stream) const override {
+    NoteSynchronizing();
     TheGpus().Synchronize(QueueOf(stream), "the stream's synchronize()");
   }
   void synchronizeDevice(DeviceIndex index) const override {
@@ -124,6 +125,17 @@ Stream AsTorchStream(const gpu::Stream& stream) {
 
 gpu::Stream CurrentStream(Device device) {
   return QueueOf(Stream(Stream::UNSAFE, device, CurrentHandle(device)));
+}
+
+std::atomic<SyncDebugMode>& TheSyncDebugMode() {
+  static std::atomic<SyncDebugMode> mode{};
+  return mode;
+}
+
+void NoteSynchronizing() {
+  constexpr const char* kText = "called a synchronizing CUDA operation";
+  TORCH_CHECK(TheSyncDebugMode() != SyncDebugMode::kError, kText);
+  if (TheSyncDebugMode() == SyncDebugMode::kWarn) TORCH_WARN(kText);
 }
 
 void RegisterDeviceGuard() {

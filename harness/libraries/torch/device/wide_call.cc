@@ -1,5 +1,7 @@
 #include "harness/libraries/torch/device/wide_call.h"
 
+#include <span>
+
 #include <ATen/ATen.h>
 #include <ATen/native/Resize.h>
 
@@ -64,6 +66,22 @@ bool CallWidened(const c10::OperatorHandle& op, Dtypes lacked, torch::jit::Stack
       values[i] = result.to(Narrower(result.scalar_type(), *narrow));
   }
   return true;
+}
+
+void CallWithWideStates(const c10::OperatorHandle& op, torch::jit::Stack& values) {
+  // _fused_adam_(params, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs, ...)
+  const std::vector<at::Tensor> parameters = values[0].toTensorVector();
+  std::vector<std::pair<at::Tensor, at::Tensor>> written;
+  for (c10::IValue& list : std::span(values).subspan(2, 3)) {
+    std::vector<at::Tensor> states = list.toTensorVector();
+    for (at::Tensor& state : states) {
+      if (state.scalar_type() == at::kBFloat16 && parameters.at(0).scalar_type() == at::kFloat)
+        state = written.emplace_back(state, state.to(at::kFloat)).second;
+    }
+    list = std::move(states);
+  }
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &values);
+  for (const auto& [given, copy] : written) given.copy_(copy);
 }
 
 }  // namespace ranktest::internal

@@ -9,4 +9,7 @@ namespace ranktest::internal {
 // narrowed results on the stack, and returns true.
 bool CallWidened(const c10::OperatorHandle& op, Dtypes lacked, torch::jit::Stack& values);
 
+// For the fused Adam and AdamW. On a GPU, parameters of float may have states of bfloat16.
+void CallWithWideStates(const c10::OperatorHandle& op, torch::jit::Stack& values);
+
 }  // namespace ranktest::internal
