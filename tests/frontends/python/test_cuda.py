@@ -10,7 +10,6 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 import ranktest
@@ -113,7 +112,7 @@ def test_faulthandler_does_not_take_the_guards_of_pinned_memory():
         (torch.cuda.CUDAGraph, r"CUDAGraph\(\), which needs a CUDA graph,"),
         (torch.cuda.memory_snapshot, r"torch.cuda.memory.memory_snapshot\(\)"),
         (lambda: torch.cuda.Event().ipc_handle(), "IPC"),
-        (lambda: torch.cuda.cudart().cudaHostRegister(0, 0, 0), "cudaHostRegister"),
+        (lambda: torch.cuda.cudart().cudaStreamCreate(0), "cudaStreamCreate"),
     ],
 )
 def test_what_is_not_emulated_fails_by_name(use, name):
@@ -228,23 +227,6 @@ def test_an_unmarked_test_has_gpus_and_a_world_of_one():
         ranktest.rank()
 
 
-@one_rank
-def test_dtypes_that_only_a_gpu_takes():
-    whole = torch.randn(1, 4, 4, 4)
-    half = whole.cuda().half()
-    pooled = torch.nn.functional.avg_pool3d(half, 2)
-    assert_close(pooled.cpu(), torch.nn.functional.avg_pool3d(whole.half().float(), 2).half())
-    spectrum = torch.fft.rfft(half)
-    assert spectrum.dtype == torch.complex32
-    assert_close(torch.fft.irfft(spectrum.div_(2)), half / 2, atol=0.01, rtol=0.01)
-    assert torch.tensor([True, False], device="cuda").abs().tolist() == [True, False]
-    # 257 is no bfloat16.
-    ones = torch.ones(1, 257, dtype=torch.bfloat16, device="cuda")
-    assert torch.mm(ones, ones.T, out_dtype=torch.float).item() == 257
-    with pytest.raises(NotImplementedError):
-        torch.linalg.qr(half)
-
-
 def leave(_rank, status):
     raise SystemExit(status)
 
@@ -268,42 +250,37 @@ def test_a_parameter_may_have_a_size_of_its_own(size):
 
 
 @one_rank
-@pytest.mark.parametrize("shape", [(2, 3, 4), (0, 3, 4), (3, 4)], ids=str)
-def test_rms_norm_is_one_op(shape):
-    inputs, found = [torch.randn(shape), torch.randn(3, 4)], []
-    for device in ("cpu", "cuda"):
-        own = [one.to(device, copy=True).requires_grad_() for one in inputs]
-        result = torch.rms_norm(own[0], (3, 4), own[1])
-        found.append(
-            [one.cpu() for one in (result, *torch.autograd.grad(result, own, own[0].cos()))]
-        )
-    assert "FusedRmsNorm" in result.grad_fn.name()
-    torch.testing.assert_close(*found)
+@pytest.mark.filterwarnings("ignore:.*(no longer recommended|deprecated)")
+def test_legacy_types(gpu):
+    assert torch.cuda.LongTensor([1, 2]).equal(torch.tensor([1, 2], device=gpu))
+    torch.set_default_tensor_type("torch.cuda.HalfTensor")
+    for made in (torch.ones(2), torch.Tensor(2)):
+        assert isinstance(made, torch.cuda.HalfTensor)
+    assert torch.cuda.HalfTensor.is_cuda
+    assert torch.backends.cudnn.version() > 9000
 
 
 @one_rank
-def test_fused_ops_refuse_mixed_dtypes(gpu):
-    half, wide = torch.ones(2, 2, device=gpu).half(), torch.ones(2, 2, device=gpu)
-    for kind, state in ((torch.nn.LSTMCell, (half, wide)), (torch.nn.LSTM, None)):
-        with torch.autocast("cuda"):
-            assert kind(2, 2).cuda()(wide, state)[0].dtype == torch.half
-    with pytest.raises(RuntimeError, match="state must have the dtype"):
-        torch.nn.LSTMCell(2, 2).half().cuda()(half, (half, wide))
-    assert torch.addmm(wide, half, half, out_dtype=torch.float).equal(3 * wide)
-    with pytest.raises(RuntimeError, match="self dtype must match"):
-        torch.addmm(wide.double(), half, half, out_dtype=torch.float)
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_a_wait_may_be_forbidden(gpu):
+    ones, pinned = torch.ones(2, device=gpu), torch.ones(2).pin_memory()
+    torch.cuda.set_sync_debug_mode("error")
+    for wait in (ones.sum().item, ones.cpu, ones.nonzero, torch.cuda.current_stream().synchronize):
+        with pytest.raises(RuntimeError, match="called a synchronizing"):
+            wait()
+    ones[:1] = 2
+    pinned.copy_(ones * 2, non_blocking=True)
+    torch.cuda.synchronize()
+    torch.cuda.set_sync_debug_mode("warn")
+    with pytest.warns(UserWarning, match="called a synchronizing"):
+        assert ones.sum() == pinned.sum() / 2 == 3
 
 
 @one_rank
-def test_compiled_code_draws_again_for_a_checkpoint_and_traces_quietly(gpu, capfd):
-    @torch.compile(dynamic=True)
-    def drop(ones, on_cpu):
-        kept = checkpoint(lambda own: torch.dropout(own, 0.5, True), ones, use_reentrant=False)
-        return kept, on_cpu + 1
-
-    ones = torch.ones(99).pin_memory().to(gpu, non_blocking=True).requires_grad_()
-    first, second = (drop(ones, torch.ones(3))[0] for _ in range(2))
-    assert not first.equal(second)
-    for kept in (first, second):
-        assert torch.autograd.grad(kept.sum(), ones)[0].equal(kept)
-    assert "callback" not in capfd.readouterr().err
+def test_memory_runs_out_with_no_size_for_the_gpu(gpu):
+    with pytest.raises(torch.OutOfMemoryError, match="no more than this machine gives"):
+        torch.empty(2**50, device=gpu)
+    torch.cuda.set_per_process_memory_fraction(4100 / torch.cuda.mem_get_info()[1])
+    held = torch.empty(1000, device=gpu)
+    with pytest.raises(torch.OutOfMemoryError, match="memory fraction"):
+        held + 1

@@ -10,6 +10,7 @@ import torch.distributed.checkpoint as checkpoint
 from torch import nn
 from torch.distributed import fsdp, pipelining
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.checkpoint import staging
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Shard, distribute_tensor, parallel
@@ -200,4 +201,20 @@ def test_compile_says_once_that_there_is_no_inductor(capfd):
 @pytest.mark.ranks(1, gpus=2)
 def test_data_parallel():
     check_data_parallel(nn.DataParallel)
-    assert torch.backends.cudnn.version() is None
+
+
+def test_a_checkpoint_is_staged_in_pinned_memory(gpu):
+    saved, stager = {"weights": torch.arange(4096.0, device=gpu)}, staging.DefaultStager()
+    place = {
+        "checkpoint_id": ranktest.shared_dir(),
+        "process_group": dist.new_group(backend="gloo"),
+    }
+    # The stream of the stager waits for no other.
+    torch.cuda.synchronize()
+    steps = checkpoint.async_save(saved, async_stager=stager, **place)
+    steps.staging_completion.result()
+    saved["weights"].zero_()
+    steps.upload_completion.result()
+    stager.close()
+    checkpoint.load(saved, **place)
+    assert saved["weights"][-1] == 4095

@@ -15,6 +15,7 @@
 #include "harness/frontends/python/device/real_cuda.h"
 #include "harness/libraries/torch/c10d/torch_runtime.h"
 #include "harness/libraries/torch/device/attention_choice.h"
+#include "harness/libraries/torch/device/memory.h"
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/emulated_device.h"
 #include "harness/runner/rank/context.h"
@@ -60,6 +61,37 @@ py::dict PropertiesOf(int gpu) {
            {"warp_size", own.warpSize}})
     all[name.c_str()] = value;
   return all;
+}
+
+// torch.cuda.FloatTensor and its kin: python_tensor.cpp. A build for the CPU refuses them by this
+// flag alone, and takes their device from another field.
+struct LegacyType {
+  PyTypeObject type;
+  void* dtype;
+  void* layout;
+  bool is_cuda;
+};
+
+class AsIfOfCpu {
+ public:
+  explicit AsIfOfCpu(void* type) : is_cuda_(static_cast<LegacyType*>(type)->is_cuda) {
+    is_cuda_ = false;
+  }
+  AsIfOfCpu(const AsIfOfCpu&) = delete;
+  AsIfOfCpu& operator=(const AsIfOfCpu&) = delete;
+  ~AsIfOfCpu() { is_cuda_ = true; }
+
+ private:
+  bool& is_cuda_;
+};
+
+void AllowLegacyType(py::handle type) {
+  newfunc& own = reinterpret_cast<PyTypeObject*>(type.ptr())->tp_new;
+  static const newfunc real = own;
+  own = [](PyTypeObject* kind, PyObject* arguments, PyObject* options) {
+    const AsIfOfCpu allowed(kind);
+    return real(kind, arguments, options);
+  };
 }
 
 BackendPointer WatchGloo(const BackendPointer& gloo, const std::vector<int>& members) {
@@ -117,6 +149,16 @@ PYBIND11_MODULE(_ranktest_torch, module) {
       "elapsed_time",
       [](py::handle start, py::handle end) { return EventOf(start).elapsedTime(EventOf(end)); },
       NoGil());
+  module.def("sync_debug_mode", [] { return static_cast<int>(TheSyncDebugMode().load()); });
+  module.def("set_sync_debug_mode",
+             [](int mode) { TheSyncDebugMode() = static_cast<SyncDebugMode>(mode); });
+  module.def("memory_fraction", [](int gpu) { return MemoryFraction(gpu); });
+  module.def("set_memory_fraction", [](double share, int gpu) { MemoryFraction(gpu) = share; });
+  module.def("allow_legacy_type", AllowLegacyType);
+  module.def("with_legacy_type", [](const py::function& use, py::handle type) {
+    const AsIfOfCpu allowed(type.ptr());
+    use(type);
+  });
   module.def("obstacle_to_attention", ObstacleTo);
   module.def("store", Store, NoGil());
   module.def("watch_gloo", WatchGloo, NoGil());

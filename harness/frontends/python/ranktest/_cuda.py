@@ -140,8 +140,8 @@ def _memory_stats(index: int) -> dict[str, Any]:
 def _functions() -> dict[str, Callable[..., object]]:
     """Those of torch._C whose names begin with _cuda_."""
     idle = (
-        "emptyCache ipc_collect sleep getArchFlags clearCublasWorkspaces setMemoryFraction "
-        "set_sync_debug_mode set_cudnn_benchmark_limit attach_out_of_memory_observer"
+        "emptyCache ipc_collect sleep getArchFlags clearCublasWorkspaces "
+        "set_cudnn_benchmark_limit attach_out_of_memory_observer"
     )
     return {
         "init": _init,
@@ -164,12 +164,14 @@ def _functions() -> dict[str, Callable[..., object]]:
         "memoryStats": _memory_stats,
         "resetPeakMemoryStats": _C._accelerator_resetPeakStats,
         "resetAccumulatedMemoryStats": _C._accelerator_resetAccumulatedStats,
-        "getMemoryFraction": lambda _: 1.0,
+        "getMemoryFraction": device.memory_fraction,
+        "setMemoryFraction": device.set_memory_fraction,
         "getAllocatorBackend": lambda: "native",
         "cudaCachingAllocator_is_enabled": lambda: True,
         "isHistoryEnabled": lambda: False,
         "getCompiledVersion": lambda: 13000,
-        "get_sync_debug_mode": lambda: 0,
+        "get_sync_debug_mode": device.sync_debug_mode,
+        "set_sync_debug_mode": device.set_sync_debug_mode,
         "get_cudnn_benchmark_limit": lambda: 10,
         "get_conv_benchmark_empty_cache": lambda: False,
         **dict.fromkeys(idle.split(), _nothing),
@@ -221,6 +223,12 @@ def add_functions() -> None:
         _nccl_version_suffix=lambda: b"",
         _cudart=_Library(
             cudaMemGetInfo=_C._accelerator_getMemoryInfo,
+            cudaHostRegister=lambda address, size, flags: _emulator.cudaHostRegister(
+                ctypes.c_void_p(address), ctypes.c_size_t(size), flags
+            ),
+            cudaHostUnregister=lambda address: _emulator.cudaHostUnregister(
+                ctypes.c_void_p(address)
+            ),
             cudaProfilerStart=lambda: 0,
             cudaProfilerStop=lambda: 0,
             cudaError=SimpleNamespace(success=0),
@@ -249,12 +257,27 @@ def _after_fork() -> None:
     device.forget_init()
 
 
+def _allow_legacy_types() -> None:
+    """Such as torch.cuda.FloatTensor."""
+    types = [kind for kind in torch._tensor_classes if kind.is_cuda]
+    for kind in types:
+        device.allow_legacy_type(kind)
+    real = _C._set_default_tensor_type
+    _C._set_default_tensor_type = lambda kind: (
+        device.with_legacy_type(real, kind) if kind in types else real(kind)
+    )
+
+
 def finish() -> None:
     """Once torch has been imported."""
     _C._has_cuda = True
-    torch.version.cuda = torch.version.cuda or "13.0"
+    if torch.version.cuda is None:
+        torch.version.cuda = "13.0"
+        _allow_legacy_types()
     torch.cuda._get_device_properties = _properties
     torch.cuda._device_count_nvml = lambda: -1
+    # Programs compare it. Its own ops fail by name.
+    torch.backends.cudnn.version = lambda: 91000
     os.register_at_fork(after_in_child=_after_fork)
 
 

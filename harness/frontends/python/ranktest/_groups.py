@@ -11,11 +11,18 @@ from typing import Any
 import _ranktest_torch as device
 import torch
 
-from . import in_rank, rank
+from . import _refusal, in_rank, rank
 
 # Beyond any deadline, and within what Gloo can count in milliseconds.
 _FOR_EVER = datetime.timedelta(days=21)
 _meetings: Counter[str] = Counter()
+
+
+def _new_config() -> SimpleNamespace:
+    unset = dict.fromkeys(
+        ("blocking", "cga_cluster_size", "min_ctas", "max_ctas", "split_share"), -(2**31)
+    )
+    return SimpleNamespace(**unset, net_name=None)
 
 
 def add_nccl() -> None:
@@ -29,7 +36,8 @@ def add_nccl() -> None:
     nccl.uid = 0
     nccl.perform_nocolor_split = lambda own, gpu: own._join_split(gpu.index)
     # What a program sets there tunes the real NCCL.
-    nccl.Options.config = property(lambda own: vars(own).setdefault("_config", SimpleNamespace()))
+    nccl.Options.config = property(lambda own: vars(own).setdefault("_config", _new_config()))
+    c10d._dump_nccl_trace = c10d._dump_nccl_trace_json = _refusal.function("NCCL's flight recorder")
     nccl.Options.__deepcopy__ = lambda own, _: own.__copy__()
     c10d._DEFAULT_PG_NCCL_TIMEOUT = datetime.timedelta(minutes=10)
 
