@@ -52,11 +52,13 @@ class AttentionCall {
                   dropout(),
                   seed};
     own.scale = (*this)["scale"].toOptional<double>().value_or(1 / std::sqrt(own.query.size(3)));
-    const std::int64_t mask =
-        has_tokens_first() ? (*this)["custom_mask_type"].toInt() : (*this)["is_causal"].toBool();
-    const bool ends_together =
-        is_flash() || mask == static_cast<std::int64_t>(sdp::CustomMaskType::CausalFromBottomRight);
-    if (mask != 0) own.diagonal = ends_together ? own.key.size(2) - own.query.size(2) : 0;
+    using enum sdp::CustomMaskType;
+    const auto causal = is_flash() ? CausalFromBottomRight : CausalFromTopLeft;
+    const auto mask = static_cast<sdp::CustomMaskType>(
+        (*this)["custom_mask_type"].toOptional<std::int64_t>().value_or(0));
+    const auto kind = (*this)["is_causal"].toOptional<bool>().value_or(false) ? causal : mask;
+    if (kind != NoCustomMask)
+      own.diagonal = kind == CausalFromTopLeft ? 0 : own.key.size(2) - own.query.size(2);
     return own;
   }
 

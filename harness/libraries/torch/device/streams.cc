@@ -135,7 +135,9 @@ std::atomic<SyncDebugMode>& TheSyncDebugMode() {
 void NoteSynchronizing() {
   constexpr const char* kText = "called a synchronizing CUDA operation";
   TORCH_CHECK(TheSyncDebugMode() != SyncDebugMode::kError, kText);
-  if (TheSyncDebugMode() == SyncDebugMode::kWarn) TORCH_WARN(kText);
+  if (TheSyncDebugMode() == SyncDebugMode::kWarn) {
+    TORCH_WARN(kText);
+  }
 }
 
 void RegisterDeviceGuard() {
