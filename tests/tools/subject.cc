@@ -95,7 +95,9 @@ Process::Process(const Words& command, const Words& variables, Streams streams) 
       set(entry);
   }
   set("TMPDIR=" + tmpdir().string());
-  set("GTEST_OUTPUT=json:" + (scratch_.path() / "report.json").string());
+  // Its tests may run side by side, and would all write the one file.
+  if (!command[0].ends_with("/ctest"))
+    set("GTEST_OUTPUT=json:" + (scratch_.path() / "report.json").string());
   for (const std::string& entry : variables) set(entry);
   Words environment;
   for (const auto& [name, entry] : by_name) environment.push_back(entry);
