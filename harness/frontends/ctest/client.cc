@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "harness/frontends/ctest/warm_match.h"
 #include "harness/runner/launch/role.h"
@@ -64,6 +65,22 @@ void StartWarmProcess(const Descriptor& listener, const Descriptor& ctest, WarmR
   _exit(EXIT_SUCCESS);
 }
 
+// The first to take the name starts it. Until that one listens, others can neither take the name
+// nor connect to it.
+Descriptor ConnectToWarmProcess(const std::string& name, const Descriptor& ctest,
+                                const WarmRequest& request) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (std::chrono::steady_clock::now() < end) {
+    if (const Descriptor listener = ListenAtName(name)) {
+      StartWarmProcess(listener, ctest, request);
+      break;
+    }
+    if (Descriptor server = ConnectToName(name)) return server;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return ConnectToName(name);
+}
+
 // The copy is in another session, which Ctrl-Z does not reach.
 void PassSuspensionTo(pid_t pid) {
   static std::atomic<pid_t> copy;
@@ -81,9 +98,7 @@ std::optional<Exited> RunWarm(const std::string& key, const WarmRequest& request
   if (!ctest ||
       !ReadFile("/proc/" + std::to_string(getppid()) + "/comm").value_or("").starts_with("ctest"))
     return std::nullopt;
-  const std::string name = SocketName(key);
-  if (const Descriptor listener = ListenAtName(name)) StartWarmProcess(listener, ctest, request);
-  const Descriptor server = ConnectToName(name);
+  const Descriptor server = ConnectToWarmProcess(SocketName(key), ctest, request);
   if (OwnUsersPeer(server.get()) == 0) return std::nullopt;
   const Descriptor folder = Own(open(".", O_PATH | O_CLOEXEC), "open the working folder");
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, folder.get()}) {
