@@ -44,17 +44,32 @@ void Memory::Count(const Allocation& allocation, bool is_new) {
   add(held_);
 }
 
-std::shared_ptr<Allocation> Memory::Allocate(const Allocation::Request& request) {
-  std::unique_lock lock(mutex_);
-  const std::uint64_t held = usage_[request.gpu].held;
-  const bool is_shared = request.gpu == kPinned || request.kind == Allocation::Kind::kManaged;
-  if (!is_shared && bytes_per_gpu_ != 0 &&
-      request.bytes > bytes_per_gpu_ - std::min(held, bytes_per_gpu_)) {
+std::uint64_t Memory::SizeOf(const MemoryUsage& usage) const {
+  // What a GPU with no limit says that it has.
+  constexpr std::uint64_t kNominalSize = std::uint64_t{80} << 30;
+  return std::max(usage.held, bytes_per_gpu_ == 0 ? kNominalSize : bytes_per_gpu_);
+}
+
+void Memory::RequireRoom(const Allocation::Request& request) {
+  const auto require = [&](std::uint64_t limit, std::uint64_t held, const char* for_whom) {
+    if (request.bytes <= limit - std::min(held, limit)) return;
     throw OutOfMemory("CUDA out of memory. Tried to allocate " + std::to_string(request.bytes) +
                       " bytes. GPU " + std::to_string(request.gpu) + " has " +
-                      std::to_string(bytes_per_gpu_) + " bytes, of which " + std::to_string(held) +
-                      " are allocated.");
+                      std::to_string(limit) + " bytes" + for_whom + ", of which " +
+                      std::to_string(held) + " are allocated.");
+  };
+  const MemoryUsage& usage = usage_[request.gpu];
+  if (request.kind == Allocation::Kind::kTensor && usage.fraction < 1) {
+    require(static_cast<std::uint64_t>(usage.fraction * static_cast<double>(SizeOf(usage))),
+            usage.tensors.now, " in this process's memory fraction");
   }
+  if (bytes_per_gpu_ != 0) require(bytes_per_gpu_, usage.held, "");
+}
+
+std::shared_ptr<Allocation> Memory::Allocate(const Allocation::Request& request) {
+  const std::scoped_lock lock(mutex_);
+  const bool is_shared = request.gpu == kPinned || request.kind == Allocation::Kind::kManaged;
+  if (!is_shared) RequireRoom(request);
   AddressSpace::Range range{AddressOf(request.data.get()), nullptr, nullptr};
   if (request.kind != Allocation::Kind::kRegistered)
     range = (is_shared ? shared_ : of_gpus_).Take(request.bytes);
@@ -153,17 +168,20 @@ std::shared_ptr<Allocation> Memory::FindForKernel(const void* pointer) {
 }
 
 MemoryUsage Memory::UsageOf(int gpu) {
-  // What a GPU with no limit says that it has.
-  constexpr std::uint64_t kNominalSize = std::uint64_t{80} << 30;
   const std::scoped_lock lock(mutex_);
   MemoryUsage usage = usage_[gpu];
-  usage.size = std::max(usage.held, bytes_per_gpu_ == 0 ? kNominalSize : bytes_per_gpu_);
+  usage.size = SizeOf(usage);
   return usage;
 }
 
 void Memory::ResetPeakOfTensors(int gpu) {
   const std::scoped_lock lock(mutex_);
   ResetPeaks(usage_[gpu]);
+}
+
+void Memory::LimitTensors(int gpu, double fraction) {
+  const std::scoped_lock lock(mutex_);
+  usage_[gpu].fraction = fraction;
 }
 
 MemoryUsage::Amount Memory::Held() {

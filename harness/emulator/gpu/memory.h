@@ -29,6 +29,7 @@ struct MemoryUsage {
   Amount tensors;
   Amount blocks;           // The same, each rounded up as by libtorch's allocator.
   std::uint64_t heap = 0;  // What kernels have from malloc(). It is not among the rest.
+  double fraction = 1;     // How much of the size tensors may take.
 };
 
 // Thread-safe. It must outlast its allocations.
@@ -62,6 +63,7 @@ class Memory {
 
   MemoryUsage UsageOf(int gpu);
   void ResetPeakOfTensors(int gpu);
+  void LimitTensors(int gpu, double fraction);
   // Over all GPUs.
   MemoryUsage::Amount Held();
 
@@ -69,6 +71,8 @@ class Memory {
   using Table = std::map<std::uintptr_t, std::shared_ptr<Allocation>>;
 
   static std::shared_ptr<Allocation> FindIn(const Table& table, const void* pointer);
+  std::uint64_t SizeOf(const MemoryUsage& usage) const;
+  void RequireRoom(const Allocation::Request& request);
   void Count(const Allocation& allocation, bool is_new);
 
   std::atomic<std::uint64_t> freed_but_held_{0};

@@ -152,8 +152,9 @@ PYBIND11_MODULE(_ranktest_torch, module) {
   module.def("sync_debug_mode", [] { return static_cast<int>(TheSyncDebugMode().load()); });
   module.def("set_sync_debug_mode",
              [](int mode) { TheSyncDebugMode() = static_cast<SyncDebugMode>(mode); });
-  module.def("memory_fraction", [](int gpu) { return MemoryFraction(gpu); });
-  module.def("set_memory_fraction", [](double share, int gpu) { MemoryFraction(gpu) = share; });
+  module.def("memory_fraction", [](int gpu) { return TheGpus().memory().UsageOf(gpu).fraction; });
+  module.def("set_memory_fraction",
+             [](double fraction, int gpu) { TheGpus().memory().LimitTensors(gpu, fraction); });
   module.def("allow_legacy_type", AllowLegacyType);
   module.def("with_legacy_type", [](const py::function& use, py::handle type) {
     const AsIfOfCpu allowed(type.ptr());

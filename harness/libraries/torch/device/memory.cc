@@ -14,7 +14,6 @@
 
 #include "harness/libraries/torch/device/streams.h"
 #include "harness/libraries/torch/request.h"
-#include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
 namespace {
@@ -28,14 +27,6 @@ void DeleteBlock(void* context) {
 }
 
 c10::DataPtr NewBlock(const gpu::Allocation::Request& request, c10::Device device) try {
-  if (device.is_cuda() && MemoryFraction(device.index()) < 1) {
-    const gpu::MemoryUsage usage = TheGpus().memory().UsageOf(device.index());
-    const auto allowed = static_cast<std::uint64_t>(MemoryFraction(device.index()) *
-                                                    static_cast<double>(usage.size));
-    TORCH_CHECK_WITH(OutOfMemoryError, usage.tensors.now + request.bytes <= allowed,
-                     "CUDA out of memory. Tensors hold ", usage.tensors.now, " bytes and want ",
-                     request.bytes, " more. The process's memory fraction allows ", allowed, ".");
-  }
   auto block = std::make_unique<Block>();
   if (request.bytes > 0)
     *block = TheGpus().Allocate(request, device.is_cuda() ? CurrentStream(device) : nullptr);
@@ -138,11 +129,6 @@ c10::Allocator* GpuAllocator() {
 c10::Allocator* PinnedAllocator() {
   static auto* const allocator = new PagesAllocator;
   return allocator;
-}
-
-double& MemoryFraction(int gpu) {
-  static auto& fractions = *new std::vector<double>(kMaxEmulatedGpus, 1);
-  return fractions.at(static_cast<std::size_t>(gpu));
 }
 
 void RegisterAllocators() {

@@ -12,8 +12,6 @@ namespace ranktest::internal {
 c10::Allocator* GpuAllocator();
 c10::Allocator* PinnedAllocator();
 void RegisterAllocators();
-// How much of that GPU tensors may take.
-double& MemoryFraction(int gpu);
 
 // It does nothing for memory that is not the allocator's.
 void RecordStream(const c10::DataPtr& data, c10::Stream stream);
