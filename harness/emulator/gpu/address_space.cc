@@ -7,6 +7,7 @@
 #include <array>
 #include <new>
 #include <optional>
+#include <vector>
 
 #include "harness/emulator/gpu/guarded_pages.h"
 #include "harness/support/os/descriptor.h"
@@ -32,6 +33,12 @@ std::shared_ptr<char> MapPages(std::size_t bytes) {
   std::shared_ptr<char> pages = Map(whole + PageSize(), kReadWrite);
   mprotect(pages.get() + whole, PageSize(), PROT_NONE);
   return pages;
+}
+
+bool AreTouched(char* pages, std::size_t bytes) {
+  std::vector<unsigned char> states(RoundUp(bytes, PageSize()) / PageSize());
+  mincore(pages, bytes, states.data());
+  return std::ranges::any_of(states, [](unsigned char state) { return (state & 1) != 0; });
 }
 
 void Protect(std::uintptr_t begin, std::uintptr_t end, Rights rights) {

@@ -25,6 +25,8 @@ inline std::uintptr_t RoundUp(std::uintptr_t value, std::size_t unit) {
 // Zeroed pages that cost nothing until they are touched. A page after them is out of reach. Throws
 // std::bad_alloc.
 std::shared_ptr<char> MapPages(std::size_t bytes);
+// Whether any of those has been read or written.
+bool AreTouched(char* pages, std::size_t bytes);
 
 // What the program may do through its pointers.
 enum class Rights : std::uint8_t { kNone, kRead, kAll };

@@ -138,3 +138,15 @@ def test_a_storage_that_was_freed_is_named(gpu):
     for use in (hidden.sum, hidden.cpu, hidden.detach().zero_):
         with pytest.raises(RuntimeError, match="needs 16 bytes, and its storage has 0"):
             use()
+
+
+def test_a_backward_may_not_read_a_storage_that_was_freed(gpu):
+    weight = torch.ones(4, device=gpu)
+    results = [
+        functional.layer_norm(torch.ones(2, 4, device=gpu, requires_grad=True), [4], weight),
+        functional.gelu(hidden := torch.ones(4, device=gpu, requires_grad=True) * 2),
+    ]
+    for freed, result in zip((weight, hidden), results, strict=True):
+        freed.untyped_storage().resize_(0)
+        with pytest.raises(RuntimeError, match="needs 16 bytes, and its storage has 0"):
+            result.sum().backward()

@@ -100,8 +100,8 @@ at::Tensor HostOp::ToHost(const at::Tensor& tensor, bool write, bool is_picked) 
   if (!tensor.defined() || (tensor.is_cpu() && tensor.dim() == 0 && !write)) return tensor;
   Expect(tensor.device());
   if (!tensor.is_cuda()) return tensor;
-  // Many a backward wants only the shape of the forward's input.
-  if (bytes_ != Bytes::kUnused && !Contains(op_.schema().name(), "backward")) RequireBytes(tensor);
+  if (bytes_ != Bytes::kUnused && NeededBytes(tensor) > tensor.storage().nbytes())
+    return ViewOfFreed(tensor, write);
   for (Pair& known : pairs_) {
     if (!known.gpu.is_same(tensor)) continue;
     known.write = known.write || write;
@@ -110,6 +110,17 @@ at::Tensor HostOp::ToHost(const at::Tensor& tensor, bool write, bool is_picked) 
   return pairs_
       .emplace_back(Pair{tensor, Reseat(tensor, ToHost(tensor.storage())), write, is_picked})
       .host;
+}
+
+// Many a backward wants only the shape of the forward's input. Fresh pages show whether it reads.
+at::Tensor HostOp::ViewOfFreed(const at::Tensor& tensor, bool write) {
+  if (write || !Contains(op_.schema().name(), "backward")) RequireBytes(tensor);
+  const std::size_t needed = NeededBytes(tensor);
+  const std::shared_ptr<char> pages = gpu::MapPages(needed);
+  const c10::Storage storage = StorageLike(tensor.storage(), pages.get(), pages);
+  storage.set_nbytes(needed);
+  freed_.emplace_back(tensor, pages);
+  return Reseat(tensor, storage);
 }
 
 c10::Storage HostOp::ToHost(const c10::Storage& storage) {
@@ -159,6 +170,9 @@ void HostOp::RefuseDtypes() const {
 
 void HostOp::CarryBack(std::span<c10::IValue> results, int site) {
   site_ = site;
+  for (const auto& [tensor, pages] : freed_) {
+    if (gpu::AreTouched(pages.get(), NeededBytes(tensor))) RequireBytes(tensor);
+  }
   for (const StoragePair& pair : storages_) {
     if (pair.host.data() != pair.data || pair.host.nbytes() != pair.gpu.nbytes())
       FollowResize(pair);

@@ -44,6 +44,7 @@ class HostOp {
   void ToHost(c10::IValue& value, bool write, bool is_picked);
   at::Tensor ToHost(const at::Tensor& tensor, bool write, bool is_picked);
   c10::Storage ToHost(const c10::Storage& storage);
+  at::Tensor ViewOfFreed(const at::Tensor& tensor, bool write);
   void Expect(c10::Device device);
   void ExpectAll(const c10::IValue& value);
   void RefuseDtypes() const;
@@ -61,6 +62,8 @@ class HostOp {
   c10::Device device_{c10::kMeta};  // Until an argument has one.
   c10::SmallVector<Pair, 6> pairs_;
   c10::SmallVector<StoragePair, 6> storages_;
+  // The tensors whose storage is too short, with the pages of their views.
+  std::vector<std::pair<at::Tensor, std::shared_ptr<char>>> freed_;
 };
 
 }  // namespace ranktest::internal

@@ -192,11 +192,14 @@ at::Tensor HostView(const at::Tensor& tensor) {
   return is_out_of_reach ? Reseat(tensor, HostStorage(tensor.storage())) : tensor;
 }
 
+std::size_t NeededBytes(const at::Tensor& tensor) {
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                          static_cast<std::size_t>(tensor.storage_offset()));
+}
+
 void RequireBytes(const at::Tensor& tensor) {
-  if (!tensor.is_cuda() || tensor.numel() == 0) return;
-  const std::size_t needed =
-      at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
-                                       static_cast<std::size_t>(tensor.storage_offset()));
+  if (!tensor.is_cuda()) return;
+  const std::size_t needed = NeededBytes(tensor);
   TORCH_CHECK(needed <= tensor.storage().nbytes(),
               "CUDA error: an illegal memory access was encountered. A tensor needs ", needed,
               " bytes, and its storage has ", tensor.storage().nbytes(),

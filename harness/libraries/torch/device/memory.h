@@ -31,6 +31,8 @@ at::Tensor Reseat(const at::Tensor& like, c10::Storage storage);
 // The same bytes as the emulation reaches them. A pageable tensor stays as it is.
 at::Tensor HostView(const at::Tensor& tensor);
 
+// How many its storage must have.
+std::size_t NeededBytes(const at::Tensor& tensor);
 // Throws c10::Error for a tensor of a GPU's whose storage is too short, as after resize_(0).
 void RequireBytes(const at::Tensor& tensor);
 
