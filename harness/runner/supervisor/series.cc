@@ -23,8 +23,9 @@ void Absorb(const CaseReport& other, CaseReport& kept) {
   kept.fired.insert(other.fired.begin(), other.fired.end());
   if (!Contains(kept.notes, other.notes)) kept.notes.insert(0, other.notes);
   for (const auto& [key, value] : other.properties) {
-    if (key == "ranktest_warning" && !Contains(kept.properties[key], value))
-      kept.properties[key].insert(0, value);
+    const bool is_of_lines = key == "ranktest_warning" || key.starts_with("ranktest_lines_");
+    if (is_of_lines && !Contains(kept.properties[key], value))
+      kept.properties[key].insert(0, value.ends_with('\n') ? value : value + "\n");
     if (!key.starts_with("ranktest_")) kept.properties.try_emplace(key, value);
   }
 }

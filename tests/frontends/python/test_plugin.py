@@ -154,3 +154,22 @@ def test_it(caplog):
     status, output = run(f"pytest --ranktest {options}", folder=tmp_path)
     assert status == 0 and "hidden" not in output
     assert "-\n[rank 0] <50% done>\n[rank 1] <50% done>\nPASSED" in output
+
+
+def test_no_run_of_a_series_is_forgotten(tmp_path):
+    (tmp_path / "test_it.py").write_text("""
+import logging, pytest, ranktest, warnings
+@pytest.mark.ranks(stages=(1, 1))
+def test_stages():
+    warnings.warn(f"warned in {ranktest.stage()}"); logging.error("logged in %d", ranktest.stage())
+@pytest.mark.xfail(raises=KeyError)
+@pytest.mark.ranks(2, kill=(1, "each"))
+def test_sweep():
+    ranktest.barrier()
+    if ranktest.rank() == 1: (ranktest.shared_dir() / "late").touch()
+    ranktest.barrier()
+    raise ValueError() if (ranktest.shared_dir() / "late").exists() else KeyError()
+""")
+    status, output = run("pytest --ranktest --log-cli-level=INFO", folder=tmp_path)
+    assert status == 1 and "test_sweep[ws2] - On rank 0: ValueError" in output
+    assert all(f"{verb} in {stage}" in output for verb in ("warned", "logged") for stage in (0, 1))

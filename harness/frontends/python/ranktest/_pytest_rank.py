@@ -20,13 +20,13 @@ _MOST_UNKNOWN_TESTS = 20
 
 
 class Told(enum.StrEnum):
-    """The properties that are for the supervisor alone."""
+    """The properties that are for the supervisor alone. A series keeps the lines of each run."""
 
-    WARNINGS = "ranktest_warnings_of_python"
-    LOG_LINES = "ranktest_log_lines"
+    WARNINGS = "ranktest_lines_of_warnings"
+    LOG_LINES = "ranktest_lines_of_log"
     XFAIL_MARK = "ranktest_xfail_mark"
     FORESEEN = "ranktest_xfail"
-    UNFORESEEN = "ranktest_unforeseen"
+    UNFORESEEN = "ranktest_lines_unforeseen"
     MAY_LACK_GPUS = "ranktest_may_lack_gpus"
     MAY_HAVE_UNKNOWN_TESTS = "ranktest_may_have_unknown_tests"
     UNKNOWN_TESTS = "ranktest_unknown_tests"

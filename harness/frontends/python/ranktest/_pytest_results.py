@@ -25,7 +25,8 @@ class Failure(Failed):
         lines = reports[0].message.splitlines()
         self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
         if _told(reports[0], Told.FORESEEN):
-            self.headline = next(iter(_told(reports[0], Told.UNFORESEEN)), self.headline)
+            unforeseen = next(iter(_told(reports[0], Told.UNFORESEEN)), self.headline)
+            self.headline = unforeseen.partition("\n")[0]
 
 
 def is_no_report(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
@@ -35,7 +36,8 @@ def is_no_report(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
 
 def _told(report: _core.Report, name: Told) -> list[str]:
     """The value of the lowest rank, and that of each one if they differ."""
-    return [value for key, value in report.properties.items() if key.partition(".")[0] == name]
+    properties = report.properties.items()
+    return [value.rstrip() for key, value in properties if key.partition(".")[0] == name]
 
 
 def _xfail_of(report: _core.Report) -> Xfail | None:
