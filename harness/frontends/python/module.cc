@@ -117,12 +117,12 @@ void BindCases(py::module_& module) {
                              [](const CaseReport& r) { return r.outcome == Outcome::kFailed; })
       .def_property_readonly("skipped",
                              [](const CaseReport& r) { return r.outcome == Outcome::kSkipped; })
-      .def_property_readonly("has_death",
+      .def_property_readonly("causes",
                              [](const CaseReport& r) {
-                               return r.all_causes.contains(Cause::kCrash) ||
-                                      r.all_causes.contains(Cause::kExit);
+                               std::set<std::string_view> names{CauseName(r.cause)};
+                               for (const Cause cause : r.causes) names.insert(CauseName(cause));
+                               return names;
                              })
-      .def_property_readonly("cause", [](const CaseReport& r) { return CauseName(r.cause); })
       .def_property_readonly("text", [](const CaseReport& r) { return AsPrinted(r.parts); })
       .def_property_readonly("message", [](const CaseReport& r) { return r.parts.at(0).message; })
       .def_readwrite("duration", &CaseReport::duration)

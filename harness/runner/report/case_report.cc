@@ -302,7 +302,12 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
           0, "In stage " + stage + ", on " + Count(verdict.fates.size(), "rank") + ":\n");
     }
     report.cause = verdict.failures.front().cause;
-    for (const Failure& failure : verdict.failures) report.all_causes.insert(failure.cause);
+    report.causes = {report.cause};
+    for (const Failure& later : verdict.failures) {
+      if (later.cause == Cause::kCrash || later.cause == Cause::kExit ||
+          later.cause == Cause::kRace)
+        report.causes.insert(later.cause);
+    }
     report.culprits = verdict.culprits;
     report.properties["ranktest_cause"] = CauseName(report.cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.culprits, ",");

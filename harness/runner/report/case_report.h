@@ -22,7 +22,7 @@ struct CaseReport {
   int file_points = 0;            // As CaseRecord's.
   // If it failed:
   Cause cause = Cause::kSetup;
-  std::set<Cause> all_causes;  // Those of later failures too.
+  std::set<Cause> causes;  // Of each run: the first, and those that cannot be its mere results.
   RankSet culprits;
   bool flaky = false;  // It passed, on a retry.
   std::map<std::string, std::string> properties;

@@ -19,6 +19,7 @@ bool LeavesItOpen(const CaseReport& report) {
 // `kept` stands for the series. It takes from another run what must not be lost.
 void Absorb(const CaseReport& other, CaseReport& kept) {
   kept.duration += other.duration;
+  kept.causes.insert(other.causes.begin(), other.causes.end());
   kept.file_points = std::max(kept.file_points, other.file_points);
   kept.fired.insert(other.fired.begin(), other.fired.end());
   if (!Contains(kept.notes, other.notes)) kept.notes.insert(0, other.notes);

@@ -134,6 +134,12 @@ def test_each_call_of_spawn_is_a_case_and_a_race_cannot_be_caught():
     assert "Rerun: python -m ranktest --gpus 3 script.py spawns" in output
 
 
+def test_an_error_that_a_script_expects_hides_no_later_race():
+    patient = "--ranktest_timeout_scale=100"
+    status, output = run(*RANKTEST, patient, "--gpus", "1", "script.py", "expects_errors")
+    assert status == 1 and output.count("failed on 1 rank") == output.count("Race: ") == 1
+
+
 @pytest.mark.parametrize(
     "options, function, expected, text",
     [

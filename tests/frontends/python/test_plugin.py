@@ -158,18 +158,20 @@ def test_it(caplog):
 
 def test_no_run_of_a_series_is_forgotten(tmp_path):
     (tmp_path / "test_it.py").write_text("""
-import logging, pytest, ranktest, warnings
+import logging, os, pytest, ranktest, warnings
 @pytest.mark.ranks(stages=(1, 1))
 def test_stages():
     warnings.warn(f"warned in {ranktest.stage()}"); logging.error("logged in %d", ranktest.stage())
 @pytest.mark.xfail(raises=KeyError)
 @pytest.mark.ranks(2, kill=(1, "each"))
-def test_sweep():
+@pytest.mark.parametrize("at_second", [lambda: 1 / 0, os.abort, lambda: None])
+def test_sweep(at_second):
     ranktest.barrier()
     if ranktest.rank() == 1: (ranktest.shared_dir() / "late").touch()
     ranktest.barrier()
-    raise ValueError() if (ranktest.shared_dir() / "late").exists() else KeyError()
+    if (ranktest.shared_dir() / "late").exists(): at_second()
+    raise KeyError()
 """)
-    status, output = run("pytest --ranktest --log-cli-level=INFO", folder=tmp_path)
-    assert status == 1 and "test_sweep[ws2] - On rank 0: ValueError" in output
+    _, output = run("pytest --ranktest --log-cli-level=INFO", folder=tmp_path, COLUMNS="200")
+    assert "2 failed, 1 passed, 1 xfailed" in output and "- On rank 0: ZeroDivisionError" in output
     assert all(f"{verb} in {stage}" in output for verb in ("warned", "logged") for stage in (0, 1))

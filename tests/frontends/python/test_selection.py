@@ -113,6 +113,10 @@ def test_failed_long_after_a_foreseen_failure():
 def test_failed_by_a_crash_after_a_foreseen_failure():
     if ranktest.rank() == 0: pytest.xfail()
     time.sleep(0.3); os.abort()
+def test_failed_by_a_race_after_a_foreseen_failure():
+    if ranktest.rank() == 0: pytest.xfail()
+    time.sleep(0.3); ones = torch.ones(1, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()): ones += 1
 def test_xfail_with_a_reason_like_a_report(): pytest.xfail("it ends with\\nExit: 1")
 def test_xfail_before_a_call_that_its_peer_waits_for():
     dist.init_process_group("gloo"); work = dist.barrier(async_op=True)
@@ -127,7 +131,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     _, output = run(
         "pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path, COLUMNS="200"
     )
-    assert outcomes_as_named(output) == 22
+    assert outcomes_as_named(output) == 23
     assert "foreseen_failure[ws2] - On rank 1: " in output
     assert "has run test_passed_with_its_size[2-ws2]." in output
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output

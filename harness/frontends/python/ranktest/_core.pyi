@@ -30,8 +30,7 @@ class Case:
 class Report:
     failed: bool
     skipped: bool
-    cause: str
-    has_death: bool
+    causes: set[str]
     text: str
     message: str
     duration: float

@@ -48,8 +48,7 @@ def _xfail_of(report: _core.Report) -> Xfail | None:
         return max(passed, key=lambda mark: mark.strict, default=None)
     if _told(report, Told.UNFORESEEN):
         return None
-    has_only_raised = report.cause == "assertion" and not report.has_death
-    reasons = _told(report, Told.FORESEEN) if has_only_raised else []
+    reasons = _told(report, Told.FORESEEN) if report.causes == {"assertion"} else []
     reasons += [reason for reason, _, has_raises in marks if not has_raises]
     return Xfail(reasons[0], True, False, None) if reasons else None
 

@@ -43,7 +43,7 @@ class _Exited(torch.multiprocessing.ProcessExitedException, SpawnFailure):
 
 def may_be_expected(report: _core.Report) -> bool:
     """Whether torch's own spawn() would have raised too. Any other failure cannot be caught."""
-    return report.cause in ("assertion", "exit", "crash")
+    return report.causes <= {"assertion", "exit", "crash"}
 
 
 def _failure_of(case: _core.Case, report: _core.Report) -> SpawnFailure:

@@ -1,6 +1,7 @@
 """What test_command.py runs. Its first argument names the function."""
 
 import atexit
+import contextlib
 import json
 import os
 import signal
@@ -109,6 +110,18 @@ def races_at_exit():
     ones, side = torch.ones(1, device="cuda"), torch.cuda.Stream()
     atexit.register(ones.add_, 1)
     atexit.register(torch.cuda.set_stream, side)
+
+
+def raises(_rank, then_races):
+    if then_races:
+        races_at_exit()
+    raise KeyError()
+
+
+def expects_errors():
+    for then_races in (False, True):
+        with contextlib.suppress(torch.multiprocessing.ProcessRaisedException):
+            torch.multiprocessing.spawn(raises, (then_races,))
 
 
 def both_receive_on_gloo():
