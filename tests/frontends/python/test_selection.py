@@ -107,6 +107,12 @@ def test_failed_and_not_left_out(): assert False
 def test_xfail_by_a_text_and_a_crash(): os.kill(os.getpid(), 9)
 @pytest.mark.xfail(os.getenv("RANK") == "1", reason="", strict=True)
 def test_failed_as_one_rank_was_to_fail(): pass
+@pytest.mark.ranks(stages=(2, 1))
+@pytest.mark.xfail(SIZE == 2, reason="", strict=True)
+def test_failed_as_an_earlier_stage_was_to_fail(): pass
+@pytest.mark.ranks(stages=(2, 1))
+@pytest.mark.xfail(reason="", strict=True)
+def test_xfail_in_a_later_stage(): assert SIZE == 2
 def test_failed_long_after_a_foreseen_failure():
     if ranktest.rank() == 0: pytest.xfail()
     time.sleep(1.5); assert False
@@ -131,7 +137,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     _, output = run(
         "pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path, COLUMNS="200"
     )
-    assert outcomes_as_named(output) == 23
+    assert outcomes_as_named(output) == 25
     assert "foreseen_failure[ws2] - On rank 1: " in output
     assert "has run test_passed_with_its_size[2-ws2]." in output
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output

@@ -25,6 +25,7 @@ class Told(enum.StrEnum):
     WARNINGS = "ranktest_lines_of_warnings"
     LOG_LINES = "ranktest_lines_of_log"
     XFAIL_MARK = "ranktest_xfail_mark"
+    STRICT_XFAIL = "ranktest_lines_of_strict_xfail"
     FORESEEN = "ranktest_xfail"
     UNFORESEEN = "ranktest_lines_unforeseen"
     MAY_LACK_GPUS = "ranktest_may_lack_gpus"
@@ -79,8 +80,9 @@ def _tell_of_xfail_mark(item: pytest.Item) -> None:
     """Its condition may depend on the rank's variables, and a test may add one."""
     with contextlib.suppress(pytest.fail.Exception):
         mark = evaluate_xfail_marks(item)
-        told = mark and [mark.reason, mark.strict, mark.raises is not None]
-        _core.record(Told.XFAIL_MARK, json.dumps(told))
+        _core.record(Told.XFAIL_MARK, json.dumps(mark and [mark.reason, mark.raises is not None]))
+        if mark and mark.strict:
+            _core.record(Told.STRICT_XFAIL, mark.reason)
 
 
 def run_test(item: pytest.Item, warning: str = "") -> None:

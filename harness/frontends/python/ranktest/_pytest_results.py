@@ -44,12 +44,13 @@ def _xfail_of(report: _core.Report) -> Xfail | None:
     """Only the ranks know of pytest.xfail(), of a mark's condition, and whether `raises` is met."""
     marks = [mark for mark in map(json.loads, _told(report, Told.XFAIL_MARK)) if mark]
     if not report.failed:
-        passed = (Xfail(reason, True, strict, None) for reason, strict, _ in marks)
-        return max(passed, key=lambda mark: mark.strict, default=None)
+        strict = _told(report, Told.STRICT_XFAIL)
+        reasons = strict or [reason for reason, _ in marks]
+        return Xfail(reasons[0], True, bool(strict), None) if reasons else None
     if _told(report, Told.UNFORESEEN):
         return None
     reasons = _told(report, Told.FORESEEN) if report.causes == {"assertion"} else []
-    reasons += [reason for reason, _, has_raises in marks if not has_raises]
+    reasons += [reason for reason, has_raises in marks if not has_raises]
     return Xfail(reasons[0], True, False, None) if reasons else None
 
 
