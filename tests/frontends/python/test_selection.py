@@ -139,6 +139,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     )
     assert outcomes_as_named(output) == 25
     assert "foreseen_failure[ws2] - On rank 1: " in output
+    assert "crash_after_a_foreseen_failure[ws2] - A foreseen error excuses no crash." in output
     assert "has run test_passed_with_its_size[2-ws2]." in output
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]

@@ -25,8 +25,12 @@ class Failure(Failed):
         lines = reports[0].message.splitlines()
         self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
         if _told(reports[0], Told.FORESEEN):
-            unforeseen = next(iter(_told(reports[0], Told.UNFORESEEN)), self.headline)
-            self.headline = unforeseen.partition("\n")[0]
+            causes = reports[0].causes
+            if unforeseen := _told(reports[0], Told.UNFORESEEN):
+                self.headline = unforeseen[0].partition("\n")[0]
+            elif causes > {"assertion"}:
+                others = " or ".join(sorted(causes - {"assertion"}))
+                self.headline = f"A foreseen error excuses no {others}."
 
 
 def is_no_report(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
