@@ -113,6 +113,9 @@ def test_failed_as_an_earlier_stage_was_to_fail(): pass
 @pytest.mark.ranks(stages=(2, 1))
 @pytest.mark.xfail(reason="", strict=True)
 def test_xfail_in_a_later_stage(): assert SIZE == 2
+@pytest.mark.ranks(stages=(2, 1))
+@pytest.mark.xfail(SIZE == 2, reason="")
+def test_failed_in_a_later_stage(): assert SIZE == 2
 def test_failed_long_after_a_foreseen_failure():
     if ranktest.rank() == 0: pytest.xfail()
     time.sleep(1.5); assert False
@@ -137,9 +140,10 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     _, output = run(
         "pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path, COLUMNS="200"
     )
-    assert outcomes_as_named(output) == 25
+    assert outcomes_as_named(output) == 26
+    assert "- In stage 1, on 1 rank: On rank 0: AssertionError: assert 1 == 2" in output
     assert "foreseen_failure[ws2] - On rank 1: " in output
-    assert "crash_after_a_foreseen_failure[ws2] - A foreseen error excuses no crash." in output
+    assert "crash_after_a_foreseen_failure[ws2] - Beside the foreseen error: crash" in output
     assert "has run test_passed_with_its_size[2-ws2]." in output
     assert "test_failed_for_more_tests has 2 tests on this rank, and only 1" in output
     assert sorted(re.findall(r"logged by (.)", (tmp_path / "log").read_text())) == ["0", "1"]

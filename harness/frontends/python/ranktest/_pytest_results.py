@@ -21,16 +21,15 @@ class Failure(Failed):
 
     def __init__(self, *reports: _core.Report) -> None:
         super().__init__("".join(report.text for report in reports), pytrace=False)
-        # For pytest's summary. An exception follows the ranks that have raised it.
-        lines = reports[0].message.splitlines()
-        self.headline = " ".join(lines[: 2 if lines[0].endswith(":") else 1])
+        # For pytest's summary. An exception follows lines that name the stage and the ranks.
+        self.headline = reports[0].message.replace(":\n", ": ").partition("\n")[0]
         if _told(reports[0], Told.FORESEEN):
             causes = reports[0].causes
             if unforeseen := _told(reports[0], Told.UNFORESEEN):
                 self.headline = unforeseen[0].partition("\n")[0]
             elif causes > {"assertion"}:
-                others = " or ".join(sorted(causes - {"assertion"}))
-                self.headline = f"A foreseen error excuses no {others}."
+                others = ", ".join(sorted(causes - {"assertion"}))
+                self.headline = f"Beside the foreseen error: {others}"
 
 
 def is_no_report(raised: pytest.ExceptionInfo[BaseException] | None) -> bool:
