@@ -7,6 +7,7 @@
 #include "harness/runner/report/printable.h"
 #include "harness/runner/report/schedule_text.h"
 #include "harness/runner/report/stack_list.h"
+#include "harness/runner/verdict/expected_failure.h"
 #include "harness/support/base/limits.h"
 
 namespace ranktest::internal {
@@ -302,12 +303,7 @@ CaseReport ReportCase(const CaseRecord& record, const Verdict& verdict, const Sy
           0, "In stage " + stage + ", on " + Count(verdict.fates.size(), "rank") + ":\n");
     }
     report.cause = verdict.failures.front().cause;
-    report.causes = {report.cause};
-    for (const Failure& later : verdict.failures) {
-      if (later.cause == Cause::kCrash || later.cause == Cause::kExit ||
-          later.cause == Cause::kRace)
-        report.causes.insert(later.cause);
-    }
+    report.causes = OwnCauses(verdict);
     report.culprits = verdict.culprits;
     report.properties["ranktest_cause"] = CauseName(report.cause);
     report.properties["ranktest_ranks"] = JoinNumbers(verdict.culprits, ",");

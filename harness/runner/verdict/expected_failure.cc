@@ -93,4 +93,13 @@ void ApplyExpectedFailure(const std::function<bool(const Failure&)>& matches, Ve
   }
 }
 
+std::set<Cause> OwnCauses(const Verdict& verdict) {
+  const Consequences consequences(verdict);
+  std::set<Cause> causes{verdict.failures.front().cause};
+  for (const Failure& failure : verdict.failures) {
+    if (!consequences.Tolerates(failure)) causes.insert(failure.cause);
+  }
+  return causes;
+}
+
 }  // namespace ranktest::internal

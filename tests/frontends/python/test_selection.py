@@ -126,6 +126,14 @@ def test_failed_by_a_race_after_a_foreseen_failure():
     if ranktest.rank() == 0: pytest.xfail()
     time.sleep(0.3); ones = torch.ones(1, device="cuda")
     with torch.cuda.stream(torch.cuda.Stream()): ones += 1
+def test_failed_by_a_divergence_after_a_foreseen_failure(request):
+    request.addfinalizer(lambda: ranktest.assert_same_on_all_ranks(ranktest.rank())); pytest.xfail()
+def test_failed_by_a_misuse_after_a_foreseen_failure(request):
+    def misuse():
+        ones = torch.ones(1); work = dist.all_reduce(ones, async_op=True); ones += 1; work.wait()
+    dist.init_process_group("gloo"); request.addfinalizer(misuse); pytest.xfail()
+def test_xfail_before_a_comparison():
+    pytest.xfail() if ranktest.rank() == 0 else ranktest.assert_same_on_all_ranks(1)
 def test_xfail_with_a_reason_like_a_report(): pytest.xfail("it ends with\\nExit: 1")
 def test_xfail_before_a_call_that_its_peer_waits_for():
     dist.init_process_group("gloo"); work = dist.barrier(async_op=True)
@@ -140,7 +148,7 @@ def test_failed_by_a_late_mark(request): request.applymarker(pytest.mark.xfail(s
     _, output = run(
         "pytest --ranktest -v -m 'not other' --log-file log", folder=tmp_path, COLUMNS="200"
     )
-    assert outcomes_as_named(output) == 26
+    assert outcomes_as_named(output) == 29
     assert "- In stage 1, on 1 rank: On rank 0: AssertionError: assert 1 == 2" in output
     assert "foreseen_failure[ws2] - On rank 1: " in output
     assert "crash_after_a_foreseen_failure[ws2] - Beside the foreseen error: crash" in output
